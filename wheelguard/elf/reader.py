@@ -1,0 +1,85 @@
+"""Put the parts of one object together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from wheelguard.elf.dynamic import Dynamic, Tag
+from wheelguard.elf.image import PF_W, PF_X, PT_GNU_STACK, PT_LOAD, Buffer, Image
+from wheelguard.elf.symbols import Symbols, read_symbols
+
+_DF_SYMBOLIC = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Elf:
+    """One object as the loader sees it."""
+
+    machine: int
+    bits: int
+    little_endian: bool
+    soname: str | None
+    needed: tuple[str, ...]
+    rpath: tuple[str, ...]
+    runpath: tuple[str, ...] | None
+    symbolic: bool
+    executable_stack: bool
+    #: Its code and constants are compressed; the dynamic tables are still true.
+    packed: bool
+    symbols: Symbols
+    #: By version index: the versions that it defines, and those that it needs.
+    defined_versions: dict[int, str]
+    needed_versions: dict[int, tuple[str, str, bool]]
+    #: The file ranges that hold its string constants.
+    constants: tuple[tuple[int, int], ...]
+
+
+def read(data: Buffer) -> Elf:
+    """Parse an object from its program headers. Raises :class:`ElfError` if it is malformed."""
+    image = Image(data)
+    dynamic = Dynamic(image)
+    tags = dynamic.tags
+    sonames = dynamic.strings_of(Tag.SONAME)
+    return Elf(
+        machine=image.machine,
+        bits=image.bits,
+        little_endian=image.order == "<",
+        soname=sonames[-1] if sonames else None,
+        needed=dynamic.strings_of(Tag.NEEDED),
+        rpath=_folders(dynamic, Tag.RPATH),
+        runpath=_folders(dynamic, Tag.RUNPATH) if Tag.RUNPATH in tags else None,
+        symbolic=Tag.SYMBOLIC in tags or bool(tags.get(Tag.FLAGS, 0) & _DF_SYMBOLIC),
+        executable_stack=any(stack.flags & PF_X for stack in image.of_type(PT_GNU_STACK)),
+        packed=_is_packed(image),
+        symbols=read_symbols(dynamic),
+        defined_versions=dynamic.defined_versions(),
+        needed_versions=dynamic.needed_versions(),
+        constants=_constants(image),
+    )
+
+
+def _folders(dynamic: Dynamic, tag: Tag) -> tuple[str, ...]:
+    return tuple(
+        folder for path in dynamic.strings_of(tag)[-1:] if path for folder in path.split(":")
+    )
+
+
+def _is_packed(image: Image) -> bool:
+    """UPX ends a file with a 32-byte header of its own and a 4-byte offset."""
+    return image.data[-36:-32] == b"UPX!"
+
+
+def _constants(image: Image) -> tuple[tuple[int, int], ...]:
+    """``.rodata`` where the section headers name it, else everything that is read-only."""
+    named = [
+        (section.offset, section.offset + section.size)
+        for section in image.sections()
+        if section.name in (b".rodata", b".lrodata")
+    ]
+    if named and all(end <= len(image.data) for _, end in named):
+        return tuple(named)
+    return tuple(
+        (segment.offset, segment.offset + segment.file_size)
+        for segment in image.of_type(PT_LOAD)
+        if not segment.flags & PF_W
+    )

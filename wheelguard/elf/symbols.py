@@ -1,0 +1,139 @@
+"""The dynamic symbol table and the relocations that refer to it, as arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import numpy.typing as npt
+
+from wheelguard.elf.dynamic import Dynamic, Tag
+from wheelguard.elf.image import ElfError
+
+STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
+STT_OBJECT, STT_FUNC, STT_TLS, STT_GNU_IFUNC = 1, 2, 6, 10
+STV_DEFAULT, STV_PROTECTED = 0, 3
+_SHN_UNDEF, _SHN_ABS = 0, 0xFFF1
+_EM_S390, _EM_ALPHA = 22, 0x9026
+
+_HEAD = [("name", "u4")]
+_KIND = [("info", "u1"), ("other", "u1"), ("section", "u2")]
+_LAYOUTS = {
+    32: np.dtype([*_HEAD, ("value", "u4"), ("size", "u4"), *_KIND]),
+    64: np.dtype([*_HEAD, *_KIND, ("value", "u8"), ("size", "u8")]),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Symbols:
+    """One element for each dynamic symbol, in the table's order."""
+
+    strings: bytes
+    name: npt.NDArray[np.uint32]
+    binding: npt.NDArray[np.uint8]
+    type: npt.NDArray[np.uint8]
+    visibility: npt.NDArray[np.uint8]
+    version: npt.NDArray[np.uint16]
+    #: Other objects can bind to it.
+    exported: npt.NDArray[np.bool_]
+    #: A relocation makes the loader look it up, even if this object defines it.
+    referenced: npt.NDArray[np.bool_]
+
+    def names(self, indices: npt.NDArray[np.intp]) -> list[str]:
+        """The names of some symbols. Latin-1 keeps every byte as it is in the file."""
+        text = self.strings.decode("latin-1")
+        end = text.find
+        return [text[at : end("\0", at)] for at in self.name[indices].tolist()]
+
+    @cached_property
+    def exports(self) -> dict[str, int]:
+        """The index of each exported symbol, by name."""
+        return self._by_name(self.exported)
+
+    @cached_property
+    def references(self) -> dict[str, int]:
+        """The index of each symbol that the loader looks up, by name."""
+        return self._by_name(self.referenced)
+
+    def is_strong(self, name: str) -> bool:
+        """Whether an export is an ordinary definition, not a template's or an inline function's."""
+        return bool(self.binding[self.exports[name]] == STB_GLOBAL)
+
+    def _by_name(self, mask: npt.NDArray[np.bool_]) -> dict[str, int]:
+        indices = mask.nonzero()[0]
+        return dict(zip(self.names(indices), indices.tolist(), strict=True))
+
+
+def read_symbols(dynamic: Dynamic) -> Symbols:
+    """Copy the tables out of the file, so that the result outlives the file's mapping."""
+    image = dynamic.image
+    relocated = _relocated_symbols(dynamic)
+    count = at = 0
+    if Tag.SYMTAB in dynamic.tags:
+        count = max(_hashed_count(dynamic), int(relocated.max(initial=0)) + 1)
+        at = dynamic.offset(Tag.SYMTAB)
+    elif len(relocated):
+        raise ElfError("there are relocations but no symbol table")
+    table = image.array(_LAYOUTS[image.bits], at, count, "the symbol table")
+    if count and int(table["name"].max()) >= len(dynamic.strings):
+        raise ElfError("a symbol's name lies outside the string table")
+
+    version = np.ones(count, np.uint16)
+    if Tag.VERSYM in dynamic.tags:
+        version[:] = image.array("u2", dynamic.offset(Tag.VERSYM), count, "the version table")
+    binding, kind, visibility = table["info"] >> 4, table["info"] & 0xF, table["other"] & 3
+    # The linker adds an absolute symbol of value 0 for each version; it is no real export.
+    marker = (table["section"] == _SHN_ABS) & (table["value"] == 0)
+    defined = table["section"] != _SHN_UNDEF
+    visible = (visibility == STV_DEFAULT) | (visibility == STV_PROTECTED)
+    referenced = np.zeros(count, np.bool_)
+    referenced[relocated] = True
+    return Symbols(
+        strings=dynamic.strings,
+        name=table["name"].astype(np.uint32),
+        binding=binding,
+        type=kind,
+        visibility=visibility,
+        version=version,
+        exported=defined & ~marker & visible & (binding != STB_LOCAL),
+        referenced=referenced & visible & (binding != STB_LOCAL),
+    )
+
+
+def _relocated_symbols(dynamic: Dynamic) -> npt.NDArray[np.intp]:
+    """The symbol index of every relocation that has one."""
+    image, tags = dynamic.image, dynamic.tags
+    word = image.bits // 8
+    found = [np.zeros(0, np.intp)]
+    for table, size, words in (
+        (Tag.REL, Tag.RELSZ, 2),
+        (Tag.RELA, Tag.RELASZ, 3),
+        (Tag.JMPREL, Tag.PLTRELSZ, 3 if tags.get(Tag.PLTREL) == Tag.RELA else 2),
+    ):
+        if table in tags and tags.get(size):
+            count = tags[size] // (word * words) * words
+            rows = image.array(f"u{word}", dynamic.offset(table), count, "a relocation table")
+            symbols = (rows[1::words] >> (32 if word == 8 else 8)).astype(np.intp)
+            found.append(symbols[symbols != 0])
+    return np.concatenate(found)
+
+
+def _hashed_count(dynamic: Dynamic) -> int:
+    """The symbol table's length is stored nowhere; the hash table gives it away."""
+    image, what = dynamic.image, "the hash table"
+    if Tag.GNU_HASH in dynamic.tags:
+        at = dynamic.offset(Tag.GNU_HASH)
+        bucket_count, first, bloom_words = image.unpack("III", at, what)
+        buckets = at + 16 + bloom_words * image.bits // 8
+        last = int(image.array("u4", buckets, bucket_count, what).max(initial=0))
+        if last < max(first, 1):
+            return first
+        chains = buckets + 4 * bucket_count
+        while not image.unpack("I", chains + 4 * (last - first), what)[0] & 1:
+            last += 1
+        return last + 1
+    if Tag.HASH in dynamic.tags:
+        wide = image.bits == 64 and image.machine in (_EM_S390, _EM_ALPHA)
+        return image.unpack("QQ" if wide else "II", dynamic.offset(Tag.HASH), what)[1]
+    return 0

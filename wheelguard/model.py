@@ -1,0 +1,205 @@
+"""The records of a report. They mirror ``report.schema.json`` and import nothing native."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import typing
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+SCHEMA_VERSION = 1
+
+Verdict = Literal["clean", "conflicts", "incomplete"]
+Severity = Literal["error", "warning", "note"]
+Evidence = Literal["predicted", "observed", "proven"]
+Outcome = Literal["ok", "error", "crash", "timeout", "wrong-result", "unavailable"]
+Linkage = Literal["static", "vendored", "system"]
+Presence = Literal["present", "absent", "unknown"]
+FixStatus = Literal["verified", "failed", "untested"]
+FixKind = Literal[
+    "reorder",
+    "load-local",
+    "deepbind",
+    "preload",
+    "environment",
+    "pin",
+    "uninstall",
+    "rebuild",
+    "repair",
+]
+
+#: Most severe first.
+SEVERITIES: tuple[Severity, ...] = typing.get_args(Severity)
+
+
+@dataclass(frozen=True)
+class Host:
+    """Where the result holds: the same packages can behave differently elsewhere."""
+
+    interpreter: str
+    python: str
+    libc: str
+    machine: str
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Library:
+    """One copy of a library in a distribution, or its need for the system's copy."""
+
+    name: str
+    version: str | None
+    linkage: Linkage
+    exported: bool
+    file: str
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A distribution and what it bundles."""
+
+    name: str
+    version: str
+    #: False for one that was only loaded by a target.
+    target: bool = True
+    libraries: tuple[Library, ...] = ()
+    capabilities: dict[str, Presence] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Apply:
+    """A fix to replay: install ``requirements``, set ``env``, run ``prelude``, import ``order``."""
+
+    order: tuple[str, ...]
+    env: dict[str, str] = field(default_factory=dict)
+    prelude: str = ""
+    requirements: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fix:
+    """One thing to do. ``distribution`` says which publisher a publisher's fix is for."""
+
+    kind: FixKind
+    audience: Literal["user", "publisher"]
+    text: str
+    status: FixStatus = "untested"
+    apply: Apply | None = None
+    distribution: str | None = None
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A copy of the library that a finding is about. The system's has no distribution."""
+
+    distribution: str | None
+    library: str | None
+    version: str | None
+    file: str
+    #: The references that end in this copy.
+    symbols: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Location:
+    """A line of Python source."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What broke or may break, why, and what to do. The message's first line is its headline."""
+
+    id: str
+    rule: str
+    severity: Severity
+    evidence: Evidence
+    message: str
+    distributions: tuple[str, ...]
+    library: str | None = None
+    symbols: tuple[str, ...] = ()
+    copies: tuple[Copy, ...] = ()
+    location: Location | None = None
+    orders: tuple[tuple[str, ...], ...] = ()
+    fixes: tuple[Fix, ...] = ()
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """How one probe ended."""
+
+    name: str
+    outcome: Outcome
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One import order and its probes. ``step`` and ``detail`` describe the first failure."""
+
+    order: tuple[str, ...]
+    outcome: Outcome
+    step: str | None = None
+    detail: str = ""
+    output: str = ""
+    stack: str = ""
+    probes: tuple[ProbeResult, ...] = ()
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A file that could not be read."""
+
+    file: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """Everything that one command found."""
+
+    verdict: Verdict
+    host: Host
+    distributions: tuple[Distribution, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    runs: tuple[Run, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    coverage: str = ""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        """True when the job was complete and found no error."""
+        return self.verdict == "clean"
+
+    def to_json(self) -> str:
+        """The report as a JSON document."""
+        return json.dumps(as_document(self), indent=2) + "\n"
+
+
+def as_document(report: Report) -> dict[str, Any]:
+    """The report as plain data."""
+    return {"schema_version": SCHEMA_VERSION, **dataclasses.asdict(report)}
+
+
+def from_document(document: dict[str, Any]) -> Report:
+    """Rebuild the records from the data that :func:`as_document` gave."""
+    report: Report = _rebuild(Report, document)
+    return report
+
+
+def _rebuild(kind: Any, value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(_rebuild(typing.get_args(kind)[0], item) for item in value)
+    if isinstance(value, dict):
+        for record in (kind, *typing.get_args(kind)):
+            if isinstance(record, type) and dataclasses.is_dataclass(record):
+                hints = typing.get_type_hints(record)
+                return record(**{k: _rebuild(hints[k], v) for k, v in value.items() if k in hints})
+    return value

@@ -1,0 +1,93 @@
+"""Read TOML files that people write, with errors that name the file, the key and the fix."""
+
+from __future__ import annotations
+
+import difflib
+import sys
+from pathlib import Path
+from typing import Any
+
+from wheelguard.errors import WheelguardError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+def load(file: Path) -> dict[str, Any]:
+    """A file's contents as plain data."""
+    try:
+        data: dict[str, Any] = tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise WheelguardError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise WheelguardError(f"{file} must be saved as UTF-8: {error}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise WheelguardError(f"{file} is not valid TOML: {error}") from None
+    return data
+
+
+def read_table(file: Path) -> Table:
+    """A file's contents, to be taken out key by key."""
+    return Table(load(file), f"{file}: ")
+
+
+class Table:
+    """Hands out values by type, and remembers which keys were asked for."""
+
+    def __init__(self, data: dict[str, Any], prefix: str) -> None:
+        self.keys = list(data)
+        self._data = data
+        self._prefix = prefix
+        self._known: list[str] = []
+
+    def error(self, key: str, problem: str) -> WheelguardError:
+        """An error about one key."""
+        return WheelguardError(f"{self._prefix}{key} {problem}")
+
+    def text(self, key: str) -> str | None:
+        """A string, if the key is there."""
+        value: str | None = self._take(key, str, "text in quotes")
+        return value
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        """A list of strings."""
+        return tuple(self._take(key, list, "a list of texts in quotes", items=str) or ())
+
+    def flag(self, key: str) -> bool:
+        """False unless the key says true."""
+        return bool(self._take(key, bool, "true or false"))
+
+    def number(self, key: str) -> float | None:
+        """A positive number, if the key is there."""
+        value: float | None = self._take(key, (int, float), "a number")
+        if value is not None and (isinstance(value, bool) or not value > 0):
+            raise self.error(key, f"must be a positive number, not {value!r}")
+        return value
+
+    def table(self, key: str) -> Table:
+        """A table, empty if the key is not there."""
+        return Table(self._take(key, dict, "a table") or {}, f"{self._prefix}{key}.")
+
+    def tables(self, key: str) -> list[Table]:
+        """An array of tables."""
+        found = self._take(key, list, f"an array of tables, written [[{key}]]", items=dict)
+        return [Table(data, f"{self._prefix}{key}.") for data in found or ()]
+
+    def finish(self) -> None:
+        """Reject the keys that nobody asked for."""
+        for key in self.keys:
+            if key not in self._known:
+                close = difflib.get_close_matches(key.lower(), self._known, n=1)
+                hint = f"Did you mean {close[0]}?" if close else f"Known: {', '.join(self._known)}."
+                raise self.error(key, f"is not a known key. {hint}")
+
+    def _take(self, key: str, kind: Any, wanted: str, items: type | None = None) -> Any:
+        self._known.append(key)
+        value = self._data.get(key)
+        if value is not None and not (
+            isinstance(value, kind) and (not items or all(isinstance(v, items) for v in value))
+        ):
+            raise self.error(key, f"must be {wanted}, not {value!r}")
+        return value
