@@ -1,0 +1,1 @@
+"""Recognise the libraries inside native files, from the signatures in ``signatures/``."""

@@ -1,0 +1,1 @@
+"""Turn wheels, environments and requirements into distributions and their files."""

@@ -1,0 +1,95 @@
+"""One distribution: its files, and the names that import it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+_NATIVE = re.compile(r"\.so(\.\d[\w.+-]*)?$")
+
+
+def is_native(name: str) -> bool:
+    """Whether a file is named like a shared object."""
+    return ".so" in name and _NATIVE.search(name) is not None
+
+
+def required_names(requirements: Iterable[str]) -> frozenset[str]:
+    """The distributions that ``Requires-Dist`` lines name, without those of extras."""
+    names = set()
+    for line in requirements:
+        try:
+            requirement = Requirement(line)
+        except InvalidRequirement:
+            continue
+        if "extra" not in str(requirement.marker):
+            names.add(canonicalize_name(requirement.name))
+    return frozenset(names)
+
+
+@dataclass(frozen=True, eq=False)
+class Dist:
+    """A distribution whose ``files`` really exist and really are its own."""
+
+    name: str
+    version: str
+    #: The folder that the files are relative to.
+    root: str
+    files: tuple[str, ...]
+    requirements: tuple[str, ...] = ()
+
+    @cached_property
+    def requires(self) -> frozenset[str]:
+        """The names of its declared dependencies."""
+        return required_names(self.requirements)
+
+    @cached_property
+    def native_files(self) -> tuple[str, ...]:
+        """Its shared objects."""
+        return tuple(filter(is_native, self.files))
+
+    @cached_property
+    def modules(self) -> tuple[str, ...]:
+        """What to import in order to use it.
+
+        These are the top-level packages that hold its native code, if any does, and the public
+        ones, if any is. In a namespace package the first regular package counts as the top.
+        """
+        packages = {
+            name.rpartition("/")[0]
+            for name in self.files
+            if name.rpartition("/")[2].startswith("__init__.") and not name.endswith(".pyi")
+        }
+        tops = {
+            name: top
+            for name in self.files
+            if name.endswith((".py", ".so")) or name in self.native_files
+            if (top := _top_module(name, packages))
+        }
+        names = sorted(set(tops.values()))
+        chosen = [n for n in names if any(tops.get(file) == n for file in self.native_files)]
+        public = [n for n in chosen if not n.startswith("_")]
+        namesakes = [n for n in names if canonicalize_name(n) == self.name]
+        if public:
+            return tuple(n for n in public if n in namesakes) or tuple(public)
+        others = [n for n in names if not n.startswith("_")]
+        return tuple(chosen or namesakes or others or names)
+
+
+def _top_module(file: str, packages: set[str]) -> str | None:
+    *folders, base = file.split("/")
+    for depth in range(1, len(folders) + 1):
+        if "/".join(folders[:depth]) in packages:
+            parts = folders[:depth]
+            break
+    else:
+        stem, _, suffix = base.partition(".")
+        # Outside a regular package, lib*.so with no ABI tag is a plain library.
+        if suffix != "py" and (not base.endswith(".so") or (suffix == "so" and stem[:3] == "lib")):
+            return None
+        parts = [*folders, stem]
+    return ".".join(parts) if all(part.isidentifier() for part in parts) else None

@@ -1,0 +1,104 @@
+"""Find the interpreter under test and ask it about itself."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wheelguard.errors import WheelguardError
+from wheelguard.model import Host
+
+_QUERY = Path(__file__).with_name("query.py")
+_QUERY_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """A Python of 3.7 or later, with the packages that it can see."""
+
+    executable: str
+    version: str
+    libc: str
+    machine: str
+    stdlib: str
+    path: tuple[str, ...]
+    suffixes: tuple[str, ...]
+    #: The files that are mapped into a process that has just started.
+    mapped: tuple[str, ...]
+
+    @property
+    def is_glibc(self) -> bool:
+        """Whether its loader is the one that can be traced."""
+        return self.libc.startswith("glibc")
+
+    def locate(self, names: Iterable[str]) -> dict[str, list[str]]:
+        """The file or folders of each top-level module that exists. None is imported."""
+        names = sorted(set(names))
+        return _ask(self.executable, names)["located"] if names else {}
+
+    def host(self) -> Host:
+        """The facts that a result depends on."""
+        variables = {
+            name: value
+            for name, value in sorted(os.environ.items())
+            if name.startswith("LD_") or name == "GLIBC_TUNABLES"
+        }
+        return Host(self.executable, self.version, self.libc, self.machine, variables)
+
+
+def find_interpreter(python: str | None = None) -> Interpreter:
+    """The interpreter that ``--python`` names, else the active environment's, else this one."""
+    python = python or os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    answer = _ask(_executable(python) if python else sys.executable, [])
+    del answer["located"]
+    answer.update({key: tuple(value) for key, value in answer.items() if isinstance(value, list)})
+    return Interpreter(**answer)
+
+
+def _executable(python: str) -> str:
+    # Links stay unresolved: a virtual environment's interpreter is a link out of it.
+    path = Path(os.path.abspath(os.path.expanduser(python)))
+    if path.is_dir():
+        for candidate in ("bin/python", "bin/python3", "python", "python3"):
+            if (path / candidate).is_file():
+                return str(path / candidate)
+        raise WheelguardError(f"{python} is not a Python environment: it has no working bin/python")
+    if path.exists():
+        return str(path)
+    if found := shutil.which(python):
+        return found
+    raise WheelguardError(f"there is no Python interpreter or environment at {python}")
+
+
+def _ask(executable: str, names: list[str]) -> dict[str, Any]:
+    problem = f"{executable} is not a working Python interpreter of version 3.7 or later"
+    with tempfile.TemporaryDirectory(prefix="wheelguard-") as folder:
+        answer_file = Path(folder, "answer.json")
+        try:
+            result = subprocess.run(
+                [executable, "-B", _QUERY, answer_file, *names],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_QUERY_SECONDS,
+                check=False,
+            )
+        except OSError as error:
+            raise WheelguardError(f"{problem}: {error.strerror}") from None
+        except subprocess.TimeoutExpired:
+            raise WheelguardError(f"{problem}: no answer in {_QUERY_SECONDS} seconds") from None
+        if result.returncode or not answer_file.exists():
+            raise WheelguardError(": ".join([problem, *result.stderr.strip().splitlines()[-1:]]))
+        answer: dict[str, Any] = json.loads(answer_file.read_bytes())
+    if tuple(map(int, answer["version"].split(".")[:2])) < (3, 7):
+        raise WheelguardError(f"{problem}: it is {answer['version']}")
+    return answer

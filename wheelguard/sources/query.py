@@ -1,0 +1,51 @@
+"""Runs in the interpreter under test (3.7 or later) and describes it, importing no package.
+
+Usage: ``query.py ANSWER_FILE [TOP_LEVEL_NAME ...]``
+"""
+
+import sys
+
+
+def main() -> None:
+    # Read this before the imports below add to it.
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        mapped = {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}
+
+    import importlib.machinery
+    import importlib.util
+    import json
+    import os
+    import platform
+
+    here = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
+    located = {}
+    for name in sys.argv[2:]:
+        try:
+            spec = importlib.util.find_spec(name)
+        except (ImportError, ValueError):
+            continue
+        if spec is not None:
+            origin = [spec.origin] if spec.has_location else []
+            located[name] = list(spec.submodule_search_locations or origin)
+    try:
+        libc = os.confstr("CS_GNU_LIBC_VERSION")
+    except (OSError, ValueError):
+        libc = None
+    answer = {
+        "executable": sys.executable,
+        "version": platform.python_version(),
+        "libc": libc or "musl",
+        "machine": platform.machine(),
+        "stdlib": os.path.dirname(os.__file__),
+        "path": sys.path,
+        "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
+        "mapped": sorted(mapped),
+        "located": located,
+    }
+    with open(sys.argv[1], "w") as file:
+        json.dump(answer, file)
+
+
+if __name__ == "__main__":
+    main()

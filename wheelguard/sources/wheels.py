@@ -1,0 +1,56 @@
+"""Wheel files that were named as targets."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from wheelguard.errors import WheelguardError
+
+
+@dataclass(frozen=True)
+class Wheel:
+    """What a wheel's file name says. Its ``WHEEL`` file may say otherwise, and counts for less."""
+
+    path: Path
+    name: str
+    version: str
+    platforms: frozenset[str]
+
+    @property
+    def runs_on_linux(self) -> bool:
+        """False for the wheels of macOS, Windows and the like."""
+        return any(platform == "any" or "linux" in platform for platform in self.platforms)
+
+
+def is_path(target: str) -> bool:
+    """Whether a target is a wheel or a folder of wheels.
+
+    A bare name that is also a folder, such as a project's sources, is one only if it holds wheels.
+    """
+    if target.endswith(".whl") or os.sep in target or target in (".", ".."):
+        return True
+    return any(Path(target).glob("*.whl")) if os.path.isdir(target) else False
+
+
+def wheels_at(target: str) -> list[Wheel]:
+    """The wheel that a target names, or those in the folder that it names."""
+    path = Path(target)
+    if not path.exists():
+        raise WheelguardError(f"there is no such file or folder: {target}")
+    paths: Iterable[Path] = sorted(path.glob("*.whl")) if path.is_dir() else [path]
+    if not paths:
+        raise WheelguardError(f"there are no wheels in {target}")
+    return [_wheel(each) for each in paths]
+
+
+def _wheel(path: Path) -> Wheel:
+    try:
+        name, version, _, tags = parse_wheel_filename(path.name)
+    except InvalidWheelFilename as error:
+        raise WheelguardError(f"{path} is not named like a wheel: {error}") from None
+    return Wheel(path, name, str(version), frozenset(tag.platform for tag in tags))
