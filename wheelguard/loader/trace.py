@@ -1,0 +1,85 @@
+"""Read glibc's own account of a process, as ``LD_DEBUG`` writes it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from wheelguard.loader.record import Bindings, Cause, GlobalLoad, Loaded
+
+#: ``libs`` gives the paths, and ``scopes`` the additions to the global scope.
+LD_DEBUG = "bindings,files,libs,scopes"
+
+# Lines are found by the tab after their process id, not by their start: those of two threads merge.
+_EVENT = re.compile(
+    rb"\t(?:file=(?P<name>[^\n]*?) \[\d+\];  (?:"
+    rb"(?P<how>needed|dynamically loaded) by (?P<parent>[^\n]*?) \[\d+\]\n"
+    rb"|(?P<mapped>generating) link map)"
+    rb"|  trying file=(?P<tried>[^\n]*)"
+    rb"|add (?P<added>[^\n]*?) \[\d+\] to global scope"
+    rb"|(?P<opened>opening) file=)"
+)
+_EDGE = re.compile(rb"(.*?) \[\d+\] to (.*) \[\d+\]: \w+", re.DOTALL)
+
+
+def parse(
+    trace: bytes,
+    executable: str,
+    resolve: Callable[[str], str],
+    cause_at: Callable[[int, bool], Cause],
+) -> Bindings:
+    """Build the record. An offset into the trace serves as the time.
+
+    ``cause_at(offset, is_global)`` says what Python was doing when the loader wrote there.
+    """
+
+    @functools.cache
+    def path_of(raw: bytes) -> str:
+        name = os.fsdecode(raw)
+        return name if name == executable or "/" not in name else resolve(name)
+
+    objects = {executable: Loaded(executable, executable, executable, None, 0, Cause())}
+    additions: list[tuple[int, list[str]]] = []
+    root, parent, tried = executable, None, b""
+    opening = adding = False
+    for event in _EVENT.finditer(trace):
+        at = event.start()
+        if event["how"]:
+            parent, opening = path_of(event["parent"]), event["how"] != b"needed"
+        elif event["tried"]:
+            tried = event["tried"]
+        elif event["mapped"]:
+            path = path_of(event["name"] if b"/" in event["name"] else tried)
+            root = path if opening else root
+            loaded = Loaded(path, os.fsdecode(event["name"]), root, parent, at, cause_at(at, False))
+            objects.setdefault(path, loaded)
+        elif event["added"]:
+            if not adding:
+                additions.append((at, []))
+            additions[-1][1].append(path_of(event["added"]))
+        adding = bool(event["added"])
+
+    bound: dict[str, dict[str, frozenset[str]]] = defaultdict(dict)
+    for user, provider, symbols in _edges(trace):
+        providers = bound[path_of(user)]
+        providers[path_of(provider)] = providers.get(path_of(provider), frozenset()) | symbols
+    loads = [GlobalLoad(paths[0], tuple(paths), at, cause_at(at, True)) for at, paths in additions]
+    return Bindings(executable, objects, tuple(loads), dict(bound))
+
+
+def _edges(trace: bytes) -> Iterator[tuple[bytes, bytes, frozenset[str]]]:
+    """Most of a trace is these lines, so they are split by hand and grouped before any regex."""
+    grouped = defaultdict(list)
+    start = 0
+    while start < len(trace):
+        end = trace.find(b"\n", start + (1 << 22)) + 1 or len(trace)
+        for line in trace[start:end].split(b"\tbinding file ")[1:]:
+            head, _, rest = line.partition(b" symbol `")
+            grouped[head].append(rest[: rest.find(b"'")])
+        start = end
+    for head, symbols in grouped.items():
+        if edge := _EDGE.fullmatch(head):
+            yield edge[1], edge[2], frozenset(b"\n".join(symbols).decode("latin-1").split("\n"))

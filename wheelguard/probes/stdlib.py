@@ -1,0 +1,22 @@
+"""The standard library's zlib, which any package can disturb. It runs after every order."""
+
+from __future__ import annotations
+
+MODULE = None
+
+
+def round_trip(path: str) -> object:
+    try:
+        import zlib
+    except ModuleNotFoundError:
+        return "this Python was built without zlib"
+
+    with open(path, "rb") as file:
+        data = zlib.decompress(file.read())
+    for level in (1, 6, 9):
+        packer, unpacker = zlib.compressobj(level), zlib.decompressobj()
+        data = unpacker.decompress(packer.compress(data) + packer.flush()) + unpacker.flush()
+    return data
+
+
+PROBES = {"zlib.round-trip": (round_trip, ("zlib",))}

@@ -1,0 +1,1 @@
+"""Import packages and run probes in fresh processes, and say exactly how each one ended."""

@@ -1,0 +1,195 @@
+"""The program that runs in the interpreter under test (3.7 or later): ``child.py PLAN_FILE``.
+
+Whatever native code is loaded first changes the result, so this file imports only modules that
+are built in or pure Python. That rules out ``json``, ``struct``, ``shutil`` and ``typing``.
+
+It reports by appending one Python literal a line to a file. The packages can then close
+descriptors or print what they like, and everything up to a crash is kept.
+"""
+
+from __future__ import annotations
+
+import _imp
+import ast
+import faulthandler
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import Any
+
+# The foreign function interfaces, and the function through which each one opens a library.
+OPENERS = {"_ctypes": ("dlopen", "ctypes"), "_cffi_backend": ("load_library", "cffi")}
+GO_BETWEENS = ("ctypes", "cffi", "importlib", "_frozen_importlib", "_frozen_importlib_external")
+
+
+class Channel:
+    """Writes events, each with how much the loader and the packages had written by then."""
+
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self.plan = plan
+        self.pid = os.getpid()
+        self.trace = f"{plan['trace']}.{self.pid}"
+        self.stacks = os.open(plan["stacks"], os.O_WRONLY | os.O_APPEND)
+        faulthandler.enable(self.stacks)
+        faulthandler.register(plan["stack_signal"], self.stacks)
+
+    def send(self, event: str, **fields: object) -> None:
+        if os.getpid() == self.pid:
+            fields.update(event=event, time=size(self.trace), printed=size(self.plan["output"]))
+            file = os.open(self.plan["events"], os.O_WRONLY | os.O_APPEND)
+            os.write(file, (ascii(fields) + "\n").encode())
+            os.close(file)
+        if self.plan["insist"]:  # take the fatal signals back from a package that handles them
+            faulthandler.disable()
+            faulthandler.enable(self.stacks)
+
+
+def size(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
+
+
+def caller() -> tuple[str, int] | None:
+    """The line that asked for a library, past the machinery that passed the request on."""
+    frame: Any = sys._getframe()
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if frame.f_globals is not globals() and package not in GO_BETWEENS:
+            return frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
+    return None
+
+
+def watch_loads(channel: Channel) -> None:
+    """Report who opens each library: the loader's trace cannot name a line of Python."""
+    flags_set_at: list[tuple[str, int] | None] = [None]
+    set_flags = sys.setdlopenflags
+
+    def setdlopenflags(flags: int) -> None:
+        set_flags(flags)
+        flags_set_at[0] = caller()
+
+    def opener(real: Callable[..., Any], route: str) -> Callable[..., Any]:
+        def open_library(*arguments: Any) -> Any:
+            if route == "import":
+                flags, line = sys.getdlopenflags(), flags_set_at[0]
+            else:
+                flags, line = (arguments[1] if len(arguments) > 1 else 0), caller()
+            is_global = isinstance(flags, int) and bool(flags & os.RTLD_GLOBAL)
+            channel.send("open", route=route, is_global=is_global, line=line)
+            try:
+                return real(*arguments)
+            finally:
+                channel.send("opened")
+
+        return open_library
+
+    def hook(module: ModuleType) -> None:
+        if getattr(module, "__name__", None) in OPENERS:
+            function, route = OPENERS[module.__name__]
+            setattr(module, function, opener(getattr(module, function), route))
+
+    def initialiser(real: Callable[[ModuleType], int]) -> Any:
+        def initialise(module: ModuleType) -> int:
+            result = real(module)
+            hook(module)
+            return result
+
+        return initialise
+
+    sys.setdlopenflags = setdlopenflags
+    _imp.create_dynamic = opener(_imp.create_dynamic, "import")
+    _imp.exec_dynamic = initialiser(_imp.exec_dynamic)
+    _imp.exec_builtin = initialiser(_imp.exec_builtin)
+    for name in OPENERS.keys() & sys.modules.keys():  # a .pth file came first
+        hook(sys.modules[name])
+    if "ctypes" in sys.modules:
+        vars(sys.modules["ctypes"])["_dlopen"] = sys.modules["_ctypes"].dlopen
+
+
+def execute(path: str, namespace: dict[str, Any]) -> None:
+    namespace["__file__"] = path
+    with open(path, "rb") as file:
+        code = compile(file.read(), path, "exec", dont_inherit=True)
+    exec(code, namespace)
+
+
+def run_import(step: dict[str, Any]) -> dict[str, Any]:
+    __import__(step["target"])
+    return {}
+
+
+def run_script(step: dict[str, Any]) -> dict[str, Any]:
+    """As ``python FILE`` would."""
+    module = sys.modules["__main__"] = type(sys)("__main__")
+    sys.argv[:] = [step["file"]]
+    sys.path.insert(0, os.path.dirname(step["file"]))
+    try:
+        execute(step["file"], vars(module))
+    except SystemExit as stop:
+        if stop.code not in (None, 0):
+            raise
+    finally:
+        sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(step["file"])]
+    return {}
+
+
+def run_probe(step: dict[str, Any]) -> dict[str, Any]:
+    namespace: dict[str, Any] = {"__name__": "wheelguard_probe"}
+    execute(step["file"], namespace)
+    result = namespace[step["function"]](step["sample"])
+    if isinstance(result, str):
+        return {"unavailable": result}
+    pixels = memoryview(result)
+    with open(step["pixels"], "wb") as file:
+        file.write(pixels.tobytes())
+    return {"shape": pixels.shape, "format": pixels.format}
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    import traceback
+
+    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    return {
+        "error": [kind.__name__ for kind in type(error).__mro__],
+        "detail": "".join(traceback.format_exception_only(type(error), error)).strip(),
+        "missing": error.name if isinstance(error, ModuleNotFoundError) else None,
+        "stack": "".join(line for line in lines if not line.startswith(f'  File "{__file__}"')),
+    }
+
+
+def main() -> None:
+    sys.path[:] = [
+        entry for entry in sys.path if entry != os.path.dirname(os.path.realpath(__file__))
+    ]
+    with open(sys.argv.pop(), encoding="ascii") as file:
+        plan = ast.literal_eval(file.read())
+    for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):  # programs that the packages start are not traced
+        os.environ.pop(name, None)
+    channel = Channel(plan)
+    watch_loads(channel)
+    actions = {"import": run_import, "script": run_script, "probe": run_probe}
+    for step in plan["steps"]:
+        channel.send("begin")
+        try:
+            result = actions[step["kind"]](step)
+        except BaseException as error:
+            if os.getpid() != channel.pid:
+                raise
+            result = describe(error)
+        if os.getpid() != channel.pid:  # a fork that came back here has no steps of its own
+            return
+        channel.send("end", **result)
+        if "error" in result and step["kind"] == "import":
+            break
+
+
+if __name__ == "__main__":
+    this = sys.modules[__name__]  # stays alive when a script takes the name __main__
+    main()

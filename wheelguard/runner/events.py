@@ -1,0 +1,124 @@
+"""Work out how each step ended, from the child's events and its exit status."""
+
+from __future__ import annotations
+
+import ast
+import bisect
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wheelguard.loader.record import Cause
+from wheelguard.model import Location, Outcome
+from wheelguard.runner.process import MOST_OUTPUT, Ending, Files
+from wheelguard.runner.steps import EXIT, START, Result, Step
+
+Event = dict[str, Any]
+
+_KEPT_OUTPUT = 16_000
+_CHILD = str(Path(__file__).with_name("child.py"))
+
+
+def read_events(files: Files) -> list[Event]:
+    """The complete lines: a kill can cut the last one short."""
+    lines = files["events"].read_text("ascii").split("\n")[:-1]
+    return [ast.literal_eval(line) for line in lines]
+
+
+def pixels_file(files: Files, number: int) -> Path:
+    """Where the step with this number leaves what it decoded."""
+    return files.folder / f"pixels-{number}"
+
+
+def printed(files: Files, start: int = 0, end: int | None = None) -> str:
+    """Part of the output; of a long part, its two ends."""
+    end = files["output"].stat().st_size if end is None else end
+    with files["output"].open("rb") as file:
+        file.seek(start)
+        if end - start <= _KEPT_OUTPUT:
+            return file.read(end - start).decode(errors="replace")
+    half = _KEPT_OUTPUT // 2
+    gap = f"\n[{end - start - _KEPT_OUTPUT} bytes left out]\n"
+    return printed(files, start, start + half) + gap + printed(files, end - half, end)
+
+
+def results(
+    steps: Sequence[Step], events: list[Event], ending: Ending, files: Files, timeout: float
+) -> Iterator[Result]:
+    """A result for each step that began, and one for the exit if the process got that far."""
+    begins = [event for event in events if event["event"] == "begin"]
+    ends = [event for event in events if event["event"] == "end"]
+    for number, (step, begin, end) in enumerate(zip(steps, begins, ends, strict=False)):
+        output = printed(files, begin["printed"], end["printed"])
+        yield _finished(step, end, output, pixels_file(files, number))
+
+    gave_up = bool(ends) and "error" in ends[-1] and steps[len(ends) - 1].kind == "import"
+    step = EXIT if gave_up or len(ends) == len(steps) else steps[len(ends)]
+    if not begins:
+        step = START
+    if step is EXIT and not ending.status and not ending.stopped:
+        yield Result(EXIT, "ok")
+    elif not gave_up:
+        outcome, detail = _death(ending, timeout)
+        stack = files["stacks"].read_text(errors="replace").splitlines(keepends=True)
+        stack = [line for line in stack if _CHILD not in line and "<frozen importlib" not in line]
+        output = printed(files, ends[-1]["printed"] if ends else 0)
+        yield Result(step, outcome, detail, output, "".join(stack).partition("\nExtension mod")[0])
+
+
+def _finished(step: Step, end: Event, output: str, pixels: Path) -> Result:
+    if "error" in end:
+        kinds = tuple(end["error"])
+        return Result(step, "error", end["detail"], output, end["stack"], kinds, end["missing"])
+    if "unavailable" in end:
+        return Result(step, "unavailable", end["unavailable"], output)
+    if step.sample is not None:
+        decoded = np.fromfile(pixels, end["format"]).reshape(end["shape"])
+        if mismatch := step.sample.mismatch(decoded):
+            return Result(step, "wrong-result", mismatch, output)
+    return Result(step, "ok", output=output)
+
+
+def _death(ending: Ending, timeout: float) -> tuple[Outcome, str]:
+    if ending.stopped == "timeout":
+        return "timeout", f"still running after {timeout:g} seconds"
+    if ending.stopped == "flood":
+        return "error", f"stopped after printing {MOST_OUTPUT >> 20} MB"
+    if ending.status < 0:
+        names = {each.value: each.name for each in signal.Signals}
+        return "crash", f"killed by {names.get(-ending.status, f'signal {-ending.status}')}"
+    outcome: Outcome = "crash" if ending.status else "error"
+    return outcome, f"the process ended abruptly with status {ending.status}"
+
+
+def causes(
+    steps: Sequence[Step], events: list[Event], label: Callable[[str], str]
+) -> Callable[[int, bool], Cause]:
+    """A function that says what Python was doing at an offset in the loader's trace."""
+    times: list[int] = [0]
+    states: list[tuple[str | None, Event | None]] = [(None, None)]
+    upcoming, target = iter(steps), None
+    opening: list[Event] = []
+    for event in events:
+        if event["event"] == "begin":
+            target = next(upcoming).target
+        elif event["event"] == "open":
+            opening.append(event)
+        elif event["event"] == "opened":
+            del opening[-1:]
+        times.append(event["time"])
+        states.append((target, opening[-1] if opening else None))
+
+    def cause_at(offset: int, is_global: bool) -> Cause:
+        moment = bisect.bisect_right(times, offset) - 1
+        target, call = states[moment]
+        # A global load inside a local one is the work of a library's constructor.
+        if call is None or (is_global and not call["is_global"]):
+            return Cause(target, at_startup=moment == 0)
+        line = call["line"] and Location(label(call["line"][0]), call["line"][1])
+        return Cause(target, line, call["route"])
+
+    return cause_at

@@ -1,0 +1,152 @@
+"""Run import orders, each in a fresh process, several at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wheelguard.loader import trace
+from wheelguard.loader.record import Bindings
+from wheelguard.runner import events
+from wheelguard.runner.process import STACK_SIGNAL, Files, supervise
+from wheelguard.runner.steps import Execution, Step
+from wheelguard.sources.interpreter import Interpreter
+from wheelguard.sources.site import Site
+
+CHILD = Path(__file__).with_name("child.py")
+
+
+@dataclass(frozen=True)
+class Job:
+    """The modules to import, in order, and what to run after them."""
+
+    order: tuple[str, ...]
+    probes: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs jobs on one interpreter."""
+
+    interpreter: Interpreter
+    site: Site
+    scratch: Path
+    timeout: float
+    #: Variables to add to the environment.
+    env: Mapping[str, str]
+    #: The folder whose entries the user's scripts find in their working folder.
+    workdir: Path | None
+    _cancel: threading.Event = field(default_factory=threading.Event)
+
+    def run_all(
+        self, jobs: Sequence[Job], parallel: int, done: Callable[[int], None]
+    ) -> list[Execution]:
+        """The executions of all jobs, in the order of the jobs."""
+        with ThreadPoolExecutor(parallel) as pool:
+            try:
+                futures = [pool.submit(self.run, job) for job in jobs]
+                done(0)
+                for count, future in enumerate(as_completed(futures), 1):
+                    future.result()
+                    done(count)
+            except BaseException:
+                self._cancel.set()
+                pool.shutdown(cancel_futures=True)
+                raise
+        return [execution for future in futures for execution in future.result()]
+
+    def run(self, job: Job) -> list[Execution]:
+        """Run one job. The probes that a crashing probe cut off go on in another process."""
+        execution = self._with_stack(job, self._execute(job))
+        last = execution.results[-1]
+        if last.outcome == "crash" and last.step in job.probes[:-1]:
+            rest = job.probes[job.probes.index(last.step) + 1 :]
+            return [execution, *self.run(Job(job.order, rest))]
+        return [execution]
+
+    def _with_stack(self, job: Job, execution: Execution) -> Execution:
+        """A package's own signal handler can swallow the stack of a crash: repeat it for that.
+
+        The first run leaves such handlers alone, since some runtimes need them to work at all.
+        """
+        *before, last = execution.results
+        if last.outcome != "crash" or last.stack or last.step.kind in ("start", "exit"):
+            return execution
+        again = self._execute(job, insist=True).results[-1]
+        if again.step != last.step or not again.stack:
+            return execution
+        last = dataclasses.replace(last, stack=again.stack)
+        return dataclasses.replace(execution, results=(*before, last))
+
+    def _execute(self, job: Job, *, insist: bool = False) -> Execution:
+        steps = [*(Step("import", f"import {name}", name) for name in job.order), *job.probes]
+        files = Files(Path(tempfile.mkdtemp(dir=self.scratch)))
+        traced = self.interpreter.is_glibc and not insist
+        env = {**os.environ, **self.env}
+        if traced:
+            env.update(LD_DEBUG=trace.LD_DEBUG, LD_DEBUG_OUTPUT=str(files["trace"]))
+        try:
+            _write_plan(files, steps, insist)
+            ending = supervise(
+                [self.interpreter.executable, "-u", str(CHILD), str(files["plan"])],
+                env=env,
+                cwd=self._working_folder(files, steps),
+                files=files,
+                timeout=self.timeout,
+                cancel=self._cancel,
+            )
+            seen = events.read_events(files)
+            results = tuple(events.results(steps, seen, ending, files, self.timeout))
+            written = Path(f"{files['trace']}.{ending.pid}")
+            bindings = self._bindings(written, steps, seen) if written.exists() else None
+            return Execution(job.order, results, events.printed(files), bindings)
+        finally:
+            shutil.rmtree(files.folder, ignore_errors=True)
+
+    def _working_folder(self, files: Files, steps: list[Step]) -> Path:
+        """A folder for each run, so that the files which parallel runs make do not collide."""
+        folder = files.folder / "work"
+        folder.mkdir()
+        if self.workdir and any(step.kind == "script" for step in steps):
+            for entry in self.workdir.iterdir():
+                (folder / entry.name).symlink_to(entry)
+        return folder
+
+    def _bindings(self, written: Path, steps: list[Step], seen: list[events.Event]) -> Bindings:
+        site = self.site
+        cause_at = events.causes(steps, seen, lambda path: site.label(site.resolve(path)))
+        return trace.parse(
+            written.read_bytes(), self.interpreter.executable, site.resolve, cause_at
+        )
+
+
+def _write_plan(files: Files, steps: list[Step], insist: bool) -> None:
+    plan = {
+        "steps": [
+            {
+                "kind": step.kind,
+                "target": step.target,
+                "file": step.file,
+                "function": step.function,
+                "sample": step.sample and str(step.sample.path),
+                "pixels": str(events.pixels_file(files, number)),
+            }
+            for number, step in enumerate(steps)
+        ],
+        "insist": insist,
+        "stack_signal": STACK_SIGNAL,
+        "events": str(files["events"]),
+        "output": str(files["output"]),
+        "stacks": str(files["stacks"]),
+        "trace": str(files["trace"]),
+    }
+    files["plan"].write_text(ascii(plan), "ascii")
+    files["events"].touch()
+    files["stacks"].touch()

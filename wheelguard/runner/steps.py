@@ -1,0 +1,63 @@
+"""What a child is asked to do, and the record of what came of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from wheelguard.loader.record import Bindings
+from wheelguard.model import Outcome
+from wheelguard.runner.samples import Sample
+
+
+@dataclass(frozen=True)
+class Step:
+    """An import, the user's script, a built-in probe, or the interpreter's start or exit."""
+
+    kind: Literal["start", "import", "script", "probe", "exit"]
+    name: str
+    #: The module that is imported or probed.
+    target: str | None = None
+    file: str | None = None
+    function: str | None = None
+    sample: Sample | None = None
+
+
+START, EXIT = Step("start", "start"), Step("exit", "exit")
+
+
+@dataclass(frozen=True)
+class Result:
+    """How one step ended."""
+
+    step: Step
+    outcome: Outcome
+    detail: str = ""
+    #: What was printed during the step.
+    output: str = ""
+    stack: str = ""
+    #: The exception's class and its bases.
+    error: tuple[str, ...] = ()
+    #: The module that a ``ModuleNotFoundError`` was about.
+    missing: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        """A probe that is unavailable has not failed."""
+        return self.outcome not in ("ok", "unavailable")
+
+
+@dataclass(frozen=True, eq=False)
+class Execution:
+    """One process. Steps that it did not reach have no result."""
+
+    order: tuple[str, ...]
+    results: tuple[Result, ...]
+    output: str
+    #: None where the loader cannot be traced.
+    bindings: Bindings | None
+
+    @property
+    def failures(self) -> list[Result]:
+        """The steps that failed."""
+        return [result for result in self.results if result.failed]
