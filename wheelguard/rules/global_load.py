@@ -1,0 +1,54 @@
+"""A distribution loads libraries with ``RTLD_GLOBAL``."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from wheelguard.loader.record import GlobalLoad
+from wheelguard.model import Copy
+from wheelguard.prose import counted, listing
+from wheelguard.rules import fixes
+from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.scene import Scene
+from wheelguard.sources.distribution import Dist
+
+
+def find(scene: Scene) -> Iterator[Hazard]:
+    """One hazard for each target that does. It is likely to hurt if a known library is exposed."""
+    loads: dict[Dist, list[GlobalLoad]] = defaultdict(list)
+    for load in scene.bindings.global_loads:
+        if (opener := scene.opener(load)) and opener in scene.targets.values():
+            loads[opener].append(load)
+    for dist, its_loads in loads.items():
+        yield _hazard(scene, dist, its_loads)
+
+
+def _hazard(scene: Scene, dist: Dist, loads: list[GlobalLoad]) -> Hazard:
+    files = [file for load in loads for path in load.paths if (file := scene.catalog.get(path))]
+    copies = [
+        Copy(file.owner.name, found.signature.name, found.version, file.label)
+        for file in files
+        for found in file.libraries
+        if file.owner and found.exported
+    ]
+    exposing = {copy.file for copy in copies}
+    label = scene.catalog.site.label
+    load = max(loads, key=lambda each: any(label(path) in exposing for path in each.paths))
+    opened = listing([each.root.rpartition("/")[2] for each in loads])
+    known = dict.fromkeys(" ".join(filter(None, [c.library, c.version])) for c in copies)
+    return Hazard(
+        rule="global-load",
+        risk=Risk.LIKELY if copies else Risk.POSSIBLE,
+        summary=f"{dist.name} opens {opened} with RTLD_GLOBAL",
+        explanation=(
+            f"{load.cause.location or 'Its native code'} puts {counted(len(files), 'object')} "
+            "into the global scope, where they come before the libraries of every package that is "
+            "imported later." + (f" They export {listing(list(known), 6)}." if known else "")
+        ),
+        distributions=(dist.name,),
+        copies=tuple(copies),
+        location=load.cause.location,
+        fixes=tuple(fixes.load_locally(scene, load)),
+        for_publisher=True,
+    )

@@ -1,0 +1,43 @@
+"""What a rule gives: a possible cause of failure, with its fixes."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from wheelguard.model import Copy, Fix, Location
+
+
+class Risk(enum.IntEnum):
+    """How likely the mechanism is to do harm, before any run is looked at."""
+
+    LOW = 0
+    POSSIBLE = 1
+    LIKELY = 2
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """One mechanism at work in one process."""
+
+    rule: str
+    risk: Risk
+    #: One line, and then a paragraph.
+    summary: str
+    explanation: str
+    distributions: tuple[str, ...]
+    library: str | None = None
+    symbols: tuple[str, ...] = ()
+    copies: tuple[Copy, ...] = ()
+    location: Location | None = None
+    fixes: tuple[Fix, ...] = ()
+    #: A publisher's rule describes one wheel, and is never itself the cause of a failure.
+    for_publisher: bool = False
+    #: Importing the first module before the second should avoid it.
+    reorder: tuple[str, str] | None = None
+    #: The targets whose code it puts at risk.
+    affects: frozenset[str] = frozenset()
+    #: Words that point at it when a failure's message has them.
+    clues: frozenset[str] = frozenset()
+    #: The sample formats whose decoding goes through it.
+    formats: frozenset[str] = frozenset()

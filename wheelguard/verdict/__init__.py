@@ -1,0 +1,1 @@
+"""Weigh hazards against runs. This is the only stage that sets severity and evidence."""

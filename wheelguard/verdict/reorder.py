@@ -1,0 +1,39 @@
+"""The one fix that the runs themselves have tested: another import order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from wheelguard.model import Apply, Fix, FixStatus, Run
+
+
+def reorder_fix(
+    pair: tuple[str, str] | None, targets: tuple[str, ...], runs: Sequence[Run]
+) -> Fix | None:
+    """An order that puts the pair right; with no pair, any order that passed."""
+    full = [run for run in runs if len(run.order) == len(targets) > 1]
+    if pair is None:
+        passed = next((run.order for run in full if run.outcome == "ok"), None)
+        if passed is None:
+            return None
+        return _fix(f"import in this order: {', '.join(passed)}", "verified", passed)
+
+    first, second = pair
+    text = f"import {first} before {second}"
+    fitting = [run for run in full if _has_before(run.order, first, second)]
+    if passing := [run for run in fitting if run.outcome == "ok"]:
+        order = passing[0].order
+        if len(passing) < len(fitting):
+            text += f", in this order: {', '.join(order)}"
+        return _fix(text, "verified", order)
+    if fitting and all(run.outcome == "ok" for run in runs if len(run.order) == 1):
+        return _fix(text, "failed", fitting[0].order)
+    return _fix(text, "untested", (first, *(name for name in targets if name != first)))
+
+
+def _has_before(order: tuple[str, ...], first: str, second: str) -> bool:
+    return first in order and second in order and order.index(first) < order.index(second)
+
+
+def _fix(text: str, status: FixStatus, order: tuple[str, ...]) -> Fix:
+    return Fix("reorder", "user", text, status, Apply(order))
