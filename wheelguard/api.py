@@ -1,0 +1,91 @@
+"""The Python API.
+
+Each call runs the command line in a subprocess. Loading NumPy or Pillow into the caller would
+change the very import order that its tests depend on.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from wheelguard.errors import WheelguardError
+from wheelguard.model import Report, from_document
+
+StrPath = str | os.PathLike[str]
+
+# The working folder comes off the path: it may hold the sources of a package that wheelguard uses.
+_MAIN = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
+    "from wheelguard.cli import main; sys.exit(main())"
+)
+
+
+def check(
+    targets: StrPath | Iterable[StrPath] = (),
+    *,
+    python: StrPath | None = None,
+    requirements: StrPath | Iterable[StrPath] = (),
+    probes: StrPath | Iterable[StrPath] = (),
+    orders: Literal["auto", "all", "given"] = "auto",
+    timeout: float | None = None,
+    jobs: int | None = None,
+) -> Report:
+    """Import the targets in fresh processes, in every order, and explain what fails.
+
+    The options are those of ``wheelguard check``; ``requirements`` is ``--with``, and ``probes`` is
+    ``--probe``. Raises :class:`WheelguardError` if the job cannot be done.
+    """
+    single = {"python": python, "orders": orders, "timeout": timeout, "jobs": jobs}
+    options = [f"--{name}={_word(value)}" for name, value in single.items() if value is not None]
+    options += [f"--with={each}" for each in _words(requirements)]
+    options += [f"--probe={each}" for each in _words(probes)]
+    return _run("check", options, targets)
+
+
+def assert_no_conflicts(*targets: StrPath, **options: Any) -> Report:
+    """Like :func:`check`, but raise ``AssertionError`` with the report unless it is ``ok``."""
+    __tracebackhide__ = True
+    report = check(targets, **options)
+    if not report.ok:
+        from wheelguard.formats import terminal, text
+
+        raise AssertionError(terminal.to_string(text.render(report)).rstrip())
+    return report
+
+
+def _word(value: StrPath | float) -> str:
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _words(values: StrPath | Iterable[StrPath]) -> list[str]:
+    return [_word(values)] if isinstance(values, (str, os.PathLike)) else list(map(_word, values))
+
+
+def _run(command: str, options: list[str], targets: StrPath | Iterable[StrPath]) -> Report:
+    import subprocess
+
+    home = os.path.dirname(os.path.dirname(__file__))
+    arguments = [command, "--format=json", *options, "--", *_words(targets)]
+    with subprocess.Popen(
+        [sys.executable, "-c", _MAIN, home, *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    ) as process:
+        try:
+            output, errors = process.communicate()
+        except BaseException:
+            process.terminate()  # not kill: it has children to end, and folders to remove
+            process.communicate()
+            raise
+    _, found, document = output.partition('{\n  "schema_version"')  # a .pth file may print too
+    if not found:
+        message = errors.rpartition("wheelguard: error: ")[2].strip()
+        raise WheelguardError(message or f"wheelguard ended with status {process.returncode}")
+    return from_document(json.loads(found + document))

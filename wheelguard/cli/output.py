@@ -1,0 +1,76 @@
+"""Where reports and progress go."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rich.console import RenderableType
+
+from wheelguard.errors import WheelguardError
+from wheelguard.formats import terminal
+
+
+class Output:
+    """Standard output, written as it comes, or a file, which is replaced only when it is whole."""
+
+    def __init__(self, file: str | None) -> None:
+        self._path = Path(file) if file else None
+        self._parts: list[str] = []
+        if self._path and (self._path.is_dir() or not self._path.parent.is_dir()):
+            reason = "it is a folder" if self._path.is_dir() else "its folder does not exist"
+            raise WheelguardError(f"cannot write the report to {file}: {reason}")
+
+    def write(self, content: RenderableType) -> None:
+        """A string goes out as it is; anything else is laid out first."""
+        if not isinstance(content, str):
+            content = terminal.to_string(content, None if self._path else sys.stdout)
+        if self._path:
+            self._parts.append(content)
+        else:
+            sys.stdout.buffer.write(content.encode(sys.stdout.encoding, "backslashreplace"))
+            sys.stdout.flush()
+
+    def close(self) -> None:
+        """Put the file in place."""
+        if self._path is None:
+            return
+        content = "".join(self._parts)
+        if self._path.exists() and not self._path.is_file():  # a device or a pipe
+            self._path.write_text(content, "utf-8")
+            return
+        final = self._path.resolve()
+        draft = final.with_name(f".{final.name}.{os.getpid()}")
+        try:
+            draft.write_text(content, "utf-8")
+            draft.replace(final)
+        except OSError as error:
+            raise WheelguardError(
+                f"cannot write the report to {self._path}: {error.strerror}"
+            ) from None
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on standard error, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda title, done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    title_column = TextColumn("{task.description}", markup=False)
+    columns = SpinnerColumn(), title_column, BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("")
+
+        def update(title: str, done: int, total: int) -> None:
+            title = terminal.printable(f"{title} ({done}/{total})" if total else title)
+            bar.update(task, description=title, completed=done, total=total + 1e-9, refresh=True)
+
+        yield update

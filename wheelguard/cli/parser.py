@@ -1,0 +1,140 @@
+"""The arguments of each command."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Sequence
+from typing import NoReturn
+
+import wheelguard
+from wheelguard.errors import WheelguardError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise WheelguardError(f"{message} (see {self.prog} --help)")
+
+
+def _seconds(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return value
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Options may stand before, between or after the targets."""
+    parser = _Parser(prog="wheelguard", description=wheelguard.__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {wheelguard.__version__}")
+    choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    commands = {}
+    for name, add_arguments, summary in (
+        ("check", _check, "import packages in every order, probe them, and explain what fails"),
+        ("matrix", _matrix, "run scenario files and compare them with what they expect"),
+        ("explain", _explain, "describe a rule, or list them all"),
+    ):
+        commands[name] = choices.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False
+        )
+        commands[name].set_defaults(command=name)
+        add_arguments(commands[name])
+    if argv and argv[0] in commands and "--" not in argv:
+        return commands[argv[0]].parse_intermixed_args(argv[1:])
+    return parser.parse_args(argv)
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "check imports the targets, and so runs their code."
+    _targets(parser)
+    parser.add_argument(
+        "--with",
+        dest="requirements",
+        action="append",
+        default=[],
+        metavar="REQUIREMENT",
+        help="install this into a scratch environment, and check there (repeatable)",
+    )
+    parser.add_argument(
+        "--probe",
+        dest="probes",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="run this script after the imports of each full order (repeatable)",
+    )
+    parser.add_argument(
+        "--orders",
+        choices=["auto", "all", "given"],
+        default="auto",
+        help="which import orders to run (default: auto, which is all for up to four targets)",
+    )
+    _running(parser)
+    _output(parser)
+    _fail_on(parser)
+
+
+def _matrix(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "scenarios", nargs="*", metavar="SCENARIO", help="a file or a folder (default: matrix)"
+    )
+    parser.add_argument("--all", action="store_true", help="also run those marked slow")
+    _running(parser)
+    _output(parser)
+
+
+def _explain(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("rule", nargs="?", metavar="RULE")
+
+
+def _targets(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "targets",
+        nargs="*",
+        metavar="TARGET",
+        help="a distribution, an import name, a wheel or a folder of wheels "
+        "(default: every distribution with native code)",
+    )
+    parser.add_argument(
+        "--python",
+        metavar="PATH",
+        help="the environment under test, by its interpreter or folder (default: the active one)",
+    )
+
+
+def _running(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        metavar="SECONDS",
+        help="how long one import or probe may take before it counts as a hang (default: 90)",
+    )
+    parser.add_argument(
+        "--jobs", type=_count, metavar="N", help="how many runs at a time (default: one a core)"
+    )
+
+
+def _output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=["text", "json"], default="text", help="default: text")
+    parser.add_argument("--output", metavar="FILE", help="write the report to a file")
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="show warnings and notes in full, too"
+    )
+
+
+def _fail_on(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fail-on",
+        choices=["error", "warning", "never"],
+        default="error",
+        help="the lowest severity that gives exit status 1 (default: error)",
+    )

@@ -1,0 +1,1 @@
+"""Write a report for people or for programs."""

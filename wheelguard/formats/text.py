@@ -1,0 +1,191 @@
+"""The report as text: the verdict first, then each error in full, and the harmless in brief."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from wheelguard.formats.terminal import plain
+from wheelguard.model import SEVERITIES, Distribution, Finding, Fix, Report, Run
+from wheelguard.prose import counted, listing
+
+_STYLES = {
+    "error": "bold red",
+    "warning": "yellow",
+    "note": "cyan",
+    "clean": "bold green",
+    "conflicts": "bold red",
+    "incomplete": "bold yellow",
+    "ok": "green",
+    "verified": "green",
+    "untested": "dim",
+    "unavailable": "dim",
+}
+_MOST_RUNS = 12
+_MOST_BRIEF = 10
+_LONGEST_DETAIL = 240
+
+
+def render(report: Report, *, verbose: bool = False) -> RenderableType:
+    """With ``verbose``, every finding is in full, and failed runs show their output."""
+    blocks: list[RenderableType] = [_verdict(report)]
+    if report.runs:
+        blocks.append(_indented(_runs(report.runs, verbose)))
+    full = [f for f in report.findings if verbose or f.severity == "error"]
+    shown: set[str] = set()
+    blocks += [_finding(finding, report.runs, shown) for finding in full]
+    if brief := [finding for finding in report.findings if finding not in full]:
+        blocks.append(_brief(brief))
+    if verbose:
+        blocks += [_details(run) for run in report.runs if run.outcome != "ok"]
+    if bundling := [dist for dist in report.distributions if _bundled(dist)]:
+        blocks.append(_inventory(bundling))
+    blocks.append(Group(*_footer(report)))
+    return Group(*(part for block in blocks for part in (block, Text())))
+
+
+def _styled(word: str) -> Text:
+    return plain(word, _STYLES.get(word, "red"))
+
+
+def _indented(content: RenderableType) -> RenderableType:
+    return Padding(content, (0, 0, 0, 2), expand=False)
+
+
+def _grid(columns: int) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for _ in range(columns):
+        table.add_column(overflow="fold")
+    return table
+
+
+def _verdict(report: Report) -> Text:
+    counts = Counter(finding.severity for finding in report.findings)
+    totals = ", ".join(counted(counts[each], each) for each in SEVERITIES if counts[each])
+    names = listing(
+        [f"{dist.name} {dist.version}" for dist in report.distributions if dist.target], 4
+    )
+    summary = (totals or "no findings") + (f" in {names}" if names else "")
+    return Text.assemble(_styled(report.verdict), ": ", plain(summary))
+
+
+def _runs(runs: Sequence[Run], verbose: bool) -> RenderableType:
+    listed = runs if verbose or len(runs) <= _MOST_RUNS else [r for r in runs if r.outcome != "ok"]
+    listed = listed if verbose else listed[:_MOST_RUNS]
+    table = _grid(3)
+    for run in listed:
+        order = ", ".join(run.order) if len(run.order) <= 6 else listing(run.order, 4)
+        table.add_row(plain(order), _styled(run.outcome), plain(_what_happened(run)))
+    if rest := Counter(run.outcome for run in runs if run not in listed):
+        outcomes = ", ".join(f"{number} {outcome}" for outcome, number in rest.items())
+        table.add_row(plain(counted(rest.total(), "more run")), plain(""), plain(outcomes))
+    return table
+
+
+def _what_happened(run: Run) -> str:
+    counts = Counter(probe.outcome for probe in run.probes)
+    if run.outcome == "ok":
+        unavailable = f", {counts['unavailable']} unavailable" if counts["unavailable"] else ""
+        return f"{counted(counts['ok'], 'probe')} passed{unavailable}"
+    detail = (
+        run.detail if len(run.detail) <= _LONGEST_DETAIL else run.detail[:_LONGEST_DETAIL] + "..."
+    )
+    failed = [p.name for p in run.probes if p.outcome not in ("ok", "unavailable")]
+    others = [name for name in failed if name != run.step]
+    return f"{run.step}: {detail}" + (f"\nalso {listing(others, 4)}" if others else "")
+
+
+def _heading(finding: Finding) -> Text:
+    label = plain(f"{finding.severity}[{finding.rule}]", _STYLES[finding.severity])
+    return Text.assemble(label, ": ", plain(finding.message.partition("\n")[0]))
+
+
+def _finding(finding: Finding, runs: Sequence[Run], shown: set[str]) -> RenderableType:
+    heading = Text.assemble(_heading(finding), plain(f" ({finding.evidence})", "dim"))
+    parts: list[RenderableType] = [plain(text) for text in finding.message.split("\n")[1:]]
+    if finding.rule == "unexplained-failure":
+        run = next(run for run in runs if run.order == finding.orders[0])
+        if trail := "\n".join((run.stack or run.output).strip().splitlines()[-8:]):
+            parts.append(plain(trail, "dim"))
+    if finding.fixes:
+        parts.append(_fixes(finding.fixes, shown))
+    return Group(heading, *(piece for part in parts for piece in (Text(), _indented(part))))
+
+
+def _fixes(fixes: Sequence[Fix], shown: set[str]) -> RenderableType:
+    """A fix's lines after the first are code to paste, so they are never wrapped."""
+    by_reader = defaultdict(list)
+    for fix in fixes:
+        reader = f"If you ship {fix.distribution}" if fix.distribution else "If you use them"
+        by_reader[reader].append(fix)
+    lines: list[RenderableType] = []
+    for reader, its_fixes in by_reader.items():
+        lines.append(plain(reader, "bold"))
+        for fix in its_fixes:
+            advice, _, code = fix.text.partition("\n")
+            row = _grid(2)
+            row.columns[0].width = len("untested")
+            repeated = bool(code) and code in shown
+            row.add_row(
+                _styled(fix.status),
+                plain(f"{advice.rstrip(':')}, as above" if repeated else advice),
+            )
+            lines.append(_indented(row))
+            if code and not repeated:
+                lines.append(Padding(plain(code, "cyan"), (0, 0, 0, 14), expand=False))
+            shown.add(code)
+    return Group(*lines)
+
+
+def _brief(findings: Sequence[Finding]) -> RenderableType:
+    warnings = [finding for finding in findings if finding.severity == "warning"]
+    lines = [_heading(finding) for finding in warnings[:_MOST_BRIEF]]
+    unseen = len(findings) - len(lines)
+    noun = "more finding" if len(warnings) > _MOST_BRIEF else "note"
+    subjects = ["these"] * bool(lines) + [counted(unseen, noun)] * bool(unseen)
+    return Group(*lines, plain(f"--verbose explains {listing(subjects)}.", "dim"))
+
+
+def _details(run: Run) -> RenderableType:
+    parts = [plain(text.strip("\n")) for text in (run.output, run.stack) if text.strip()]
+    return Group(plain(f"import {', '.join(run.order)}", "bold"), *map(_indented, parts))
+
+
+def _bundled(dist: Distribution) -> list[str]:
+    names = (
+        f"{' '.join(filter(None, [library.name, library.version]))} "
+        f"({library.linkage}{'' if library.exported else ', hidden'})"
+        for library in dist.libraries
+        if library.linkage != "system"
+    )
+    return list(dict.fromkeys(names))
+
+
+def _inventory(dists: Sequence[Distribution]) -> RenderableType:
+    table = _grid(2)
+    for dist in dists:
+        table.add_row(plain(f"{dist.name} {dist.version}"), _entries(_bundled(dist)))
+    return Group(plain("Bundled", "bold"), _indented(table))
+
+
+def _entries(entries: Sequence[str], width: int = 64) -> Text:
+    lines = [""]
+    for entry in entries:
+        if lines[-1] and len(lines[-1]) + len(entry) > width:
+            lines.append("")
+        lines[-1] += f"{entry}, "
+    return plain("\n".join(line.rstrip() for line in lines).rstrip(","))
+
+
+def _footer(report: Report) -> Iterator[Text]:
+    for skipped in report.skipped:
+        yield Text.assemble(plain("skipped", "yellow"), plain(f" {skipped.file}: {skipped.reason}"))
+    yield from map(plain, report.notes)
+    host = report.host
+    where = f"Python {host.python}, {host.libc}, {host.machine}."
+    yield plain(f"{report.coverage} {where}".strip(), "dim")

@@ -1,0 +1,1 @@
+"""Scenarios: sets of packages in files, checked against what each is expected to show."""

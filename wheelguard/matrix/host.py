@@ -1,0 +1,74 @@
+"""Decide whether this host can run a case, and find an interpreter for it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from wheelguard.cache import cache_folder
+from wheelguard.errors import WheelguardError
+from wheelguard.inventory.signature import stem
+from wheelguard.matrix.scenario import Case
+from wheelguard.sources.interpreter import Interpreter, find_interpreter
+from wheelguard.sources.scratch import uv
+
+
+class CannotRunError(Exception):
+    """This host lacks something that the case needs."""
+
+
+def require(case: Case) -> None:
+    """Check what can be checked before anything is installed."""
+    if sys.platform != "linux":
+        raise CannotRunError("needs Linux")
+    if case.needs.machines and platform.machine() not in case.needs.machines:
+        raise CannotRunError(
+            f"needs {' or '.join(case.needs.machines)}; this is {platform.machine()}"
+        )
+    for program in (*case.needs.programs, *(["micromamba"] if case.conda else [])):
+        if not shutil.which(program):
+            raise CannotRunError(f"needs the program {program}")
+
+
+@functools.cache
+def interpreter_for(version: str | None, unlinked: tuple[str, ...]) -> Interpreter:
+    """The first with the version that does not start with a library that masks the case."""
+    masked = []
+    for candidate in _candidates(version):
+        try:
+            interpreter = find_interpreter(candidate)
+        except WheelguardError:  # pyenv has a shim for every version, active or not
+            continue
+        if version is None or interpreter.version.startswith(f"{version}."):
+            if set(map(stem, unlinked)).isdisjoint(map(stem, interpreter.mapped)):
+                return interpreter
+            masked.append(candidate)
+    wanted = f"needs Python {version}" if version else "needs a Python"
+    if masked:
+        raise CannotRunError(
+            f"{wanted} that does not link {', '.join(unlinked)}, as {masked[0]} does"
+        )
+    raise CannotRunError(f"{wanted}, which is not installed and which uv could not download")
+
+
+def _candidates(version: str | None) -> Iterator[str]:
+    yield getattr(sys, "_base_executable", sys.executable)
+    if version is None:
+        return
+    if found := shutil.which(f"python{version}"):
+        yield found
+    pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
+    yield from map(str, sorted(pyenv.glob(f"versions/{version}.*/bin/python")))
+    with contextlib.suppress(WheelguardError):
+        yield uv("python", "find", "--system", "--no-project", version, failure="")
+    own = cache_folder("pythons")
+    if not any(own.glob(f"cpython-{version}.*")):
+        with contextlib.suppress(WheelguardError):
+            uv("python", "install", "--no-bin", "--install-dir", own, version, failure="")
+    yield from map(str, sorted(own.glob(f"cpython-{version}.*/bin/python")))

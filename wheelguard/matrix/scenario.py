@@ -1,0 +1,160 @@
+"""Read scenario files. ``docs/scenarios.md`` describes the format."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from wheelguard.errors import WheelguardError
+from wheelguard.rules import pages
+from wheelguard.toml import Table, read_table
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the host must have."""
+
+    machines: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
+    #: Libraries that the interpreter must not load at start-up, where they would mask a conflict.
+    unlinked: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Case:
+    """One environment to check: a whole scenario, or one cell of its grid."""
+
+    scenario: str
+    description: str
+    #: The version of each package of the grid.
+    cell: tuple[tuple[str, str], ...]
+    python: str | None
+    conda: tuple[str, ...]
+    requirements: tuple[str, ...]
+    build: Path | None
+    modules: tuple[str, ...]
+    probe: str | None
+    timeout: float | None
+    expect: str
+    slow: bool
+    needs: Needs
+
+    @property
+    def name(self) -> str:
+        """The scenario's name, with the cell's versions."""
+        versions = ", ".join(f"{package} {version}" for package, version in self.cell)
+        return f"{self.scenario} ({versions})" if versions else self.scenario
+
+
+def collect(paths: Sequence[str], everything: bool) -> tuple[list[Case], list[str]]:
+    """The cases to run, and the slow scenarios that were left out. All files are read first."""
+    named: dict[Path, bool] = {}
+    for path in map(Path, paths):
+        if path.is_dir():
+            if not (files := sorted(path.glob("*.toml"))):
+                raise WheelguardError(f"there are no scenario files (*.toml) in {path}")
+            named = {**named, **{file: named.get(file, False) for file in files}}
+        elif not path.exists() and (by_name := Path("matrix", f"{path}.toml")).exists():
+            named[by_name] = True
+        else:
+            named[path] = True
+    chosen, left_out = [], []
+    for file, is_named in named.items():
+        for case in read(file):
+            if everything or is_named or not case.slow:
+                chosen.append(case)
+            else:
+                left_out.append(case.scenario)
+    return chosen, list(dict.fromkeys(left_out))
+
+
+def read(file: Path) -> list[Case]:
+    """The cases of one file."""
+    table = read_table(file)
+    table.text("source")
+    host = table.table("host")
+    needs = Needs(host.texts("machines"), host.texts("programs"), host.texts("unlinked"))
+    host.finish()
+    python = table.text("python")
+    if python is not None and not re.fullmatch(r"3\.\d+", python):
+        raise table.error("python", f'must be a version such as "3.11", not {python!r}')
+    modules = table.texts("modules")
+    build = table.text("build")
+    if build is not None and not (file.parent / build).is_file():
+        raise table.error("build", f"names {file.parent / build}, which is not a file")
+    probe = table.text("probe")
+    try:
+        compile(probe or "", "probe", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        raise table.error("probe", f"must be Python source: {error}") from None
+
+    requirements = table.texts("requirements")
+    shared: dict[str, Any] = {
+        "scenario": file.stem,
+        "description": (table.text("description") or "").strip(),
+        "python": python,
+        "conda": table.texts("conda"),
+        "build": (file.parent / build).absolute() if build else None,
+        "modules": modules,
+        "probe": probe,
+        "timeout": table.number("timeout"),
+        "slow": table.flag("slow"),
+        "needs": needs,
+    }
+    cases = []
+    for cell, expect in _cells(table):
+        pins = [f"{package}=={version}" for package, version in cell]
+        lines = tuple(_requirement(line, table, file) for line in (*pins, *requirements))
+        cases.append(Case(cell=cell, requirements=lines, expect=expect, **shared))
+    table.finish()
+    if not modules:
+        raise table.error("modules", "is missing; it lists what to import")
+    return cases
+
+
+def _requirement(line: str, table: Table, file: Path) -> str:
+    if line.endswith(".whl") and "://" not in line:
+        if not (file.parent / line).is_file():
+            raise table.error("requirements", f"names {file.parent / line}, which is not a file")
+        return str((file.parent / line).absolute())
+    try:
+        Requirement(line)
+    except InvalidRequirement:
+        raise table.error("requirements", f"has {line!r}, which is not a requirement") from None
+    return line
+
+
+def _expectation(table: Table, default: str) -> str:
+    expect = table.text("expect") or default
+    if expect != "clean" and expect not in pages():
+        raise table.error(
+            "expect", f"must be 'clean' or one of {', '.join(pages())}; not {expect!r}"
+        )
+    return expect
+
+
+def _cells(table: Table) -> Iterator[tuple[tuple[tuple[str, str], ...], str]]:
+    """Each combination of the grid's versions, with its expectation. No grid is one empty cell."""
+    default = _expectation(table, "clean")
+    grid = table.table("grid")
+    axes = {canonicalize_name(package): grid.texts(package) for package in grid.keys}
+    if empty := [package for package, versions in axes.items() if not versions]:
+        raise grid.error(empty[0], "lists no version")
+    exceptions = []
+    for entry in table.tables("cell"):
+        expect = _expectation(entry, default)
+        where = {(canonicalize_name(key), entry.text(key)) for key in entry.keys if key != "expect"}
+        for package, version in where:
+            if version not in axes.get(package, ()):
+                raise entry.error(package, f"is {version!r}, which is not in the grid")
+        exceptions.append((where, expect))
+    for versions in itertools.product(*axes.values()):
+        cell = tuple(zip(axes, versions, strict=True))
+        yield cell, next((expect for where, expect in exceptions if where <= set(cell)), default)

@@ -1,0 +1,52 @@
+"""Choose the import orders to run."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from wheelguard.errors import WheelguardError
+from wheelguard.prose import counted
+
+Order = tuple[str, ...]
+
+_ALL_BY_DEFAULT = 4
+_ALL_AT_MOST = 7
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The orders to run after the controls, and a sentence on what they cover."""
+
+    orders: tuple[Order, ...]
+    coverage: str
+
+
+def check_feasible(modules: Order, mode: str) -> None:
+    """Refuse a number of orders that would never finish."""
+    if mode == "all" and len(modules) > _ALL_AT_MOST:
+        raise WheelguardError(
+            f"--orders all takes at most {_ALL_AT_MOST} targets: {len(modules)} have "
+            f"{math.factorial(len(modules)):,} orders. Use --orders auto."
+        )
+
+
+def plan_orders(modules: Order, mode: str, suspects: Collection[Order] = ()) -> Plan:
+    """``suspects`` are pairs, each in the order that is at risk."""
+    if len(modules) == 1:
+        return Plan((), "The target ran alone.")
+    alone = "Each target ran alone, and then "
+    if mode == "given":
+        return Plan((modules,), alone + "the given order.")
+    if mode == "all" or len(modules) <= _ALL_BY_DEFAULT:
+        orders = tuple(itertools.permutations(modules))
+        return Plan(
+            orders, alone + ("both orders." if len(orders) == 2 else f"all {len(orders)} orders.")
+        )
+    return Plan(
+        (modules, modules[::-1], *suspects),
+        f"{alone}2 full orders that put each pair both ways round, "
+        f"and {counted(len(suspects), 'suspect pair')}.",
+    )

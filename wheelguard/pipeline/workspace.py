@@ -1,0 +1,106 @@
+"""Get the environment under test ready: the user's own, or a scratch one with their wheels."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from wheelguard.cache import cache_folder
+from wheelguard.errors import WheelguardError
+from wheelguard.model import Skipped
+from wheelguard.prose import listing
+from wheelguard.sources import scratch, targets, wheels
+from wheelguard.sources.interpreter import Interpreter, find_interpreter
+from wheelguard.sources.site import Site, installed
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """An interpreter, its distributions, and the targets among them."""
+
+    interpreter: Interpreter
+    site: Site
+    targets: tuple[targets.Target, ...]
+    #: It is wheelguard's own, so bytecode may be written into it.
+    is_scratch: bool = False
+    skipped: tuple[Skipped, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def variables(self) -> dict[str, str]:
+        """What makes a child act as if the environment were activated, and write nothing there."""
+        programs = os.path.dirname(self.interpreter.executable)
+        env = {"PATH": os.pathsep.join([programs, os.environ.get("PATH", os.defpath)])}
+        if search := os.environ.get("PYTHONPATH"):  # a child has another working folder
+            env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
+        if self.is_scratch:
+            return env
+        # A prefix hides the bytecode that is there, so it pays only where there is none.
+        if self.interpreter.version.startswith("3.7.") or all(map(_has_bytecode, self.targets)):
+            return {**env, "PYTHONDONTWRITEBYTECODE": "1"}
+        return {**env, "PYTHONPYCACHEPREFIX": str(cache_folder("bytecode"))}
+
+
+def _has_bytecode(target: targets.Target) -> bool:
+    if target.dist is None:
+        return True
+    folders = {os.path.dirname(file) for file in target.dist.files if file.endswith(".py")}
+    return all(os.path.isdir(f"{target.dist.root}/{f}/__pycache__") for f in sorted(folders)[:1])
+
+
+def prepare(
+    names: Sequence[str], python: str | None, requirements: Sequence[str], folder: Path
+) -> Workspace:
+    """Wheels and requirements go into a new environment in ``folder``."""
+    interpreter = find_interpreter(python)
+    wanted: list[str] = []
+    files: dict[str, wheels.Wheel] = {}
+    skipped = []
+    for name in names:
+        if not wheels.is_path(name):
+            wanted.append(name)
+            continue
+        for wheel in wheels.wheels_at(name):
+            if not wheel.runs_on_linux:
+                skipped.append(Skipped(str(wheel.path), "it is not a wheel for Linux"))
+            elif not files.setdefault(wheel.name, wheel).path.samefile(wheel.path):
+                raise WheelguardError(
+                    f"{files[wheel.name].path} and {wheel.path} are both wheels of {wheel.name}, "
+                    "and only one can be installed. Name the one to check."
+                )
+            else:
+                wanted.append(wheel.name)
+    if names and not wanted:
+        return Workspace(interpreter, Site([]), (), skipped=tuple(skipped))
+
+    if is_scratch := bool(files or requirements):
+        scratch.create(folder, interpreter.executable)
+        scratch.install(folder, [*(str(w.path.absolute()) for w in files.values()), *requirements])
+        interpreter = find_interpreter(str(folder))
+    site = installed(interpreter)
+    place = "the scratch environment, which holds only the wheels and the --with requirements"
+    chosen = targets.resolve(wanted, site, interpreter, place if is_scratch else None)
+    idle = _names(requirements) - {target.dist.name for target in chosen if target.dist}
+    idle -= {name for target in chosen if target.dist for name in target.dist.requires}
+    notes = []
+    if idle and wanted:
+        notes.append(
+            f"--with installed {listing(sorted(idle), 6)}, but only targets are imported and "
+            "permuted. Name a package as a target to test it."
+        )
+    return Workspace(interpreter, site, tuple(chosen), is_scratch, tuple(skipped), tuple(notes))
+
+
+def _names(requirements: Sequence[str]) -> set[str]:
+    names: set[str] = set()
+    for line in requirements:
+        try:
+            names.add(canonicalize_name(Requirement(line).name))
+        except InvalidRequirement:
+            if line.endswith(".whl") and os.path.exists(line):
+                names.add(wheels.wheels_at(line)[0].name)
+    return names
