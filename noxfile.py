@@ -1,0 +1,47 @@
+"""The project's tasks: ``nox --list``."""
+
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "typing", "tests"]
+nox.options.reuse_existing_virtualenvs = True
+
+
+@nox.session
+def conflicts(session: nox.Session) -> None:
+    """Run the scenarios in matrix/ on real wheels. Arguments go to `wheelguard matrix`."""
+    session.install("-e", ".")
+    session.run("wheelguard", "matrix", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests. They need a C compiler, and no network."""
+    session.install("-e", ".[test]")
+    session.run("pytest", "--numprocesses=auto", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code."""
+    session.install("ruff~=0.17.8")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session
+def typing(session: nox.Session) -> None:
+    """Run strict mypy on the source."""
+    session.install("-e", ".", "mypy~=2.5.0")
+    session.run("mypy")
+
+
+@nox.session(reuse_venv=False)
+def package(session: nox.Session) -> None:
+    """Build the wheel, install it, and run the portable scenario from outside the checkout."""
+    scenario = Path("matrix/tally.toml").absolute()
+    session.install(".")
+    session.chdir(session.create_tmp())
+    session.run("wheelguard", "explain", "split-library", silent=True)
+    session.run("wheelguard", "matrix", scenario, silent=True)

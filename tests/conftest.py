@@ -1,0 +1,100 @@
+import json
+from dataclasses import dataclass
+from importlib import resources
+
+import jsonschema
+import pytest
+from lab import Lab
+
+from wheelguard.cli import main
+
+SCHEMA = json.loads(resources.files("wheelguard").joinpath("report.schema.json").read_text())
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+
+@dataclass
+class Checked:
+    """A JSON report, which has passed the schema."""
+
+    status: int
+    report: dict
+
+    def __getitem__(self, key):
+        return self.report[key]
+
+    def findings(self, severity=None, rule=None):
+        return [
+            finding
+            for finding in self.report["findings"]
+            if severity in (None, finding["severity"]) and rule in (None, finding["rule"])
+        ]
+
+    @property
+    def errors(self):
+        return [finding["rule"] for finding in self.findings("error")]
+
+    @property
+    def outcomes(self):
+        return {" ".join(run["order"]): run["outcome"] for run in self.report["runs"]}
+
+    def run(self, *order):
+        return next(run for run in self.report["runs"] if run["order"] == list(order))
+
+    def libraries(self, name):
+        return next(d["libraries"] for d in self.report["distributions"] if d["name"] == name)
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, tmp_path_factory, monkeypatch):
+    """No network, no cache of the user's, and no active environment."""
+    monkeypatch.setenv("WHEELGUARD_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "uv"))
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "FORCE_COLOR", "PYTHONPATH"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return Lab(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return Result(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def reported(cli):
+    def run(*arguments):
+        result = cli(*arguments, "--format=json")
+        assert result.out, result.err
+        report = json.loads(result.out)
+        jsonschema.validate(report, SCHEMA)
+        return Checked(result.status, report)
+
+    return run
+
+
+@pytest.fixture
+def check(lab, reported):
+    """Install packages into a new environment, and check them all."""
+
+    def run(*packages, options=(), probe=None):
+        script = ["--probe", lab.file("mine.py", probe)] if probe else []
+        names = [package.name for package in packages]
+        return reported("check", *names, "--python", lab.environment(*packages), *script, *options)
+
+    return run

@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from specimens import split_pair
+
+import wheelguard
+
+
+def test_check_gives_the_command_lines_report(lab, reported):
+    environment = lab.environment(*split_pair(lab))
+    report = wheelguard.check(["old", "new"], python=environment)
+
+    assert not report.ok
+    assert report.findings[0].fixes[0].apply.order == ("new", "old")
+    expected = reported("check", "old", "new", "--python", environment)
+    assert json.loads(report.to_json()) == expected.report
+
+
+def test_assert_no_conflicts(lab):
+    environment = lab.environment(*split_pair(lab))
+
+    assert wheelguard.assert_no_conflicts("new", "old", python=environment, orders="given").ok
+    with pytest.raises(AssertionError, match=r"error\[split-library\]: import new fails"):
+        wheelguard.assert_no_conflicts("new", "old", python=environment)
+
+
+def test_options_reach_the_check(lab):
+    wheel, probe = lab.wheel(split_pair(lab)[1]), lab.file("mine.py", "assert False")
+    report = wheelguard.check("new", requirements=[wheel], probes=probe, jobs=1, timeout=30)
+
+    assert (report.runs[0].step, report.ok) == ("mine.py", False)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"python": "/no/such"}, "^there is no Python"), ({"orders": "some"}, "invalid choice")],
+)
+def test_bad_input_raises(options, message):
+    with pytest.raises(wheelguard.WheelguardError, match=message):
+        wheelguard.check("zlib", **options)
+
+
+def test_the_working_folder_cannot_shadow_a_dependency():
+    Path("numpy.py").write_text("raise SystemExit('the wrong one')")
+
+    assert wheelguard.check("zlib").ok
+
+
+def test_the_caller_loads_no_third_party_native_code(lab):
+    source = f"""
+import sys, wheelguard
+try:
+    wheelguard.assert_no_conflicts("old", "new", python={str(lab.environment(*split_pair(lab)))!r})
+except AssertionError:
+    maps = [line for line in open("/proc/self/maps") if "site-packages" in line]
+    print(maps, sorted({{"numpy", "PIL"}} & sys.modules.keys()))
+"""
+
+    assert subprocess.check_output([sys.executable, "-c", source], text=True) == "[] []\n"

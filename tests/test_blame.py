@@ -1,0 +1,88 @@
+"""Which hazard gets the blame for a failure, and when none does."""
+
+from lab import module
+from specimens import LIBRARY, SELF_TEST, USER, gauge, split_pair, tally
+
+
+def test_a_package_that_fails_alone_is_reported_once(lab, check):
+    result = check(tally(lab, "old", 1, "RTLD_GLOBAL"), tally(lab, "new", 2, then="1 / 0"))
+
+    [finding] = result.findings("error")
+    assert (finding["rule"], finding["distributions"]) == ("unexplained-failure", ["new"])
+    assert finding["message"].startswith("import new fails on its own")
+
+
+def test_a_missing_dependency_is_no_conflict(check):
+    [finding] = check(module("needy", "import absent_module")).findings("error")
+
+    assert "absent_module is not installed" in finding["message"]
+
+
+def test_a_probe_that_always_fails_does_not_blame_a_hazard(lab, check):
+    packages = tally(lab, "old", 1, "RTLD_GLOBAL"), tally(lab, "new", 2)
+
+    assert check(*packages, probe="assert False").errors == ["unexplained-failure"]
+    given = check(*packages, probe="1 / 0", options=["--orders=given"])
+    assert given.errors == ["unexplained-failure"]
+    assert "probably no conflict" in given.findings("error")[0]["message"]
+
+
+def test_an_order_that_fails_for_no_known_reason_still_gets_a_reorder(check):
+    result = check(module("one", ""), module("two", "import sys; assert 'one' not in sys.modules"))
+
+    [finding] = result.findings("error")
+    assert finding["rule"] == "unexplained-failure"
+    assert [(f["status"], f["apply"]["order"]) for f in finding["fixes"]] == [
+        ("verified", ["two", "one"])
+    ]
+
+
+def two_splits(lab, then):
+    """Both packages bundle libtally and libscore, and both libraries are split."""
+
+    def package(name, release, mode, then=""):
+        define = f"-DRELEASE={release}"
+        libraries, source = [], ""
+        for word in ("tally", "score"):
+            file = f"lib{word}-{release:08x}.so"
+            libraries.append(lab.compile(file, LIBRARY.replace("tally", word), define))
+            user = USER.replace("tally", word)
+            source += user.replace("long add(", f"long {name}_{word}(")
+        return lab.native(name, source, *libraries, mode=mode, then=then, flags=[define])
+
+    return package("old", 1, "RTLD_GLOBAL"), package("new", 2, "RTLD_LOCAL", then)
+
+
+def test_the_error_text_picks_between_hazards(lab, check):
+    result = check(*two_splits(lab, "assert lib.new_score(2, 3) == 5, 'libscore is confused'"))
+
+    splits = {f["library"]: f["severity"] for f in result.findings(rule="split-library")}
+    assert splits == {"libscore": "error", "libtally": "warning"}
+
+
+def test_a_mute_crash_leaves_both_suspects(lab, check):
+    result = check(*two_splits(lab, "lib.new_score(2, 3) == 5 or os.abort()"))
+
+    assert {finding["library"] for finding in result.findings("error")} == {"libscore", "libtally"}
+    assert "1 more hazard just as likely" in result.findings("error")[0]["message"]
+
+
+def test_a_bystander_is_left_out(lab, check):
+    result = check(gauge(lab, "third", 1), *split_pair(lab))
+
+    assert len(result["runs"]) == 3 + 6
+    [finding] = result.findings("error")
+    assert finding["distributions"] == ["old", "new"]
+    assert len(finding["orders"]) == 3
+
+
+def test_many_targets_run_few_orders_and_the_suspect_pair(lab, check):
+    fillers = [module(f"filler{number}", "") for number in range(3)]
+    result = check(
+        *fillers, tally(lab, "new", 2, then=SELF_TEST), tally(lab, "old", 1, "RTLD_GLOBAL")
+    )
+
+    assert len(result["runs"]) == 5 + 2 + 1
+    assert result.outcomes["old new"] == "error"
+    assert result.errors == ["split-library"]
+    assert "1 suspect pair" in result["coverage"]

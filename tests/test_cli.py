@@ -1,0 +1,172 @@
+"""The command line: bad input, exit statuses, and the text that people read."""
+
+import contextlib
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from conftest import SCHEMA
+from lab import module
+from specimens import gauge, split_pair
+from test_runner import is_gone
+
+import wheelguard
+from wheelguard.rules import pages
+
+
+def test_version():
+    command = [sys.executable, "-m", "wheelguard", "--version"]
+
+    assert subprocess.check_output(command, text=True) == f"wheelguard {wheelguard.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["check", "presemt"], "no distribution or module is named 'presemt'"),
+        (["check", "presemt"], "Did you mean 'present'?"),
+        (["check", "present.nope"], "no module named 'present.nope'"),
+        (
+            ["check", "present", "--python", "/no/such"],
+            "no Python interpreter or environment at /no/such",
+        ),
+        (["check", "present", "--python", "."], "is not a Python environment"),
+        (["check", "present", "--python", "/bin/true"], "not a working Python interpreter"),
+        (["check", "present", "--python", "/etc/passwd"], "Permission denied"),
+        (["check", "present", "--with", "no-such-thing==9"], "could not install no-such-thing==9"),
+        (["check", "present", "--probe", "nope.py"], "the probe nope.py is not a file"),
+        (["check", "present", "--output", "no/folder"], "its folder does not exist"),
+        (["check", "present", "--timeout", "nan"], "not a positive number"),
+        (["check", "present", "--jobs", "0"], "not a positive whole number"),
+        (["check", "gone-1-py3-none-any.whl"], "no such file or folder"),
+        (["check", "./"], "there are no wheels in ./"),
+        (
+            ["check", "--orders=all", *["os", "re", "io", "abc", "sys", "ast", "dis", "csv"]],
+            "40,320 orders",
+        ),
+        (["explain", "split-libary"], "Did you mean 'split-library'?"),
+        ([], "required: COMMAND"),
+    ],
+)
+def test_bad_input_names_its_cause(lab, cli, monkeypatch, arguments, message):
+    monkeypatch.setenv("VIRTUAL_ENV", str(lab.environment(module("present", ""))))
+    result = cli(*arguments)
+
+    assert (result.status, result.out) == (2, "")
+    assert message in result.err
+
+
+def test_a_wheel_that_is_no_archive(lab, cli):
+    result = cli("check", lab.file("junk-1.0-py3-none-any.whl", "junk"))
+
+    assert result.status == 2
+    assert "could not install" in result.err
+
+
+@pytest.mark.parametrize(("level", "status"), [("error", 0), ("warning", 1), ("never", 0)])
+def test_fail_on(lab, check, level, status):
+    assert check(gauge(lab, "low", 1, "RTLD_GLOBAL"), options=["--fail-on", level]).status == status
+
+
+def test_the_text_gives_the_verdict_the_orders_the_cause_and_the_fixes(lab, cli):
+    result = cli("check", "old", "--python", lab.environment(*split_pair(lab)), "new")
+
+    assert result.status == 1
+    assert result.out.startswith("conflicts: 1 error, 1 warning in old 1.0 and new 1.0\n")
+    text = " ".join(result.out.split())
+    for part in (
+        "old, new error import new: AssertionError: wrong sum",
+        "new, old ok",
+        "error[split-library]: import new fails when old is imported first",
+        "global, at old/__init__.py:2",
+        "leaves 1 behind (tally_reset)",
+        "If you use them verified import new before old",
+        "If you ship old untested open libold.so with RTLD_LOCAL",
+    ):
+        assert part in text
+
+
+def test_what_a_package_prints_stays_text(lab, cli):
+    package = module("evil", r"raise ValueError('[bold]x[/] \x1b[2J :smile: \udc80')")
+    result = cli("check", "evil", "--verbose", "--python", lab.environment(package))
+
+    assert r"[bold]x[/] \x1b[2J :smile: \udc80" in result.out
+    assert "\x1b" not in result.out
+
+
+def test_output_file_has_the_same_status(lab, cli):
+    environment = lab.environment(*split_pair(lab))
+    result = cli("check", "--python", environment, "--format=json", "--output=report.json")
+
+    assert (result.status, result.out, os.listdir()) == (1, "", ["report.json"])
+    assert json.loads(Path("report.json").read_text())["verdict"] == "conflicts"
+
+
+def test_the_schema_describes_every_field(lab, check):
+    def compare(value, schema):
+        if "$ref" in schema:
+            schema = SCHEMA["$defs"][schema["$ref"].rpartition("/")[2]]
+        schema = schema.get("anyOf", [schema])[0]
+        if isinstance(value, list):
+            return sum(compare(item, schema["items"]) for item in value)
+        if isinstance(value, dict) and "properties" in schema:
+            assert list(value) == schema["required"]
+            return 1 + sum(compare(value[key], schema["properties"][key]) for key in value)
+        return 0
+
+    assert compare(check(*split_pair(lab)).report, SCHEMA) > 20
+
+
+def test_every_rule_has_a_page(cli):
+    listed = cli("explain").out
+
+    for rule, page in pages().items():
+        assert rule in listed
+        assert page.split()[0] in cli("explain", rule).out
+    assert {"split-library", "interposed-library", "global-load", "unexplained-failure"} <= set(
+        pages()
+    )
+
+
+def test_progress_shows_on_a_terminal(lab):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "wheelguard", "check", "zlib", "--format=json"]
+    env = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=env) as process:
+        os.close(theirs)
+        shown = b""
+        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+            while chunk := terminal.read(4096):  # it ends with an error when the other side closes
+                shown += chunk
+        report = json.load(process.stdout)
+
+    assert b"Importing each target alone (1/1)" in shown
+    assert report["verdict"] == "clean"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_nothing_behind(lab, tmp_path, number):
+    pid, scratch = tmp_path / "pid", tmp_path / "scratch"
+    scratch.mkdir()
+    source = f"import os, time; os.symlink(str(os.getpid()), {str(pid)!r}); time.sleep(99)"
+    environment = lab.environment(module("slow", source))
+    with subprocess.Popen(
+        [sys.executable, "-m", "wheelguard", "check", "slow", "--python", environment],
+        stderr=subprocess.PIPE,
+        env={**os.environ, "TMPDIR": str(scratch)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
+    ) as process:
+        while not pid.is_symlink() and process.poll() is None:
+            time.sleep(0.02)
+        process.send_signal(number)
+        errors = process.stderr.read()
+
+    assert (process.returncode, errors) == (130, b"wheelguard: interrupted\n")
+    assert is_gone(os.readlink(pid))
+    assert not os.listdir(scratch)

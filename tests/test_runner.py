@@ -1,0 +1,196 @@
+"""Every way in which a child can end."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from lab import Package, module, site_packages
+
+from wheelguard.runner import process
+
+CRASH = "void crash(void) { *(volatile int *)0 = 0; }"
+
+
+def is_gone(pid):
+    for _ in range(200):
+        try:
+            if Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z":
+                return True
+        except OSError:
+            return True
+        time.sleep(0.01)
+    return False
+
+
+def test_an_exception_keeps_its_output_and_stack(check):
+    run = check(module("bad", "print('about to')\nraise ValueError('no good')")).run("bad")
+
+    assert (run["outcome"], run["step"], run["detail"]) == (
+        "error",
+        "import bad",
+        "ValueError: no good",
+    )
+    assert run["output"] == "about to\n"
+    assert 'bad/__init__.py", line 2' in run["stack"]
+    assert "child.py" not in run["stack"]
+
+
+def test_a_crash_keeps_its_stack(lab, check):
+    run = check(lab.native("bad", CRASH, then="lib.crash()")).run("bad")
+
+    assert (run["outcome"], run["detail"]) == ("crash", "killed by SIGSEGV")
+    assert 'bad/__init__.py", line 3' in run["stack"]
+
+
+def test_a_crash_that_the_package_turns_into_an_exit_status(lab, check):
+    handler = """
+        #include <signal.h>
+        #include <unistd.h>
+        static void handle(int number) { write(1, "caught", 6); _exit(255); }
+        __attribute__((constructor)) static void start(void) { signal(SIGSEGV, handle); }
+    """
+    run = check(lab.native("bad", handler + CRASH, then="lib.crash()")).run("bad")
+
+    assert (run["outcome"], run["output"]) == ("crash", "caught")
+    assert "status 255" in run["detail"]
+    assert 'bad/__init__.py", line 3' in run["stack"]
+
+
+def test_a_crash_at_exit(lab, check):
+    result = check(lab.native("bad", "__attribute__((destructor)) " + CRASH))
+
+    run = result.run("bad")
+    assert (run["outcome"], run["step"]) == ("crash", "exit")
+    assert {probe["outcome"] for probe in run["probes"]} == {"ok"}
+    assert "crashes at exit" in result.findings("error")[0]["message"]
+
+
+def test_a_hang_in_native_code_gives_its_stack_and_ends_its_workers(lab, check, tmp_path):
+    then = f"""\
+        import signal
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if worker := os.fork():
+            open({str(tmp_path / "pid")!r}, "w").write(str(worker))
+        lib.spin()
+    """
+    package = lab.native(
+        "bad", "#include <unistd.h>\nvoid spin(void) { for (;;) pause(); }", then=then
+    )
+    run = check(package, options=["--timeout=2"]).run("bad")
+
+    assert (run["outcome"], run["step"]) == ("timeout", "import bad")
+    assert 'bad/__init__.py", line 7' in run["stack"]
+    assert is_gone((tmp_path / "pid").read_text())
+
+
+@pytest.mark.parametrize("source", ["import os; os._exit(0)", "import sys; sys.exit(0)"])
+def test_leaving_early_is_no_pass(check, source):
+    assert check(module("bad", source)).outcomes == {"bad": "error"}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "print({'event': 'end', 'error': ['Forged']})",
+        "import os; os.closerange(0, 256)",
+        "import sys; assert sys.stdin.read() == ''",
+        "import os; pid = os.fork(); pid and os.waitpid(pid, 0)",
+        "import os; os.chdir('/')",
+        "import sys; sys.stdout.buffer.write(bytes(range(256)))",
+    ],
+)
+def test_unruly_but_working_packages_pass(check, source):
+    result = check(module("odd", source))
+
+    assert result.outcomes == {"odd": "ok"}
+    assert len(result.run("odd")["probes"]) == 1
+
+
+def test_a_flood_is_stopped_and_cut_short(check, monkeypatch):
+    monkeypatch.setattr(process, "MOST_OUTPUT", 1 << 20)
+    run = check(module("loud", "while True: print('x' * 999)")).run("loud")
+
+    assert run["outcome"] == "error"
+    assert "bytes left out" in run["output"]
+    assert len(run["output"]) < 20_000
+
+
+def test_the_child_loads_nothing_native_of_its_own(lab, reported):
+    source = "print(sorted({l.split()[-1] for l in open('/proc/self/maps') if '.so' in l}))"
+    python = lab.environment(module("maps", source)) / "bin/python"
+    bare = subprocess.run(
+        [python, "-Bc", "import maps"], capture_output=True, text=True, check=True
+    )
+
+    assert reported("check", "maps", "--python", python).run("maps")["output"] == bare.stdout
+
+
+def test_a_pth_file_that_loads_native_code_is_reported(lab, check):
+    early = lab.native("early", "int value;")
+    early.files["early.pth"] = "import early\n"
+
+    assert "early/libearly.so" in check(early)["notes"][0]
+
+
+def test_the_environment_is_left_as_it_was(lab, reported):
+    environment = lab.environment(Package("some", {"some/__init__.py": "", "some/more.py": ""}))
+
+    def snapshot():
+        return {path: path.lstat().st_mtime_ns for path in environment.rglob("*")}
+
+    before = snapshot()
+    assert reported("check", "some.more", "--python", environment).status == 0
+    assert snapshot() == before
+    assert site_packages(environment) / "some/more.py" in before
+
+
+def test_runs_go_in_parallel(check, tmp_path):
+    meet = """
+        import os, time
+        open(os.path.join({0!r}, __name__), "w").close()
+        while not os.path.exists(os.path.join({0!r}, {1!r})):
+            time.sleep(0.01)
+    """
+    one, two = (
+        module(a, meet.format(str(tmp_path), b)) for a, b in (("one", "two"), ("two", "one"))
+    )
+
+    assert check(one, two, options=["--jobs=2", "--timeout=20"]).status == 0
+
+
+def test_the_users_probe_runs_after_each_full_order_only(check):
+    probe = (
+        "import sys\nassert __name__ == '__main__'\nprint([m for m in sys.modules if m in 'ab'])"
+    )
+    result = check(module("a", ""), module("b", ""), probe=probe)
+
+    assert [run["output"] for run in result["runs"]] == ["", "", "['a', 'b']\n", "['b', 'a']\n"]
+
+
+@pytest.mark.parametrize(
+    ("probe", "outcome"),
+    [
+        ("import sys; sys.exit()", "ok"),
+        ("import sys; sys.exit(3)", "error"),
+        ("import os; os.abort()", "crash"),
+        ("def f(:", "error"),
+        ("\ufeffname = 'é'\r\nassert len(name) == 1\r\n".encode(), "ok"),
+    ],
+)
+def test_how_the_users_probe_ends(check, probe, outcome):
+    run = check(module("a", ""), probe=probe).run("a")
+
+    assert [(each["name"], each["outcome"]) for each in run["probes"]] == [
+        ("mine.py", outcome),
+        ("zlib.round-trip:zlib", "ok"),
+    ]
+
+
+def test_the_users_probe_reads_relative_paths_and_leaves_no_files(check):
+    Path("data.txt").write_text("hello")
+    probe = "assert open('data.txt').read() == 'hello'; open('made.txt', 'x').close()"
+
+    assert check(module("a", ""), module("b", ""), probe=probe).status == 0
+    assert os.listdir() == ["data.txt"]
