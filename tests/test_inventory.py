@@ -30,7 +30,7 @@ def library(lab, name, texts=(), exports=(), calls=()):
 
 def found(path):
     data = path.read_bytes()
-    copies = detect(path.name, elf.read(data), data)
+    copies = detect(path.name, elf.read(data), data).libraries
     return [(each.signature.name, each.version, each.whole, each.exported) for each in copies]
 
 

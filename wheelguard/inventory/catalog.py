@@ -21,6 +21,7 @@ class Native:
     owner: Dist | None
     elf: elf.Elf
     libraries: tuple[Found, ...]
+    texts: frozenset[str]
 
     @property
     def name(self) -> str:
@@ -74,7 +75,9 @@ class Catalog:
             if _is_linker_script(data):
                 return None
             parsed = elf.read(data)
-            return Native(path, label, self.site.owner(path), parsed, detect(path, parsed, data))
+            contents = detect(path, parsed, data)
+            owner = self.site.owner(path)
+            return Native(path, label, owner, parsed, contents.libraries, contents.texts)
         except OSError as error:
             self.unreadable[path] = Skipped(label, error.strerror or str(error))
         except elf.ElfError as error:

@@ -20,7 +20,16 @@ class Found:
     exported: bool
 
 
-def detect(name: str, elf: Elf, data: Buffer) -> tuple[Found, ...]:
+@dataclass(frozen=True)
+class Contents:
+    """All that is learnt from a file's constants."""
+
+    libraries: tuple[Found, ...]
+    #: The texts that the signatures look for and that the file holds.
+    texts: frozenset[str] = frozenset()
+
+
+def detect(name: str, elf: Elf, data: Buffer) -> Contents:
     """At most one copy for each family of forks."""
     constants = b"" if elf.packed else b"\0".join(data[a:b] for a, b in elf.constants)
     named = for_file(elf.soname or name) or for_file(name)
@@ -45,7 +54,7 @@ def detect(name: str, elf: Elf, data: Buffer) -> tuple[Found, ...]:
             or (family in chosen and any(map(holds, signature.marks)))
         ):
             chosen[family] = signature
-    return tuple(
+    libraries = tuple(
         Found(
             signature,
             _version(signature, constants),
@@ -54,6 +63,7 @@ def detect(name: str, elf: Elf, data: Buffer) -> tuple[Found, ...]:
         )
         for family, signature in chosen.items()
     )
+    return Contents(libraries)
 
 
 def _version(signature: Signature, constants: bytes) -> str | None:
