@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from wheelguard.elf import Buffer, Elf
+from wheelguard.inventory.capabilities import known
 from wheelguard.inventory.signature import Signature, for_file, signatures
 
 
@@ -63,7 +64,9 @@ def detect(name: str, elf: Elf, data: Buffer) -> Contents:
         )
         for family, signature in chosen.items()
     )
-    return Contents(libraries)
+    return Contents(
+        libraries, frozenset(t for info in known().values() for t in info.texts if holds(t))
+    )
 
 
 def _version(signature: Signature, constants: bytes) -> str | None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from wheelguard import toml
 
@@ -52,10 +54,15 @@ class Signature:
 def signatures() -> dict[str, Signature]:
     """Every signature by name. A fork comes after its original."""
     return {
-        name: Signature(name, **{key: _frozen(value) for key, value in table.items()})  # type: ignore[arg-type]
+        name: Signature(name, **table)
         for file in sorted(FOLDER.glob("*.toml"))
-        for name, table in toml.load(file).items()
+        for name, table in read_tables(file)
     }
+
+
+def read_tables(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The named tables of a data file, with tuples for lists."""
+    return ((name, _frozen(table)) for name, table in toml.load(file).items())
 
 
 def stem(file: str) -> str:
@@ -70,5 +77,7 @@ def for_file(file: str) -> Signature | None:
     return next((each for each in signatures().values() if name in each.files), None)
 
 
-def _frozen(value: object) -> object:
+def _frozen(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _frozen(item) for key, item in value.items()}
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
