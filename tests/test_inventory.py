@@ -69,7 +69,7 @@ def test_linkage_in_the_report(lab, check):
 
     assert [tuple(each.values()) for each in check(package).libraries("mix")] == [
         ("libjpeg", None, "system", False, "libjpeg.so.62"),
-        ("libpng", None, "vendored", True, "mix.libs/libpng16-0123abcd.so.16.44.0"),
+        ("libpng", "1.6.44", "vendored", True, "mix.libs/libpng16-0123abcd.so.16.44.0"),
         ("zlib", None, "static", True, "mix/libmix.so"),
     ]
 

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-import re
+import functools
+import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from wheelguard.elf import Buffer, Elf
-from wheelguard.inventory.capabilities import known
-from wheelguard.inventory.signature import Signature, for_file, signatures
+from wheelguard.elf.image import Image
+from wheelguard.inventory import capabilities
+from wheelguard.inventory.lookup import Lookup, Names
+from wheelguard.inventory.search import Searcher
+from wheelguard.inventory.signature import Signature, for_file, signatures, stem
+from wheelguard.inventory.versions import Clues, version
 
 
 @dataclass(frozen=True)
@@ -16,62 +22,112 @@ class Found:
 
     signature: Signature
     version: str | None
-    #: The file is this library, and does not merely contain it.
+    #: The file is this library or one of its parts, and does not merely contain it.
     whole: bool
     exported: bool
 
 
 @dataclass(frozen=True)
 class Contents:
-    """All that is learnt from a file's constants."""
+    """All that is learnt from a file's constants and symbols."""
 
     libraries: tuple[Found, ...]
-    #: The texts that the signatures look for and that the file holds.
+    #: The texts and symbols that bear on capabilities and that the file holds.
     texts: frozenset[str] = frozenset()
 
 
 def detect(name: str, elf: Elf, data: Buffer) -> Contents:
     """At most one copy for each family of forks."""
-    constants = b"" if elf.packed else b"\0".join(data[a:b] for a, b in elf.constants)
+    with _BUILDING:  # threads must share one set of signatures, which are compared by identity
+        index = _index()
+    image = Image(data)
+    constants = () if elf.packed else elf.constants
+    hits = index.searcher.find(data, constants)
+    names = index.lookup.find(elf, image)
+    defined = {} if elf.packed else names.defined
+    clues = Clues(name.rpartition("/")[2], image, constants, hits, defined)
     named = for_file(elf.soname or name) or for_file(name)
 
-    def holds(text: str) -> bool:
-        return text.encode() in constants
+    libraries = []
+    suspects = index.suspects([*hits, *names.defined], named)
+    for signature in _copies(suspects, named, frozenset(hits), names):
+        forks = [each for each in suspects if each.family.name == signature.family.name]
+        whole = any(each is named or _is_renamed(each, elf.soname or name) for each in forks)
+        if whole:
+            exported = bool(elf.symbols.exported.any())
+        else:
+            exported = any(_is_exported(each, names) for each in forks)
+        libraries.append(Found(signature, version(signature, clues, whole=whole), whole, exported))
+    symbols = [capabilities.SYMBOL + symbol for symbol in names.exported | names.imported]
+    return Contents(tuple(libraries), index.wanted.intersection([*hits, *symbols]))
 
-    def exports(signature: Signature) -> bool:
-        return any(symbol in elf.symbols.exports for symbol in signature.defines)
 
+def _copies(
+    suspects: list[Signature], named: Signature | None, texts: frozenset[str], names: Names
+) -> Iterator[Signature]:
     chosen: dict[str, Signature] = {}
-    exported = set()
-    for signature in signatures().values():
+    for signature in suspects:
         family = signature.family.name
-        if exports(signature):
-            exported.add(family)
+        is_inside = (
+            _is_exported(signature, names)
+            or not names.defined.keys().isdisjoint(signature.defines + signature.renamed)
+            or any(map(texts.issuperset, signature.texts))
+        ) and texts.isdisjoint(signature.unless)
         # Callers share a fork's marks, so marks only choose among forks of a copy that is there.
-        if (
-            signature is named
-            or exports(signature)
-            or any(all(map(holds, texts)) for texts in signature.texts)
-            or (family in chosen and any(map(holds, signature.marks)))
-        ):
-            chosen[family] = signature
-    libraries = tuple(
-        Found(
-            signature,
-            _version(signature, constants),
-            whole=named is not None and named.family.name == family,
-            exported=family in exported,
+        is_marked = (
+            family in chosen
+            and chosen[family].name == signature.fork_of
+            and not texts.isdisjoint(signature.marks)
         )
-        for family, signature in chosen.items()
-    )
-    return Contents(
-        libraries, frozenset(t for info in known().values() for t in info.texts if holds(t))
+        if signature is named or is_inside or is_marked:
+            chosen[family] = signature
+    return iter(chosen.values())
+
+
+def _is_exported(signature: Signature, names: Names) -> bool:
+    return not (
+        names.exported.isdisjoint(signature.defines) and names.strong.isdisjoint(signature.exports)
     )
 
 
-def _version(signature: Signature, constants: bytes) -> str | None:
-    """The version from the first pattern that matches, unless its matches disagree."""
-    for pattern in signature.versions:
-        if found := set(re.findall(pattern.encode(), constants)):
-            return found.pop().decode() if len(found) == 1 else None
-    return None
+def _is_renamed(signature: Signature, file: str) -> bool:
+    """Some builds add a suffix of their own to a library's name: ``libz-mine.so``."""
+    return stem(file).rpartition("-")[0] in signature.files
+
+
+class _Index:
+    """Everything that the data files look for, ready to be searched in one pass."""
+
+    def __init__(self) -> None:
+        self._signatures = list(signatures().values())
+        self._by_clue: dict[str, list[int]] = {}
+        texts, symbols = set[str](), {"dlopen"}
+        for info in capabilities.known().values():
+            texts.update(info.texts)
+            symbols.update(info.symbols)
+        self.wanted = frozenset(texts).union(capabilities.SYMBOL + symbol for symbol in symbols)
+        for position, signature in enumerate(self._signatures):
+            own_texts = set(signature.marks).union(*signature.texts)
+            own_symbols = {*signature.defines, *signature.renamed, *signature.exports}
+            for clue in own_texts | own_symbols:
+                self._by_clue.setdefault(clue, []).append(position)
+            texts.update(own_texts, signature.unless)
+            symbols.update(own_symbols)
+            for source in signature.versions:
+                texts.update(source.after, source.near)
+                symbols.update(filter(None, (source.function, source.variable)))
+        self.searcher = Searcher(texts)
+        self.lookup = Lookup(symbols)
+
+    def suspects(self, clues: Iterable[str], named: Signature | None) -> list[Signature]:
+        """The signatures that any of the clues points to, each original before its forks."""
+        positions = {position for clue in clues for position in self._by_clue.get(clue, ())}
+        return [
+            signature
+            for position, signature in enumerate(self._signatures)
+            if position in positions or signature is named
+        ]
+
+
+_BUILDING = threading.Lock()
+_index = functools.cache(_Index)

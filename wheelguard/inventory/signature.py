@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from wheelguard import toml
 
@@ -17,9 +17,26 @@ _HASH = re.compile(r"([-.][0-9a-f]{8})+(?=[-.]|$)")
 _VERSION = re.compile(r"(-r\d+|[-.]\d+(\.\d+)*[a-z]?)+$")
 
 
+class VersionSource(NamedTuple):
+    """One place where a build may give its version. ``docs/inventory.md`` describes each key."""
+
+    after: tuple[str, ...] = ()
+    near: tuple[str, ...] = ()
+    within: int = 64
+    function: str = ""
+    variable: str = ""
+    file: str = ""
+    pattern: str = r"v?(\d+(?:\.\d+)+)"
+    units: tuple[int, ...] = ()
+    fields: tuple[int, ...] = ()
+    outputs: int = 0
+    code: str = ""
+    whole: bool = False
+
+
 @dataclass(frozen=True)
 class Signature:
-    """One library. ``docs/extending.md`` describes each key."""
+    """One library. ``docs/inventory.md`` describes each key."""
 
     name: str
     fork_of: str | None = None
@@ -27,9 +44,12 @@ class Signature:
     symbols: str | None = None
     stateless: str | None = None
     defines: tuple[str, ...] = ()
+    renamed: tuple[str, ...] = ()
+    exports: tuple[str, ...] = ()
     texts: tuple[tuple[str, ...], ...] = ()
+    unless: tuple[str, ...] = ()
     marks: tuple[str, ...] = ()
-    versions: tuple[str, ...] = ()
+    versions: tuple[VersionSource, ...] = ()
     formats: tuple[str, ...] = ()
     uses: tuple[str, ...] = ()
 
@@ -54,7 +74,7 @@ class Signature:
 def signatures() -> dict[str, Signature]:
     """Every signature by name. A fork comes after its original."""
     return {
-        name: Signature(name, **table)
+        name: _signature(name, **table)
         for file in sorted(FOLDER.glob("*.toml"))
         for name, table in read_tables(file)
     }
@@ -74,7 +94,21 @@ def stem(file: str) -> str:
 def for_file(file: str) -> Signature | None:
     """The library that usually goes by this file name or soname."""
     name = stem(file)
-    return next((each for each in signatures().values() if name in each.files), None)
+    exact, prefixes = _file_names()
+    if name in exact or ".cpython-" in name or name.endswith(".abi3"):
+        return exact.get(name)
+    return next((each for prefix, each in prefixes if name.startswith(prefix)), None)
+
+
+@functools.cache
+def _file_names() -> tuple[dict[str, Signature], list[tuple[str, Signature]]]:
+    names = {name: each for each in signatures().values() for name in each.files}
+    return names, [(name[:-1], each) for name, each in names.items() if name.endswith("*")]
+
+
+def _signature(name: str, versions: tuple[dict[str, Any], ...] = (), **keys: Any) -> Signature:
+    sources = [{"pattern": r"\d+", **each} if "units" in each else each for each in versions]
+    return Signature(name, versions=tuple(VersionSource(**each) for each in sources), **keys)
 
 
 def _frozen(value: Any) -> Any:
