@@ -1,15 +1,25 @@
 """Recognising libraries, and telling them from their callers and their forks."""
 
 import json
+import mmap
+import platform
+import random
+import re
+import struct
 import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import PIL
 import pytest
 from PIL import features
 
 from wheelguard import elf
+from wheelguard.elf.image import Image
+from wheelguard.inventory import code
 from wheelguard.inventory.detect import detect
-from wheelguard.inventory.signature import stem
+from wheelguard.inventory.search import Searcher
+from wheelguard.inventory.signature import for_file, signatures, stem
 
 INFLATE = [
     "incorrect header check",
@@ -19,6 +29,23 @@ INFLATE = [
 ]
 JPEG = ["Bogus message code %d", "Improper call to JPEG library in state %d", "6b  27-Mar-1998"]
 TURBO = "Copyright (C) 1991-2025 The libjpeg-turbo Project and many others"
+OPENSSL = ['OPENSSLDIR: "/etc/ssl"', 'ENGINESDIR: "/usr/lib"', "OpenSSL 1.1.1w  11 Sep 2023"]
+BORINGSSL = ["OPENSSL_internal", "error:%08x:%s", "OpenSSL 1.1.1 (compatible; BoringSSL)"]
+OPENJPEG = ["Stream reached its end !", "Error reading SPCod SPCoc element", "Stream error!"]
+FREETYPE = """
+struct library { void *memory; int major, minor, patch; char rest[372]; int references; };
+struct library *allocate(void);
+struct library *FT_New_Library(void *memory) {
+    struct library *new = allocate();
+    new->memory = memory; new->major = 2; new->minor = 13; new->patch = 3; new->references = 1;
+    return new;
+}
+void *keep[] = {FT_New_Library, "postscript-font-name", "tt-glyf", "truetype-engine"};
+"""
+
+decodes_code = pytest.mark.skipif(
+    platform.machine() not in ("x86_64", "aarch64"), reason="only these machines are decoded"
+)
 
 
 def library(lab, name, texts=(), exports=(), calls=()):
@@ -28,8 +55,8 @@ def library(lab, name, texts=(), exports=(), calls=()):
     return lab.compile(name, source, "-s")
 
 
-def found(path):
-    data = path.read_bytes()
+def found(path, data=None):
+    data = path.read_bytes() if data is None else data
     copies = detect(path.name, elf.read(data), data).libraries
     return [(each.signature.name, each.version, each.whole, each.exported) for each in copies]
 
@@ -41,24 +68,239 @@ def found(path):
         (INFLATE, ("zlib", None)),
         ([*INFLATE, " inflate 1.2.6 Copyright", " deflate 1.3 Copyright"], ("zlib", None)),
         ([*INFLATE, " inflate 1.3.1 Copyright", "1.3.1.zlib-ng"], ("zlib-ng", None)),
+        (
+            [*INFLATE, " inflate 1.3.1 Copyright", "2.3.3", "ZLIBNG_VERSION", "1.2.12"],
+            ("zlib-ng", "2.3.3"),
+        ),
+        ([*INFLATE, "registry/zlib-rs-0.6.7/src/inflate.rs"], ("zlib-rs", "0.6.7")),
         (["No IDATs written into file", "libpng version 1.6.35"], ("libpng", "1.6.35")),
         (JPEG, ("libjpeg", "6b")),
         ([*JPEG, TURBO], ("libjpeg-turbo", None)),
         ([*JPEG, TURBO, "libjpeg-turbo version 2.0.2 (build 1)"], ("libjpeg-turbo", "2.0.2")),
         ([*JPEG, TURBO, "mozjpeg version 4.1.5 (build 1)"], ("mozjpeg", "4.1.5")),
+        (OPENSSL, ("openssl", "1.1.1w")),
+        ([*OPENSSL, "AWS-LC"], ("openssl", "1.1.1w")),
+        ([*OPENSSL, "LibreSSL 3.9.2"], ("libressl", "3.9.2")),
+        (BORINGSSL, ("boringssl", None)),
+        ([*BORINGSSL, "AWS-LC"], ("aws-lc", None)),
+        ([*OPENJPEG, "2.5.4"], ("openjpeg", "2.5.4")),
+        ([*OPENJPEG, "another library's text", "and one more text", "2.3.0"], ("openjpeg", None)),
+        ([*OPENJPEG, "12.5.4"], ("openjpeg", None)),
+        (
+            ["Entity: line %d: ", "Start tag expected, '<' not found", "21406"],
+            ("libxml2", "2.14.6"),
+        ),
     ],
 )
 def test_hidden_and_stripped_copies(lab, texts, expected):
     assert found(library(lab, "ext.so", texts)) == [(*expected, False, False)]
 
 
-def test_a_caller_is_no_copy(lab):
-    calls = ["inflateEnd", "png_create_read_struct", "jpeg_CreateDecompress"]
+def test_a_caller_or_a_binding_is_no_copy(lab):
+    calls = ["inflateEnd", "png_create_read_struct", "jpeg_CreateDecompress", "sqlite3_open_v2"]
+    texts = ["1.6.35", "1.3.1.zlib-ng", TURBO, OPENSSL[2], "SQLite format 3", INFLATE[0], *calls]
 
-    assert (
-        found(library(lab, "ext.so", ["1.6.35", "1.3.1.zlib-ng", "libjpeg-turbo"], calls=calls))
-        == []
-    )
+    assert found(library(lab, "ext.so", texts, calls=calls)) == []
+
+
+def test_a_stub_that_forwards_is_no_copy(lab):
+    stubs = ["SSL_CTX_new", "EVP_DigestInit_ex", "nvjpegCreateSimple"]
+
+    assert found(library(lab, "libstub.so", exports=stubs)) == []
+
+
+def test_names_must_match_in_full(lab):
+    names = ["my_inflateEnd", "inflateEnded", "ZSTD_decompressStream_simpleArgs"]
+
+    assert found(library(lab, "ext.so", exports=names)) == []
+
+
+def test_a_name_that_is_the_tail_of_another(lab):
+    path = library(lab, "ext.so", exports=["my_inflateEnd", "inflateEnd"])
+
+    assert found(path) == [("zlib", None, False, True)]
+
+
+def test_renamed_symbols_show_a_copy_but_do_not_export_the_original(lab):
+    path = library(lab, "ext.so", exports=["zng_inflateEnd"])
+
+    assert found(path) == [("zlib-ng", None, False, False)]
+
+
+@pytest.mark.parametrize(("binding", "names"), [("", ["libstdc++"]), ("weak", [])])
+def test_a_template_instance_is_no_copy_of_libstdcxx(lab, binding, names):
+    symbol = "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE9_M_createERmm"
+    path = lab.compile("ext.so", f"__attribute__(({binding})) void {symbol}(void) {{}}")
+
+    assert [name for name, *_ in found(path)] == names
+
+
+@decodes_code
+@pytest.mark.parametrize("flags", [["-O0"], ["-O2"], ["-O2", "-fvisibility=hidden"]], ids=" ".join)
+def test_version_functions(lab, flags):
+    source = """
+    void ZSTD_decompress(void) {}
+    unsigned ZSTD_versionNumber(void) { return 10507; }
+    void WebPDecode(void) {}
+    int WebPGetDecoderVersion(void) { return 0x010302; }
+    void hb_blob_create(void) {}
+    const char *hb_version_string(void) { return "8.5.0"; }
+    void sqlite3_open_v2(void) {}
+    const char sqlite3_version[] = "3.7.17";
+    void zmq_ctx_new(void) {}
+    void zmq_version(int *major, int *minor, int *patch) { *major = 4; *minor = 3; *patch = 0; }
+    void lzma_code(void) {}
+    const char *lzma_version_string(int new) { return new ? "5.8.1" : "5.2.2"; }
+    """
+    copies = found(lab.compile("ext.so", source + FREETYPE, *flags))
+
+    assert {name: version for name, version, *_ in copies} == {
+        "zstd": "1.5.7",
+        "libwebp": "1.3.2",
+        "harfbuzz": "8.5.0",
+        "sqlite": "3.7.17",
+        "libzmq": "4.3.0",
+        "freetype": "2.13.3",
+        "xz": None,
+    }
+    assert {exported for *_, exported in copies} == {"-fvisibility=hidden" not in flags}
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the pattern is x86-64 code")
+def test_a_version_in_a_function_without_a_name(lab):
+    path = lab.compile("ext.so", FREETYPE, "-O2", "-fvisibility=hidden", "-s")
+
+    assert found(path) == [("freetype", "2.13.3", False, False)]
+
+
+def aarch64(*instructions):
+    """An image with this code at the address 0x1000."""
+    text = struct.pack(f"<{len(instructions)}I", *instructions)
+    header = struct.pack("<HHIQQQIHHHHHH", 3, 183, 1, 0, 64, 0, 0, 64, 56, 1, 0, 0, 0)
+    segment = struct.pack("<IIQQQQQQ", 1, 5, 120, 0x1000, 0x1000, len(text), len(text), 4)
+    return Image(b"\x7fELF\2\1\1".ljust(16, b"\0") + header + segment + text)
+
+
+BTI, RET = 0xD503245F, 0xD65F03C0
+
+
+@pytest.mark.parametrize(
+    ("instructions", "value"),
+    [
+        ([BTI, 0x52852160, RET], 10507),  # mov w0, #10507
+        ([0x52808000, 0x72A00020, RET], 0x010400),  # mov w0, #0x400; movk w0, #1, lsl #16
+        ([0xB0000000, 0x91004000, RET], 0x2010),  # adrp x0, the next page; add x0, x0, #16
+        ([0x52852160, 0x94000010, RET], None),  # a call, which replaces w0
+        ([0x52852160], None),
+    ],
+)
+def test_what_aarch64_code_returns(instructions, value):
+    assert code.returned(aarch64(*instructions), 0x1000) == value
+
+
+def test_what_aarch64_code_stores():
+    # mov x1, #2; movk x1, #13, lsl #32; str x1, [x0, #8]; str wzr, [x0, #16]
+    image = aarch64(0xD2800041, 0xF2C001A1, 0xF9000401, 0xB900101F, RET)
+
+    assert code.stored(image, 0x1000, 20, (8, 12, 16)) == [2, 13, 0]
+    assert code.stored(image, 0x1000, 20, (8, 20)) is None
+
+
+@pytest.mark.parametrize(
+    ("file", "exports", "expected"),
+    [
+        ("libzstd-0123abcd.so.1.5.6", [], [("zstd", "1.5.6", True, True)]),
+        ("libfreetype-0123abcd.so.6.20.1", [], [("freetype", None, True, True)]),
+        ("libQt6Network.so.6", [], [("qt", None, True, True)]),
+        ("libz-mine-0123abcd.so.1", ["inflateEnd"], [("zlib", None, True, True)]),
+        ("libz-mine-0123abcd.so.1", [], []),
+        ("libopenblas_helper.cpython-311-x86_64-linux-gnu.so", [], []),
+    ],
+)
+def test_what_a_file_name_says(lab, file, exports, expected):
+    assert found(library(lab, file, exports=exports)) == expected
+
+
+def test_a_packed_file_shows_only_its_exports(lab):
+    path = library(lab, "ext.so", [*JPEG, " inflate 1.2.6 Copyright"], exports=["inflateEnd"])
+
+    assert found(path, path.read_bytes() + b"UPX!" + bytes(32)) == [("zlib", None, False, True)]
+
+
+def test_damaged_section_headers_and_symbol_tables_are_only_hints(lab):
+    path = lab.compile("ext.so", "void inflateEnd(void) {}" + FREETYPE)
+    original, chance = path.read_bytes(), random.Random(1)
+    [table] = [each for each in Image(original).sections() if each.name == b".symtab"]
+
+    for _ in range(100):
+        data = bytearray(original)
+        for _ in range(40):
+            data[chance.randrange(table.offset, len(data))] = chance.choice([0, 0x7F, 0xFF])
+        assert ("zlib", None, False, True) in found(path, data)
+
+
+def test_threads_and_mapped_files(lab):
+    path = lab.compile("ext.so", FREETYPE)
+
+    def read(_):
+        # Closing the map would fail if a view of it were still alive.
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            return found(path, data)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(read, range(8))) == [found(path)] * 8
+
+
+def test_texts_are_found_at_every_alignment_and_across_chunks():
+    texts = ["seven b", "\x89PNG\r\n\x1a\n", "a much longer text, with seven bytes of its own"]
+    searcher, edge = Searcher(texts), 1 << 18
+
+    for text in texts:
+        raw = text.encode("latin-1")
+        for at in [*range(5), *range(edge - len(raw) - 1, edge + 4)]:
+            data = bytes(at) + raw
+            assert searcher.find(data, [(0, len(data))])[text] == [at]
+        assert text not in searcher.find(data, [(0, len(data) - 1)])
+        assert text not in searcher.find(data, [(at + 1, len(data))])
+
+
+def test_a_text_too_short_to_search_for_is_refused():
+    with pytest.raises(ValueError, match="shorter than 7"):
+        Searcher(["GIF89a"])
+
+
+def test_the_signatures_are_consistent():
+    earlier, files = set(), []
+    for name, signature in signatures().items():
+        assert name == name.lower()
+        assert signature.fork_of is None or signature.fork_of in earlier
+        assert set(signature.uses) <= signatures().keys()
+        assert signature.family.symbols
+        assert not any(map(signature.owns, ["PyInit_x", "malloc", "_ZN5mxnet7NDArrayD1Ev"])), name
+        assert not signature.defines or any(map(signature.owns, signature.defines)), name
+        signature.keeps_state("x")
+        for source in signature.versions:
+            for pattern in (source.pattern, source.file, source.code):
+                re.compile(pattern)
+        earlier.add(name)
+        files += signature.files
+    assert len(files) == len(set(files))
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        ("libz.so.1", "zlib"),
+        ("libjpeg.so.62", "libjpeg"),
+        ("libnvjpeg.9b083ad7.so.11", "nvjpeg"),
+        ("libswscale-0123abcd.so.5.8.100", "ffmpeg"),
+        ("libscipy_openblas64_-0123abcd.so", "openblas"),
+        ("libpcre2-8-0123abcd.so.0.7.1", "pcre2"),
+        ("libSDL2-2-0123abcd.0.so.0.2800.4", "sdl"),
+    ],
+)
+def test_the_library_of_a_file_name(file, name):
+    assert for_file(file).name == name
 
 
 def test_linkage_in_the_report(lab, check):
@@ -85,15 +327,21 @@ def test_the_systems_real_static_zlib(lab):
     assert (name.partition("-")[0], whole, exported) == ("zlib", False, False)
 
 
-def test_real_pillow_agrees_with_its_own_version_function(reported):
-    libraries = reported("check", "pillow", "--python", sys.executable).libraries("pillow")
-    versions = {
-        each["name"]: each["version"] for each in libraries if each["linkage"] == "vendored"
-    }
-    if not versions:
+@decodes_code
+def test_real_pillow_agrees_with_its_own_version_functions():
+    folder = Path(PIL.__file__).parent.parent
+    files = list(folder.glob("[pP]illow.libs/*"))
+    if not files:
         pytest.skip("this Pillow is not a manylinux wheel")
+    versions = {(name, version) for file in files for name, version, *_ in found(file)}
 
-    assert versions["libjpeg-turbo"] == features.version("libjpeg_turbo")
+    assert versions >= {
+        ("libjpeg-turbo", features.version("libjpeg_turbo")),
+        ("libtiff", features.version("libtiff")),
+        ("openjpeg", features.version("jpg_2000")),
+        ("libwebp", features.version("webp")),
+        ("freetype", features.version("freetype2")),
+    }
 
 
 @pytest.mark.parametrize(

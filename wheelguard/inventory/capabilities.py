@@ -118,7 +118,9 @@ def _judge(info: CapabilityInfo, files: Sequence[File], outside: list[str]) -> C
         for file, _ in _holding(files, [f"{SYMBOL}dlopen"]):
             return Capability("unknown", f"{file.label} can load other libraries at run time")
     read = files[0].label if len(files) == 1 else f"any of its {len(files)} native files"
-    return Capability("absent", f"nothing in {read} holds, needs or names a {info.title} decoder")
+    return Capability(
+        "absent", f"nothing in {read} holds, needs or names a decoder for {info.title}"
+    )
 
 
 def _proofs(info: CapabilityInfo, files: Sequence[File]) -> Iterator[str]:
@@ -132,7 +134,8 @@ def _proofs(info: CapabilityInfo, files: Sequence[File]) -> Iterator[str]:
                 library = f"{found.signature.name} {found.version or ''}".rstrip()
                 yield f"{file.label} {'is' if found.whole else 'contains'} {library}"
     for file, symbol in _holding(files, [SYMBOL + name for name in info.symbols]):
-        yield f"{file.label} has the symbol {symbol.removeprefix(SYMBOL)}"
+        if file.texts.isdisjoint(info.loads):  # else it is a stub, which loads the real one
+            yield f"{file.label} has the symbol {symbol.removeprefix(SYMBOL)}"
     for decoder, texts in info.decoders.items():
         for file in files:
             if file.texts.issuperset(texts):

@@ -63,7 +63,10 @@ def stored(image: Image, address: int, size: int, offsets: tuple[int, ...]) -> l
 def output(image: Image, address: int, size: int, count: int) -> list[int] | None:
     """The constants that a function writes through its first arguments, which point to ints."""
     arguments = _X86_ARGUMENTS[:count] if image.machine == _X86_64 else range(count)
-    values = {base: value for base, offset, value in _stores(image, address, size, 0) if not offset}
+    stores = [(base, value) for base, at, value in _stores(image, address, size, 0) if not at]
+    if [base for base, _ in stores] == [0] * count:  # unoptimised code uses one register for all
+        return [value for _, value in stores]
+    values = dict(stores)
     return [values[base] for base in arguments] if values.keys() >= set(arguments) else None
 
 

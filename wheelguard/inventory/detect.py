@@ -38,7 +38,7 @@ class Contents:
 
 def detect(name: str, elf: Elf, data: Buffer) -> Contents:
     """At most one copy for each family of forks."""
-    with _BUILDING:  # threads must share one set of signatures, which are compared by identity
+    with _BUILDING:
         index = _index()
     image = Image(data)
     constants = () if elf.packed else elf.constants
@@ -46,13 +46,14 @@ def detect(name: str, elf: Elf, data: Buffer) -> Contents:
     names = index.lookup.find(elf, image)
     defined = {} if elf.packed else names.defined
     clues = Clues(name.rpartition("/")[2], image, constants, hits, defined)
-    named = for_file(elf.soname or name) or for_file(name)
+    by_name = for_file(elf.soname or name) or for_file(name)
+    named = by_name.name if by_name else None
 
     libraries = []
     suspects = index.suspects([*hits, *names.defined], named)
     for signature in _copies(suspects, named, frozenset(hits), names):
         forks = [each for each in suspects if each.family.name == signature.family.name]
-        whole = any(each is named or _is_renamed(each, elf.soname or name) for each in forks)
+        whole = any(each.name == named or _is_renamed(each, elf.soname or name) for each in forks)
         if whole:
             exported = bool(elf.symbols.exported.any())
         else:
@@ -63,7 +64,7 @@ def detect(name: str, elf: Elf, data: Buffer) -> Contents:
 
 
 def _copies(
-    suspects: list[Signature], named: Signature | None, texts: frozenset[str], names: Names
+    suspects: list[Signature], named: str | None, texts: frozenset[str], names: Names
 ) -> Iterator[Signature]:
     chosen: dict[str, Signature] = {}
     for signature in suspects:
@@ -79,7 +80,7 @@ def _copies(
             and chosen[family].name == signature.fork_of
             and not texts.isdisjoint(signature.marks)
         )
-        if signature is named or is_inside or is_marked:
+        if signature.name == named or is_inside or is_marked:
             chosen[family] = signature
     return iter(chosen.values())
 
@@ -119,13 +120,13 @@ class _Index:
         self.searcher = Searcher(texts)
         self.lookup = Lookup(symbols)
 
-    def suspects(self, clues: Iterable[str], named: Signature | None) -> list[Signature]:
+    def suspects(self, clues: Iterable[str], named: str | None) -> list[Signature]:
         """The signatures that any of the clues points to, each original before its forks."""
         positions = {position for clue in clues for position in self._by_clue.get(clue, ())}
         return [
             signature
             for position, signature in enumerate(self._signatures)
-            if position in positions or signature is named
+            if position in positions or signature.name == named
         ]
 
 
