@@ -1,6 +1,6 @@
 """Work out the constant that a tiny function returns or stores, without running it.
 
-Only the few x86-64 and AArch64 instructions that compilers emit for such functions are known.
+Only the few x86 and AArch64 instructions that compilers emit for such functions are known.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import struct
 
 from wheelguard.elf.image import PT_LOAD, Image
 
-_X86_64, _AARCH64 = 62, 183
+_I386, _X86_64, _AARCH64 = 3, 62, 183
 _X86_ARGUMENTS = (7, 6, 2, 1)  # rdi, rsi, rdx, rcx
 _LONGEST = 512
 
@@ -19,6 +19,7 @@ _X86_RETURN = (
     rb"(?s)(?:\xf3\x0f\x1e\xfa)?\x55?(?:\x48\x89\xe5)?(?:\xb8(.{4})|\x48\x8d\x05(.{4}))"
     rb"(?:\x48\x89\xe5)?\x5d?\xf3?\xc3"
 )
+_I386_RETURN = rb"(?s)(?:\xf3\x0f\x1e\xfb)?\xb8(.{4})\xc3"
 # `mov dword [register + offset], number`
 _X86_STORE = rb"(?s)\xc7(?:([\0-\3\6\7])|([\x40-\x43\x45-\x47]|\x44\x24)(.))(.{4})"
 # `movabs register, number`, or a load of eight bytes or more from `[rip + distance]`, and then
@@ -44,6 +45,8 @@ def returned(image: Image, address: int) -> int | None:
     code = memory(image, address, 64)
     if image.machine == _X86_64 and (match := re.match(_X86_RETURN, code)):
         return _number(match[1]) if match[1] else _relative(address, match, 2)
+    if image.machine == _I386 and (match := re.match(_I386_RETURN, code)):
+        return _number(match[1])
     if image.machine == _AARCH64:
         registers = _Aarch64(image)
         for at, instruction in _instructions(address, code):
