@@ -16,6 +16,27 @@ def conflicts(session: nox.Session) -> None:
 
 
 @nox.session
+def model(session: nox.Session) -> None:
+    """Compare the model of the loader with the real one, on the scenarios' environments."""
+    session.install("-e", ".")
+    session.run("python", "tools/compare_model.py", *session.posargs)
+
+
+@nox.session
+def inventory(session: nox.Session) -> None:
+    """Compare the inventory with the version functions of real packages."""
+    session.install("-e", ".")
+    session.run("python", "tools/check_inventory.py", *session.posargs)
+
+
+@nox.session(reuse_venv=False)
+def benchmark(session: nox.Session) -> None:
+    """Measure speed and memory against other tools. It downloads about 1 GB."""
+    session.install(".")
+    session.run("python", "tools/benchmark.py", *session.posargs)
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests. They need a C compiler, and no network."""
     session.install("-e", ".[test]")

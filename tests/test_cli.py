@@ -17,7 +17,7 @@ from specimens import gauge, split_pair
 from test_runner import is_gone
 
 import wheelguard
-from wheelguard.rules import pages
+from wheelguard.pages import pages
 
 
 def test_version():

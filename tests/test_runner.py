@@ -175,7 +175,10 @@ def test_the_users_probe_runs_after_each_full_order_only(check):
         ("import sys; sys.exit()", "ok"),
         ("import sys; sys.exit(3)", "error"),
         ("import os; os.abort()", "crash"),
-        ("def f(:", "error"),
+        (
+            "import threading; t = threading.Thread(target=lambda: 1 / 0); t.start(); t.join()",
+            "error",
+        ),
         ("\ufeffname = 'é'\r\nassert len(name) == 1\r\n".encode(), "ok"),
     ],
 )

@@ -30,6 +30,7 @@ def check(
     python: StrPath | None = None,
     requirements: StrPath | Iterable[StrPath] = (),
     probes: StrPath | Iterable[StrPath] = (),
+    require: str | Iterable[str] = (),
     orders: Literal["auto", "all", "given"] = "auto",
     timeout: float | None = None,
     jobs: int | None = None,
@@ -43,7 +44,26 @@ def check(
     options = [f"--{name}={_word(value)}" for name, value in single.items() if value is not None]
     options += [f"--with={each}" for each in _words(requirements)]
     options += [f"--probe={each}" for each in _words(probes)]
+    options += [f"--require={each}" for each in _words(require)]
     return _run("check", options, targets)
+
+
+def scan(
+    targets: StrPath | Iterable[StrPath] = (),
+    *,
+    python: StrPath | None = None,
+    require: str | Iterable[str] = (),
+    cache: bool = True,
+) -> Report:
+    """List what the targets bundle and predict what collides, without running their code.
+
+    The options are those of ``wheelguard scan``. Raises :class:`WheelguardError` if the job cannot
+    be done.
+    """
+    options = [f"--require={each}" for each in _words(require)]
+    options += [] if python is None else [f"--python={_word(python)}"]
+    options += [] if cache else ["--no-cache"]
+    return _run("scan", options, targets)
 
 
 def assert_no_conflicts(*targets: StrPath, **options: Any) -> Report:

@@ -63,8 +63,11 @@ class Distribution:
     version: str
     #: False for one that was only loaded by a target.
     target: bool = True
+    #: The wheel's file name, if it was read from one.
+    wheel: str | None = None
     libraries: tuple[Library, ...] = ()
     capabilities: dict[str, Presence] = field(default_factory=dict)
+    capability_evidence: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

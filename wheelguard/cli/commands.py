@@ -24,12 +24,26 @@ def check(arguments: Namespace) -> int:
         python=arguments.python,
         requirements=arguments.requirements,
         probes=arguments.probes,
+        require=arguments.require,
         orders=arguments.orders,
         timeout=arguments.timeout,
         jobs=arguments.jobs,
     )
     with progress() as update:
         report = pipeline.check(options, update)
+    return _deliver(report, output, arguments)
+
+
+def scan(arguments: Namespace) -> int:
+    """``wheelguard scan``."""
+    from wheelguard.pipeline import scan as pipeline
+
+    output = Output(arguments.output)
+    options = pipeline.Options(
+        arguments.targets, arguments.python, arguments.require, cache=not arguments.no_cache
+    )
+    with progress() as update:
+        report = pipeline.scan(options, update)
     return _deliver(report, output, arguments)
 
 
@@ -57,7 +71,7 @@ def explain(arguments: Namespace) -> int:
     """``wheelguard explain``."""
     from rich.markdown import Markdown
 
-    from wheelguard.rules import pages
+    from wheelguard.pages import pages
 
     known = pages()
     if arguments.rule is None:

@@ -40,6 +40,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     commands = {}
     for name, add_arguments, summary in (
         ("check", _check, "import packages in every order, probe them, and explain what fails"),
+        ("scan", _scan, "list what wheels bundle and predict what collides, without running them"),
         ("matrix", _matrix, "run scenario files and compare them with what they expect"),
         ("explain", _explain, "describe a rule, or list them all"),
     ):
@@ -83,6 +84,15 @@ def _check(parser: argparse.ArgumentParser) -> None:
     _fail_on(parser)
 
 
+def _scan(parser: argparse.ArgumentParser) -> None:
+    _targets(parser)
+    parser.add_argument(
+        "--no-cache", action="store_true", help="neither read nor write the cache of scans"
+    )
+    _output(parser)
+    _fail_on(parser)
+
+
 def _matrix(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "scenarios", nargs="*", metavar="SCENARIO", help="a file or a folder (default: matrix)"
@@ -108,6 +118,13 @@ def _targets(parser: argparse.ArgumentParser) -> None:
         "--python",
         metavar="PATH",
         help="the environment under test, by its interpreter or folder (default: the active one)",
+    )
+    parser.add_argument(
+        "--require",
+        action="append",
+        default=[],
+        metavar="CAPABILITY",
+        help="fail unless a target has this decoder, such as png or nvjpeg (repeatable)",
     )
 
 

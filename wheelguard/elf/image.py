@@ -12,7 +12,7 @@ import numpy.typing as npt
 Buffer = bytes | bytearray | mmap.mmap
 
 MAGIC = b"\x7fELF"
-PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_TLS, PT_GNU_STACK = 1, 2, 3, 7, 0x6474E551
+PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_STACK, PT_GNU_RELRO = 1, 2, 7, 0x6474E551, 0x6474E552
 PF_X, PF_W = 1, 2
 
 

@@ -9,6 +9,7 @@ from wheelguard.elf.image import PF_W, PF_X, PT_GNU_STACK, PT_LOAD, Buffer, Imag
 from wheelguard.elf.symbols import Symbols, read_symbols
 
 _DF_SYMBOLIC = 2
+_X86 = (3, 62)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,11 @@ class Elf:
     #: The file ranges that hold its string constants.
     constants: tuple[tuple[int, int], ...]
 
+    @property
+    def kind(self) -> tuple[int, int, bool]:
+        """Objects can share a process only if this is equal."""
+        return self.machine, self.bits, self.little_endian
+
 
 def read(data: Buffer) -> Elf:
     """Parse an object from its program headers. Raises :class:`ElfError` if it is malformed."""
@@ -49,7 +55,7 @@ def read(data: Buffer) -> Elf:
         rpath=_folders(dynamic, Tag.RPATH),
         runpath=_folders(dynamic, Tag.RUNPATH) if Tag.RUNPATH in tags else None,
         symbolic=Tag.SYMBOLIC in tags or bool(tags.get(Tag.FLAGS, 0) & _DF_SYMBOLIC),
-        executable_stack=any(stack.flags & PF_X for stack in image.of_type(PT_GNU_STACK)),
+        executable_stack=_has_executable_stack(image),
         packed=_is_packed(image),
         symbols=read_symbols(dynamic),
         defined_versions=dynamic.defined_versions(),
@@ -62,6 +68,13 @@ def _folders(dynamic: Dynamic, tag: Tag) -> tuple[str, ...]:
     return tuple(
         folder for path in dynamic.strings_of(tag)[-1:] if path for folder in path.split(":")
     )
+
+
+def _has_executable_stack(image: Image) -> bool:
+    """On x86 an object that does not say gets one."""
+    if stacks := image.of_type(PT_GNU_STACK):
+        return bool(stacks[-1].flags & PF_X)
+    return image.machine in _X86 and any(each.flags & PF_X for each in image.of_type(PT_LOAD))
 
 
 def _is_packed(image: Image) -> bool:

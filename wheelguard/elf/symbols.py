@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from wheelguard.elf.dynamic import Dynamic, Tag
-from wheelguard.elf.image import ElfError
+from wheelguard.elf.image import PF_W, PT_GNU_RELRO, PT_LOAD, ElfError, Image
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 STT_OBJECT, STT_FUNC, STT_TLS, STT_GNU_IFUNC = 1, 2, 6, 10
@@ -39,12 +40,21 @@ class Symbols:
     exported: npt.NDArray[np.bool_]
     #: A relocation makes the loader look it up, even if this object defines it.
     referenced: npt.NDArray[np.bool_]
+    #: It is an exported variable that can change after loading.
+    mutable: npt.NDArray[np.bool_]
 
-    def names(self, indices: npt.NDArray[np.intp]) -> list[str]:
-        """The names of some symbols. Latin-1 keeps every byte as it is in the file."""
+    @cached_property
+    def names(self) -> npt.NDArray[np.object_]:
+        """Each symbol's name. Latin-1 keeps every byte as it is in the file."""
         text = self.strings.decode("latin-1")
         end = text.find
-        return [text[at : end("\0", at)] for at in self.name[indices].tolist()]
+        names = np.empty(len(self.name), object)
+        names[:] = [text[at : end("\0", at)] for at in self.name.tolist()]
+        return names
+
+    def select(self, mask: npt.NDArray[np.bool_]) -> frozenset[str]:
+        """The names of some symbols."""
+        return frozenset(self.names[mask].tolist()) if mask.any() else frozenset()
 
     @cached_property
     def exports(self) -> dict[str, int]:
@@ -56,13 +66,24 @@ class Symbols:
         """The index of each symbol that the loader looks up, by name."""
         return self._by_name(self.referenced)
 
-    def is_strong(self, name: str) -> bool:
-        """Whether an export is an ordinary definition, not a template's or an inline function's."""
-        return bool(self.binding[self.exports[name]] == STB_GLOBAL)
+    @cached_property
+    def variables(self) -> frozenset[str]:
+        """The exports that can change after loading."""
+        return self.select(self.mutable)
+
+    @cached_property
+    def unique_variables(self) -> frozenset[str]:
+        """Those of which the whole process is to have one instance."""
+        return self.select(self.mutable & (self.binding == STB_GNU_UNIQUE))
+
+    def strong(self, names: Iterable[str]) -> list[str]:
+        """Those that are ordinary definitions here, and not templates or inline functions."""
+        indices = np.fromiter(filter(None, map(self.exports.get, names)), np.intp)
+        return list(self.names[indices[self.binding[indices] == STB_GLOBAL]])
 
     def _by_name(self, mask: npt.NDArray[np.bool_]) -> dict[str, int]:
         indices = mask.nonzero()[0]
-        return dict(zip(self.names(indices), indices.tolist(), strict=True))
+        return dict(zip(self.names[indices].tolist(), indices.tolist(), strict=True))
 
 
 def read_symbols(dynamic: Dynamic) -> Symbols:
@@ -89,6 +110,7 @@ def read_symbols(dynamic: Dynamic) -> Symbols:
     visible = (visibility == STV_DEFAULT) | (visibility == STV_PROTECTED)
     referenced = np.zeros(count, np.bool_)
     referenced[relocated] = True
+    exported = defined & ~marker & visible & (binding != STB_LOCAL)
     return Symbols(
         strings=dynamic.strings,
         name=table["name"].astype(np.uint32),
@@ -96,9 +118,19 @@ def read_symbols(dynamic: Dynamic) -> Symbols:
         type=kind,
         visibility=visibility,
         version=version,
-        exported=defined & ~marker & visible & (binding != STB_LOCAL),
+        exported=exported,
+        mutable=exported & ((kind == STT_TLS) | _is_writable(image, table["value"])),
         referenced=referenced & visible & (binding != STB_LOCAL),
     )
+
+
+def _is_writable(image: Image, addresses: npt.NDArray[np.uint64]) -> npt.NDArray[np.bool_]:
+    writable = np.zeros(len(addresses), np.bool_)
+    for segment in (*image.of_type(PT_LOAD), *image.of_type(PT_GNU_RELRO)):
+        start = np.uint64(segment.address)
+        inside = (addresses >= start) & (addresses - start < np.uint64(segment.memory_size))
+        writable[inside] = segment.type == PT_LOAD and bool(segment.flags & PF_W)
+    return writable
 
 
 def _relocated_symbols(dynamic: Dynamic) -> npt.NDArray[np.intp]:

@@ -43,7 +43,7 @@ def render(report: Report, *, verbose: bool = False) -> RenderableType:
         blocks.append(_brief(brief))
     if verbose:
         blocks += [_details(run) for run in report.runs if run.outcome != "ok"]
-    if bundling := [dist for dist in report.distributions if _bundled(dist)]:
+    if bundling := [dist for dist in report.distributions if _bundled(dist) or _decodes(dist)]:
         blocks.append(_inventory(bundling))
     blocks.append(Group(*_footer(report)))
     return Group(*(part for block in blocks for part in (block, Text())))
@@ -108,13 +108,23 @@ def _heading(finding: Finding) -> Text:
 def _finding(finding: Finding, runs: Sequence[Run], shown: set[str]) -> RenderableType:
     heading = Text.assemble(_heading(finding), plain(f" ({finding.evidence})", "dim"))
     parts: list[RenderableType] = [plain(text) for text in finding.message.split("\n")[1:]]
-    if finding.rule == "unexplained-failure":
-        run = next(run for run in runs if run.order == finding.orders[0])
-        if trail := "\n".join((run.stack or run.output).strip().splitlines()[-8:]):
-            parts.append(plain(trail, "dim"))
+    if trail := _trail(finding, runs):
+        parts.append(plain(trail, "dim"))
     if finding.fixes:
         parts.append(_fixes(finding.fixes, shown))
     return Group(heading, *(piece for part in parts for piece in (Text(), _indented(part))))
+
+
+def _trail(finding: Finding, runs: Sequence[Run]) -> str:
+    """With no known cause, or a script that never passed, the reader needs to see where it failed."""
+    run = next((run for run in runs if run.order in finding.orders[:1] and run.step), None)
+    if run is None or finding.severity != "error":
+        return ""
+    alike = [probe for each in runs for probe in each.probes if probe.name == run.step]
+    never_passed = bool(alike) and all(probe.outcome != "ok" for probe in alike)
+    if finding.rule != "unexplained-failure" and not never_passed:
+        return ""
+    return "\n".join((run.stack or run.output).strip().splitlines()[-8:])
 
 
 def _fixes(fixes: Sequence[Fix], shown: set[str]) -> RenderableType:
@@ -166,10 +176,19 @@ def _bundled(dist: Distribution) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _decodes(dist: Distribution) -> list[str]:
+    return [name for name, presence in dist.capabilities.items() if presence == "present"]
+
+
 def _inventory(dists: Sequence[Distribution]) -> RenderableType:
     table = _grid(2)
     for dist in dists:
-        table.add_row(plain(f"{dist.name} {dist.version}"), _entries(_bundled(dist)))
+        entries = _entries(_bundled(dist))
+        if decodes := _decodes(dist):
+            entries.append_text(
+                plain("\n" * bool(entries) + f"decodes {', '.join(decodes)}", "dim")
+            )
+        table.add_row(plain(f"{dist.name} {dist.version}"), entries)
     return Group(plain("Bundled", "bold"), _indented(table))
 
 

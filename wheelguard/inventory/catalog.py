@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 
 from wheelguard import elf
+from wheelguard.inventory.capabilities import Capability, capabilities
 from wheelguard.inventory.detect import Found, detect
-from wheelguard.inventory.signature import for_file
-from wheelguard.model import Distribution, Library, Skipped
-from wheelguard.sources.distribution import Dist
+from wheelguard.memo import Memo
+from wheelguard.model import Skipped
+from wheelguard.sources.distribution import Dist, is_native
 from wheelguard.sources.site import Site
+
+# Mach-O and PE, which a wheel for several systems may carry under any name.
+_OTHER_SYSTEMS = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ\x90\x00")
+_SMALLEST_PROGRAM = 8192
+_MOST_THREADS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Native:
+class Native(Memo):
     """A native file. One of the system or of the interpreter has no owner."""
 
     path: str
@@ -28,6 +38,18 @@ class Native:
         """The file's name without its folder."""
         return self.path.rpartition("/")[2]
 
+    @property
+    def is_library(self) -> bool:
+        """False for a program."""
+        return is_native(self.path)
+
+    @cached_property
+    def is_extension(self) -> bool:
+        """Whether Python can import it."""
+        module = os.fsencode(self.name.partition(".")[0])
+        hooks = (b"PyInit_%s\0" % module, b"PyModExport_%s\0" % module)
+        return any(hook in self.elf.symbols.strings for hook in hooks)
+
 
 class Catalog:
     """Reads files on demand, and remembers those that it could not read."""
@@ -36,6 +58,8 @@ class Catalog:
         self.site = site
         self.unreadable: dict[str, Skipped] = {}
         self._files: dict[str, Native | None] = {}
+        self._paths: dict[Dist, list[str]] = {}
+        self._capabilities: dict[Dist, dict[str, Capability]] = {}
 
     def get(self, path: str) -> Native | None:
         """The file at a resolved path, or None if it cannot be read."""
@@ -44,47 +68,66 @@ class Catalog:
         return self._files[path]
 
     def files(self, dist: Dist) -> list[Native]:
-        """A distribution's readable native files."""
-        return [n for file in dist.native_files if (n := self.get(self.site.path(dist, file)))]
+        """A distribution's readable libraries and programs."""
+        return list(filter(None, map(self.get, self._paths_of(dist))))
 
-    def describe(self, dist: Dist, *, target: bool) -> Distribution:
-        """What a distribution bundles, and which known libraries it takes from the system."""
-        files = self.files(dist)
-        libraries = [
-            Library(
-                found.signature.name,
-                found.version,
-                "vendored" if found.whole else "static",
-                found.exported,
-                file.label,
+    def read_all(self, dists: Sequence[Dist], done: Callable[[int, int], None]) -> None:
+        """Read ahead in threads, the largest files first."""
+        paths = [path for dist in dists for path in self._paths_of(dist)]
+        paths.sort(key=self.site.size, reverse=True)
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+        try:
+            for count, _ in enumerate(pool.map(self.get, paths), 1):
+                done(count, len(paths))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def capabilities(self, dist: Dist) -> dict[str, Capability]:
+        """Which decoders a distribution has."""
+        if dist not in self._capabilities:
+            self._capabilities[dist] = capabilities(self.files(dist))
+        return self._capabilities[dist]
+
+    def _paths_of(self, dist: Dist) -> list[str]:
+        if dist not in self._paths:
+            # Programs have no suffix, or one that is part of a version.
+            odd = (
+                f for f in dist.files if not f.rpartition("/")[2].partition(".")[2][-1:].isalpha()
             )
-            for file in files
-            for found in file.libraries
-        ]
-        shipped = {name for file in files for name in (file.name, file.elf.soname)}
-        for needed in {name for file in files for name in file.elf.needed} - shipped:
-            if signature := for_file(needed):
-                libraries.append(Library(signature.name, None, "system", False, needed))
-        libraries.sort(key=lambda library: (library.name, library.linkage, library.file))
-        return Distribution(dist.name, dist.version, target, tuple(libraries))
+            others = (self.site.path(dist, file) for file in odd if not is_native(file))
+            libraries = (self.site.path(dist, file) for file in dist.native_files)
+            self._paths[dist] = [*libraries, *filter(self._is_program, others)]
+        return self._paths[dist]
+
+    def _is_program(self, path: str) -> bool:
+        try:
+            return (
+                self.site.size(path) >= _SMALLEST_PROGRAM
+                and self.site.read_start(path, 4) == elf.MAGIC
+            )
+        except OSError:
+            return False
 
     def _read(self, path: str) -> Native | None:
-        label = self.site.label(path)
+        label, owner = self.site.label(path), self.site.owner(path)
+        where = f"{owner.wheel}: {label}" if owner and owner.wheel else label
         try:
             data = self.site.read(path)
-            if _is_linker_script(data):
+            if data[:4] in _OTHER_SYSTEMS or _is_pointer(data):
                 return None
             parsed = elf.read(data)
             contents = detect(path, parsed, data)
-            owner = self.site.owner(path)
             return Native(path, label, owner, parsed, contents.libraries, contents.texts)
         except OSError as error:
-            self.unreadable[path] = Skipped(label, error.strerror or str(error))
+            self.unreadable[path] = Skipped(where, error.strerror or str(error))
         except elf.ElfError as error:
-            self.unreadable[path] = Skipped(label, f"corrupt: {error}")
+            self.unreadable[path] = Skipped(where, f"corrupt: {error}")
         return None
 
 
-def _is_linker_script(data: elf.Buffer) -> bool:
-    """A ``libfoo.so`` can be a line of text for the linker, which the loader never opens."""
-    return len(data) < 1024 and any(word in data[:] for word in (b"INPUT", b"GROUP"))
+def _is_pointer(data: elf.Buffer) -> bool:
+    """A ``libfoo.so`` can be a script for the linker, or a link that a zip tool saved as text."""
+    if len(data) > 1024 or data[:4] == elf.MAGIC:
+        return False
+    text = bytes(data).decode("latin-1").strip()
+    return "INPUT" in text or "GROUP" in text or is_native(text)

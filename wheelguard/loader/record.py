@@ -43,7 +43,8 @@ class Loaded:
 class GlobalLoad:
     """One ``dlopen`` with ``RTLD_GLOBAL``, and the objects that it added to the global scope."""
 
-    root: str
+    #: A prediction has no paths for a file that is not there, and no root for one it cannot name.
+    root: str | None
     paths: tuple[str, ...]
     time: int
     cause: Cause
@@ -58,3 +59,14 @@ class Bindings:
     global_loads: tuple[GlobalLoad, ...]
     #: user -> provider -> symbols
     bound: Mapping[str, Mapping[str, frozenset[str]]]
+
+
+@dataclass(frozen=True)
+class Open:
+    """A call of ``dlopen``, as the input of the model."""
+
+    #: A path, or a name to search for; None if the source does not say.
+    file: str | None
+    is_global: bool = False
+    is_deep: bool = False
+    cause: Cause = Cause()

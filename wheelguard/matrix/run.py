@@ -13,7 +13,8 @@ from wheelguard.matrix import host
 from wheelguard.matrix.environments import environment
 from wheelguard.matrix.scenario import Case
 from wheelguard.model import Report
-from wheelguard.pipeline.check import Options, Progress, check
+from wheelguard.pipeline import Progress
+from wheelguard.pipeline.check import Options, check
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def run_case(case: Case, timeout: float | None, jobs: int | None, progress: Prog
                 timeout=timeout or case.timeout,
                 jobs=jobs,
                 workdir=None,
+                is_scratch=True,
             )
             report = check(options, lambda title, *count: progress(f"{case.name}: {title}", *count))
     except host.CannotRunError as reason:

@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelguard.errors import WheelguardError
-from wheelguard.rules import pages
+from wheelguard.pages import pages
 from wheelguard.toml import Table, read_table
 
 

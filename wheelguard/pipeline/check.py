@@ -5,31 +5,30 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelguard.errors import WheelguardError
+from wheelguard.imports.modules import Modules
+from wheelguard.imports.reach import Reach
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.model import Report
-from wheelguard.pipeline.orders import Order, check_feasible, plan_orders
-from wheelguard.pipeline.report import assemble
-from wheelguard.pipeline.suspects import suspect_pairs
+from wheelguard.loader.hosts import search_of
+from wheelguard.model import Report, Skipped
+from wheelguard.pipeline import Progress
+from wheelguard.pipeline.entry_points import modules_to_import, native_submodule
+from wheelguard.pipeline.orders import check_feasible
+from wheelguard.pipeline.report import Reading, assemble
+from wheelguard.pipeline.trials import Trials
 from wheelguard.pipeline.workspace import Workspace, prepare
 from wheelguard.prose import listing
-from wheelguard.rules import find_hazards
-from wheelguard.rules.scene import Scene
-from wheelguard.runner import registry
-from wheelguard.runner.runner import Job, Runner
+from wheelguard.rules import missing_capability
+from wheelguard.runner.runner import Runner
 from wheelguard.runner.samples import make_samples
-from wheelguard.runner.steps import Execution, Step
-from wheelguard.sources.distribution import Dist
-from wheelguard.verdict.blame import Observation
-from wheelguard.verdict.findings import judge_runs
+from wheelguard.runner.steps import Step
+from wheelguard.verdict.findings import judge_runs, ranked
+from wheelguard.verdict.predictions import Prediction, judge_predictions
 from wheelguard.verdict.runs import summarise
-
-#: Told what is going on, and how many of how many parts are done.
-Progress = Callable[[str, int, int], None]
 
 DEFAULT_TIMEOUT = 90.0
 
@@ -42,24 +41,74 @@ class Options:
     python: str | None = None
     requirements: Sequence[str] = ()
     probes: Sequence[str] = ()
+    require: Sequence[str] = ()
     orders: str = "auto"
     timeout: float | None = None
     jobs: int | None = None
     #: The folder whose files the user's probes can reach by relative paths.
     workdir: Path | None = field(default_factory=Path.cwd)
+    #: The environment is wheelguard's own, even if nothing is to be installed.
+    is_scratch: bool = False
 
 
 def check(options: Options, progress: Progress) -> Report:
     """Run the whole job."""
     if sys.platform != "linux":
         raise WheelguardError("check works on Linux only")
-    scripts = _scripts(options.probes)
-    with tempfile.TemporaryDirectory(prefix="wheelguard-", ignore_cleanup_errors=True) as folder:
+    scripts, require = _scripts(options.probes), missing_capability.validate(options.require)
+    with tempfile.TemporaryDirectory(prefix="wheelguard-", ignore_cleanup_errors=True) as name:
         progress("Preparing the environment", 0, 0)
+        folder = Path(name)
         workspace = prepare(
-            options.targets, options.python, options.requirements, Path(folder, "env")
+            options.targets,
+            options.python,
+            options.requirements,
+            folder / "env",
+            options.is_scratch,
         )
-        return check_workspace(workspace, options, scripts, Path(folder), progress)
+        interpreter, catalog = workspace.interpreter, Catalog(workspace.site)
+        reach = Reach(Modules(workspace.site, interpreter.suffixes))
+        targets = modules_to_import(workspace.targets, reach)
+        skipped = [*workspace.skipped, *_without_modules(workspace)]
+        if not targets:
+            nothing = "Nothing was checked: there is no target with native code to import."
+            return assemble(
+                interpreter.host(), [], skipped=skipped, is_incomplete=True, coverage=nothing
+            )
+        check_feasible(tuple(targets), options.orders)
+        timeout = options.timeout or DEFAULT_TIMEOUT
+        trials = Trials(
+            Runner(
+                interpreter, workspace.site, folder, timeout, workspace.variables(), options.workdir
+            ),
+            search_of(interpreter, catalog),
+            targets,
+            scripts,
+            make_samples(folder),
+            options.jobs or len(os.sched_getaffinity(0)),
+            progress,
+        )
+        coverage = trials.run_all(options.orders)
+
+        progress("Reading the bindings", 0, 0)
+        dists = list(dict.fromkeys(target.dist for target in workspace.targets if target.dist))
+        runs = summarise(each.execution for each in trials.observations)
+        lacking = map(Prediction, missing_capability.required(require, dists, catalog))
+        findings = [
+            *judge_runs(
+                targets, trials.observations, runs, workspace.published, bool(options.targets)
+            ),
+            *judge_predictions(list(lacking), has_targets=True),
+        ]
+        return assemble(
+            interpreter.host(),
+            [Reading.of(catalog, dists, trials.loaded())],
+            findings=ranked(findings),
+            runs=runs,
+            skipped=skipped,
+            coverage=coverage,
+            notes=[*workspace.notes, *trials.notes, *_notes(trials, reach)],
+        )
 
 
 def _scripts(files: Sequence[str]) -> tuple[Step, ...]:
@@ -73,95 +122,34 @@ def _scripts(files: Sequence[str]) -> tuple[Step, ...]:
     )
 
 
-def check_workspace(
-    workspace: Workspace,
-    options: Options,
-    scripts: tuple[Step, ...],
-    folder: Path,
-    progress: Progress,
-) -> Report:
-    """Run the orders in an environment that is ready."""
-    catalog = Catalog(workspace.site)
-    host = workspace.interpreter.host()
-    targets = {
-        (target.whole and registry.decoding_module(target.module)) or target.module: target.dist
-        for target in workspace.targets
-    }
-    if not targets:
-        nothing = "Nothing was checked: no target has code for this platform."
-        return assemble(host, catalog, [], skipped=workspace.skipped, notes=[nothing])
-    modules = tuple(targets)
-    check_feasible(modules, options.orders)
-    samples = make_samples(folder)
-    runner = Runner(
-        workspace.interpreter,
-        workspace.site,
-        folder,
-        options.timeout or DEFAULT_TIMEOUT,
-        workspace.variables(),
-        options.workdir,
-    )
-
-    def run(title: str, orders: Sequence[Order]) -> list[Execution]:
-        jobs = [
-            Job(order, scripts * (len(order) == len(modules)) + registry.steps_for(order, samples))
-            for order in orders
-        ]
-        parallel = options.jobs or len(os.sched_getaffinity(0))
-        return runner.run_all(jobs, parallel, lambda done: progress(title, done, len(jobs)))
-
-    executions = run("Importing each target alone", [(module,) for module in modules])
-    _reject_unknown(executions)
-    plan = plan_orders(modules, options.orders, suspect_pairs(executions, catalog))
-    executions += run("Running the orders", plan.orders)
-
-    progress("Reading the bindings", 0, 0)
-    observations = [_observe(execution, targets, catalog) for execution in executions]
-    runs = summarise(executions)
-    paths = [path for each in executions if each.bindings for path in each.bindings.objects]
-    loaded = filter(None, map(workspace.site.owner, dict.fromkeys(paths)))
-    return assemble(
-        host,
-        catalog,
-        [dist for dist in targets.values() if dist],
-        others=list(loaded),
-        findings=judge_runs(targets, observations, runs),
-        runs=runs,
-        skipped=workspace.skipped,
-        coverage=plan.coverage,
-        notes=[*workspace.notes, *_notes(workspace, executions[0])],
-    )
+def _without_modules(workspace: Workspace) -> Iterator[Skipped]:
+    for target in workspace.targets:
+        if not target.imports:
+            yield Skipped(target.module, "it has no module to import, so it was only listed")
 
 
-def _reject_unknown(controls: Sequence[Execution]) -> None:
-    """Only an import can tell whether a dotted name exists, since packages make some up."""
-    for control in controls:
-        name, result = control.order[0], control.results[0]
-        if result.missing and "." in result.missing and f"{name}.".startswith(f"{result.missing}."):
-            raise WheelguardError(f"there is no module named {result.missing!r}")
-
-
-def _observe(
-    execution: Execution, targets: dict[str, Dist | None], catalog: Catalog
-) -> Observation:
-    if execution.bindings is None:
-        return Observation(execution, ())
-    scene = Scene({name: targets[name] for name in execution.order}, execution.bindings, catalog)
-    return Observation(execution, find_hazards(scene))
-
-
-def _notes(workspace: Workspace, control: Execution) -> list[str]:
-    if control.bindings is None:
-        libc = workspace.interpreter.libc
-        return [f"The loader ({libc}) gave no trace, so failures were found but not explained."]
-    early = [
-        workspace.site.label(path)
-        for path, loaded in control.bindings.objects.items()
-        if loaded.cause.at_startup and loaded.root == path != control.bindings.executable
-    ]
-    if not early:
-        return []
-    return [
-        f"A .pth file or sitecustomize loads {listing(early)} before any import. "
-        "That can hide a conflict, or cause one."
-    ]
+def _notes(trials: Trials, reach: Reach) -> Iterator[str]:
+    """What limits the result, as far as the runs show."""
+    site = reach.modules.site
+    traces = [each.execution.bindings for each in trials.observations if each.execution.bindings]
+    if not traces:
+        libc = trials.runner.interpreter.libc
+        yield f"The loader ({libc}) gave no trace, so failures were found but not explained."
+        return
+    if early := [
+        site.label(path)
+        for path, loaded in traces[0].objects.items()
+        if loaded.cause.at_startup and loaded.root == path != traces[0].executable
+    ]:
+        yield (
+            f"A .pth file or sitecustomize loads {listing(early)} before any import. "
+            "That can hide a conflict, or cause one."
+        )
+    used = {site.owner(path) for trace in traces for path in trace.objects}
+    for name, dist in trials.targets.items():
+        if dist and dist.native_files and dist not in used and name not in trials.broken():
+            example = native_submodule(name.partition(".")[0], dist, reach)
+            yield (
+                f"import {name} loads none of {dist.name}'s native code, so that was NOT tested. "
+                f"Name a module that does{f', such as {example}' if example else ''}."
+            )

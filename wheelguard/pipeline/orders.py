@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from wheelguard.errors import WheelguardError
@@ -33,8 +33,8 @@ def check_feasible(modules: Order, mode: str) -> None:
         )
 
 
-def plan_orders(modules: Order, mode: str, suspects: Collection[Order] = ()) -> Plan:
-    """``suspects`` are pairs, each in the order that is at risk."""
+def plan_orders(modules: Order, mode: str, find_suspects: Callable[[], list[Order]]) -> Plan:
+    """``find_suspects`` gives pairs, each in the order that is at risk."""
     if len(modules) == 1:
         return Plan((), "The target ran alone.")
     alone = "Each target ran alone, and then "
@@ -45,6 +45,7 @@ def plan_orders(modules: Order, mode: str, suspects: Collection[Order] = ()) -> 
         return Plan(
             orders, alone + ("both orders." if len(orders) == 2 else f"all {len(orders)} orders.")
         )
+    suspects = find_suspects()
     return Plan(
         (modules, modules[::-1], *suspects),
         f"{alone}2 full orders that put each pair both ways round, "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,19 +27,22 @@ class Workspace:
     interpreter: Interpreter
     site: Site
     targets: tuple[targets.Target, ...]
-    #: It is wheelguard's own, so bytecode may be written into it.
+    #: It is wheelguard's own, so bytecode may be written into it, and PYTHONPATH is ignored.
     is_scratch: bool = False
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
+    #: The distributions that were given as wheel files, presumably by their publisher.
+    published: frozenset[str] = frozenset()
 
     def variables(self) -> dict[str, str]:
         """What makes a child act as if the environment were activated, and write nothing there."""
         programs = os.path.dirname(self.interpreter.executable)
         env = {"PATH": os.pathsep.join([programs, os.environ.get("PATH", os.defpath)])}
+        env["PYTHONDONTWRITEBYTECODE"] = ""
+        if self.is_scratch:
+            return {**env, "PYTHONPATH": ""}
         if search := os.environ.get("PYTHONPATH"):  # a child has another working folder
             env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
-        if self.is_scratch:
-            return env
         # A prefix hides the bytecode that is there, so it pays only where there is none.
         if self.interpreter.version.startswith("3.7.") or all(map(_has_bytecode, self.targets)):
             return {**env, "PYTHONDONTWRITEBYTECODE": "1"}
@@ -53,10 +57,14 @@ def _has_bytecode(target: targets.Target) -> bool:
 
 
 def prepare(
-    names: Sequence[str], python: str | None, requirements: Sequence[str], folder: Path
+    names: Sequence[str],
+    python: str | None,
+    requirements: Sequence[str],
+    folder: Path,
+    is_scratch: bool,
 ) -> Workspace:
     """Wheels and requirements go into a new environment in ``folder``."""
-    interpreter = find_interpreter(python)
+    interpreter = find_interpreter(python, isolated=is_scratch)
     wanted: list[str] = []
     files: dict[str, wheels.Wheel] = {}
     skipped = []
@@ -77,13 +85,20 @@ def prepare(
     if names and not wanted:
         return Workspace(interpreter, Site([]), (), skipped=tuple(skipped))
 
-    if is_scratch := bool(files or requirements):
+    if files or requirements:
+        is_scratch = True
         scratch.create(folder, interpreter.executable)
         scratch.install(folder, [*(str(w.path.absolute()) for w in files.values()), *requirements])
-        interpreter = find_interpreter(str(folder))
+        interpreter = find_interpreter(str(folder), isolated=True)
     site = installed(interpreter)
     place = "the scratch environment, which holds only the wheels and the --with requirements"
     chosen = targets.resolve(wanted, site, interpreter, place if is_scratch else None)
+    chosen = [
+        dataclasses.replace(t, is_typed=False, whole=True)
+        if t.dist and t.dist.name in files and t.module not in names
+        else t
+        for t in chosen
+    ]
     idle = _names(requirements) - {target.dist.name for target in chosen if target.dist}
     idle -= {name for target in chosen if target.dist for name in target.dist.requires}
     notes = []
@@ -92,7 +107,9 @@ def prepare(
             f"--with installed {listing(sorted(idle), 6)}, but only targets are imported and "
             "permuted. Name a package as a target to test it."
         )
-    return Workspace(interpreter, site, tuple(chosen), is_scratch, tuple(skipped), tuple(notes))
+    return Workspace(
+        interpreter, site, tuple(chosen), is_scratch, tuple(skipped), tuple(notes), frozenset(files)
+    )
 
 
 def _names(requirements: Sequence[str]) -> set[str]:

@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
-from wheelguard.rules import global_load, interposed_library, split_library
+from wheelguard.rules import (
+    crossings,
+    file_overlap,
+    global_load,
+    interposed_library,
+    soname_clash,
+    split_library,
+    system_library_capture,
+    unique_symbol,
+)
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.scene import Scene
 
-_RULES = (split_library, interposed_library, global_load)
-_PAGES = Path(__file__).with_name("pages")
+_RULES = (
+    soname_clash,
+    unique_symbol,
+    system_library_capture,
+    split_library,
+    interposed_library,
+    file_overlap,
+    global_load,
+)
+_PAIRWISE = (soname_clash, unique_symbol, system_library_capture, crossings)
 
 
 def find_hazards(scene: Scene) -> tuple[Hazard, ...]:
@@ -17,6 +32,6 @@ def find_hazards(scene: Scene) -> tuple[Hazard, ...]:
     return tuple(hazard for rule in _RULES for hazard in rule.find(scene))
 
 
-def pages() -> dict[str, str]:
-    """The page that explains each rule, in Markdown. Its first paragraph is a summary."""
-    return {page.stem: page.read_text("utf-8") for page in sorted(_PAGES.glob("*.md"))}
+def is_suspect(first: Scene, second: Scene) -> bool:
+    """Whether two targets deserve a process together, judging by what each does alone."""
+    return any(rule.suspects(first, second) for rule in _PAIRWISE)

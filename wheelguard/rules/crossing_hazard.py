@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -14,8 +15,10 @@ from wheelguard.prose import listing
 from wheelguard.rules import fixes
 from wheelguard.rules.crossings import Crossing, Diversion
 from wheelguard.rules.hazard import Hazard, Risk
-from wheelguard.rules.names import interface, readable
+from wheelguard.rules.names import interface, namespace, readable
 from wheelguard.rules.scene import Scene
+
+_MOST_RANKED = 500
 
 
 def _shared_start(one: str, other: str) -> int:
@@ -43,12 +46,39 @@ class Account:
     @property
     def culprit(self) -> str:
         """Whose copy they end in."""
-        return self.crossing.culprit.name if self.crossing.culprit else "the system"
+        return self.crossing.culprit.name if self.crossing.culprit else "the host"
 
     @property
     def library(self) -> str:
         """The library's name, or else a description."""
-        return self.crossing.library or f"code ({self.examples(self.example.crossed, 2)})"
+        if self.crossing.library:
+            return self.crossing.library
+        groups = Counter(
+            namespace(name) or interface(name) for name in sorted(self.example.crossed)
+        )
+        return f"{groups.most_common(1)[0][0] or 'shared'} code"
+
+    @property
+    def name(self) -> str | None:
+        """The library's name for the report: the fork's, if both copies are that fork."""
+        names = {self.copy(file).library for file in (self.example.home, self.example.provider)}
+        return names.pop() if len(names) == 1 else self.crossing.library
+
+    @property
+    def is_same_release(self) -> bool:
+        """Whether both copies are known to be one version of one library."""
+        own, theirs = self.copy(self.example.home), self.copy(self.example.provider)
+        return own.version is not None and (own.library, own.version) == (
+            theirs.library,
+            theirs.version,
+        )
+
+    @property
+    def clues(self) -> frozenset[str]:
+        """The names by which an error message may refer to the library."""
+        files = [file for each in self.crossing.diversions for file in (each.home, each.provider)]
+        names = [stem(file.name) for file in files if self._is_library(file)]
+        return frozenset(filter(None, [self.crossing.library, *names, *self._dependents()]))
 
     def found_in(self, file: Native) -> Found | None:
         """What the inventory knows of the library's copy in a file."""
@@ -65,77 +95,86 @@ class Account:
     def examples(self, symbols: frozenset[str], most: int = 4) -> str:
         """Some symbols by name: first those with a close relative in the other copy."""
         example = self.example
-        others = sorted((example.crossed | example.stayed) - symbols)
+        others = sorted(example.stayed if symbols is example.crossed else example.crossed)
 
         def rank(name: str) -> tuple[bool, int, int, str]:
             at = bisect.bisect(others, name)
             near = (_shared_start(name, other) for other in others[max(at - 1, 0) : at + 1])
             return interface(name) not in example.divided, -max(near, default=0), len(name), name
 
-        ranked = sorted(symbols, key=rank)
-        return listing([*readable(ranked[:most]), *ranked[most:]], most)
+        ranked = sorted(sorted(symbols)[:_MOST_RANKED], key=rank)[:most]
+        return listing([*readable(ranked), *[""] * (len(symbols) - len(ranked))], most)
 
     def background(self) -> str:
         """Two sentences: how the stranger's copy became global, and which copy was meant."""
         home, provider = self.example.home, self.example.provider
-        theirs = f"{self._describe(provider)} ({provider.label})"
+        theirs = f"{self.describe(provider)} ({provider.label})"
         if (load := self.scene.made_global.get(provider.path)) is None:
             first = f"The interpreter starts with {self.culprit}'s {theirs} in the global scope."
         else:
             opener = self.scene.opener(load)
             whose = "its" if opener and opener is provider.owner else f"{self.culprit}'s"
-            where = load.cause.location or f"a dlopen of {self.scene.catalog.site.label(load.root)}"
+            where = (
+                load.cause.location
+                or f"a dlopen of {self.scene.catalog.site.label(str(load.root))}"
+            )
             who = opener.name if opener else "A load with RTLD_GLOBAL"
             first = f"{who} makes {whose} {theirs} global, at {where}."
         if home.owner is None:
-            has = "was linked against the system's"
+            has = "was linked against the host's"
         else:
             has = (
                 "has its own" if home.owner is self.crossing.victim else f"uses {home.owner.name}'s"
             )
-        return f"{first} {self.victim} {has} {self._describe(home)} ({home.label})."
+        return f"{first} {self.victim} {has} {self.describe(home)} ({home.label})."
 
     def hazard(self, rule: str, risk: Risk, summary: str, explanation: str) -> Hazard:
         """The hazard, with all that the rules have in common."""
-        crossing, example, objects = self.crossing, self.example, self.scene.bindings.objects
+        crossing, example = self.crossing, self.example
         load = self.scene.made_global.get(example.provider.path)
         opener = load and self.scene.opener(load)
         crossed = {symbol for each in crossing.diversions for symbol in each.crossed}
         stayed = {symbol for each in crossing.diversions for symbol in each.stayed}
         copies = self.copy(example.provider, crossed), self.copy(example.home, stayed)
         parties = (opener, crossing.culprit, crossing.victim)
-        affects = {objects[each.user.path].cause.target for each in crossing.diversions}
-        affects |= {name for name, dist in self.scene.targets.items() if dist is crossing.victim}
-        files = [file for each in crossing.diversions for file in (each.home, each.provider)]
-        clues = {stem(file.name) for file in files if self._is_library(file)}
-        clues |= {crossing.library or "", *self._dependents()}
         return Hazard(
             rule=rule,
             risk=risk,
             summary=summary,
             explanation=f"{self.background()} {explanation}",
             distributions=tuple(dict.fromkeys(dist.name for dist in parties if dist)),
-            library=copies[0].library
-            if copies[0].library == copies[1].library
-            else crossing.library,
+            library=self.name,
             symbols=copies[0].symbols,
             copies=copies,
             location=load.cause.location if load else None,
             fixes=tuple(self._fixes()),
             reorder=self._reorder(),
-            affects=frozenset(filter(None, affects)),
-            clues=frozenset(filter(None, clues)),
+            affects=self.scene.targets_using(each.user.path for each in crossing.diversions),
+            clues=self.clues,
+            through_stdlib=crossing.victim is None,
+            is_opaque=example.user.elf.packed or example.provider.elf.packed,
             formats=frozenset(crossing.signature.formats if crossing.signature else ()),
         )
 
-    def _describe(self, file: Native) -> str:
+    def describe(self, file: Native) -> str:
+        """The name and version of the library's copy in a file."""
         copy = self.copy(file)
         return " ".join(filter(None, [copy.library or "copy of the same code", copy.version]))
 
     def _is_library(self, file: Native) -> bool:
         """Whether a file is the library itself, and did not link it statically."""
         found = self.found_in(file)
-        return found.whole if found else stem(file.name) == self.crossing.library
+        if found:
+            return found.whole
+        exports = file.elf.symbols.exports.keys()
+        if len(exports) > 2 * (len(self.example.crossed) + len(self.example.stayed)):
+            return stem(file.name) == self.crossing.library
+        other = self.example.home if file is self.example.provider else self.example.provider
+        is_all_shared = (
+            not file.is_extension
+            and exports - other.elf.symbols.exports.keys() <= self.example.stayed
+        )
+        return stem(file.name) == self.crossing.library or is_all_shared
 
     def _dependents(self) -> list[str]:
         """The victim's libraries that are built on this one."""
@@ -144,21 +183,17 @@ class Account:
 
     def _reorder(self) -> tuple[str, str] | None:
         load = self.scene.made_global.get(self.example.provider.path)
+        first = self.scene.module_for(self.example.user.path)
         if self.crossing.victim:
             first = self.scene.module_of(self.crossing.victim)
-        else:
-            root = self.scene.bindings.objects[self.example.user.path].root
-            first = root.rpartition("/")[2].partition(".")[0] if "/lib-dynload/" in root else None
         if not (load and first and load.cause.target):
             return None
         opener = self.scene.opener(load)
         # One target can bring in both parties.
-        second = (
-            load.cause.target
-            if load.cause.target != first
-            else opener and self.scene.module_of(opener)
-        )
-        return (first, second) if second and second != first else None
+        second: str | None = load.cause.target
+        if second == first:
+            second = self.scene.module_of(opener) if opener else None
+        return self.scene.reordering(first, second)
 
     def _fixes(self) -> Iterator[Fix]:
         provider, home = self.example.provider, self.example.home

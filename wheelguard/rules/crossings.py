@@ -1,4 +1,4 @@
-"""Find the references that the global scope takes away from the copy they were linked against.
+"""Find the references that a stranger takes away from the copy they were linked against.
 
 Sharing a name proves nothing. What counts is that the loader did bind a reference to a stranger's
 definition although the object's own dependencies offer one.
@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from wheelguard.inventory.catalog import Native
 from wheelguard.inventory.signature import Signature, signatures, stem
-from wheelguard.rules.names import interface
+from wheelguard.rules.names import RUNTIME, by_library, interface
 from wheelguard.rules.scene import Scene
 from wheelguard.sources.distribution import Dist
 
@@ -55,15 +55,49 @@ class Crossing:
 
 
 def find_crossings(scene: Scene) -> list[Crossing]:
-    """Every crossing in a process."""
+    """Those through the global scope."""
+    found = _gather(scene, scene.through_global_scope)
+    return [crossing for crossing in found if crossing.victim is not crossing.culprit]
+
+
+def find_captures(scene: Scene) -> list[Crossing]:
+    """Those of a system library into the local scope of the wheel that loaded it."""
+
+    def is_capture(user: str, provider: str) -> bool:
+        return scene.owner(user) is None and not scene.through_global_scope(user, provider)
+
+    return _gather(scene, is_capture)
+
+
+def suspects(first: Scene, second: Scene) -> bool:
+    """The first makes symbols global that the second takes from another file."""
+    exposed = [
+        (path, file.elf.symbols)
+        for path in first.made_global
+        if path not in second.made_global and first.owner(path)
+        if (file := first.catalog.get(path))
+    ]
+    return any(
+        symbols.strong(symbols.exports.keys() & names)
+        for providers in second.bindings.bound.values()
+        for provider, names in providers.items()
+        if not second.is_runtime(provider)
+        for path, symbols in exposed
+        if path != provider
+    )
+
+
+def _gather(scene: Scene, takes_route: Callable[[str, str], bool]) -> list[Crossing]:
     found: dict[tuple[Dist | None, Dist | None, str | None], Crossing] = {}
     for path, providers in scene.bindings.bound.items():
+        if path not in scene.reached or path not in scene.bindings.objects:
+            continue
         for provider in providers:
-            if path in scene.reached and _is_stranger(scene, path, provider):
+            is_stranger = scene.owner(path) is not scene.owner(provider)
+            if is_stranger and not scene.is_runtime(provider) and takes_route(path, provider):
                 for library, diversion in _diversions(scene, path, provider):
                     key = scene.reached[path], diversion.provider.owner, library
-                    if key[0] is not key[1]:
-                        found.setdefault(key, Crossing(*key)).diversions.append(diversion)
+                    found.setdefault(key, Crossing(*key)).diversions.append(diversion)
     for crossing in found.values():
         crossing.diversions.sort(key=_how_telling)
     return list(found.values())
@@ -74,39 +108,34 @@ def _how_telling(each: Diversion) -> tuple[bool, bool, bool, int, str]:
     return not each.divided, not each.stayed, inner, -len(each.crossed), each.user.path
 
 
-def _is_stranger(scene: Scene, user: str, provider: str) -> bool:
-    return (
-        scene.owner(user) is not scene.owner(provider)
-        and not scene.is_runtime(provider)
-        and scene.through_global_scope(user, provider)
-    )
-
-
 def _diversions(scene: Scene, path: str, to: str) -> Iterator[tuple[str | None, Diversion]]:
     user, provider = scene.catalog.get(path), scene.catalog.get(to)
     if user is None or provider is None:
         return
-    bound, references = scene.bindings.bound[path], user.elf.symbols.references.keys()
+    bound, closure = scene.bindings.bound[path], scene.closure(path)
     # The trace also shows dlsym calls as bindings; only a relocation makes a reference.
-    left = references & bound[to]
-    for home in scene.closure(path):
-        at_home = left & home.elf.symbols.exports.keys()
+    left = user.elf.symbols.references.keys() & bound[to]
+    for home in closure:
+        if not left:
+            break
+        at_home = frozenset(home.elf.symbols.exports.keys() & left)
         left -= at_home
-        if home.owner is provider.owner:
-            continue
-        # Weak definitions are templates and inline functions, which are meant to be merged.
-        is_strong = home.elf.symbols.is_strong
-        by_library = defaultdict(set)
-        for symbol in filter(is_strong, at_home):
-            by_library[_library(symbol, home, provider)].add(symbol)
-        if not by_library:
-            continue
-        kept = references & home.elf.symbols.exports.keys() & bound.get(home.path, frozenset())
-        for library, crossed in by_library.items():
-            yield (
-                library,
-                _diversion(user, home, provider, library, crossed, set(filter(is_strong, kept))),
-            )
+        if at_home and home.owner is not provider.owner:
+            yield from _divide(user, home, provider, at_home, bound.get(home.path, frozenset()))
+
+
+@functools.lru_cache(maxsize=256)
+def _divide(
+    user: Native, home: Native, provider: Native, taken: frozenset[str], kept: frozenset[str]
+) -> list[tuple[str | None, Diversion]]:
+    """Sort the references by library. The same ones come up in every order with both files."""
+    if not (crossed := _libraries(taken, home, provider)):
+        return []
+    stayed = _libraries(user.elf.symbols.references.keys() & kept, home, provider)
+    return [
+        (library, _diversion(user, home, provider, library, names, stayed.get(library, set())))
+        for library, names in crossed.items()
+    ]
 
 
 def _diversion(
@@ -115,33 +144,34 @@ def _diversion(
     provider: Native,
     library: str | None,
     crossed: set[str],
-    kept: set[str],
+    stayed: set[str],
 ) -> Diversion:
     signature = signatures().get(library or "")
 
-    def interfaces(symbols: set[str]) -> set[str]:
-        stateful = filter(signature.keeps_state, symbols) if signature else symbols
-        return {name for symbol in stateful if (name := interface(symbol))}
+    def stateful(symbols: set[str]) -> Iterable[str]:
+        return filter(signature.keeps_state, symbols) if signature else symbols
 
-    used = interfaces(crossed)
-    stayed = {symbol for symbol in kept if _library(symbol, home, provider) == library}
+    used = set(filter(None, map(interface, stateful(crossed))))
+    related = {symbol for symbol in stayed if interface(symbol) in used}
     if signature is None and library != stem(home.name):
-        # Nothing marks this library off from the rest of the file, except how its names begin.
-        stayed = {symbol for symbol in stayed if interface(symbol) in used}
-    divided = used & interfaces(stayed)
-    return Diversion(
-        user, home, provider, frozenset(crossed), frozenset(stayed), frozenset(divided)
-    )
+        stayed = related  # nothing else marks this library off from the rest of the file
+    divided = frozenset(filter(None, map(interface, stateful(related))))
+    return Diversion(user, home, provider, frozenset(crossed), frozenset(stayed), divided)
 
 
-def _library(symbol: str, home: Native, provider: Native) -> str | None:
-    for found in (*home.libraries, *provider.libraries):
-        if found.signature.owns(symbol):
-            return found.signature.family.name
-    for found in home.libraries:
-        if found.whole:
-            return found.signature.family.name
-    return _shared_library(home, provider)
+def _libraries(
+    symbols: Iterable[str], home: Native, provider: Native
+) -> dict[str | None, set[str]]:
+    """Weak definitions and type information are left out: those are meant to be merged."""
+    strong = home.elf.symbols.strong(symbols)
+    known = [*(found.signature for found in (*home.libraries, *provider.libraries))]
+    whole = next((found.signature for found in home.libraries if found.whole), None)
+    groups: dict[str | None, set[str]] = defaultdict(set)
+    counted = (name for name in strong if not name.startswith(("_ZTI", "_ZTS")))
+    for signature, names in by_library(counted, [*known, signatures()[RUNTIME]]).items():
+        owner = signature or whole
+        groups[owner.family.name if owner else _shared_library(home, provider)] |= names
+    return groups
 
 
 @functools.lru_cache(maxsize=256)
@@ -150,6 +180,7 @@ def _shared_library(*files: Native) -> str | None:
     if stem(files[0].name) == stem(files[1].name):
         return stem(files[0].name) if files[0].name.startswith("lib") else None
     smaller, larger = sorted(files, key=lambda file: len(file.elf.symbols.exports))
-    exports = smaller.elf.symbols.exports.keys()
-    is_copied = 2 * len(exports & larger.elf.symbols.exports.keys()) > len(exports)
+    symbols = smaller.elf.symbols
+    strong = set(symbols.strong(symbols.exports))
+    is_copied = 2 * len(strong & larger.elf.symbols.exports.keys()) > len(strong)
     return stem(smaller.name) if is_copied and smaller.name.startswith("lib") else None

@@ -35,16 +35,26 @@ def _hazard(scene: Scene, dist: Dist, loads: list[GlobalLoad]) -> Hazard:
     exposing = {copy.file for copy in copies}
     label = scene.catalog.site.label
     load = max(loads, key=lambda each: any(label(path) in exposing for path in each.paths))
-    opened = listing([each.root.rpartition("/")[2] for each in loads])
+    names = (each.root.rpartition("/")[2] if each.root else "a library" for each in loads)
+    opened = listing(list(dict.fromkeys(names)))
     known = dict.fromkeys(" ".join(filter(None, [c.library, c.version])) for c in copies)
+    is_absent = not files and all(each.root for each in loads)
+    if files:
+        effect = (
+            f"puts {counted(len(files), 'object')} into the global scope, where they come before "
+            "the libraries of every package that is imported later."
+        )
+    elif is_absent:
+        effect = "asks for a file that is neither in the wheel nor on this host."
+    else:
+        effect = "loads a file globally, and the source does not show which."
     return Hazard(
         rule="global-load",
-        risk=Risk.LIKELY if copies else Risk.POSSIBLE,
+        risk=Risk.LIKELY if copies else Risk.LOW if is_absent else Risk.POSSIBLE,
         summary=f"{dist.name} opens {opened} with RTLD_GLOBAL",
         explanation=(
-            f"{load.cause.location or 'Its native code'} puts {counted(len(files), 'object')} "
-            "into the global scope, where they come before the libraries of every package that is "
-            "imported later." + (f" They export {listing(list(known), 6)}." if known else "")
+            f"{load.cause.location or 'Its native code'} {effect}"
+            + (f" They export {listing(list(known), 6)}." if known else "")
         ),
         distributions=(dist.name,),
         copies=tuple(copies),

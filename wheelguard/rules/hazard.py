@@ -26,12 +26,14 @@ class Hazard:
     summary: str
     explanation: str
     distributions: tuple[str, ...]
+    #: What makes it the same finding in another process, where that is not its distributions.
+    subjects: tuple[str, ...] = ()
     library: str | None = None
     symbols: tuple[str, ...] = ()
     copies: tuple[Copy, ...] = ()
     location: Location | None = None
     fixes: tuple[Fix, ...] = ()
-    #: A publisher's rule describes one wheel, and is never itself the cause of a failure.
+    #: A publisher's rule describes one wheel. It explains only a failure that has its clues.
     for_publisher: bool = False
     #: Importing the first module before the second should avoid it.
     reorder: tuple[str, str] | None = None
@@ -41,3 +43,7 @@ class Hazard:
     clues: frozenset[str] = frozenset()
     #: The sample formats whose decoding goes through it.
     formats: frozenset[str] = frozenset()
+    #: It puts the standard library's modules at risk.
+    through_stdlib: bool = False
+    #: It involves a packed file, of which only the outside could be read.
+    is_opaque: bool = False

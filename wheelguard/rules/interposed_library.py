@@ -18,15 +18,14 @@ def find(scene: Scene) -> Iterator[Hazard]:
             continue
         account = Account(scene, crossing)
         example = account.example
-        theirs, own = account.copy(example.provider), account.copy(example.home)
-        same = own.version is not None and (own.library, own.version) == (
-            theirs.library,
-            theirs.version,
-        )
         between_wheels = crossing.victim is not None and crossing.culprit is not None
+        signature = crossing.signature
+        matters = signature is None or any(map(signature.keeps_state, example.crossed))
         yield account.hazard(
             "interposed-library",
-            Risk.POSSIBLE if between_wheels and not same else Risk.LOW,
+            Risk.POSSIBLE
+            if between_wheels and matters and not account.is_same_release
+            else Risk.LOW,
             f"{account.victim} runs on {account.culprit}'s {account.library}",
             f"The loader sends all that {example.user.name} takes from it to {account.culprit}'s "
             f"copy: {counted(len(example.crossed), 'reference')} "

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
-import cxxfilt
+from wheelguard.inventory.signature import Signature, signatures
+
+#: Compilers leave pieces of it in files that hold no copy to speak of.
+RUNTIME = "libstdc++"
 
 _NESTED = re.compile(r"_ZN[rVK]*[RO]?")
 _PART = re.compile(r"(\d{1,4})|S[tsiodab]")
@@ -31,12 +36,45 @@ def interface(symbol: str) -> str | None:
     return symbol[nested.end() : ends[-1]] or None if ends else None
 
 
+def by_library(
+    symbols: Iterable[str], known: Sequence[Signature]
+) -> dict[Signature | None, set[str]]:
+    """Sort symbols by the first of some libraries whose names they look like."""
+    match = _pattern(tuple(each.name for each in known)).match
+    groups: dict[str | None, set[str]] = defaultdict(set)
+    for symbol in symbols:
+        groups[(found := match(symbol)) and found.lastgroup].add(symbol)
+    return {known[int(key[1:])] if key else None: group for key, group in groups.items()}
+
+
+@functools.cache
+def _pattern(libraries: tuple[str, ...]) -> re.Pattern[str]:
+    def patterns(name: str | None) -> list[str]:
+        if name is None:
+            return []
+        signature = signatures()[name]
+        return [*filter(None, [signature.symbols]), *patterns(signature.fork_of)]
+
+    groups = (f"(?P<_{n}>{'|'.join(patterns(name)) or '(?!)'})" for n, name in enumerate(libraries))
+    return re.compile("|".join(groups) or "(?!)")
+
+
+def namespace(symbol: str) -> str | None:
+    """The outermost namespace or class of a C++ name."""
+    found = re.match(r"_Z(?:GV|Z)*N[rVK]*(\d{1,4})", symbol)
+    return symbol[found.end() : found.end() + int(found[1])] if found else None
+
+
 def readable(symbols: Iterable[str]) -> list[str]:
     """Names as a programmer wrote them, without parameters."""
     return list(map(_readable, symbols))
 
 
 def _readable(symbol: str) -> str:
+    if not symbol.startswith("_Z"):
+        return symbol
+    import cxxfilt  # it starts a program in order to find its libraries
+
     try:
         name: str = cxxfilt.demangle(symbol)
     except (cxxfilt.Error, UnicodeError):

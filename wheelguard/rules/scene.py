@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
 
 from wheelguard.inventory.catalog import Catalog, Native
 from wheelguard.loader.record import Bindings, GlobalLoad
+from wheelguard.loader.search import Search
+from wheelguard.memo import Memo
 from wheelguard.sources.distribution import Dist
-
-T = TypeVar("T")
 
 _RUNTIME = re.compile(r"(ld[-.\d]|linux-|lib(c|m|dl|rt|util|pthread|python[\d.]+[a-z]*)[.-])")
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class Scene(Memo):
     """The input of every rule."""
 
     #: The targets in import order, each with its distribution.
     targets: Mapping[str, Dist | None]
     bindings: Bindings
-    catalog: Catalog
+    search: Search
     _closures: dict[str, list[Native]] = field(default_factory=dict)
-    _shared: dict[Callable[[Scene], Any], Any] = field(default_factory=dict)
 
-    def shared(self, analysis: Callable[[Scene], T]) -> T:
-        """The result of an analysis that several rules need, worked out once."""
-        if analysis not in self._shared:
-            self._shared[analysis] = analysis(self)
-        result: T = self._shared[analysis]
-        return result
+    @property
+    def catalog(self) -> Catalog:
+        """Where the files are read."""
+        return self.search.catalog
+
+    @cached_property
+    def distributions(self) -> list[Dist]:
+        """Those of the targets, and those whose native code is loaded."""
+        owners = (*self.targets.values(), *map(self.owner, self.bindings.objects))
+        return [dist for dist in dict.fromkeys(owners) if dist]
 
     def owner(self, path: str) -> Dist | None:
         """The distribution that installed an object."""
@@ -49,10 +51,53 @@ class Scene:
         typed = (module for module, owner in self.targets.items() if owner is dist)
         return next(typed, dist.modules[0] if dist.modules else None)
 
+    def loader_of(self, path: str) -> Dist | None:
+        """An object's owner; for one of the system, the distribution that brought it in."""
+        loaded = self.bindings.objects.get(path)
+        return self.owner(path) or (self.owner(loaded.root) if loaded else None)
+
+    def module_for(self, path: str) -> str | None:
+        """What to import in order to load an object."""
+        if dist := self.loader_of(path):
+            return self.module_of(dist)
+        loaded = self.bindings.objects[path]
+        if loaded.cause.target and self.targets.get(loaded.cause.target) is None:
+            return loaded.cause.target
+        folder, _, name = loaded.root.rpartition("/")
+        return name.partition(".")[0] if folder.endswith("/lib-dynload") else None
+
+    def reordering(self, first: str | None, second: str | None) -> tuple[str, str] | None:
+        """The advice to import one module before another, if it makes sense."""
+        return (first, second) if first and second and first != second else None
+
+    def targets_using(self, paths: Iterable[str]) -> frozenset[str]:
+        """The targets that loaded some objects, or that own them."""
+        objects, paths = self.bindings.objects, list(paths)
+        owners = set(map(self.loader_of, paths)) - {None}
+        loaders = (objects[path].cause.target for path in paths if path in objects)
+        own = (name for name, dist in self.targets.items() if dist in owners)
+        return frozenset(filter(None, (*loaders, *own)))
+
+    def depends(self, one: Dist | None, other: Dist | None) -> bool:
+        """Whether one declares the other as a dependency, and so means to share with it."""
+        return bool(one and other and (other.name in one.requires or one.name in other.requires))
+
+    def chain(self, file: Native) -> list[Native]:
+        """An object, the one that needed it, and so on up to the one that was opened."""
+        files, loaded = [file], self.bindings.objects[file.path]
+        while (
+            loaded.path != loaded.root and loaded.parent and loaded.parent in self.bindings.objects
+        ):
+            loaded = self.bindings.objects[loaded.parent]
+            if not (parent := self.catalog.get(loaded.path)) or parent in files:
+                break
+            files.append(parent)
+        return files
+
     def opener(self, load: GlobalLoad) -> Dist | None:
         """Who asked for a global load: the owner of the line, or else of the file."""
         if load.cause.location is None:
-            return self.owner(load.root)
+            return self.owner(load.root or "")
         dists = self.catalog.site.distributions.values()
         return next((dist for dist in dists if load.cause.location.file in dist.files), None)
 
@@ -63,7 +108,7 @@ class Scene:
             for each in paths:
                 if file := self.catalog.get(each):
                     files.append(file)
-                    needs = (self._by_name.get(name) for name in file.elf.needed)
+                    needs = (self.by_name.get(name) for name in file.elf.needed)
                     paths += [need for need in dict.fromkeys(needs) if need and need not in paths]
             self._closures[path] = files
         return self._closures[path]
@@ -105,7 +150,7 @@ class Scene:
         return reached
 
     @cached_property
-    def _by_name(self) -> dict[str, str]:
+    def by_name(self) -> dict[str, str]:
         """The loader answers a need with the first object that has that name or soname."""
         names: dict[str, str] = {}
         for path, loaded in self.bindings.objects.items():

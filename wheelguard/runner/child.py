@@ -126,17 +126,22 @@ def run_import(step: dict[str, Any]) -> dict[str, Any]:
 
 
 def run_script(step: dict[str, Any]) -> dict[str, Any]:
-    """As ``python FILE`` would."""
+    """As ``python FILE`` would, except that an exception in a thread fails it too."""
     module = sys.modules["__main__"] = type(sys)("__main__")
     sys.argv[:] = [step["file"]]
     sys.path.insert(0, os.path.dirname(step["file"]))
+    import threading
+
+    in_threads: list[BaseException] = []
+    vars(threading)["excepthook"] = lambda failure: in_threads.append(failure.exc_value)
     try:
         execute(step["file"], vars(module))
     except SystemExit as stop:
         if stop.code not in (None, 0):
             raise
-    finally:
-        sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(step["file"])]
+    for error in in_threads:
+        if not isinstance(error, SystemExit):
+            raise error
     return {}
 
 
@@ -155,7 +160,8 @@ def run_probe(step: dict[str, Any]) -> dict[str, Any]:
 def describe(error: BaseException) -> dict[str, Any]:
     import traceback
 
-    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
+    lines = traceback.format_exception(type(error), error, error.__traceback__ if frames else None)
     return {
         "error": [kind.__name__ for kind in type(error).__mro__],
         "detail": "".join(traceback.format_exception_only(type(error), error)).strip(),

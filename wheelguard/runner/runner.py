@@ -63,10 +63,11 @@ class Runner:
         return [execution for future in futures for execution in future.result()]
 
     def run(self, job: Job) -> list[Execution]:
-        """Run one job. The probes that a crashing probe cut off go on in another process."""
+        """Run one job. The probes that a crash or a hanging script cut off go on in another process."""
         execution = self._with_stack(job, self._execute(job))
         last = execution.results[-1]
-        if last.outcome == "crash" and last.step in job.probes[:-1]:
+        is_cut_off = last.outcome == "crash" or (last.failed and last.step.kind == "script")
+        if is_cut_off and last.step in job.probes[:-1]:
             rest = job.probes[job.probes.index(last.step) + 1 :]
             return [execution, *self.run(Job(job.order, rest))]
         return [execution]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import csv
 import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from importlib.metadata import PathDistribution
@@ -26,8 +27,9 @@ class Claim:
     name: str
     version: str
     requirements: tuple[str, ...]
-    #: For each top-level name, the listed files and their sizes. With no ``RECORD``, no files.
-    tops: dict[str, dict[str, str]]
+    platforms: frozenset[str]
+    #: For each top-level name, the listed files with their hash and size; none with no ``RECORD``.
+    tops: dict[str, dict[str, tuple[str, str]]]
     #: For an editable install, the names to look for elsewhere.
     editable: tuple[str, ...]
 
@@ -42,11 +44,11 @@ def read_claim(info: Path) -> Claim:
         raise ValueError("its metadata has no name")
     name = canonicalize_name(metadata["Name"])
     declared = (found.read_text("top_level.txt") or name.replace("-", "_")).split()
-    tops: dict[str, dict[str, str]] = defaultdict(dict)
+    tops: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
     for row in csv.reader((found.read_text("RECORD") or "").splitlines()):
         if row and not row[0].endswith((".pyc", "/")) and not row[0].startswith(info.name):
             file = row[0].removeprefix("./")
-            tops[file.partition("/")[0]][file] = row[2] if len(row) > 2 else ""
+            tops[file.partition("/")[0]][file] = (row[1], row[2]) if len(row) > 2 else ("", "")
     if not tops:
         entries = os.listdir(info.parent)
         tops = {e: {} for e in entries if e.partition(".")[0] in declared and "-info" not in e}
@@ -55,6 +57,7 @@ def read_claim(info: Path) -> Claim:
         name=name,
         version=(metadata.get_all("Version") or ["unknown"])[0],
         requirements=tuple(found.requires or ()),
+        platforms=frozenset(re.findall(r"Tag: \S+-(\S+)", found.read_text("WHEEL") or "")),
         tops=dict(tops),
         editable=tuple(declared) if editable else (),
     )
@@ -75,7 +78,7 @@ def settle(root: str, top: str, rivals: list[Claim]) -> dict[str, list[Claim]]:
         return claim.name == canonicalize_name(top.removesuffix(".libs").removesuffix(".py"))
 
     def fits(claim: Claim, file: str) -> bool:
-        size = claim.tops[top].get(file)
+        _, size = claim.tops[top][file]
         return file in on_disk and size in ("", str(os.path.getsize(f"{root}/{file}")))
 
     def is_believable(claim: Claim) -> bool:

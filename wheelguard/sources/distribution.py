@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -41,6 +41,12 @@ class Dist:
     root: str
     files: tuple[str, ...]
     requirements: tuple[str, ...] = ()
+    #: Its wheel's platform tags.
+    platforms: frozenset[str] = frozenset()
+    #: The files that each other distribution also installs, with other contents.
+    overlaps: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    #: The wheel's file name, if it is not installed.
+    wheel: str | None = None
 
     @cached_property
     def requires(self) -> frozenset[str]:
@@ -77,7 +83,7 @@ class Dist:
         if public:
             return tuple(n for n in public if n in namesakes) or tuple(public)
         others = [n for n in names if not n.startswith("_")]
-        return tuple(chosen or namesakes or others or names)
+        return tuple(namesakes or chosen or others or names)
 
 
 def _top_module(file: str, packages: set[str]) -> str | None:

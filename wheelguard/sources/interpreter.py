@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -33,6 +34,8 @@ class Interpreter:
     suffixes: tuple[str, ...]
     #: The files that are mapped into a process that has just started.
     mapped: tuple[str, ...]
+    #: It ignores ``PYTHONPATH``.
+    isolated: bool
 
     @property
     def is_glibc(self) -> bool:
@@ -42,25 +45,32 @@ class Interpreter:
     def locate(self, names: Iterable[str]) -> dict[str, list[str]]:
         """The file or folders of each top-level module that exists. None is imported."""
         names = sorted(set(names))
-        return _ask(self.executable, names)["located"] if names else {}
+        return _ask(self.executable, names, self.isolated)["located"] if names else {}
 
     def host(self) -> Host:
         """The facts that a result depends on."""
-        variables = {
-            name: value
-            for name, value in sorted(os.environ.items())
-            if name.startswith("LD_") or name == "GLIBC_TUNABLES"
-        }
-        return Host(self.executable, self.version, self.libc, self.machine, variables)
+        return Host(self.executable, self.version, self.libc, self.machine, _loader_variables())
 
 
-def find_interpreter(python: str | None = None) -> Interpreter:
+def own_host() -> Host:
+    """The same facts about this process."""
+    libc = " ".join(platform.libc_ver()).strip() or "no glibc"
+    version, machine = platform.python_version(), platform.machine()
+    return Host(sys.executable, version, libc, machine, _loader_variables())
+
+
+def _loader_variables() -> dict[str, str]:
+    names = (name for name in os.environ if name.startswith("LD_") or name == "GLIBC_TUNABLES")
+    return {name: os.environ[name] for name in sorted(names)}
+
+
+def find_interpreter(python: str | None = None, *, isolated: bool = False) -> Interpreter:
     """The interpreter that ``--python`` names, else the active environment's, else this one."""
     python = python or os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-    answer = _ask(_executable(python) if python else sys.executable, [])
+    answer = _ask(_executable(python) if python else sys.executable, [], isolated)
     del answer["located"]
     answer.update({key: tuple(value) for key, value in answer.items() if isinstance(value, list)})
-    return Interpreter(**answer)
+    return Interpreter(**answer, isolated=isolated)
 
 
 def _executable(python: str) -> str:
@@ -78,13 +88,14 @@ def _executable(python: str) -> str:
     raise WheelguardError(f"there is no Python interpreter or environment at {python}")
 
 
-def _ask(executable: str, names: list[str]) -> dict[str, Any]:
+def _ask(executable: str, names: list[str], isolated: bool) -> dict[str, Any]:
     problem = f"{executable} is not a working Python interpreter of version 3.7 or later"
     with tempfile.TemporaryDirectory(prefix="wheelguard-") as folder:
         answer_file = Path(folder, "answer.json")
         try:
             result = subprocess.run(
                 [executable, "-B", _QUERY, answer_file, *names],
+                env={**os.environ, "PYTHONPATH": ""} if isolated else None,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import mmap
 import os
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from wheelguard.elf import Buffer
+from wheelguard.cache import stamp
 from wheelguard.model import Skipped
 from wheelguard.sources.claims import Claim, read_claim, settle, walk
 from wheelguard.sources.distribution import Dist
 from wheelguard.sources.interpreter import Interpreter
+
+if TYPE_CHECKING:
+    from wheelguard.elf import Buffer
 
 
 class Site:
@@ -24,6 +29,9 @@ class Site:
         self.distributions: dict[str, Dist] = {}
         self._files: dict[str, tuple[Dist, str]] = {}
         self._folders: dict[str, str] = {}
+        self._identities: dict[str, str] = {}
+        #: The stamp of each file that was read or looked for, from just before.
+        self.seen: dict[str, str] = {}
         for dist in dists:
             self.distributions.setdefault(dist.name, dist)
             for file in dist.files:
@@ -48,9 +56,50 @@ class Site:
         """A path for people: as in its wheel, where it came from one."""
         return self._files[path][1] if path in self._files else path
 
+    def dependencies(self, dist: Dist) -> tuple[list[Dist], list[str]]:
+        """All that a distribution depends on, directly or not: what is here, and what is not."""
+        found, absent = [dist], set[str]()
+        for each in found:
+            absent |= each.requires - self.distributions.keys()
+            here = (self.distributions.get(name) for name in sorted(each.requires))
+            found += [other for other in here if other and other not in found]
+        return found[1:], sorted(absent)
+
+    def start_reading(self) -> None:
+        """Begin on whatever will take longest, while the caller does something else."""
+
+    def _note(self, path: str) -> str:
+        if path not in self.seen:
+            self.seen[path] = stamp(path)
+        return path
+
+    def identity(self, path: str) -> str:
+        """The same for all links to one file."""
+        if path not in self._identities:
+            self._identities[path] = os.path.realpath(path) if os.path.islink(path) else path
+        return self._identities[path]
+
+    def exists(self, path: str) -> bool:
+        """Whether there is a file."""
+        return os.path.isfile(self._note(path))
+
+    def size(self, path: str) -> int:
+        """A file's length."""
+        return os.path.getsize(path) if os.path.isfile(path) else 0
+
+    def read_text(self, path: str) -> bytes:
+        """A source file's contents."""
+        with open(self._note(path), "rb", buffering=0) as file:
+            return file.read()
+
+    def read_start(self, path: str, size: int) -> bytes:
+        """The first bytes of one of the site's files."""
+        with open(self._note(path), "rb", buffering=0) as file:
+            return file.read(size)
+
     def read(self, path: str) -> Buffer:
         """A file's contents, mapped and not copied."""
-        with open(path, "rb") as file:
+        with open(self._note(path), "rb") as file:
             if not os.fstat(file.fileno()).st_size:
                 return b""
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -77,9 +126,13 @@ def _distributions(root: str, claims: list[Claim], interpreter: Interpreter) -> 
         for top in claim.tops:
             rivals[top].append(claim)
     files = defaultdict(list)
+    overlaps: dict[Claim, dict[str, tuple[str, ...]]] = defaultdict(lambda: defaultdict(tuple))
     for top in sorted(rivals):
         for file, installers in settle(root, top, rivals[top]).items():
             files[installers[0]].append(file)
+            for one, other in itertools.permutations(installers, 2):
+                if one.name != other.name and one.tops[top][file] != other.tops[top][file]:
+                    overlaps[one][other.name] += (file,)
 
     located = interpreter.locate(name for claim in claims for name in claim.editable)
     dists = []
@@ -89,5 +142,6 @@ def _distributions(root: str, claims: list[Claim], interpreter: Interpreter) -> 
         if places := [place for place in places if not place.startswith(root + "/")]:
             home = os.path.dirname(places[0])
             own = [file for place in places for file in walk(home, os.path.relpath(place, home))]
-        dists.append(Dist(claim.name, claim.version, home, tuple(own), claim.requirements))
+        about = claim.requirements, claim.platforms, dict(overlaps[claim])
+        dists.append(Dist(claim.name, claim.version, home, tuple(own), *about))
     return dists

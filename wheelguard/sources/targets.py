@@ -20,8 +20,20 @@ class Target:
 
     module: str
     dist: Dist | None
-    #: The user asked for the distribution, so the choice of module is open.
+    #: The user asked for the distribution, so the choice of modules is open.
     whole: bool = False
+    #: The user typed this very module.
+    is_typed: bool = False
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        """The modules that it stands for."""
+        return self.dist.modules if self.dist and self.whole else (self.module,)
+
+
+def whole(dist: Dist) -> Target:
+    """A distribution as one target. One with nothing to import goes by its own name."""
+    return Target(dist.modules[0] if dist.modules else dist.name, dist, whole=True)
 
 
 def resolve(
@@ -33,30 +45,29 @@ def resolve(
     """
     if not names:
         dists = [dist for _, dist in sorted(site.distributions.items()) if dist.native_files]
-        return [Target(module, dist, whole=True) for dist in dists for module in dist.modules]
+        return list(map(whole, dists))
     located = interpreter.locate(name.partition(".")[0] for name in names if _is_module(name))
-    targets: dict[str, Target] = {}
-    for name in names:
-        for target in _resolve(name, site, located, place or interpreter.executable):
-            targets.setdefault(target.module, target)
-    return list(targets.values())
+    found = (_resolve(name, site, located, place or interpreter.executable) for name in names)
+    return list({(target.module, target.dist): target for target in found}.values())
 
 
 def _is_module(name: str) -> bool:
     return all(part.isidentifier() for part in name.split("."))
 
 
-def _resolve(name: str, site: Site, located: dict[str, list[str]], place: str) -> list[Target]:
+def _resolve(name: str, site: Site, located: dict[str, list[str]], place: str) -> Target:
     dist = site.distributions.get(canonicalize_name(name))
     if _is_module(name) and name.partition(".")[0] in located:
         provider = _provider(name, located[name.partition(".")[0]], site)
         if provider or not dist or not dist.modules:
-            whole = provider is not None and provider is dist
-            return [Target(name, provider, whole)]
-    if dist and dist.modules:
-        return [Target(module, dist, whole=True) for module in dist.modules]
+            return Target(name, provider, is_typed=True)
+        if name in dist.modules:
+            raise WheelguardError(
+                f"import {name} finds {located[name.partition('.')[0]][0]}, and not the installed "
+                f"{dist.name}. Is that on PYTHONPATH?"
+            )
     if dist:
-        raise WheelguardError(f"{name} is installed, but has no module to import")
+        return whole(dist)
     known = {n for each in site.distributions.values() for n in (each.name, *each.modules)}
     guesses = difflib.get_close_matches(name, sorted(known), n=1, cutoff=0.7)
     raise WheelguardError(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
@@ -19,7 +20,14 @@ class Wheel:
     path: Path
     name: str
     version: str
-    platforms: frozenset[str]
+    platforms: frozenset[str] = field(repr=False)
+
+    @property
+    def system(self) -> tuple[bool, str] | None:
+        """Whether it is for musl, and its architecture; None if it runs anywhere."""
+        tag = min(self.platforms)
+        found = re.fullmatch(r"(many|musl)?linux(?:\d+|_\d+_\d+)?_(.+)", tag)
+        return (found[1] == "musl", found[2]) if found else None
 
     @property
     def runs_on_linux(self) -> bool:

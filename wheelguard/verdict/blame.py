@@ -82,8 +82,13 @@ def _fails_alone(observation: Observation, result: Result, others: Sequence[Obse
     return len(order) > 1 and any(
         len(other.execution.order) == 1
         and other.execution.order[0] in order
-        and (alone := other.result_of(result)) is not None
-        and alone.failed
+        and any(
+            alone.step.name == result.step.name
+            or (
+                result.step.kind == "script" and alone.error and _symptom(alone) == _symptom(result)
+            )
+            for alone in other.execution.failures
+        )
         for other in others
     )
 
@@ -96,13 +101,14 @@ def _candidates(
     observation: Observation, result: Result, observations: Sequence[Observation]
 ) -> list[Hazard]:
     passing = _passing(result, observations)
-    alike = [
-        other
+    permuted = [
+        (other, _symptom(same) == _symptom(result))
         for other in observations
+        if set(other.execution.order) == set(observation.execution.order)
         if (same := other.result_of(result))
-        and (same.outcome, same.detail) == (result.outcome, result.detail)
-        and set(other.execution.order) == set(observation.execution.order)
     ]
+    alike = [other for other, is_alike in permuted if is_alike]
+    depends_on_order = bool(passing) or len(alike) < len(permuted)
 
     def is_innocent(hazard: Hazard) -> bool:
         """The step passes with it, or fails in just the same way without it."""
@@ -117,17 +123,29 @@ def _candidates(
     def is_plausible(hazard: Hazard) -> bool:
         if result.missing is not None:
             return False
-        if _is_named(hazard, result) or _is_exercised(hazard, result):
+        is_named = _is_named(hazard, result)
+        if hazard.for_publisher:
+            return is_named
+        if depends_on_order:
+            return is_named or _is_exercised(hazard, result) or hazard.risk >= Risk.POSSIBLE
+        # Nothing to compare with. A script can name a library for any reason.
+        is_scripts_own = (
+            result.step.kind == "script" and result.error and "ImportError" not in result.error
+        )
+        if not is_scripts_own and (is_named or _is_exercised(hazard, result)):
             return True
-        if passing:
-            return hazard.risk >= Risk.POSSIBLE
         return hazard.risk is Risk.LIKELY and _ORDINARY.isdisjoint(result.error)
 
     return [
         hazard
         for hazard in observation.hazards
-        if not hazard.for_publisher and is_plausible(hazard) and not is_innocent(hazard)
+        if is_plausible(hazard) and (hazard.for_publisher or not is_innocent(hazard))
     ]
+
+
+def _symptom(result: Result) -> tuple[str, str]:
+    """A failure without the folders, times and addresses that differ from run to run."""
+    return result.outcome, re.sub(r"/\S*/|0x[0-9a-f]+|\d+", "", result.detail)
 
 
 def _identity(hazard: Hazard) -> tuple[str | None, frozenset[str]]:
@@ -148,4 +166,4 @@ def _is_exercised(hazard: Hazard, result: Result) -> bool:
     if step.sample is None or step.sample.format not in hazard.formats:
         return False
     # The probe that belongs to no target is the standard library's.
-    return step.target in hazard.affects if step.target else len(hazard.distributions) < 2
+    return step.target in hazard.affects if step.target else hazard.through_stdlib

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from wheelguard.model import SEVERITIES, Evidence, Finding, Fix, Run, Severity
 from wheelguard.prose import counted
@@ -16,44 +17,57 @@ from wheelguard.verdict.symptoms import symptom, unexplained
 
 
 def judge_runs(
-    targets: Mapping[str, Dist | None], observations: Sequence[Observation], runs: Sequence[Run]
+    targets: Mapping[str, Dist | None],
+    observations: Sequence[Observation],
+    runs: Sequence[Run],
+    published: Collection[str],
+    has_targets: bool,
 ) -> tuple[Finding, ...]:
-    """A hazard is an error only if it explains a failure."""
+    """A hazard is an error only if it explains a failure.
+
+    What only a publisher can act on is a warning for the ``published`` distributions, and for
+    targets' global loads, which the runs did observe. Otherwise it is a note.
+    """
     modules = tuple(targets)
     blamed: dict[str, list[tuple[Hazard, Failure]]] = defaultdict(list)
     mysteries: dict[tuple[str, ...], list[Failure]] = defaultdict(list)
     for failure in find_failures(observations):
         for hazard in failure.suspects:
-            blamed[_id(hazard)].append((hazard, failure))
+            blamed[identify(hazard)].append((hazard, failure))
         if not failure.suspects:
             involved = _involved(failure)
             shorter = (key for key in mysteries if _is_repeat(failure, mysteries[key][0]))
             mysteries[next(shorter, involved)].append(failure)
 
-    findings = [_error(cases, modules, runs) for cases in blamed.values()]
+    findings = [_error(cases, targets, runs) for cases in blamed.values()]
     findings += [_mystery(key, cases, targets, runs) for key, cases in mysteries.items()]
     others = defaultdict(list)
     for observation in observations:
         for hazard in observation.hazards:
-            if _id(hazard) not in blamed:
-                others[_id(hazard)].append((hazard, observation.execution.order))
+            if identify(hazard) not in blamed:
+                others[identify(hazard)].append((hazard, observation.execution.order))
     for seen in others.values():
         hazard = max((hazard for hazard, _ in seen), key=lambda hazard: hazard.risk)
+        is_static = hazard.for_publisher and hazard.rule != "global-load"
+        is_for_others = hazard.for_publisher and not (
+            hazard.distributions[0] in published if is_static else has_targets
+        )
         findings.append(
-            _finding(
+            finding(
                 hazard,
-                "note" if hazard.risk is Risk.LOW else "warning",
-                "observed",
+                "note" if hazard.risk is Risk.LOW or is_for_others else "warning",
+                "predicted" if is_static else "observed",
                 f"{hazard.summary}\n{hazard.explanation}",
-                orders=[order for _, order in seen],
-                first_fix=hazard.reorder and reorder_fix(hazard.reorder, modules, runs),
+                orders=[] if is_static else [order for _, order in seen],
+                first_fix=hazard.reorder
+                and reorder_fix(hazard.reorder, modules, runs, [o for _, o in seen]),
             )
         )
-    return _sorted(findings)
+    return ranked(findings)
 
 
 def _error(
-    cases: list[tuple[Hazard, Failure]], targets: tuple[str, ...], runs: Sequence[Run]
+    cases: list[tuple[Hazard, Failure]], targets: Mapping[str, Dist | None], runs: Sequence[Run]
 ) -> Finding:
     # A built-in probe says more about what broke than the user's script does.
     hazard, failure = min(cases, key=lambda c: (len(c[1].order), c[1].result.step.kind == "script"))
@@ -64,9 +78,15 @@ def _error(
             f"\nThe failing run has {counted(rivals, 'more hazard')} just as likely. "
             "Any of them can be the cause, and one can hide another."
         )
+    if failure.result.step.kind == "script" and not failure.passes_elsewhere:
+        doubt += "\nNo run passed the script, so it may also have a fault of its own."
     message = f"{headline}\n{hazard.summary}. {hazard.explanation}{doubt}"
-    fix = reorder_fix(hazard.reorder, targets, runs)
-    return _finding(hazard, "error", "observed", message, [each.order for _, each in cases], fix)
+    fix = reorder_fix(hazard.reorder, tuple(targets), runs)
+    victims = (targets[name] for h, f in cases if (name := f.result.step.target) in h.affects)
+    parties = [*hazard.distributions, *(dist.name for dist in victims if dist)]
+    if hazard.subjects:  # such a hazard does not always know whom it hurts
+        hazard = dataclasses.replace(hazard, distributions=tuple(dict.fromkeys(parties)))
+    return finding(hazard, "error", "observed", message, [each.order for _, each in cases], fix)
 
 
 def _involved(failure: Failure) -> tuple[str, ...]:
@@ -101,7 +121,7 @@ def _mystery(
     )
 
 
-def _finding(
+def finding(
     hazard: Hazard,
     severity: Severity,
     evidence: Evidence,
@@ -110,7 +130,7 @@ def _finding(
     first_fix: Fix | None,
 ) -> Finding:
     return Finding(
-        id=_id(hazard),
+        id=identify(hazard),
         rule=hazard.rule,
         severity=severity,
         evidence=evidence,
@@ -125,8 +145,8 @@ def _finding(
     )
 
 
-def _id(hazard: Hazard) -> str:
-    return _identifier(hazard.rule, hazard.library, hazard.distributions)
+def identify(hazard: Hazard) -> str:
+    return _identifier(hazard.rule, hazard.library, hazard.subjects or hazard.distributions)
 
 
 def _identifier(rule: str, library: str | None, parties: Iterable[str]) -> str:
@@ -135,10 +155,10 @@ def _identifier(rule: str, library: str | None, parties: Iterable[str]) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def _sorted(findings: list[Finding]) -> tuple[Finding, ...]:
+def ranked(findings: list[Finding]) -> tuple[Finding, ...]:
     """Errors stay in the order of their blame; the rest go by name."""
-    rest = [finding for finding in findings if finding.severity != "error"]
+    rest = [each for each in findings if each.severity != "error"]
     rest.sort(
         key=lambda f: (SEVERITIES.index(f.severity), f.rule, f.distributions, f.library or "")
     )
-    return (*(finding for finding in findings if finding.severity == "error"), *rest)
+    return (*(each for each in findings if each.severity == "error"), *rest)

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from wheelguard.model import Apply, Fix, FixStatus, Run
 
 
 def reorder_fix(
-    pair: tuple[str, str] | None, targets: tuple[str, ...], runs: Sequence[Run]
+    pair: tuple[str, str] | None,
+    targets: tuple[str, ...],
+    runs: Sequence[Run],
+    exposed: Collection[tuple[str, ...]] = (),
 ) -> Fix | None:
-    """An order that puts the pair right; with no pair, any order that passed."""
-    full = [run for run in runs if len(run.order) == len(targets) > 1]
+    """An order that puts the pair right; with no pair, any order that passed.
+
+    The ``exposed`` orders still have the hazard, so they cannot verify a way round it.
+    """
+    longest = max((len(run.order) for run in runs), default=0)
+    full = [run for run in runs if len(run.order) == longest > 1 and run.order not in exposed]
     if pair is None:
         passed = next((run.order for run in full if run.outcome == "ok"), None)
         if passed is None:

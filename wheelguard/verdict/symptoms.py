@@ -32,7 +32,9 @@ def symptom(failure: Failure, pair: tuple[str, str] | None = None) -> str:
     if pair and pair[1] in order and pair[0] in order:
         when = "first" if pair[0] == step.target else f"before {pair[0]}"
         return f"{what} when {pair[1]} is imported {when}"
-    if step.kind == "import" and order[0] != step.target:
+    if step.kind == "import" and order[0] == step.target:
+        return what
+    if step.kind == "import":
         return f"{what} after {listing(order[: order.index(str(step.target))])}"
     return f"{what} after import {', '.join(order)}"
 
@@ -43,7 +45,10 @@ def unexplained(failure: Failure) -> str:
     if result.missing is not None:
         return f"The module {result.missing} is not installed. That is no conflict: install it."
     if result.step.kind == "script" and not failure.passes_elsewhere:
-        return "It fails in every order that was run, so it is probably no conflict."
+        return (
+            "It fails in every order that was run, so it is probably no conflict. A process that "
+            "the script starts afresh follows neither the order nor the trace."
+        )
     if len(failure.order) == 1:
         return "No other target was imported, so this is no conflict between the targets."
     return "It passes in other runs, but no rule accounts for the difference."

@@ -1,0 +1,106 @@
+"""Time whole processes side by side, and compare the ratios with their targets.
+
+The commands of one comparison take turns, so that they meet the same load, and the median counts.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelguard.cache import cache_folder
+from wheelguard.matrix.environments import environment
+from wheelguard.matrix.scenario import read
+from wheelguard.sources.distribution import is_native
+
+HERE = Path(__file__).parent
+WHEEL = "mxnet==1.8.0.post0"
+BIN = Path(sys.executable).parent
+Command = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+
+
+def run(command: Command) -> Cost:
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode not in (0, 1):
+        raise SystemExit(f"{command[:4]} ended with status {process.returncode}")
+    return Cost(
+        time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    )
+
+
+def race(rounds: int, **commands: Command) -> dict[str, Cost]:
+    costs = [{name: run(command) for name, command in commands.items()} for _ in range(rounds)]
+    medians = {}
+    for name in commands:
+        columns = zip(*(vars(each[name]).values() for each in costs), strict=True)
+        cost = medians[name] = Cost(*map(statistics.median, columns))
+        print(
+            f"  {name:12}{cost.seconds:7.2f} s{cost.cpu_seconds:7.2f} s CPU{cost.megabytes:7.0f} MB"
+        )
+    return medians
+
+
+def goal(what: str, value: float, *, at_most: float = float("inf"), at_least: float = 0) -> bool:
+    holds = at_least <= value <= at_most
+    limit = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
+    print(f"  {what}: {value:.2f} ({limit}){'' if holds else '  MISSED'}", flush=True)
+    return holds
+
+
+def one_wheel() -> Iterator[bool]:
+    print(f"The wheel of {WHEEL}")
+    folder = cache_folder("benchmark")
+    if not any(folder.glob("*.whl")):
+        options = ["--quiet", "--no-deps", "--platform=manylinux2014_x86_64", f"--dest={folder}"]
+        subprocess.run([sys.executable, "-m", "pip", "download", *options, WHEEL], check=True)
+    wheel = next(folder.glob("*.whl"))
+    scan = [BIN / "wheelguard", "scan", "--no-cache", wheel]
+    cost = race(9, scan=scan, unzip=[sys.executable, "-m", "zipfile", "-t", wheel])
+    yield goal("scan / unzip", cost["scan"].seconds / cost["unzip"].seconds, at_most=1.5)
+    cost = race(3, scan=scan, auditwheel=[BIN / "auditwheel", "show", wheel])
+    yield goal("auditwheel / scan", cost["auditwheel"].seconds / cost["scan"].seconds, at_least=12)
+
+
+def whole_environment(file: Path) -> Iterator[bool]:
+    with environment(read(file)[0]) as folder, tempfile.TemporaryDirectory() as cache:
+        files = [path for path in folder.rglob("*.so*") if is_native(path.name) and path.is_file()]
+        size = sum(path.stat().st_size for path in files) / 1e9
+        print(f"The environment {file.stem}: {len(files)} libraries, {size:.2f} GB")
+        scan = [BIN / "wheelguard", "scan", "--python", folder]
+        cached = ["env", f"WHEELGUARD_CACHE_DIR={cache}", *scan]
+        run(cached)
+        hashing = [shutil.which("sha256sum") or "sha256sum", *files]
+        cost = race(3, scan=[*scan, "--no-cache"], cached=cached, sha256sum=hashing)
+    yield goal("scan / sha256sum", cost["scan"].seconds / cost["sha256sum"].seconds, at_most=1)
+    yield goal("scan / cached", cost["scan"].seconds / cost["cached"].seconds, at_least=5)
+    yield goal("memory in GB", cost["scan"].megabytes / 1024, at_most=1)
+
+
+def main(chosen: list[str]) -> int:
+    results = list(one_wheel()) if not chosen or "wheel" in chosen else []
+    for file in sorted(HERE.glob("environments/*.toml")):
+        if not chosen or file.stem in chosen:
+            results += whole_environment(file)
+    return 0 if results and all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

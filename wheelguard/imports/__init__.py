@@ -1,0 +1,1 @@
+"""Predict which native files an import opens, and with which flags, by reading Python source."""

@@ -1,0 +1,65 @@
+"""Find the import statements that run when a module is imported.
+
+Parsing the thousands of modules behind one large import would take longer than the rest of a scan,
+so this looks only at the lines that have the word ``import``.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_STATEMENT = re.compile(
+    rb"([ \t]*)(?:[^\n#'\"]*?[:;][ \t]*)??(?:from[ \t]+(\.*)([\w.]*)[ \t]*import\b|import[ \t])"
+    rb"[ \t]*(\([^)]*\)|(?:[^\n#;\\]|\\\r?\n)*)"
+)
+_NAME = re.compile(rb"#[^\n]*|\bas\s+\w+|([\w.]+|\*)")
+_NOT_RUN = re.compile(
+    rb"(?:async\s+)?def\b|(?:el)?if\s+(?!not\b)(?:[\w.]*TYPE_CHECKING\b|False\b|__name__\s*=="
+    rb"|(?:sys\.platform|os\.name|platform\.system\(\))(?:\s*==\s*|\.startswith\()"
+    rb"['\"](?i:win|nt|darwin))"
+)
+
+
+class Import(NamedTuple):
+    """``from <level dots><module> import <names>``. A plain import has no names."""
+
+    module: str
+    names: tuple[str, ...] = ()
+    level: int = 0
+
+
+def module_level_imports(source: bytes) -> Iterator[Import]:
+    """Those outside functions, strings, and blocks for type checkers or other systems."""
+    source = source.removeprefix(b"\xef\xbb\xbf")
+    end = counted = double = single = 0
+    while (at := source.find(b"import", end)) >= 0:
+        start, end = source.rfind(b"\n", 0, at) + 1, at + 6
+        after = source.rfind(b";", start, at) + 1
+        if not (found := _STATEMENT.match(source, after or start)) or found.end() < end:
+            continue
+        double += source.count(b'"""', counted, start)
+        single += source.count(b"'''", counted, start)
+        counted, end = start, found.end()
+        if double % 2 or single % 2 or not _runs(source, start):
+            continue
+        names = tuple(name.decode() for name in _NAME.findall(found[4]) if name)
+        if found[2] is None:
+            yield from map(Import, names)
+        else:
+            yield Import(found[3].decode(), names, len(found[2]))
+
+
+def _runs(source: bytes, start: int) -> bool:
+    """Go up through the headers of the blocks that enclose a line."""
+    depth, end = len(source), source.find(b"\n", start) + 1 or len(source)
+    while depth and end:
+        start = source.rfind(b"\n", 0, end - 1) + 1
+        line, end = source[start:end], start
+        text = line.lstrip()
+        if text and text[0] not in b"#)]}" and len(line) - len(text) < depth:
+            if _NOT_RUN.match(text):
+                return False
+            depth = len(line) - len(text)
+    return True

@@ -1,0 +1,232 @@
+"""Work out as much of an expression as the source gives away: its value, or the texts in it.
+
+Nothing is executed. Names are looked up only when needed, and a condition is decided as on Linux
+with no special environment variables.
+"""
+
+from __future__ import annotations
+
+import ast
+import operator
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from wheelguard.imports.modules import Module, Modules
+
+UNKNOWN: Any = type("Unknown", (), {})()
+RTLD_GLOBAL, RTLD_DEEPBIND = 0x100, 0x8
+
+_FLAGS = {"RTLD_GLOBAL": RTLD_GLOBAL, "RTLD_DEEPBIND": RTLD_DEEPBIND, "TYPE_CHECKING": False}
+_FACTS = {
+    "sys.platform": "linux",
+    "os.name": "posix",
+    "os.environ": (),
+    "platform.system()": "Linux",
+    # Programs read the flags in order to put them back, and they start as local.
+    "sys.getdlopenflags()": 0,
+}
+_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Is: operator.eq,
+    ast.IsNot: operator.ne,
+    ast.In: lambda item, group: item in group,
+    ast.NotIn: lambda item, group: item not in group,
+    ast.BitAnd: operator.and_,
+}
+_DEEPEST = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """An expression or a definition, with the scope that gives its names their meaning."""
+
+    node: ast.AST
+    scope: Scope
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """The names of a module or of a call. A string is the full name of something imported."""
+
+    module: Module
+    parent: Scope | None = None
+    names: dict[str, list[Bound | str]] = field(default_factory=lambda: defaultdict(list))
+
+    def lookup(self, name: str) -> list[Bound | str]:
+        """All that was assigned to a name, the latest last."""
+        if name in self.names or self.parent is None:
+            return self.names.get(name, [])
+        return self.parent.lookup(name)
+
+    def record(self, statement: ast.AST) -> None:
+        """Note the names that one statement binds."""
+        match statement:
+            case ast.Import(names):
+                for alias in names:
+                    top = alias.name.partition(".")[0]
+                    self.names[alias.asname or top].append(alias.name if alias.asname else top)
+            case ast.ImportFrom(module, names, level):
+                origin = self.module.absolute(module or "", level)
+                for alias in names:
+                    self.names[alias.asname or alias.name].append(f"{origin}.{alias.name}")
+            case ast.FunctionDef(name) | ast.ClassDef(name):
+                self.names[name].append(Bound(statement, self))
+            case ast.Assign(targets, value):
+                self._assign(targets, value)
+            case ast.AnnAssign(target, _, ast.expr() as value) | ast.AugAssign(target, _, value):
+                self._assign([target], value)
+            case ast.For(target, items) | ast.comprehension(target, items):
+                self._assign([target], ast.Starred(items))  # it has their texts, but no value
+            case ast.Expr(ast.Call(ast.Attribute(target, "append" | "extend" | "insert"), items)):
+                self._assign([target], ast.Starred(ast.List(items)))
+
+    def _assign(self, targets: list[ast.expr], value: ast.expr) -> None:
+        for target in targets:
+            if isinstance(target, ast.Name):
+                self.names[target.id].append(Bound(value, self))
+            elif isinstance(target, ast.Tuple):
+                self._assign(target.elts, ast.Starred(value))
+
+
+class Values:
+    """Evaluates expressions across the modules of one site."""
+
+    def __init__(self, modules: Modules) -> None:
+        self.modules = modules
+        self._scopes: dict[Module, Scope] = {}
+
+    def scope_of(self, module: Module) -> Scope:
+        """A module's names, without regard to the conditions under which they are bound."""
+        if module not in self._scopes:
+            scope = self._scopes[module] = Scope(module)
+            for statement in _statements(module.tree.body if module.tree else []):
+                scope.record(statement)
+        return self._scopes[module]
+
+    def dotted(self, node: ast.AST, scope: Scope) -> str:
+        """A name or an attribute with imports spelled out: ``ctypes.CDLL`` for ``C.CDLL``."""
+        if isinstance(node, ast.Attribute):
+            return f"{self.dotted(node.value, scope)}.{node.attr}"
+        if isinstance(node, ast.Name):
+            latest = (scope.lookup(node.id) or [node.id])[-1]
+            return latest if isinstance(latest, str) else node.id
+        return ""
+
+    def meanings(
+        self, node: ast.AST, scope: Scope, only: Callable[[Module], bool] | None = None
+    ) -> list[Bound]:
+        """What a name stands for, also in another module, if that is one of those to look into."""
+        found = scope.lookup(node.id) if isinstance(node, ast.Name) else [self.dotted(node, scope)]
+        for _ in range(_DEEPEST):
+            if not found or not isinstance(found[-1], str):
+                break
+            package, _, name = found[-1].rpartition(".")
+            module = self.modules.get(package)
+            wanted = module is not None and (only is None or only(module))
+            found = self.scope_of(module).lookup(name) if module and wanted else []
+        return [each for each in found if isinstance(each, Bound)]
+
+    def value(self, node: ast.AST, scope: Scope, depth: int = 0) -> Any:
+        """A constant, or ``UNKNOWN``."""
+
+        def of(part: ast.AST) -> Any:
+            return self.value(part, scope, depth + 1)
+
+        if depth > _DEEPEST:
+            return UNKNOWN
+        match node:
+            case ast.Constant(constant):
+                return constant
+            case ast.Name("__name__"):
+                return scope.module.name
+            case ast.Name() | ast.Attribute():
+                name = self.dotted(node, scope)
+                if (last := name.rpartition(".")[2]) in _FLAGS or last.startswith("RTLD_"):
+                    return _FLAGS.get(last, 0)
+                if name in _FACTS:
+                    return _FACTS[name]
+                latest = self.meanings(node, scope)[-1:]
+                return self.value(latest[0].node, latest[0].scope, depth + 1) if latest else UNKNOWN
+            case ast.Tuple(items) | ast.List(items) | ast.Set(items):
+                parts = tuple(map(of, items))
+                return UNKNOWN if UNKNOWN in parts else parts
+            case ast.UnaryOp(ast.Not(), operand):
+                return UNKNOWN if (truth := of(operand)) is UNKNOWN else not truth
+            case ast.UnaryOp(ast.Invert(), operand):
+                return ~as_flags(of(operand))
+            case ast.BinOp(left, ast.BitOr(), right):
+                return as_flags(of(left)) | as_flags(of(right))
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                return _apply(_OPERATORS.get(type(op)), of(left), of(right))
+            case ast.BoolOp(op, operands):
+                known = [part for part in map(of, operands) if part is not UNKNOWN]
+                deciding = [part for part in known if bool(part) == isinstance(op, ast.Or)]
+                return (deciding or (known[-1:] if len(known) == len(operands) else [UNKNOWN]))[0]
+            case ast.IfExp(test, yes, no):
+                return UNKNOWN if (truth := of(test)) is UNKNOWN else of(yes if truth else no)
+            case ast.Call(function, arguments):
+                return self._call(function, [of(each) for each in arguments[:3]], scope, of)
+        return UNKNOWN
+
+    def _call(
+        self, function: ast.expr, arguments: list[Any], scope: Scope, of: Callable[[ast.AST], Any]
+    ) -> Any:
+        name = self.dotted(function, scope)
+        if f"{name}()" in _FACTS:
+            return _FACTS[f"{name}()"]
+        if name in ("os.getenv", "os.environ.get"):
+            return arguments[1] if len(arguments) > 1 else None
+        if name == "getattr" and len(arguments) > 1 and arguments[1] in _FLAGS:
+            return _FLAGS[arguments[1]]
+        if name in ("int", "bool") and len(arguments) == 1:
+            return _apply(int if name == "int" else bool, *arguments)
+        if isinstance(function, ast.Attribute) and function.attr in (
+            "lower",
+            "startswith",
+            "endswith",
+        ):
+            return _apply(getattr(str, function.attr), of(function.value), *arguments)
+        return UNKNOWN
+
+    def texts(self, node: ast.AST, scope: Scope) -> set[str]:
+        """The string constants that can flow into an expression, through names and calls."""
+        found: set[str] = set()
+        seen: set[ast.AST] = set()
+        pending = [(Bound(node, scope), 0)]
+        while pending:
+            bound, depth = pending.pop()
+            if bound.node in seen or depth > _DEEPEST or isinstance(bound.node, ast.ClassDef):
+                continue
+            seen.add(bound.node)
+            for part in ast.walk(bound.node):
+                if isinstance(part, ast.Constant) and isinstance(part.value, (str, bytes)):
+                    found.add(os.fsdecode(part.value))
+                elif isinstance(part, (ast.Name, ast.Attribute)):
+                    same = self.meanings(part, bound.scope, lambda m: m.dist is scope.module.dist)
+                    pending += [(each, depth + 1) for each in same]
+        return found
+
+
+def as_flags(value: Any) -> int:
+    """Flags that cannot be worked out count as none."""
+    return value if isinstance(value, int) else 0
+
+
+def _apply(function: Callable[..., Any] | None, *arguments: Any) -> Any:
+    if function is None or UNKNOWN in arguments:
+        return UNKNOWN
+    try:
+        return function(*arguments)
+    except (TypeError, ValueError, OverflowError):
+        return UNKNOWN
+
+
+def _statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for statement in body:
+        yield statement
+        if isinstance(statement, (ast.If, ast.Try, ast.With, ast.For)):
+            yield from _statements([*statement.body, *getattr(statement, "orelse", ())])

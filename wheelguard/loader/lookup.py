@@ -1,0 +1,97 @@
+"""glibc's symbol lookup, done for all of one object's references at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from wheelguard.elf import Elf
+from wheelguard.elf.symbols import STB_GNU_UNIQUE, STV_PROTECTED
+from wheelguard.inventory.catalog import Native
+
+_HIDDEN_VERSION = 0x8000
+_UNVERSIONED, _FIRST_VERSION = 1, 2
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """One object's names, grouped by version."""
+
+    elf: Elf
+    _offers: dict[str | None, frozenset[str]] = field(default_factory=dict)
+
+    @cached_property
+    def wants(self) -> dict[str | None, frozenset[str]]:
+        """Its references, by the version that they ask for."""
+        symbols = self.elf.symbols
+        names = {index: name for index, (_, name, _) in self.elf.needed_versions.items()}
+        names.update(self.elf.defined_versions)
+        index = symbols.version & (_HIDDEN_VERSION - 1)
+        looked_up = symbols.referenced & (symbols.visibility != STV_PROTECTED)
+        wants: dict[str | None, frozenset[str]] = {}
+        for each in set(index[looked_up].tolist()):
+            group = symbols.select(looked_up & (index == each))
+            version = names.get(each)
+            wants[version] = wants[version] | group if version in wants else group
+        return wants
+
+    @cached_property
+    def protected(self) -> frozenset[str]:
+        """The references that end in the object itself, whatever the scope holds."""
+        symbols = self.elf.symbols
+        return symbols.select(symbols.referenced & (symbols.visibility == STV_PROTECTED))
+
+    @cached_property
+    def unique(self) -> frozenset[str]:
+        """The exports of which the whole process is to have one instance."""
+        symbols = self.elf.symbols
+        return symbols.select(symbols.exported & (symbols.binding == STB_GNU_UNIQUE))
+
+    def offers(self, version: str | None) -> frozenset[str]:
+        """The exports that satisfy a reference with this version."""
+        indices = [index for index, name in self.elf.defined_versions.items() if name == version]
+        key = version if self.elf.defined_versions else None
+        if key and not indices:
+            key = ""  # all versions that it lacks fare alike
+        if key not in self._offers:
+            symbols = self.elf.symbols
+            index = symbols.version & (_HIDDEN_VERSION - 1)
+            if key is None:  # the default version, or the oldest
+                fits = (symbols.version < _HIDDEN_VERSION) | (index <= _FIRST_VERSION)
+            else:
+                fits = (symbols.version <= _UNVERSIONED) | np.isin(index, indices)
+            self._offers[key] = symbols.select(symbols.exported & fits)
+        return self._offers[key]
+
+
+class Lookup:
+    """Remembers each result, since most objects meet the same scope in every order."""
+
+    def __init__(self) -> None:
+        self._tables: dict[Native, Table] = {}
+        self._results: dict[tuple[Native, tuple[Native, ...]], dict[Native, frozenset[str]]] = {}
+
+    def table(self, file: Native) -> Table:
+        """An object's names."""
+        if file not in self._tables:
+            self._tables[file] = Table(file.elf)
+        return self._tables[file]
+
+    def bind(self, user: Native, scope: Sequence[Native]) -> Mapping[Native, frozenset[str]]:
+        """The first definition in the scope wins, even a weak one."""
+        key = user, tuple(dict.fromkeys([user, *scope] if user.elf.symbolic else scope))
+        if key not in self._results:
+            table = self.table(user)
+            found = {user: table.protected} if table.protected else {}
+            for version, wanted in table.wants.items():
+                left = wanted
+                for provider in key[1]:
+                    if hits := left & self.table(provider).offers(version):
+                        found[provider] = found[provider] | hits if provider in found else hits
+                        if not (left := left - hits):
+                            break
+            self._results[key] = found
+        return self._results[key]

@@ -1,0 +1,77 @@
+"""Where glibc's loader looks for a library that is not loaded yet."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from wheelguard.inventory.catalog import Catalog, Native
+
+_DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
+_ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The search rules of one process."""
+
+    catalog: Catalog
+    #: The interpreter, whose ``DT_RPATH`` every object inherits; None for an imagined one.
+    executable: Native | None = None
+    library_path: tuple[str, ...] = ()
+    #: Whether this host's libraries stand in for those of the system.
+    use_host: bool = True
+    _found: dict[tuple[str, tuple[Native, ...], bool], Native | None] = field(default_factory=dict)
+
+    def find(self, name: str, chain: Sequence[Native], *, as_built: bool = False) -> Native | None:
+        """The file for a name. ``chain`` is who needs it, who needed that, and so on.
+
+        ``as_built`` ignores ``LD_LIBRARY_PATH``, to get the file that the publisher meant.
+        """
+        key = name, tuple(chain), as_built
+        if key not in self._found:
+            paths = map(self.catalog.site.resolve, self._candidates(name, chain, as_built))
+            files = (self.catalog.get(path) for path in paths if self.catalog.site.exists(path))
+            kind = chain[0].elf.kind if chain else None
+            fitting = (file for file in files if file and kind in (None, file.elf.kind))
+            self._found[key] = next(fitting, None)
+        return self._found[key]
+
+    def _candidates(self, name: str, chain: Sequence[Native], as_built: bool) -> Iterator[str]:
+        if "/" in name:
+            yield expand(name, chain[0].path) if chain else name
+            return
+        folders: list[str] = []
+        if not chain or chain[0].elf.runpath is None:
+            for file in (*chain, self.executable):
+                if file and file.elf.runpath is None:
+                    folders += (expand(folder, file.path) for folder in file.elf.rpath)
+        folders += () if as_built else self.library_path
+        for file in chain[:1]:
+            folders += (expand(folder, file.path) for folder in file.elf.runpath or ())
+        yield from (f"{folder}/{name}" for folder in folders if folder.startswith("/"))
+        if self.use_host:
+            yield from _system_cache().get(name, ())
+            yield from (f"{folder}/{name}" for folder in _DEFAULT_FOLDERS)
+
+
+def expand(folder: str, path: str) -> str:
+    """An entry of the search path of the object at ``path``."""
+    return _ORIGIN.sub(lambda _: os.path.dirname(path), folder)
+
+
+@functools.cache
+def _system_cache() -> dict[str, list[str]]:
+    """What ``/etc/ld.so.cache`` lists."""
+    paths = defaultdict(list)
+    if ldconfig := shutil.which("ldconfig", path=f"/sbin:/usr/sbin:{os.defpath}"):
+        listed = subprocess.run([ldconfig, "-p"], capture_output=True, timeout=60, check=False)
+        for name, path in re.findall(r"\t(\S+) \(.*\) => (.*)", os.fsdecode(listed.stdout)):
+            paths[name].append(path)
+    return dict(paths)

@@ -1,0 +1,95 @@
+"""Put the targets of one site through the model of the loader, alone and in pairs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from wheelguard.imports.reach import Reach
+from wheelguard.loader.model import Model
+from wheelguard.loader.record import Cause, Open
+from wheelguard.rules import find_hazards, is_suspect
+from wheelguard.rules.publisher import audit
+from wheelguard.rules.publisher.subject import Subject
+from wheelguard.rules.scene import Scene
+from wheelguard.sources.distribution import Dist
+from wheelguard.sources.targets import Target
+from wheelguard.verdict.predictions import Prediction
+
+
+@dataclass(frozen=True, eq=False)
+class _Party:
+    """A target with what its import opens, and with all that it may come to open."""
+
+    name: str
+    dist: Dist | None
+    reached: list[Open]
+    possible: list[Open]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Works on one site."""
+
+    model: Model
+    reach: Reach
+
+    def predict(self, targets: Sequence[Target]) -> tuple[list[Prediction], list[Dist]]:
+        """The predictions, and the distributions that the targets load."""
+        parties = list(map(self._party, targets))
+        scenes = {party: list(self._scenes([party])) for party in parties}
+        predictions = [p for alone in scenes.values() for p in _predictions(alone)]
+        for first, second in itertools.permutations(parties, 2):
+            if is_suspect(scenes[first][-1], scenes[second][-1]):
+                predictions += _predictions(list(self._scenes([first, second])))
+
+        loaded = {path for alone in scenes.values() for path in alone[0].bindings.objects}
+        for dist in dict.fromkeys(party.dist for party in parties if party.dist):
+            predictions += map(Prediction, audit(Subject(dist, self.model.search, loaded)))
+        return predictions, [dist for alone in scenes.values() for dist in alone[0].distributions]
+
+    def _scenes(self, order: Sequence[_Party]) -> Iterator[Scene]:
+        """The process after the imports, and then the one with everything, if that is another."""
+        targets = {party.name: party.dist for party in order}
+        reached = [call for party in order for call in party.reached]
+        possible = [call for party in order for call in party.possible]
+        for calls in [reached, possible] if possible != reached else [reached]:
+            yield Scene(targets, self.model.predict(calls), self.model.search)
+
+    def _party(self, target: Target) -> _Party:
+        name, dist = target.module, target.dist
+        # A global load of an unknown file is never more than a possibility.
+        calls = self.reach.opens(name, target.imports)
+        reached = [call for call in calls if call.file]
+        if dist is None:
+            return _Party(name, None, reached, calls)
+        calls += self.reach.other_global_opens(name, dist)
+        opened = {call.file for call in calls}
+        calls += (
+            Open(path, cause=Cause(name)) for path in self._entries(dist) if path not in opened
+        )
+        return _Party(name, dist, reached, list(dict.fromkeys(calls)))
+
+    def _entries(self, dist: Dist) -> list[str]:
+        """Its extension modules for one Python, and the libraries that none of its files needs."""
+        files = [file for file in self.model.search.catalog.files(dist) if file.is_library]
+        modules = {module.path for module in self.reach.modules.of(dist) if module.is_extension}
+        needed = {name for file in files for name in file.elf.needed}
+        return [
+            file.path
+            for file in sorted(files, key=lambda file: not file.is_extension)
+            if (
+                file.path in modules
+                if file.is_extension
+                else needed.isdisjoint([file.name, file.elf.soname])
+            )
+        ]
+
+
+def _predictions(scenes: Sequence[Scene]) -> list[Prediction]:
+    return [
+        Prediction(hazard, tuple(scene.targets), is_reached=scene is scenes[0])
+        for scene in scenes
+        for hazard in find_hazards(scene)
+    ]

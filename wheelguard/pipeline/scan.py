@@ -1,0 +1,54 @@
+"""``scan``: say what wheels bundle and what will collide, from the files alone."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wheelguard.model import Report
+from wheelguard.pipeline import Progress
+from wheelguard.pipeline.scan_cache import Entry
+from wheelguard.sources import wheels
+from wheelguard.sources.interpreter import find_interpreter, own_host
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of ``wheelguard scan``."""
+
+    targets: Sequence[str] = ()
+    python: str | None = None
+    require: Sequence[str] = ()
+    cache: bool = True
+
+
+def scan(options: Options, progress: Progress) -> Report:
+    """Run the whole job, unless the cache has it. The stages are imported only when needed."""
+    paths = [name for name in options.targets if wheels.is_path(name)]
+    names = [name for name in options.targets if name not in paths]
+    files = list({os.path.abspath(w.path): w for p in paths for w in wheels.wheels_at(p)}.values())
+    interpreter = find_interpreter(options.python) if names or options.python or not files else None
+    host = interpreter.host() if interpreter else own_host()
+    entry = None
+    if options.cache:
+        question = (files, os.getcwd(), names, options.require, interpreter, host)
+        entry = Entry(
+            question, [str(w.path) for w in files], interpreter.path if interpreter else ()
+        )
+        if report := entry.load():
+            return report
+
+    from wheelguard.pipeline.scan_inputs import gather
+
+    progress("Listing the files", 0, 0)
+    inputs = gather(files, names, interpreter)
+    for group in inputs.groups[:1]:
+        group.site.start_reading()
+
+    from wheelguard.pipeline.scan_report import analyse
+
+    report = analyse(inputs, host, options.require, bool(options.targets), progress)
+    if entry:
+        entry.store(report, {k: v for group in inputs.groups for k, v in group.site.seen.items()})
+    return report

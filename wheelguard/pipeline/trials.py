@@ -1,0 +1,136 @@
+"""Run the controls and the orders of one check, and keep what each process showed."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from wheelguard.errors import WheelguardError
+from wheelguard.loader.search import Search
+from wheelguard.pipeline import Progress
+from wheelguard.pipeline.orders import Order, plan_orders
+from wheelguard.prose import listing
+from wheelguard.rules import find_hazards, is_suspect
+from wheelguard.rules.hazard import Hazard
+from wheelguard.rules.publisher import audit
+from wheelguard.rules.publisher.subject import Subject
+from wheelguard.rules.scene import Scene
+from wheelguard.runner import registry
+from wheelguard.runner.runner import Job, Runner
+from wheelguard.runner.samples import Sample
+from wheelguard.runner.steps import Execution, Step
+from wheelguard.sources.distribution import Dist
+from wheelguard.verdict.blame import Observation, find_failures
+
+
+@dataclass
+class Trials:
+    """The runs of one check."""
+
+    runner: Runner
+    search: Search
+    targets: Mapping[str, Dist | None]
+    scripts: tuple[Step, ...]
+    samples: Sequence[Sample]
+    parallel: int
+    progress: Progress
+    observations: list[Observation] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    _jobs: dict[Order, Job] = field(default_factory=dict)
+    _controls: dict[str, Scene] = field(default_factory=dict)
+    _audits: dict[Dist, tuple[Hazard, ...]] = field(default_factory=dict)
+
+    def run_all(self, mode: str) -> str:
+        """Run everything, and say what was covered."""
+        modules = tuple(self.targets)
+        self._run("Importing each target alone", [(name,) for name in modules], len(modules))
+        # An import that always fails would end every order before its probes.
+        broken = self.broken()
+        healthy = tuple(name for name in modules if name not in broken)
+        chosen = healthy if len(healthy) > 1 and mode != "given" else modules
+        plan = plan_orders(chosen, mode, lambda: self._suspects(chosen))
+        orders = dict.fromkeys([*plan.orders, *([modules] if 1 < len(modules) <= 4 else [])])
+        self._run("Running the orders", list(orders), len(chosen))
+        self._repeat_collisions()
+        if chosen == modules:
+            return plan.coverage
+        return f"{plan.coverage} Those leave out {listing(broken)}, whose import fails alone."
+
+    def broken(self) -> list[str]:
+        """The targets that cannot be imported alone."""
+        alone = (each.execution for each in self.observations if len(each.execution.order) == 1)
+        return list(dict.fromkeys(each.order[0] for each in alone if each.results[0].failed))
+
+    def loaded(self) -> list[Dist]:
+        """Every distribution whose native code some process loaded."""
+        traces = filter(None, (each.execution.bindings for each in self.observations))
+        owners = (self.runner.site.owner(path) for trace in traces for path in trace.objects)
+        return [dist for dist in dict.fromkeys(owners) if dist]
+
+    def _run(self, title: str, orders: Sequence[Order], full: int) -> None:
+        """The user's scripts run after the orders that have at least ``full`` modules."""
+        jobs = [
+            Job(
+                order, self.scripts * (len(order) >= full) + registry.steps_for(order, self.samples)
+            )
+            for order in orders
+        ]
+        self._jobs.update((job.order, job) for job in jobs)
+        executions = self.runner.run_all(
+            jobs, self.parallel, lambda done: self.progress(title, done, len(jobs))
+        )
+        self.observations += map(self._observe, executions)
+
+    def _suspects(self, modules: Order) -> list[Order]:
+        scenes = {name: self._controls[name] for name in modules if name in self._controls}
+        pairs = itertools.permutations(scenes, 2)
+        return [(one, other) for one, other in pairs if is_suspect(scenes[one], scenes[other])]
+
+    def _repeat_collisions(self) -> None:
+        """Parallel runs can trip over each other's files, ports and locks: try those alone."""
+        if self.parallel == 1 or len(self._jobs) == 1:
+            return
+        failures = find_failures(self.observations)
+        raised = (f.order for f in failures if not f.suspects and f.result.outcome == "error")
+        for order in dict.fromkeys(raised):
+            self.progress("Repeating a failure on its own", 0, 0)
+            again = self.runner.run(self._jobs[order])
+            if not any(execution.failures for execution in again):
+                at = [
+                    n for n, each in enumerate(self.observations) if each.execution.order == order
+                ]
+                self.observations[at[0] : at[-1] + 1] = map(self._observe, again)
+                self.notes.append(
+                    f"import {', '.join(order)} failed beside other runs, and passed on its own. "
+                    "If runs share a file or a port, use --jobs 1."
+                )
+
+    def _observe(self, execution: Execution) -> Observation:
+        _reject_bad_input(execution)
+        if execution.bindings is None:
+            return Observation(execution, ())
+        targets = {name: self.targets[name] for name in execution.order}
+        scene = Scene(targets, execution.bindings, self.search)
+        if len(targets) == 1:
+            self._controls.setdefault(execution.order[0], scene)
+        hazards = find_hazards(scene)
+        for dist in filter(None, dict.fromkeys(targets.values())):
+            if dist not in self._audits:
+                self._audits[dist] = audit(Subject(dist, self.search, execution.bindings.objects))
+            hazards += self._audits[dist]
+        return Observation(execution, hazards)
+
+
+def _reject_bad_input(execution: Execution) -> None:
+    """Only the interpreter under test can tell whether a dotted name exists, or a script parses."""
+    for result in execution.failures:
+        step, missing = result.step, result.missing or ""
+        if step.kind == "import" and "." in missing and f"{step.target}.".startswith(f"{missing}."):
+            raise WheelguardError(f"there is no module named {missing!r}")
+        if (
+            step.kind == "script"
+            and "SyntaxError" in result.error
+            and "Traceback" not in result.stack
+        ):
+            raise WheelguardError(f"the probe {step.name} is not valid Python:\n{result.detail}")

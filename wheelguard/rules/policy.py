@@ -1,0 +1,51 @@
+"""The libraries that a wheel may take from the system, by auditwheel's policies.
+
+They are read from auditwheel's JSON files, because its Python API keeps changing.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from wheelguard.errors import WheelguardError
+
+_LOADER = re.compile(r"(ld-linux|ld64\.so|ld\.so|ld-musl-|libc\.musl-)")
+
+
+def is_loader(name: str) -> bool:
+    """The dynamic loader, which musl merges with its C library. The policies leave it out."""
+    return _LOADER.match(name) is not None
+
+
+def title(platforms: frozenset[str]) -> str:
+    """The name of the policy that applies."""
+    return str(_policy(platforms)["name"])
+
+
+def allowed_libraries(platforms: frozenset[str]) -> frozenset[str]:
+    """The sonames that every system with one of these platform tags has."""
+    return frozenset(_policy(platforms)["lib_whitelist"])
+
+
+@functools.cache
+def _policy(platforms: frozenset[str]) -> dict[str, Any]:
+    """The newest policy that a tag names; the newest of all for a tag that names none."""
+    family = "musllinux" if any(tag.startswith("musllinux") for tag in platforms) else "manylinux"
+    spec = importlib.util.find_spec("auditwheel")
+    if spec is None or spec.origin is None:
+        raise WheelguardError("auditwheel is not installed, and wheelguard needs its policies")
+    file = Path(spec.origin).parent / "policy" / f"{family}-policy.json"
+    policies = [policy for policy in json.loads(file.read_bytes()) if policy["priority"]]
+    named = [
+        policy
+        for policy in policies
+        for name in (policy["name"], *policy["aliases"])
+        if any(tag.startswith(f"{name}_") for tag in platforms)
+    ]
+    chosen: dict[str, Any] = min(named or policies, key=lambda policy: policy["priority"])
+    return chosen

@@ -1,0 +1,124 @@
+"""A distribution exports the symbols of a library that it linked statically."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections import defaultdict
+from collections.abc import Iterator
+
+from wheelguard.inventory.catalog import Native
+from wheelguard.inventory.detect import Found
+from wheelguard.model import Copy
+from wheelguard.prose import counted, listing
+from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.names import by_library, interface, namespace
+from wheelguard.rules.publisher.subject import Subject
+
+_WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
+_ONLY_WORDS = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
+_PLAIN_NAME = re.compile(r"[A-Za-z_][\w.$]*", re.ASCII)
+_MOST_SYMBOLS = 200
+_LONGEST_GROUP = 4
+
+_FLAGS = """\
+hide all that comes from static libraries, with one linker flag:
+LDFLAGS="-Wl,--exclude-libs,ALL"
+target_link_options(TARGET PRIVATE "LINKER:--exclude-libs,ALL")  # CMake
+link_args: ['-Wl,--exclude-libs,ALL']  # Meson
+extra_link_args=["-Wl,--exclude-libs,ALL"]  # setuptools"""
+
+
+def find(subject: Subject) -> Iterator[Hazard]:
+    """One hazard for each library."""
+    leaks: dict[str, list[tuple[Native, Found]]] = defaultdict(list)
+    for file in subject.files:
+        for found in file.libraries:
+            if found.exported and not found.whole and file.is_library:
+                leaks[found.signature.name].append((file, found))
+    scripts: dict[Native, str] = {}
+    for library, copies in leaks.items():
+        file, found = copies[0]
+        symbols = file.shared(_leaked)[library]
+        if file not in scripts:
+            scripts[file] = _script_advice(subject, file)
+        yield subject.hazard(
+            "leaked-symbols",
+            Risk.POSSIBLE,
+            f"exports its static {' '.join(filter(None, [library, found.version]))}",
+            f"{listing([each.label for each, _ in copies])} "
+            f"export{'s' * (len(copies) == 1)} the library's symbols ({len(symbols)} in {file.name}). "
+            "Another copy in the global scope takes over its calls to them, and they can capture "
+            "the system's copy in turn.",
+            [_FLAGS, scripts[file]],
+            library=library,
+            symbols=symbols[:_MOST_SYMBOLS],
+            copies=(Copy(subject.dist.name, library, f.version, each.label) for each, f in copies),
+        )
+
+
+def _leaked(file: Native) -> dict[str, list[str]]:
+    """The exports of each library that is linked into a file."""
+    static = [found.signature for found in file.libraries if found.exported and not found.whole]
+    groups = by_library(file.elf.symbols.exports, static)
+    return {signature.name: sorted(groups.get(signature, ())) for signature in static}
+
+
+def _script_advice(subject: Subject, file: Native) -> str:
+    names = _entry_points(subject, file)
+    lines = "".join(f"    {name};\n" for name in names) or "    /* your own API */\n"
+    return (
+        f"or export only the {counted(len(names), 'entry point')} of {file.name}: save this as "
+        "exports.map, and link with -Wl,--version-script=exports.map\n"
+        f"{{\n  global:\n{lines}  local: *;\n}};"
+    )
+
+
+def _entry_points(subject: Subject, file: Native) -> list[str]:
+    """What Python, the distribution's sources and its other files look up in this one."""
+    exports = file.elf.symbols.exports.keys()
+    leaked = {name for names in file.shared(_leaked).values() for name in names}
+    kept = {name for name in exports if name.startswith(("PyInit", "PyModExport"))}
+    users = [each for each in subject.files if (file.elf.soname or file.name) in each.elf.needed]
+    if not kept and not users:
+        plain = {name for name in exports if not name.startswith("_Z")} - leaked
+        kept = (plain & _words(subject)) or plain
+    for other in users:
+        kept |= exports & other.elf.symbols.references.keys()
+
+    groups = defaultdict(list)
+    for name in filter(_PLAIN_NAME.fullmatch, sorted(kept)):
+        groups[_prefix(name)].append(name)
+    # A wildcard may stand for a group, unless it would let a leaked symbol through.
+    unsafe = set(map(_prefix, leaked - kept)) if len(kept) > _LONGEST_GROUP else set()
+    return [
+        name
+        for prefix, names in groups.items()
+        for name in (
+            [f"{prefix}*"]
+            if len(names) > _LONGEST_GROUP and not any(each.startswith(prefix) for each in unsafe)
+            else names
+        )
+    ]
+
+
+def _prefix(name: str) -> str:
+    """A C name's first word, or a C++ name up to the end of its outermost namespace."""
+    if not name.startswith("_Z"):
+        return interface(name) or name
+    outer = namespace(name)
+    return name[: name.index(outer) + len(outer)] if outer else name
+
+
+def _words(subject: Subject) -> set[str]:
+    """Every word in the sources of a distribution: ctypes looks a function up by its name."""
+    site, words = subject.catalog.site, set()
+    for file in subject.dist.files:
+        if file.endswith(".py"):
+            try:
+                words.update(
+                    site.read_text(site.path(subject.dist, file)).translate(_ONLY_WORDS).split()
+                )
+            except OSError:
+                continue
+    return set(map(bytes.decode, words))

@@ -1,0 +1,167 @@
+"""Two files answer to one soname, and the one that was loaded does not fit a user."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from wheelguard.elf.symbols import STB_WEAK
+from wheelguard.inventory.catalog import Native
+from wheelguard.inventory.signature import stem
+from wheelguard.inventory.sonames import is_hashed
+from wheelguard.model import Apply, Copy, Fix
+from wheelguard.prose import counted, listing
+from wheelguard.rules import fixes
+from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.names import readable
+from wheelguard.rules.scene import Scene
+
+
+@dataclass(frozen=True)
+class _Clash:
+    """``user`` needs ``name`` and gets ``loaded``, although its own search path has ``meant``."""
+
+    name: str
+    user: Native
+    meant: Native
+    loaded: Native
+    risk: Risk
+    misfit: str
+    symbols: tuple[str, ...] = ()
+
+
+def suspects(first: Scene, second: Scene) -> bool:
+    """One name stands for different files in the two."""
+    ours, theirs, get = first.by_name, second.by_name, first.catalog.get
+    files = (
+        (get(ours[n]), get(theirs[n])) for n in ours.keys() & theirs.keys() if ours[n] != theirs[n]
+    )
+    return any(one and other and not _is_twin(one, other) for one, other in files)
+
+
+def find(scene: Scene) -> Iterator[Hazard]:
+    """One hazard for each library between two parties."""
+    groups = defaultdict(list)
+    for clash in _clashes(scene):
+        groups[
+            _library(clash.meant),
+            scene.loader_of(clash.loaded.path),
+            scene.loader_of(clash.user.path),
+        ].append(clash)
+    for clashes in groups.values():
+        yield _hazard(scene, max(clashes, key=lambda clash: clash.risk), clashes)
+
+
+def _is_twin(one: Native, other: Native) -> bool:
+    ours, theirs = one.elf, other.elf
+    return ours.needed == theirs.needed and (
+        is_hashed(ours.soname or one.name)
+        or (ours.constants, ours.symbols.strings) == (theirs.constants, theirs.symbols.strings)
+    )
+
+
+def _clashes(scene: Scene) -> Iterator[_Clash]:
+    for user in filter(None, map(scene.catalog.get, scene.bindings.objects)):
+        for name in user.elf.needed:
+            path = scene.by_name.get(name)
+            if path is None or scene.is_runtime(path) or not (loaded := scene.catalog.get(path)):
+                continue
+            meant = scene.search.find(name, scene.chain(user), as_built=True)
+            if meant and meant is not loaded and not _is_twin(meant, loaded):
+                risk, misfit, symbols = _fit(scene, name, user, meant, loaded)
+                if risk is Risk.LIKELY or loaded.owner is not meant.owner:
+                    yield _Clash(name, user, meant, loaded, risk, misfit, symbols)
+
+
+def _fit(
+    scene: Scene, name: str, user: Native, meant: Native, loaded: Native
+) -> tuple[Risk, str, tuple[str, ...]]:
+    defined = set(loaded.elf.defined_versions.values())
+    needs = user.elf.needed_versions.values()
+    versions = [v for file, v, weak in needs if file == name and not weak and v not in defined]
+    if versions and defined:
+        return Risk.LIKELY, f"lacks the symbol version {listing(sorted(versions))}", ()
+
+    ours = user.elf.symbols
+    lacking = (ours.references.keys() & meant.elf.symbols.exports.keys()) - ours.exports.keys()
+    lacking -= loaded.elf.symbols.exports.keys()
+    lacking = lacking.difference(*scene.bindings.bound.get(user.path, {}).values())
+    if symbols := sorted(s for s in lacking if ours.binding[ours.references[s]] != STB_WEAK):
+        names = listing([*readable(symbols[:3]), *symbols[3:]])
+        return Risk.LIKELY, f"lacks {counted(len(symbols), 'symbol')} ({names})", tuple(symbols)
+
+    if is_hashed(name):
+        # The same build twice. It matters if the user also talks to the library that differs.
+        own = set(meant.elf.needed) - set(loaded.elf.needed)
+        foreign = sorted(set(loaded.elf.needed) - set(meant.elf.needed))
+        misfit = f"is built on {listing(foreign) or 'less'}, and not on {listing(sorted(own))}"
+        is_shared = any(not own.isdisjoint(file.elf.needed) for file in scene.chain(user))
+        return Risk.POSSIBLE if is_shared else Risk.LOW, misfit, ()
+    release = _version(meant)
+    is_intended = bool(user.owner and loaded.owner) and scene.depends(user.owner, loaded.owner)
+    is_same = is_intended or (release is not None and release == _version(loaded))
+    misfit = "is another build, though it has every symbol that is needed"
+    return Risk.LOW if is_same else Risk.POSSIBLE, misfit, ()
+
+
+def _library(file: Native) -> str:
+    whole = (found.signature.name for found in file.libraries if found.whole)
+    return next(whole, stem(file.name))
+
+
+def _version(file: Native) -> str | None:
+    return next((found.version for found in file.libraries if found.whole), None)
+
+
+def _copy(file: Native) -> Copy:
+    return Copy(file.owner.name if file.owner else None, _library(file), _version(file), file.label)
+
+
+def _hazard(scene: Scene, clash: _Clash, clashes: list[_Clash]) -> Hazard:
+    user, meant, loaded = clash.user, clash.meant, clash.loaded
+    first, victim = scene.loader_of(loaded.path), scene.loader_of(user.path)
+    folder = loaded.path.rpartition("/")[0]
+    shadows = folder in map(scene.catalog.site.resolve, scene.search.library_path)
+    whose = f"{loaded.owner.name}'s" if loaded.owner else "the host's"
+    target = scene.bindings.objects[loaded.path].cause.target
+    if shadows:
+        how = "LD_LIBRARY_PATH comes first, and has"
+    else:
+        how = (
+            f"The loader reuses what {f'import {target}' if target else 'was'} loaded by that name:"
+        )
+    advice = [
+        fixes.rename_library(file, clash.name, is_hashed(clash.name))
+        for file in (meant, loaded)
+        if file.owner
+    ]
+    if shadows:
+        rest = ":".join(
+            f for f in scene.search.library_path if scene.catalog.site.resolve(f) != folder
+        )
+        text = f"take {folder} off the search path:\n{fixes.export('LD_LIBRARY_PATH', rest)}"
+        apply = Apply(tuple(scene.targets), {"LD_LIBRARY_PATH": rest})
+        advice.insert(0, Fix("environment", "user", text, apply=apply))
+    elif meant.owner and loaded.owner:
+        advice.insert(
+            0, fixes.pin([loaded.owner, meant.owner], f"that do not both ship {clash.name}")
+        )
+    versions = (" ".join(filter(None, [_library(f), _version(f)])) for f in (meant, loaded))
+    return Hazard(
+        rule="soname-clash",
+        risk=clash.risk,
+        summary=f"{victim.name if victim else 'the standard library'} gets {whose} {clash.name}",
+        explanation=(
+            f"{user.label} needs {clash.name}, and means {next(versions)} ({meant.label}). "
+            f"{how} {next(versions)} ({loaded.label}). That file {clash.misfit}."
+        ),
+        distributions=tuple(dict.fromkeys(d.name for d in (first, loaded.owner, victim) if d)),
+        library=_library(meant),
+        symbols=clash.symbols,
+        copies=(_copy(loaded), _copy(meant)),
+        fixes=tuple(advice),
+        reorder=None if shadows else scene.reordering(scene.module_for(user.path), target),
+        affects=scene.targets_using(each.user.path for each in clashes),
+        clues=frozenset({_library(meant), *clash.symbols[:50], *(stem(c.name) for c in clashes)}),
+    )
