@@ -83,8 +83,9 @@ def test_tags_and_versions(lab):
     assert parsed.executable_stack
     assert list(parsed.symbols.exports) == ["plain"]
     symbols = parsed.symbols
-    assert parsed.defined_versions[symbols.version[symbols.exports["plain"]]] == "A_1"
-    assert parsed.needed_versions[symbols.version[symbols.references["puts"]]][0] == "libc.so.6"
+    version = dict(zip(symbols.names, symbols.version, strict=True))
+    assert parsed.defined_versions[version["plain"]] == "A_1"
+    assert parsed.needed_versions[version["puts"]][0] == "libc.so.6"
 
 
 @pytest.mark.parametrize("table", [0, 7, 1 << 60])

@@ -45,7 +45,7 @@ def crossing(scene: Scene) -> set[Binding]:
         if (file := scene.catalog.get(user))
         for provider, symbols in providers.items()
         if scene.owner(user) is not scene.owner(provider) and not scene.is_runtime(provider)
-        for symbol in symbols & file.elf.symbols.references.keys()
+        for symbol in symbols & file.elf.symbols.references
     }
 
 

@@ -6,6 +6,8 @@ Each imports its own stages, so that no command waits for another's.
 from __future__ import annotations
 
 import difflib
+import gc
+import os
 from argparse import Namespace
 
 from wheelguard.cli.output import Output, progress
@@ -38,6 +40,9 @@ def scan(arguments: Namespace) -> int:
     """``wheelguard scan``."""
     from wheelguard.pipeline import scan as pipeline
 
+    # A scan starts no user code, keeps nearly all that it allocates, and does no linear algebra.
+    gc.set_threshold(200_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     output = Output(arguments.output)
     options = pipeline.Options(
         arguments.targets, arguments.python, arguments.require, cache=not arguments.no_cache

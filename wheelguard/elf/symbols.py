@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +41,7 @@ class Symbols:
     referenced: npt.NDArray[np.bool_]
     #: It is an exported variable that can change after loading.
     mutable: npt.NDArray[np.bool_]
+    _selections: dict[bytes, frozenset[str]] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> npt.NDArray[np.object_]:
@@ -54,17 +54,20 @@ class Symbols:
 
     def select(self, mask: npt.NDArray[np.bool_]) -> frozenset[str]:
         """The names of some symbols."""
-        return frozenset(self.names[mask].tolist()) if mask.any() else frozenset()
+        key = np.packbits(mask).tobytes()  # different questions often have one answer
+        if key not in self._selections:
+            self._selections[key] = frozenset(self.names[mask].tolist() if mask.any() else ())
+        return self._selections[key]
 
     @cached_property
-    def exports(self) -> dict[str, int]:
-        """The index of each exported symbol, by name."""
-        return self._by_name(self.exported)
+    def exports(self) -> frozenset[str]:
+        """The names that other objects can bind to."""
+        return self.select(self.exported)
 
     @cached_property
-    def references(self) -> dict[str, int]:
-        """The index of each symbol that the loader looks up, by name."""
-        return self._by_name(self.referenced)
+    def references(self) -> frozenset[str]:
+        """The names that the loader looks up."""
+        return self.select(self.referenced)
 
     @cached_property
     def variables(self) -> frozenset[str]:
@@ -76,14 +79,10 @@ class Symbols:
         """Those of which the whole process is to have one instance."""
         return self.select(self.mutable & (self.binding == STB_GNU_UNIQUE))
 
-    def strong(self, names: Iterable[str]) -> list[str]:
-        """Those that are ordinary definitions here, and not templates or inline functions."""
-        indices = np.fromiter(filter(None, map(self.exports.get, names)), np.intp)
-        return list(self.names[indices[self.binding[indices] == STB_GLOBAL]])
-
-    def _by_name(self, mask: npt.NDArray[np.bool_]) -> dict[str, int]:
-        indices = mask.nonzero()[0]
-        return dict(zip(self.names[indices].tolist(), indices.tolist(), strict=True))
+    @cached_property
+    def ordinary(self) -> frozenset[str]:
+        """The exports that are not those of templates and inline functions, which are weak."""
+        return self.select(self.exported & (self.binding == STB_GLOBAL))
 
 
 def read_symbols(dynamic: Dynamic) -> Symbols:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -58,34 +59,42 @@ class Catalog:
         self.site = site
         self.unreadable: dict[str, Skipped] = {}
         self._files: dict[str, Native | None] = {}
+        self._ahead: dict[str, Future[Native | None]] = {}
         self._paths: dict[Dist, list[str]] = {}
         self._capabilities: dict[Dist, dict[str, Capability]] = {}
 
     def get(self, path: str) -> Native | None:
         """The file at a resolved path, or None if it cannot be read."""
         if path not in self._files:
-            self._files[path] = self._read(path)
+            ahead = self._ahead.get(path)
+            self._files[path] = ahead.result() if ahead else self._read(path)
         return self._files[path]
 
     def files(self, dist: Dist) -> list[Native]:
         """A distribution's readable libraries and programs."""
         return list(filter(None, map(self.get, self._paths_of(dist))))
 
-    def read_all(self, dists: Sequence[Dist], done: Callable[[int, int], None]) -> None:
-        """Read ahead in threads, the largest files first."""
+    @contextlib.contextmanager
+    def reading_ahead(self, dists: Sequence[Dist]) -> Iterator[None]:
+        """Read their files in threads, the largest first, while the caller goes on."""
         paths = [path for dist in dists for path in self._paths_of(dist)]
         paths.sort(key=self.site.size, reverse=True)
         pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
         try:
-            for count, _ in enumerate(pool.map(self.get, paths), 1):
-                done(count, len(paths))
+            self._ahead = {path: pool.submit(self._read, path) for path in paths}
+            yield
         finally:
             pool.shutdown(cancel_futures=True)
+            self._ahead = {}
 
     def capabilities(self, dist: Dist) -> dict[str, Capability]:
         """Which decoders a distribution has."""
         if dist not in self._capabilities:
-            self._capabilities[dist] = capabilities(self.files(dist))
+            found = capabilities(self.files(dist))
+            if torn := [path for path in self._paths_of(dist) if path in self.unreadable]:
+                doubt = Capability("unknown", f"{self.site.label(torn[0])} could not be read")
+                found = {k: doubt if v.presence == "absent" else v for k, v in found.items()}
+            self._capabilities[dist] = found
         return self._capabilities[dist]
 
     def _paths_of(self, dist: Dist) -> list[str]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from wheelguard.imports.modules import Modules
 from wheelguard.imports.reach import Reach
 from wheelguard.loader.model import Model
 from wheelguard.loader.record import Cause, Open
@@ -19,8 +21,8 @@ from wheelguard.verdict.predictions import Prediction
 
 
 @dataclass(frozen=True, eq=False)
-class _Party:
-    """A target with what its import opens, and with all that it may come to open."""
+class Party:
+    """A target with what its import opens, and with all that its source may come to open."""
 
     name: str
     dist: Dist | None
@@ -28,16 +30,23 @@ class _Party:
     possible: list[Open]
 
 
+def party(target: Target, reach: Reach) -> Party:
+    """Read a target's source. A global load of an unknown file is never more than possible."""
+    calls = reach.opens(target.module, target.imports)
+    others = reach.other_global_opens(target.module, target.dist) if target.dist else []
+    return Party(target.module, target.dist, [c for c in calls if c.file], [*calls, *others])
+
+
 @dataclass(frozen=True)
 class Predictor:
     """Works on one site."""
 
     model: Model
-    reach: Reach
+    modules: Modules
 
-    def predict(self, targets: Sequence[Target]) -> tuple[list[Prediction], list[Dist]]:
+    def predict(self, parties: Sequence[Party]) -> tuple[list[Prediction], list[Dist]]:
         """The predictions, and the distributions that the targets load."""
-        parties = list(map(self._party, targets))
+        parties = list(map(self._with_other_files, parties))
         scenes = {party: list(self._scenes([party])) for party in parties}
         predictions = [p for alone in scenes.values() for p in _predictions(alone)]
         for first, second in itertools.permutations(parties, 2):
@@ -49,7 +58,7 @@ class Predictor:
             predictions += map(Prediction, audit(Subject(dist, self.model.search, loaded)))
         return predictions, [dist for alone in scenes.values() for dist in alone[0].distributions]
 
-    def _scenes(self, order: Sequence[_Party]) -> Iterator[Scene]:
+    def _scenes(self, order: Sequence[Party]) -> Iterator[Scene]:
         """The process after the imports, and then the one with everything, if that is another."""
         targets = {party.name: party.dist for party in order}
         reached = [call for party in order for call in party.reached]
@@ -57,24 +66,16 @@ class Predictor:
         for calls in [reached, possible] if possible != reached else [reached]:
             yield Scene(targets, self.model.predict(calls), self.model.search)
 
-    def _party(self, target: Target) -> _Party:
-        name, dist = target.module, target.dist
-        # A global load of an unknown file is never more than a possibility.
-        calls = self.reach.opens(name, target.imports)
-        reached = [call for call in calls if call.file]
-        if dist is None:
-            return _Party(name, None, reached, calls)
-        calls += self.reach.other_global_opens(name, dist)
-        opened = {call.file for call in calls}
-        calls += (
-            Open(path, cause=Cause(name)) for path in self._entries(dist) if path not in opened
-        )
-        return _Party(name, dist, reached, list(dict.fromkeys(calls)))
+    def _with_other_files(self, party: Party) -> Party:
+        opened = {call.file for call in party.possible}
+        paths = self._entries(party.dist) if party.dist else []
+        rest = (Open(path, cause=Cause(party.name)) for path in paths if path not in opened)
+        return dataclasses.replace(party, possible=[*party.possible, *rest])
 
     def _entries(self, dist: Dist) -> list[str]:
         """Its extension modules for one Python, and the libraries that none of its files needs."""
         files = [file for file in self.model.search.catalog.files(dist) if file.is_library]
-        modules = {module.path for module in self.reach.modules.of(dist) if module.is_extension}
+        modules = {module.path for module in self.modules.of(dist) if module.is_extension}
         needed = {name for file in files for name in file.elf.needed}
         return [
             file.path

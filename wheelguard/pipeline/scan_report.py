@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from wheelguard.imports.modules import Modules, standard_library
 from wheelguard.imports.reach import Reach
-from wheelguard.inventory.catalog import Catalog
+from wheelguard.inventory.catalog import Catalog, Native
 from wheelguard.loader.hosts import bare_model, model_of
+from wheelguard.loader.model import Model
 from wheelguard.model import Host, Report
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.predict import Predictor
+from wheelguard.pipeline.predict import Predictor, party
 from wheelguard.pipeline.report import Reading, assemble
 from wheelguard.pipeline.scan_inputs import Group, Inputs
 from wheelguard.rules import missing_capability
@@ -49,36 +50,47 @@ def analyse(
 def _analyse(
     group: Group, host: Host, require: Sequence[str], progress: Progress
 ) -> tuple[Reading, list[Prediction], str]:
-    catalog, interpreter = Catalog(group.site), group.interpreter
+    catalog = Catalog(group.site)
     dists = list(dict.fromkeys(target.dist for target in group.targets if target.dist))
-    catalog.read_all(dists, lambda done, total: progress("Reading native files", done, total))
+    with catalog.reading_ahead(dists):
+        progress("Following the imports", 0, 0)
+        if interpreter := group.interpreter:
+            stdlib = standard_library(group.site, interpreter)
+            reach = Reach(Modules(group.site, interpreter.suffixes), stdlib)
+        else:
+            reach = Reach(Modules(group.site))
+        parties = [party(target, reach) for target in group.targets]
+        files: list[Native] = []
+        for count, dist in enumerate(dists):
+            progress("Reading native files", count, len(dists))
+            files += (file for file in catalog.files(dist) if file.is_library)
+
     progress("Modelling the loader", 0, 0)
-    files = [file for dist in dists for file in catalog.files(dist) if file.is_library]
-    is_musl = any(tag.startswith("musllinux") for dist in dists for tag in dist.platforms)
-    model = model_of(interpreter, catalog) if interpreter else None
-    if (
-        model
-        and interpreter
-        and all(f.elf.kind == s.elf.kind for f in files[:1] for s in model.startup)
+    model, note = _model(group, catalog, files[0] if files else None, host)
+    predictions, loaded = Predictor(model, reach.modules).predict(parties)
+    tags = (tag for dist in dists for tag in dist.platforms)
+    if any(tag.startswith("musllinux") for tag in tags) or (
+        interpreter and not interpreter.is_glibc
     ):
-        is_musl = is_musl or not interpreter.is_glibc
-        reach = Reach(
-            Modules(group.site, interpreter.suffixes), standard_library(group.site, interpreter)
-        )
-        note = "The model took the interpreter, the system's libraries and LD_* from this host."
-    else:
-        model, reach = bare_model(catalog, files[0] if files else None), Reach(Modules(group.site))
-        note = "The model assumed glibc and an interpreter that links no other library. " + (
-            f"The system's libraries are this host's ({host.libc})."
-            if model.search.use_host
-            else "This host has no libraries of the wheels' architecture, so no conflict with the "
-            "system's libraries could be predicted."
-        )
-    predictions, loaded = Predictor(model, reach).predict(group.targets)
-    if is_musl:
         note = _MUSL
-        predictions = [
-            p for p in predictions if p.hazard.for_publisher or p.hazard.rule == "file-overlap"
-        ]
+        predictions = [each for each in predictions if not each.hazard.needs_glibc]
     predictions += map(Prediction, missing_capability.required(require, dists, catalog))
     return Reading.of(catalog, dists, loaded), predictions, note if files else ""
+
+
+def _model(group: Group, catalog: Catalog, example: Native | None, host: Host) -> tuple[Model, str]:
+    """The model for files like the example, and what it assumes."""
+    if group.interpreter:
+        model = model_of(group.interpreter, catalog)
+        if example is None or all(each.elf.kind == example.elf.kind for each in model.startup):
+            return (
+                model,
+                "The model took the interpreter, the system's libraries and LD_* from this host.",
+            )
+    model = bare_model(catalog, example)
+    return model, "The model assumed glibc and an interpreter that links no other library. " + (
+        f"The system's libraries are this host's ({host.libc})."
+        if model.search.use_host
+        else "This host has no libraries of the wheels' architecture, so no conflict with the "
+        "system's libraries could be predicted."
+    )

@@ -166,13 +166,12 @@ class Account:
         found = self.found_in(file)
         if found:
             return found.whole
-        exports = file.elf.symbols.exports.keys()
+        exports = file.elf.symbols.exports
         if len(exports) > 2 * (len(self.example.crossed) + len(self.example.stayed)):
             return stem(file.name) == self.crossing.library
         other = self.example.home if file is self.example.provider else self.example.provider
         is_all_shared = (
-            not file.is_extension
-            and exports - other.elf.symbols.exports.keys() <= self.example.stayed
+            not file.is_extension and exports - other.elf.symbols.exports <= self.example.stayed
         )
         return stem(file.name) == self.crossing.library or is_all_shared
 

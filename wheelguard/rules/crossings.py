@@ -78,7 +78,7 @@ def suspects(first: Scene, second: Scene) -> bool:
         if (file := first.catalog.get(path))
     ]
     return any(
-        symbols.strong(symbols.exports.keys() & names)
+        symbols.ordinary & names
         for providers in second.bindings.bound.values()
         for provider, names in providers.items()
         if not second.is_runtime(provider)
@@ -114,11 +114,11 @@ def _diversions(scene: Scene, path: str, to: str) -> Iterator[tuple[str | None, 
         return
     bound, closure = scene.bindings.bound[path], scene.closure(path)
     # The trace also shows dlsym calls as bindings; only a relocation makes a reference.
-    left = user.elf.symbols.references.keys() & bound[to]
+    left = user.elf.symbols.references & bound[to]
     for home in closure:
         if not left:
             break
-        at_home = frozenset(home.elf.symbols.exports.keys() & left)
+        at_home = home.elf.symbols.exports & left
         left -= at_home
         if at_home and home.owner is not provider.owner:
             yield from _divide(user, home, provider, at_home, bound.get(home.path, frozenset()))
@@ -131,7 +131,7 @@ def _divide(
     """Sort the references by library. The same ones come up in every order with both files."""
     if not (crossed := _libraries(taken, home, provider)):
         return []
-    stayed = _libraries(user.elf.symbols.references.keys() & kept, home, provider)
+    stayed = _libraries(kept & user.elf.symbols.references, home, provider)
     return [
         (library, _diversion(user, home, provider, library, names, stayed.get(library, set())))
         for library, names in crossed.items()
@@ -160,10 +160,11 @@ def _diversion(
 
 
 def _libraries(
-    symbols: Iterable[str], home: Native, provider: Native
+    symbols: frozenset[str], home: Native, provider: Native
 ) -> dict[str | None, set[str]]:
     """Weak definitions and type information are left out: those are meant to be merged."""
-    strong = home.elf.symbols.strong(symbols)
+    if not (strong := home.elf.symbols.ordinary & symbols):
+        return {}
     known = [*(found.signature for found in (*home.libraries, *provider.libraries))]
     whole = next((found.signature for found in home.libraries if found.whole), None)
     groups: dict[str | None, set[str]] = defaultdict(set)
@@ -179,8 +180,7 @@ def _shared_library(*files: Native) -> str | None:
     """A file names the library if the other holds a copy of most of it, or has the same name."""
     if stem(files[0].name) == stem(files[1].name):
         return stem(files[0].name) if files[0].name.startswith("lib") else None
-    smaller, larger = sorted(files, key=lambda file: len(file.elf.symbols.exports))
-    symbols = smaller.elf.symbols
-    strong = set(symbols.strong(symbols.exports))
-    is_copied = 2 * len(strong & larger.elf.symbols.exports.keys()) > len(strong)
+    smaller, larger = sorted(files, key=lambda file: len(file.elf.symbols.ordinary))
+    strong = smaller.elf.symbols.ordinary
+    is_copied = 2 * len(strong & larger.elf.symbols.ordinary) > len(strong)
     return stem(smaller.name) if is_copied and smaller.name.startswith("lib") else None

@@ -47,3 +47,8 @@ class Hazard:
     through_stdlib: bool = False
     #: It involves a packed file, of which only the outside could be read.
     is_opaque: bool = False
+
+    @property
+    def needs_glibc(self) -> bool:
+        """Whether it rests on how glibc's loader binds two files, which musl's does otherwise."""
+        return bool(self.copies) and not self.for_publisher

@@ -98,8 +98,10 @@ class Scene(Memo):
         """Who asked for a global load: the owner of the line, or else of the file."""
         if load.cause.location is None:
             return self.owner(load.root or "")
-        dists = self.catalog.site.distributions.values()
-        return next((dist for dist in dists if load.cause.location.file in dist.files), None)
+        file, dists = load.cause.location.file, self.catalog.site.distributions.values()
+        return next(
+            (dist for dist in dists if self.owner(self.catalog.site.path(dist, file)) is dist), None
+        )
 
     def closure(self, path: str) -> list[Native]:
         """An object and all that it needs, in the order in which the loader would search them."""

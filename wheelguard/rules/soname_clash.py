@@ -84,10 +84,9 @@ def _fit(
         return Risk.LIKELY, f"lacks the symbol version {listing(sorted(versions))}", ()
 
     ours = user.elf.symbols
-    lacking = (ours.references.keys() & meant.elf.symbols.exports.keys()) - ours.exports.keys()
-    lacking -= loaded.elf.symbols.exports.keys()
-    lacking = lacking.difference(*scene.bindings.bound.get(user.path, {}).values())
-    if symbols := sorted(s for s in lacking if ours.binding[ours.references[s]] != STB_WEAK):
+    required = ours.select(ours.referenced & ~ours.exported & (ours.binding != STB_WEAK))
+    lacking = (required & meant.elf.symbols.exports) - loaded.elf.symbols.exports
+    if symbols := sorted(lacking.difference(*scene.bindings.bound.get(user.path, {}).values())):
         names = listing([*readable(symbols[:3]), *symbols[3:]])
         return Risk.LIKELY, f"lacks {counted(len(symbols), 'symbol')} ({names})", tuple(symbols)
 

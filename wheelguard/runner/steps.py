@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from wheelguard.loader.record import Bindings
 from wheelguard.model import Outcome
-from wheelguard.runner.samples import Sample
+
+if TYPE_CHECKING:
+    from wheelguard.runner.samples import Sample
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -36,6 +35,8 @@ class Claim:
 
 def read_claim(info: Path) -> Claim:
     """Raises ``OSError``, ``ValueError`` or ``csv.Error`` if the metadata is unreadable."""
+    from importlib.metadata import PathDistribution  # slow to import, and wheels do without it
+
     found = PathDistribution(info)
     if not (found.read_text("METADATA") or found.read_text("PKG-INFO") or info.is_file()):
         raise ValueError("it has no METADATA file")

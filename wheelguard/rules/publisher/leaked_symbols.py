@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
 import re
-import string
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -15,11 +15,10 @@ from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.names import by_library, interface, namespace
 from wheelguard.rules.publisher.subject import Subject
 
-_WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
-_ONLY_WORDS = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w.$]*", re.ASCII)
 _MOST_SYMBOLS = 200
 _LONGEST_GROUP = 4
+_MOST_SOURCE = 1 << 20
 
 _FLAGS = """\
 hide all that comes from static libraries, with one linker flag:
@@ -60,7 +59,7 @@ def find(subject: Subject) -> Iterator[Hazard]:
 def _leaked(file: Native) -> dict[str, list[str]]:
     """The exports of each library that is linked into a file."""
     static = [found.signature for found in file.libraries if found.exported and not found.whole]
-    groups = by_library(file.elf.symbols.exports, static)
+    groups = by_library(file.elf.symbols.ordinary, static)
     return {signature.name: sorted(groups.get(signature, ())) for signature in static}
 
 
@@ -76,28 +75,29 @@ def _script_advice(subject: Subject, file: Native) -> str:
 
 def _entry_points(subject: Subject, file: Native) -> list[str]:
     """What Python, the distribution's sources and its other files look up in this one."""
-    exports = file.elf.symbols.exports.keys()
-    leaked = {name for names in file.shared(_leaked).values() for name in names}
-    kept = {name for name in exports if name.startswith(("PyInit", "PyModExport"))}
+    symbols = file.elf.symbols
+    leaked = sorted(name for names in file.shared(_leaked).values() for name in names)
+    kept = {name for name in symbols.ordinary if name.startswith(("PyInit", "PyModExport"))}
     users = [each for each in subject.files if (file.elf.soname or file.name) in each.elf.needed]
     if not kept and not users:
-        plain = {name for name in exports if not name.startswith("_Z")} - leaked
+        plain = {name for name in symbols.ordinary if not name.startswith("_Z")}.difference(leaked)
         kept = (plain & _words(subject)) or plain
     for other in users:
-        kept |= exports & other.elf.symbols.references.keys()
+        theirs = other.elf.symbols
+        kept |= symbols.exports & theirs.select(theirs.referenced & ~theirs.exported)
+
+    def lets_through(prefix: str) -> bool:
+        at = bisect.bisect_left(leaked, prefix)
+        return at < len(leaked) and leaked[at].startswith(prefix)
 
     groups = defaultdict(list)
     for name in filter(_PLAIN_NAME.fullmatch, sorted(kept)):
         groups[_prefix(name)].append(name)
-    # A wildcard may stand for a group, unless it would let a leaked symbol through.
-    unsafe = set(map(_prefix, leaked - kept)) if len(kept) > _LONGEST_GROUP else set()
     return [
         name
         for prefix, names in groups.items()
         for name in (
-            [f"{prefix}*"]
-            if len(names) > _LONGEST_GROUP and not any(each.startswith(prefix) for each in unsafe)
-            else names
+            [f"{prefix}*"] if len(names) > _LONGEST_GROUP and not lets_through(prefix) else names
         )
     ]
 
@@ -111,14 +111,16 @@ def _prefix(name: str) -> str:
 
 
 def _words(subject: Subject) -> set[str]:
-    """Every word in the sources of a distribution: ctypes looks a function up by its name."""
-    site, words = subject.catalog.site, set()
-    for file in subject.dist.files:
-        if file.endswith(".py"):
-            try:
-                words.update(
-                    site.read_text(site.path(subject.dist, file)).translate(_ONLY_WORDS).split()
-                )
-            except OSError:
-                continue
-    return set(map(bytes.decode, words))
+    """The words in a distribution's sources, where ctypes looks functions up by name.
+
+    There are none if the sources are too large to read quickly.
+    """
+    site = subject.catalog.site
+    paths = [site.path(subject.dist, file) for file in subject.dist.files if file.endswith(".py")]
+    if sum(map(site.size, paths)) > _MOST_SOURCE:
+        return set()
+    try:
+        text = b" ".join(map(site.read_text, paths)).decode("latin-1")
+    except OSError:
+        return set()
+    return set(re.findall(r"\w+", text))
