@@ -98,3 +98,13 @@ def check(lab, reported):
         return reported("check", *names, "--python", lab.environment(*packages), *script, *options)
 
     return run
+
+
+@pytest.fixture
+def scan(lab, reported):
+    """Pack packages as wheels, and scan them together."""
+
+    def run(*packages, options=()):
+        return reported("scan", *map(lab.wheel, packages), *options)
+
+    return run

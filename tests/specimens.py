@@ -29,3 +29,65 @@ def gauge(lab, name, level, mode="RTLD_LOCAL", then=""):
     library = lab.compile(f"libgauge-{level:08x}.so.1", source)
     user = f"int gauge_level(void); int {name}_level(void) {{ return gauge_level(); }}"
     return lab.native(name, user, library, mode=mode, then=f"level = lib.{name}_level\n{then}")
+
+
+def soname_pair(lab, second_name="libtally.so.1"):
+    """Both ship libtally.so.1, and `new` needs a function that the one of `old` lacks."""
+
+    def package(name, release, file):
+        define = f"-DRELEASE={release}"
+        return lab.native(name, USER, lab.compile(file, LIBRARY, define), flags=[define])
+
+    return package("old", 1, "libtally.so.1"), package("new", 2, second_name)
+
+
+def hashed_pair(lab, *, shared_name=True):
+    """Both ship one helper library under one hashed name, each on top of its own core."""
+
+    def package(name, number):
+        core = lab.compile(
+            f"libcore-{number:08x}.so", "int handles; int core_open(void) { return ++handles; }"
+        )
+        helper = lab.compile(
+            f"libhelper-{0 if shared_name else number:08x}.so",
+            "extern int handles; int helper_count(void) { return handles; }",
+            core,
+        )
+        source = """
+            int core_open(void), helper_count(void);
+            int works(void) { int opened = core_open(); return opened == helper_count(); }
+        """
+        return lab.native(
+            name, source, helper, core, then=f"assert all(lib.works() for _ in range({number}))"
+        )
+
+    return package("one", 1), package("two", 2)
+
+
+def unique_pair(lab, *flags):
+    """Each has a build of a header-only library, whose one variable they read differently."""
+
+    def package(name, unit):
+        source = f"""
+            namespace kit {{ inline long &size() {{ static long value; return value; }} }}
+            extern "C" long {name}_grow() {{ return kit::size() += {unit}; }}
+        """
+        then = f"assert lib.{name}_grow() == {unit}"
+        return lab.native(name, source, then=then, flags=flags, compiler="c++")
+
+    return package("octets", 8), package("words", 1)
+
+
+def capture_pair(lab, *flags):
+    """`hoarder` has an old static libtally and also loads the system's, which `plain` uses."""
+    system = lab.compile(
+        "libtally.so.2",
+        LIBRARY + "long tally_sum(long a) { struct tally *t = tally_new(); tally_add(t, 9);"
+        "tally_reset(t); tally_add(t, a); return tally_total(t); }",
+        "-DRELEASE=2",
+    )
+    host = [system, f"-Wl,-rpath,{system.parent}"]
+    static = lab.compile("libtally.a", LIBRARY, "-DRELEASE=1")
+    hoarder = lab.native("hoarder", USER, static, flags=["-DRELEASE=1", *host, *flags])
+    source = "long tally_sum(long); long five(void) { return tally_sum(5); }"
+    return hoarder, lab.native("plain", source, then="assert lib.five() == 5", flags=host)

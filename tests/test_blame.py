@@ -86,3 +86,29 @@ def test_many_targets_run_few_orders_and_the_suspect_pair(lab, check):
     assert result.outcomes["old new"] == "error"
     assert result.errors == ["split-library"]
     assert "1 suspect pair" in result["coverage"]
+
+
+def test_a_target_that_fails_alone_does_not_hide_the_others_conflict(lab, check):
+    old, new = tally(lab, "old", 1, "RTLD_GLOBAL"), tally(lab, "new", 2)
+    result = check(module("torn", "1 / 0"), old, new, probe="import new; assert new.add(2, 3) == 5")
+
+    assert sorted(result.errors) == ["split-library", "unexplained-failure"]
+    assert "leave out torn" in result["coverage"]
+
+
+def test_a_message_with_the_runs_own_folder_is_still_the_same_failure(lab, check):
+    packages = tally(lab, "old", 1, "RTLD_GLOBAL"), tally(lab, "new", 2)
+    probe = "import os; raise RuntimeError(f'no {os.getcwd()}/clip.mp4 in {os.getpid()}')"
+
+    assert check(*packages, probe=probe).errors == ["unexplained-failure"]
+
+
+def test_runs_that_trip_over_each_other_are_no_conflict(check, tmp_path):
+    probe = f"""
+        import fcntl, time
+        lock = open({str(tmp_path / "lock")!r}, "w")
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(1)
+    """
+
+    assert check(module("a", ""), module("b", ""), probe=probe, options=["--jobs=2"]).status == 0

@@ -128,7 +128,7 @@ def test_every_rule_has_a_page(cli):
 
     for rule, page in pages().items():
         assert rule in listed
-        assert page.split()[0] in cli("explain", rule).out
+        assert page.split()[-1].strip("`.") in cli("explain", rule).out
     assert {"split-library", "interposed-library", "global-load", "unexplained-failure"} <= set(
         pages()
     )
@@ -170,3 +170,9 @@ def test_an_interrupt_leaves_nothing_behind(lab, tmp_path, number):
     assert (process.returncode, errors) == (130, b"wheelguard: interrupted\n")
     assert is_gone(os.readlink(pid))
     assert not os.listdir(scratch)
+
+
+def test_a_probe_that_does_not_parse(lab, cli):
+    result = cli("check", "zlib", "--probe", lab.file("mine.py", "def f(:"))
+
+    assert (result.status, "the probe mine.py is not valid Python" in result.err) == (2, True)

@@ -178,3 +178,39 @@ def test_other_interpreters(lab, reported, python):
     [finding] = result.findings("error")
     assert finding["location"] == {"file": "old/__init__.py", "line": 2}
     assert result.outcomes["new old"] == "ok"
+
+
+def lazy(lab):
+    package = lab.native("lazy", "int value;")
+    package.name = "lazy-kit"
+    package.files.update(
+        {"lazy/core.py": package.files["lazy/__init__.py"], "lazy/__init__.py": ""}
+    )
+    return package
+
+
+def test_a_distribution_is_imported_by_a_module_that_loads_its_code(lab, reported):
+    assert list(reported("check", "--python", lab.environment(lazy(lab))).outcomes) == ["lazy.core"]
+
+
+def test_a_typed_name_that_loads_nothing_is_pointed_out(lab, reported):
+    result = reported("check", "lazy", "--python", lab.environment(lazy(lab)))
+
+    assert "NOT tested. Name a module that does, such as lazy.core." in result["notes"][0]
+
+
+def test_pythonpath_cannot_stand_in_for_the_package(lab, cli, reported, monkeypatch):
+    old, new = split_pair(lab)
+    monkeypatch.setenv("PYTHONPATH", str(lab.file("old.py", "").parent))
+
+    assert reported("check", lab.wheel(old), lab.wheel(new)).errors == ["split-library"]
+    assert "not the installed old" in cli("check", "old", "--python", lab.environment(old)).err
+
+
+def test_a_wheel_with_nothing_to_import_is_listed(lab, reported):
+    only_library = Package(
+        "corp-lib", {"corp/lib/libcorp.so.1": lab.compile("libcorp.so.1", "int x;")}
+    )
+    result = reported("check", lab.wheel(only_library), lab.wheel(module("pure", "")))
+
+    assert (result.status, result["skipped"][0]["file"]) == (0, "corp-lib")

@@ -116,7 +116,7 @@ def _finding(finding: Finding, runs: Sequence[Run], shown: set[str]) -> Renderab
 
 
 def _trail(finding: Finding, runs: Sequence[Run]) -> str:
-    """With no known cause, or a script that never passed, the reader needs to see where it failed."""
+    """Where it failed, for a failure with no known cause or a script that never passed."""
     run = next((run for run in runs if run.order in finding.orders[:1] and run.step), None)
     if run is None or finding.severity != "error":
         return ""

@@ -130,7 +130,7 @@ class Follower:
         name = values.dotted(call.func, scope).rpartition(".")[2]
         location = Location(scope.module.file, call.lineno)
         targets = values.meanings(call.func, scope, lambda m: m.shared(_opens))
-        if targets and isinstance(targets[-1].node, ast.FunctionDef):
+        if targets and isinstance(targets[-1].node, (ast.FunctionDef, ast.ClassDef)):
             if depth < _DEEPEST:
                 yield from self._enter(targets[-1], call, scope, depth + 1)
         elif name == "setdlopenflags" and call.args:
@@ -149,6 +149,12 @@ class Follower:
                 yield Dlopen(scope.module, values.texts(files, scope), flags, route, location)
 
     def _enter(self, function: Bound, call: ast.Call, caller: Scope, depth: int) -> Iterator[Event]:
+        if isinstance(function.node, ast.ClassDef):
+            methods = (each for each in function.node.body if isinstance(each, ast.FunctionDef))
+            if not (init := next((each for each in methods if each.name == "__init__"), None)):
+                return iter(())
+            function = Bound(init, function.scope)
+            call = ast.Call(call.func, [ast.Starred(call.func), *call.args], call.keywords)
         assert isinstance(function.node, ast.FunctionDef)
         signature, scope = function.node.args, Scope(function.scope.module, function.scope)
         names = [each.arg for each in (*signature.posonlyargs, *signature.args)]

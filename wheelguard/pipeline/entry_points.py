@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from wheelguard.imports.modules import Module
@@ -36,7 +37,7 @@ def native_submodule(package: str, dist: Dist, reach: Reach) -> str | None:
 
     if not dist.native_files or loads_own_code(package):
         return None
-    modules = reach.modules.of(dist)
+    modules = [m for m in reach.modules.of(dist) if not re.search(r"(^|/)lib\w*\.so$", m.file)]
     public = [m for m in modules if m.name.startswith(f"{package}.") and _is_public(m.name)]
     for depth in sorted({module.name.count(".") for module in public}):
         level = (module for module in public if module.name.count(".") == depth)

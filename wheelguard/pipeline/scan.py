@@ -28,7 +28,11 @@ def scan(options: Options, progress: Progress) -> Report:
     paths = [name for name in options.targets if wheels.is_path(name)]
     names = [name for name in options.targets if name not in paths]
     files = list({os.path.abspath(w.path): w for p in paths for w in wheels.wheels_at(p)}.values())
-    interpreter = find_interpreter(options.python) if names or options.python or not files else None
+    interpreter = (
+        find_interpreter(options.python, inert=True)
+        if names or options.python or not files
+        else None
+    )
     host = interpreter.host() if interpreter else own_host()
     entry = None
     if options.cache:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from wheelguard.inventory.catalog import Native
@@ -56,7 +56,7 @@ class Crossing:
 
 def find_crossings(scene: Scene) -> list[Crossing]:
     """Those through the global scope."""
-    found = _gather(scene, scene.through_global_scope)
+    found = _gather(scene, scene.reached, scene.through_global_scope)
     return [crossing for crossing in found if crossing.victim is not crossing.culprit]
 
 
@@ -66,7 +66,8 @@ def find_captures(scene: Scene) -> list[Crossing]:
     def is_capture(user: str, provider: str) -> bool:
         return scene.owner(user) is None and not scene.through_global_scope(user, provider)
 
-    return _gather(scene, is_capture)
+    # The wheel itself may never call the system's copy; those who come later do.
+    return _gather(scene, scene.bindings.objects, is_capture)
 
 
 def suspects(first: Scene, second: Scene) -> bool:
@@ -87,16 +88,22 @@ def suspects(first: Scene, second: Scene) -> bool:
     )
 
 
-def _gather(scene: Scene, takes_route: Callable[[str, str], bool]) -> list[Crossing]:
+def _gather(
+    scene: Scene, users: Container[str], takes_route: Callable[[str, str], bool]
+) -> list[Crossing]:
     found: dict[tuple[Dist | None, Dist | None, str | None], Crossing] = {}
     for path, providers in scene.bindings.bound.items():
-        if path not in scene.reached or path not in scene.bindings.objects:
+        if path not in users or path not in scene.bindings.objects:
             continue
         for provider in providers:
             is_stranger = scene.owner(path) is not scene.owner(provider)
             if is_stranger and not scene.is_runtime(provider) and takes_route(path, provider):
                 for library, diversion in _diversions(scene, path, provider):
-                    key = scene.reached[path], diversion.provider.owner, library
+                    key = (
+                        scene.reached.get(path, scene.loader_of(path)),
+                        diversion.provider.owner,
+                        library,
+                    )
                     found.setdefault(key, Crossing(*key)).diversions.append(diversion)
     for crossing in found.values():
         crossing.diversions.sort(key=_how_telling)

@@ -53,7 +53,7 @@ def _hazard(scene: Scene, pair: list[Dist], files: tuple[str, ...]) -> Hazard:
                 Fix(
                     "rebuild",
                     "publisher",
-                    "give the package a name of its own, or make one distribution depend on the other",
+                    "give the package a name of its own, or let one depend on the other",
                     distribution=name,
                 )
                 for name in names[:1]

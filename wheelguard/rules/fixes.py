@@ -90,7 +90,7 @@ def rename_library(file: Native, soname: str, is_hashed: bool) -> Fix:
         private = soname.replace(".so", f"-{file.owner.name}.so", 1)
         text = "\n".join(
             [
-                f"let auditwheel repair vendor {soname}, or rename it, in each file that needs it too:",
+                f"let auditwheel vendor {soname}, or rename it here and in its users:",
                 command("patchelf", "--set-soname", private, file.name),
                 command("mv", file.name, private),
                 command("patchelf", "--replace-needed", soname, private, "YOUR_LIBRARY.so"),

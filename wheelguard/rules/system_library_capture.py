@@ -83,7 +83,8 @@ def find(scene: Scene) -> Iterator[Hazard]:
             summary=f"{culprit.name} captures the system's {account.library}",
             explanation=(
                 f"{example.provider.label} exports its own {account.describe(example.provider)} "
-                f"and is the first to load {account.describe(example.home)} ({example.user.label}). "
+                f"and is the first to load {account.describe(example.home)} "
+                f"({example.user.label}). "
                 f"So {counted(len(crossed), 'reference')} inside {library} end in {culprit.name} "
                 f"({account.examples(named)}), and {later} gets a mix of both copies. "
                 "It takes no RTLD_GLOBAL."

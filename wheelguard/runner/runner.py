@@ -63,7 +63,7 @@ class Runner:
         return [execution for future in futures for execution in future.result()]
 
     def run(self, job: Job) -> list[Execution]:
-        """Run one job. The probes that a crash or a hanging script cut off go on in another process."""
+        """The probes that a crash or a hanging script cut off go on in another process."""
         execution = self._with_stack(job, self._execute(job))
         last = execution.results[-1]
         is_cut_off = last.outcome == "crash" or (last.failed and last.step.kind == "script")

@@ -7,11 +7,13 @@ can name other people's packages. The files on disk settle it.
 from __future__ import annotations
 
 import csv
+import json
 import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
@@ -31,6 +33,8 @@ class Claim:
     tops: dict[str, dict[str, tuple[str, str]]]
     #: For an editable install, the names to look for elsewhere.
     editable: tuple[str, ...]
+    #: The folder that it was installed from, if any.
+    origin: str
 
 
 def read_claim(info: Path) -> Claim:
@@ -53,7 +57,8 @@ def read_claim(info: Path) -> Claim:
     if not tops:
         entries = os.listdir(info.parent)
         tops = {e: {} for e in entries if e.partition(".")[0] in declared and "-info" not in e}
-    editable = '"editable":true' in (found.read_text("direct_url.json") or "").replace(" ", "")
+    source = json.loads(found.read_text("direct_url.json") or "{}")
+    editable = source.get("dir_info", {}).get("editable", False)
     return Claim(
         name=name,
         version=(metadata.get_all("Version") or ["unknown"])[0],
@@ -61,6 +66,7 @@ def read_claim(info: Path) -> Claim:
         platforms=frozenset(re.findall(r"Tag: \S+-(\S+)", found.read_text("WHEEL") or "")),
         tops=dict(tops),
         editable=tuple(declared) if editable else (),
+        origin=unquote(urlsplit(source.get("url", "")).path),
     )
 
 

@@ -36,6 +36,8 @@ class Interpreter:
     mapped: tuple[str, ...]
     #: It ignores ``PYTHONPATH``.
     isolated: bool
+    #: It runs no ``.pth`` file and no ``sitecustomize``.
+    inert: bool
 
     @property
     def is_glibc(self) -> bool:
@@ -45,7 +47,7 @@ class Interpreter:
     def locate(self, names: Iterable[str]) -> dict[str, list[str]]:
         """The file or folders of each top-level module that exists. None is imported."""
         names = sorted(set(names))
-        return _ask(self.executable, names, self.isolated)["located"] if names else {}
+        return _ask(self.executable, names, self.isolated, self.inert)["located"] if names else {}
 
     def host(self) -> Host:
         """The facts that a result depends on."""
@@ -64,13 +66,15 @@ def _loader_variables() -> dict[str, str]:
     return {name: os.environ[name] for name in sorted(names)}
 
 
-def find_interpreter(python: str | None = None, *, isolated: bool = False) -> Interpreter:
+def find_interpreter(
+    python: str | None = None, *, isolated: bool = False, inert: bool = False
+) -> Interpreter:
     """The interpreter that ``--python`` names, else the active environment's, else this one."""
     python = python or os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-    answer = _ask(_executable(python) if python else sys.executable, [], isolated)
+    answer = _ask(_executable(python) if python else sys.executable, [], isolated, inert)
     del answer["located"]
     answer.update({key: tuple(value) for key, value in answer.items() if isinstance(value, list)})
-    return Interpreter(**answer, isolated=isolated)
+    return Interpreter(**answer, isolated=isolated, inert=inert)
 
 
 def _executable(python: str) -> str:
@@ -88,13 +92,13 @@ def _executable(python: str) -> str:
     raise WheelguardError(f"there is no Python interpreter or environment at {python}")
 
 
-def _ask(executable: str, names: list[str], isolated: bool) -> dict[str, Any]:
+def _ask(executable: str, names: list[str], isolated: bool, inert: bool) -> dict[str, Any]:
     problem = f"{executable} is not a working Python interpreter of version 3.7 or later"
     with tempfile.TemporaryDirectory(prefix="wheelguard-") as folder:
         answer_file = Path(folder, "answer.json")
         try:
             result = subprocess.run(
-                [executable, "-B", _QUERY, answer_file, *names],
+                [executable, "-BS" if inert else "-B", _QUERY, answer_file, *names],
                 env={**os.environ, "PYTHONPATH": ""} if isolated else None,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,

@@ -1,6 +1,6 @@
 """Runs in the interpreter under test (3.7 or later) and describes it, importing no package.
 
-Usage: ``query.py ANSWER_FILE [TOP_LEVEL_NAME ...]``
+Usage: ``query.py ANSWER_FILE [TOP_LEVEL_NAME ...]``, with ``-S`` to run no package's code at all.
 """
 
 import sys
@@ -10,6 +10,13 @@ def main() -> None:
     # Read this before the imports below add to it.
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         mapped = {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}
+
+    if sys.flags.no_site:  # take the paths of the .pth files, and run none of their code
+        import site
+
+        for hook in ("exec", "execsitecustomize", "execusercustomize"):
+            setattr(site, hook, lambda *arguments: None)
+        site.main()
 
     import importlib.machinery
     import importlib.util

@@ -139,6 +139,9 @@ def _distributions(root: str, claims: list[Claim], interpreter: Interpreter) -> 
     for claim in claims:
         home, own = root, files[claim]
         places = [place for name in claim.editable for place in located.get(name, ())]
+        # An import hook in a .pth file may know the place, but an inert interpreter has none.
+        usual = (f"{claim.origin}/{sub}{name}" for name in claim.editable for sub in ("", "src/"))
+        places = places or list(filter(os.path.isdir, usual))
         if places := [place for place in places if not place.startswith(root + "/")]:
             home = os.path.dirname(places[0])
             own = [file for place in places for file in walk(home, os.path.relpath(place, home))]

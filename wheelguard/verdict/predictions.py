@@ -24,7 +24,7 @@ class Prediction:
 
     @property
     def severity(self) -> Severity:
-        """An error needs a likely failure in files that are sure to be loaded and were read whole."""
+        """An error needs a likely failure, in files that are loaded and were read whole."""
         if self.hazard.risk is Risk.LIKELY and self.is_reached and not self.hazard.is_opaque:
             return "error"
         return "note" if self.hazard.risk is Risk.LOW else "warning"

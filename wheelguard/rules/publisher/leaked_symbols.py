@@ -46,7 +46,7 @@ def find(subject: Subject) -> Iterator[Hazard]:
             Risk.POSSIBLE,
             f"exports its static {' '.join(filter(None, [library, found.version]))}",
             f"{listing([each.label for each, _ in copies])} "
-            f"export{'s' * (len(copies) == 1)} the library's symbols ({len(symbols)} in {file.name}). "
+            f"export{'s' * (len(copies) == 1)} its symbols ({len(symbols)} in {file.name}). "
             "Another copy in the global scope takes over its calls to them, and they can capture "
             "the system's copy in turn.",
             [_FLAGS, scripts[file]],

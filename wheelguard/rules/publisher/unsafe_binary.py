@@ -47,7 +47,8 @@ def find(subject: Subject) -> Iterator[Hazard]:
             "unsafe-binary",
             Risk.POSSIBLE,
             "searches for libraries outside its installation",
-            f"The search path of {listing([file.label for file in outside])} has {listing(folders)}. "
+            f"The search path of {listing([file.label for file in outside])} has "
+            f"{listing(folders)}. "
             "Whatever is there on a user's machine is loaded instead of the intended library.",
             ["keep only the entries that start with $ORIGIN:\n" + "\n".join(commands)],
         )

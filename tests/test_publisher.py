@@ -1,0 +1,192 @@
+"""The publisher's gate: build a faulty wheel, apply the printed advice, and see the finding go."""
+
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from foreign import shared_object
+from lab import EXTENSION, Package, module, opens
+
+FAKE_ZLIB = "int inflate(void) { return 7; } int inflateEnd(void) { return 0; }"
+USES_ZLIB = "int inflate(void); int mine_unpack(void) { return inflate(); } int helper;"
+needs_patchelf = pytest.mark.skipif(not shutil.which("patchelf"), reason="needs patchelf")
+
+
+def only(result, rule):
+    [finding] = result["findings"]
+    assert finding["rule"] == rule
+    return finding
+
+
+def code(fix):
+    return fix["text"].partition("\n")[2]
+
+
+def imports(lab, package, source):
+    return (
+        subprocess.run(
+            [lab.environment(package) / "bin/python", "-c", source], check=False
+        ).returncode
+        == 0
+    )
+
+
+def test_the_line_to_change_ends_a_global_load(lab, scan):
+    zlib = lab.compile("libz-0123abcd.so.1", FAKE_ZLIB)
+    package = lab.native("mine", USES_ZLIB, zlib, mode="RTLD_GLOBAL")
+    finding = only(scan(package), "global-load")
+    assert (finding["severity"], finding["copies"][0]["library"]) == ("error", "zlib")
+
+    lines = package.files["mine/__init__.py"].splitlines()
+    lines[finding["location"]["line"] - 1] = code(finding["fixes"][-1])
+    package.files["mine/__init__.py"] = "\n".join(lines)
+    assert not scan(package)["findings"]
+    assert imports(lab, package, "import mine; assert mine.lib.mine_unpack() == 7")
+
+
+def test_a_global_load_of_no_known_library_is_a_warning(lab, scan):
+    result = scan(lab.native("mine", "int x;", mode="RTLD_GLOBAL"))
+
+    assert (result.status, only(result, "global-load")["severity"]) == (0, "warning")
+
+
+@pytest.mark.parametrize("kind", ["extension", "ctypes"])
+@pytest.mark.parametrize("advice", ["flag", "script"])
+def test_the_advice_ends_a_leak(lab, scan, kind, advice):
+    static = lab.compile("libz.a", FAKE_ZLIB)
+
+    def build(*flags):
+        if kind == "ctypes":
+            return lab.native(
+                "mine", USES_ZLIB, static, then="assert lib.mine_unpack() == 7", flags=flags
+            )
+        core = lab.compile("core.so", EXTENSION.replace("NAME", "core") + USES_ZLIB, static, *flags)
+        return Package("mine", {"mine/__init__.py": "from . import core", "mine/core.so": core})
+
+    finding = only(scan(build()), "leaked-symbols")
+    assert (finding["library"], finding["symbols"]) == ("zlib", ["inflate", "inflateEnd"])
+    flags, script = map(code, finding["fixes"])
+    assert all(tool in flags for tool in ("CMake", "Meson", "setuptools"))
+    assert "helper" not in script
+    if advice == "flag":
+        fixed = build(shlex.split(flags.splitlines()[0])[0].removeprefix("LDFLAGS="))
+    else:
+        fixed = build(f"-Wl,--version-script={lab.file('exports.map', script)}")
+    assert not scan(fixed)["findings"]
+    assert imports(lab, fixed, "import mine")
+
+
+def test_the_version_script_keeps_what_a_sibling_needs(lab, scan):
+    base = lab.compile("libmine_base.so", USES_ZLIB, lab.compile("libz.a", FAKE_ZLIB))
+    package = lab.native("mine", "int mine_unpack(void); void *used = mine_unpack;", base)
+
+    assert code(only(scan(package), "leaked-symbols")["fixes"][1]).split() == [
+        *("{", "global:", "mine_unpack;", "local:", "*;", "};")
+    ]
+
+
+@pytest.mark.parametrize("file", ["libz.so.1", "libz.915b4635.so.1"])
+def test_the_soname_counts_and_not_the_file_name(lab, scan, file):
+    package = Package(
+        "mine", {f"mine.libs/{file}": shared_object("x86_64", "libz.so.1", ["inflateEnd"])}
+    )
+
+    assert only(scan(package), "unmangled-soname")["library"] == "zlib"
+
+
+@needs_patchelf
+def test_the_commands_give_a_private_soname(lab, scan):
+    package = lab.native("mine", USES_ZLIB, lab.compile("libz.so.1", FAKE_ZLIB))
+    commands = code(only(scan(package), "unmangled-soname")["fixes"][0])
+
+    shutil.copy(package.files.pop("mine.libs/libz.so.1"), ".")
+    shutil.copy(package.files["mine/libmine.so"], "YOUR_LIBRARY.so")
+    subprocess.run(commands, shell=True, check=True)
+    [renamed] = Path().glob("libz*")
+    package.files.update(
+        {"mine/libmine.so": Path("YOUR_LIBRARY.so"), f"mine.libs/{renamed}": renamed}
+    )
+    assert not scan(package)["findings"]
+    assert imports(lab, package, "import mine; assert mine.lib.mine_unpack() == 7")
+
+
+def needy(needed, requires=(), source=None):
+    library = shared_object("x86_64", "libmine.so", needed=needed)
+    source = opens("libmine.so") if source is None else source
+    return Package(
+        "mine", {"mine/__init__.py": source, "mine/libmine.so": library}, requires=list(requires)
+    )
+
+
+@pytest.mark.parametrize(
+    ("tag", "needed", "missing"),
+    [
+        ("manylinux2014_x86_64", ["libc.so.6", "libz.so.1", "ld-linux-x86-64.so.2"], []),
+        ("manylinux_2_28_x86_64", ["libm.so.6", "libxcb.so.1"], ["libxcb"]),
+        ("manylinux1_x86_64", ["libexpat.so.1"], ["libexpat"]),
+        ("musllinux_1_2_x86_64", ["libc.musl-x86_64.so.1", "libstdc++.so.6"], ["libstdc++"]),
+    ],
+)
+def test_the_policy_follows_the_tag(lab, reported, tag, needed, missing):
+    result = reported("scan", lab.wheel(needy(needed), f"py3-none-{tag}"))
+
+    assert [
+        finding["library"] for finding in result.findings("error", "missing-library")
+    ] == missing
+
+
+def test_how_sure_a_missing_library_is(lab, scan):
+    def severities(*packages):
+        return [each["severity"] for each in scan(*packages).findings(rule="missing-library")]
+
+    mine = needy(["libbase.so"], ["middle>=1", "tool; extra == 'dev'"])
+    middle = Package("middle", {}, requires=["base"])
+    base = Package("base", {"base/libbase.so": shared_object("x86_64", "libbase.so")})
+
+    assert severities(mine) == severities(mine, middle) == ["note"]
+    assert severities(mine, middle, base) == []
+    assert severities(mine, middle, module("base", "")) == ["error"]
+    assert severities(needy(["libbase.so"], source="")) == ["warning"]
+
+
+def test_a_missing_library_explains_a_failed_import(lab, check):
+    package = lab.native("mine", "int x;", flags=[lab.compile("libgone.so.3", "int y;")])
+
+    assert check(package).errors == ["missing-library"]
+
+
+def test_the_flag_ends_an_executable_stack(lab, scan):
+    finding = only(scan(lab.native("mine", "int x;", flags=["-Wl,-z,execstack"])), "unsafe-binary")
+    flag = shlex.split(code(finding["fixes"][0]))[0].removeprefix("LDFLAGS=")
+
+    assert not scan(lab.native("mine", "int x;", flags=["-Wl,-z,execstack", flag]))["findings"]
+
+
+@pytest.mark.parametrize(
+    "folder", ["/home/builder/lib", "build", "$ORIGIN/../../../../../lib", "$ORIGIN:"]
+)
+def test_a_search_path_outside_the_installation(lab, scan, folder):
+    assert only(scan(lab.native("mine", "int x;", flags=[f"-Wl,-rpath,{folder}"])), "unsafe-binary")
+
+
+def test_a_name_from_a_wheel_stays_one_word_in_a_command(lab, scan):
+    name = "mine/$(touch x); lib.so"
+    package = Package("mine", {name: lab.compile("a.so", "int x;", "-Wl,-rpath,/opt:$ORIGIN")})
+
+    assert shlex.split(code(only(scan(package), "unsafe-binary")["fixes"][0]))[-2:] == [
+        "$ORIGIN",
+        name,
+    ]
+
+
+def test_a_packed_file_is_not_corrupt(lab, scan):
+    package = lab.native("mine", "int x;")
+    package.files["mine/libmine.so"] = (
+        package.files["mine/libmine.so"].read_bytes() + b"UPX!" + bytes(32)
+    )
+    result = scan(package)
+
+    assert (result.status, only(result, "packed-binary")["severity"]) == (0, "warning")
+    assert set(result["distributions"][0]["capabilities"].values()) == {"unknown"}
