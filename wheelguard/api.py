@@ -30,6 +30,7 @@ def check(
     python: StrPath | None = None,
     requirements: StrPath | Iterable[StrPath] = (),
     probes: StrPath | Iterable[StrPath] = (),
+    samples: StrPath | Iterable[StrPath] = (),
     require: str | Iterable[str] = (),
     orders: Literal["auto", "all", "given"] = "auto",
     timeout: float | None = None,
@@ -44,6 +45,7 @@ def check(
     options = [f"--{name}={_word(value)}" for name, value in single.items() if value is not None]
     options += [f"--with={each}" for each in _words(requirements)]
     options += [f"--probe={each}" for each in _words(probes)]
+    options += [f"--sample={each}" for each in _words(samples)]
     options += [f"--require={each}" for each in _words(require)]
     return _run("check", options, targets)
 

@@ -26,6 +26,7 @@ def check(arguments: Namespace) -> int:
         python=arguments.python,
         requirements=arguments.requirements,
         probes=arguments.probes,
+        samples=arguments.samples,
         require=arguments.require,
         orders=arguments.orders,
         timeout=arguments.timeout,

@@ -74,6 +74,14 @@ def _check(parser: argparse.ArgumentParser) -> None:
         help="run this script after the imports of each full order (repeatable)",
     )
     parser.add_argument(
+        "--sample",
+        dest="samples",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="send this image through every decoder (repeatable)",
+    )
+    parser.add_argument(
         "--orders",
         choices=["auto", "all", "given"],
         default="auto",

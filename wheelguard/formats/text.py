@@ -36,7 +36,9 @@ def render(report: Report, *, verbose: bool = False) -> RenderableType:
     blocks: list[RenderableType] = [_verdict(report)]
     if report.runs:
         blocks.append(_indented(_runs(report.runs, verbose)))
-    full = [f for f in report.findings if verbose or f.severity == "error"]
+    full = [
+        f for f in report.findings if verbose or f.severity == "error" or f.rule == "noisy-fallback"
+    ]
     shown: set[str] = set()
     blocks += [_finding(finding, report.runs, shown) for finding in full]
     if brief := [finding for finding in report.findings if finding not in full]:

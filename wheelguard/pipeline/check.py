@@ -24,7 +24,7 @@ from wheelguard.pipeline.workspace import Workspace, prepare
 from wheelguard.prose import listing
 from wheelguard.rules import missing_capability
 from wheelguard.runner.runner import Runner
-from wheelguard.runner.samples import make_samples
+from wheelguard.runner.samples import make_samples, read_samples
 from wheelguard.runner.steps import Step
 from wheelguard.verdict.findings import judge_runs, ranked
 from wheelguard.verdict.predictions import Prediction, judge_predictions
@@ -41,6 +41,7 @@ class Options:
     python: str | None = None
     requirements: Sequence[str] = ()
     probes: Sequence[str] = ()
+    samples: Sequence[str] = ()
     require: Sequence[str] = ()
     orders: str = "auto"
     timeout: float | None = None
@@ -59,6 +60,7 @@ def check(options: Options, progress: Progress) -> Report:
     with tempfile.TemporaryDirectory(prefix="wheelguard-", ignore_cleanup_errors=True) as name:
         progress("Preparing the environment", 0, 0)
         folder = Path(name)
+        samples = [*make_samples(folder), *read_samples(options.samples, folder)]
         workspace = prepare(
             options.targets,
             options.python,
@@ -84,7 +86,7 @@ def check(options: Options, progress: Progress) -> Report:
             search_of(interpreter, catalog),
             targets,
             scripts,
-            make_samples(folder),
+            samples,
             options.jobs or len(os.sched_getaffinity(0)),
             progress,
         )

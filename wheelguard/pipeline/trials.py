@@ -11,7 +11,7 @@ from wheelguard.loader.search import Search
 from wheelguard.pipeline import Progress
 from wheelguard.pipeline.orders import Order, plan_orders
 from wheelguard.prose import listing
-from wheelguard.rules import find_hazards, is_suspect
+from wheelguard.rules import find_hazards, is_suspect, noisy_fallback
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.publisher import audit
 from wheelguard.rules.publisher.subject import Subject
@@ -108,13 +108,14 @@ class Trials:
 
     def _observe(self, execution: Execution) -> Observation:
         _reject_bad_input(execution)
+        noise = tuple(noisy_fallback.find(execution, self.targets))
         if execution.bindings is None:
-            return Observation(execution, ())
+            return Observation(execution, noise)
         targets = {name: self.targets[name] for name in execution.order}
         scene = Scene(targets, execution.bindings, self.search)
         if len(targets) == 1:
             self._controls.setdefault(execution.order[0], scene)
-        hazards = find_hazards(scene)
+        hazards = find_hazards(scene) + noise
         for dist in filter(None, dict.fromkeys(targets.values())):
             if dist not in self._audits:
                 self._audits[dist] = audit(Subject(dist, self.search, execution.bindings.objects))

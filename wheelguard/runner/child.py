@@ -14,6 +14,7 @@ import ast
 import faulthandler
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 # The foreign function interfaces, and the function through which each one opens a library.
 OPENERS = {"_ctypes": ("dlopen", "ctypes"), "_cffi_backend": ("load_library", "cffi")}
 GO_BETWEENS = ("ctypes", "cffi", "importlib", "_frozen_importlib", "_frozen_importlib_external")
+PROBE_FILES: dict[str, dict[str, Any]] = {}
 
 
 class Channel:
@@ -146,15 +148,39 @@ def run_script(step: dict[str, Any]) -> dict[str, Any]:
 
 
 def run_probe(step: dict[str, Any]) -> dict[str, Any]:
-    namespace: dict[str, Any] = {"__name__": "wheelguard_probe"}
-    execute(step["file"], namespace)
-    result = namespace[step["function"]](step["sample"])
+    if step["file"] not in PROBE_FILES:
+        PROBE_FILES[step["file"]] = {"__name__": "wheelguard_probe"}
+        execute(step["file"], PROBE_FILES[step["file"]])
+    result = PROBE_FILES[step["file"]][step["function"]](step["sample"])
     if isinstance(result, str):
         return {"unavailable": result}
     pixels = memoryview(result)
     with open(step["pixels"], "wb") as file:
         file.write(pixels.tobytes())
+    if step["forks"]:
+        repeat_in_fork({**step, "forks": False})
     return {"shape": pixels.shape, "format": pixels.format}
+
+
+def repeat_in_fork(step: dict[str, Any]) -> None:
+    """As a data loader's worker would. Its pixels replace the parent's."""
+    import warnings
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # from 3.12 on, about threads
+        pid = os.fork()
+    if not pid:
+        try:
+            run_probe(step)
+        except BaseException as error:
+            print(describe(error)["stack"], file=sys.stderr, flush=True)
+            os._exit(1)
+        os._exit(0)
+    status = os.waitpid(pid, 0)[1]
+    if os.WIFSIGNALED(status):
+        raise ChildProcessError(f"the forked worker was killed by signal {os.WTERMSIG(status)}")
+    if status:
+        raise ChildProcessError("the forked worker failed")
 
 
 def describe(error: BaseException) -> dict[str, Any]:
@@ -183,6 +209,7 @@ def main() -> None:
     actions = {"import": run_import, "script": run_script, "probe": run_probe}
     for step in plan["steps"]:
         channel.send("begin")
+        start = time.monotonic()
         try:
             result = actions[step["kind"]](step)
         except BaseException as error:
@@ -191,7 +218,7 @@ def main() -> None:
             result = describe(error)
         if os.getpid() != channel.pid:  # a fork that came back here has no steps of its own
             return
-        channel.send("end", **result)
+        channel.send("end", seconds=time.monotonic() - start, **result)
         if "error" in result and step["kind"] == "import":
             break
 

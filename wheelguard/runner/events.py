@@ -77,8 +77,11 @@ def _finished(step: Step, end: Event, output: str, pixels: Path) -> Result:
         return Result(step, "unavailable", end["unavailable"], output)
     if step.sample is not None:
         decoded = np.fromfile(pixels, end["format"]).reshape(end["shape"])
-        if mismatch := step.sample.mismatch(decoded):
-            return Result(step, "wrong-result", mismatch, output)
+        mismatch, distance = step.sample.mismatch(decoded), step.sample.distance(decoded)
+        outcome: Outcome = "wrong-result" if mismatch else "ok"
+        return Result(
+            step, outcome, mismatch or "", output, distance=distance, seconds=end["seconds"]
+        )
     return Result(step, "ok", output=output)
 
 

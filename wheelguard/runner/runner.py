@@ -136,6 +136,7 @@ def _write_plan(files: Files, steps: list[Step], insist: bool) -> None:
                 "target": step.target,
                 "file": step.file,
                 "function": step.function,
+                "forks": step.forks,
                 "sample": step.sample and str(step.sample.path),
                 "pixels": str(events.pixels_file(files, number)),
             }

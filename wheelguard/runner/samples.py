@@ -5,12 +5,15 @@ from __future__ import annotations
 import io
 import struct
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
 from PIL import Image
+
+from wheelguard.errors import WheelguardError
 
 Pixels = npt.NDArray[np.uint8]
 
@@ -29,12 +32,18 @@ class Sample:
     pixels: Pixels
     tolerance: tuple[float, int] = (0.0, 0)
 
+    def distance(self, decoded: npt.NDArray[np.generic]) -> tuple[float, float] | None:
+        """How far a decoder's result is off, on average and at most; None for another shape."""
+        if decoded.shape != self.pixels.shape:
+            return None
+        distance = np.abs(decoded.astype(np.float64) - self.pixels)
+        return float(distance.mean()), float(distance.max())
+
     def mismatch(self, decoded: npt.NDArray[np.generic]) -> str | None:
         """What is wrong with a decoder's result, if anything is."""
-        if decoded.shape != self.pixels.shape:
+        if (distance := self.distance(decoded)) is None:
             return f"the result has shape {decoded.shape}, not {self.pixels.shape}"
-        distance = np.abs(decoded.astype(np.float64) - self.pixels)
-        mean, most = distance.mean(), distance.max()
+        mean, most = distance
         if mean <= self.tolerance[0] and most <= self.tolerance[1]:
             return None
         return f"the pixels are wrong, by {mean:.1f} of 255 on average and by up to {most:.0f}"
@@ -56,6 +65,19 @@ def make_samples(folder: Path) -> list[Sample]:
         sample("avi", "avi", _video([_encode(frame, "PNG") for frame in frames]), frames),
         sample("zlib", "zlib", zlib.compress(frames.tobytes()), frames.ravel()),
     ]
+
+
+def read_samples(files: Sequence[str], folder: Path) -> list[Sample]:
+    """The user's own images, with Pillow's reading as the reference."""
+    samples = []
+    for file in files:
+        try:
+            with Image.open(file) as image:
+                kind, pixels = str(image.format).lower(), np.asarray(image.convert("RGB"))
+        except OSError as error:
+            raise WheelguardError(f"the sample {file} is not an image: {error}") from None
+        samples.append(Sample(Path(file).name, kind, Path(file).absolute(), pixels, JPEG_TOLERANCE))
+    return samples
 
 
 def _picture(shift: int) -> Pixels:

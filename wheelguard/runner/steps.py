@@ -23,6 +23,8 @@ class Step:
     file: str | None = None
     function: str | None = None
     sample: Sample | None = None
+    #: Call the function, fork, and take the result of calling it again in the child.
+    forks: bool = False
 
 
 START, EXIT = Step("start", "start"), Step("exit", "exit")
@@ -42,6 +44,9 @@ class Result:
     error: tuple[str, ...] = ()
     #: The module that a ``ModuleNotFoundError`` was about.
     missing: str | None = None
+    #: How far the pixels are from the sample's, out of 255: on average, and at most.
+    distance: tuple[float, float] | None = None
+    seconds: float = 0.0
 
     @property
     def failed(self) -> bool:
