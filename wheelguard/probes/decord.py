@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-MODULE = "decord"
+PACKAGES = ("decord",)
 
 
 def video(path: str) -> object:
@@ -15,3 +15,4 @@ def video(path: str) -> object:
 
 
 PROBES = {"decord.VideoReader": (video, ("avi",))}
+FORK_PROBES = {"decord.fork": (video, ("avi",))}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-MODULE = "mxnet"
+PACKAGES = ("mxnet",)
 
 
 def _lacks_decoders() -> str:
@@ -44,8 +44,8 @@ def data_loader(path: str) -> object:
         return batches[0][0][-1].asnumpy()
 
 
-PROBES = {
-    "mxnet.imdecode": (imdecode, ("png", "jpeg")),
+PROBES = {"mxnet.imdecode": (imdecode, ("png", "jpeg"))}
+PLAIN_PROBES = {
     "mxnet.imread": (imread, ("png", "jpeg")),
     "mxnet.DataLoader": (data_loader, ("png",)),
 }

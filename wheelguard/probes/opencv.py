@@ -2,20 +2,47 @@
 
 from __future__ import annotations
 
-MODULE = "cv2"
+PACKAGES = ("cv2",)
+
+#: How the build's description of itself names each codec that is optional.
+_CODECS = {
+    ".png": "PNG",
+    ".jpg": "JPEG",
+    ".webp": "WEBP",
+    ".tiff": "TIFF",
+    ".gif": "GIF",
+    ".jp2": "JPEG 2000",
+    ".avif": "AVIF",
+}
+
+
+def _has_codec(suffix: str) -> bool:
+    import cv2
+
+    if hasattr(cv2, "haveImageWriter"):
+        return bool(cv2.haveImageWriter(suffix))
+    lines = (line.partition(":") for line in cv2.getBuildInformation().splitlines())
+    built = {name.strip() for name, _, value in lines if value.strip() not in ("", "NO")}
+    return suffix not in _CODECS or _CODECS[suffix] in built
 
 
 def decode(path: str, encode: bool = False) -> object:
     import cv2
     import numpy
 
-    # Not by the file's name, which old releases cannot open unless it is ASCII.
-    image = cv2.imdecode(numpy.fromfile(path, "uint8"), cv2.IMREAD_COLOR)
     suffix = path[path.rindex(".") :]
-    if image is None and hasattr(cv2, "haveImageWriter") and not cv2.haveImageWriter(suffix):
+    try:
+        # Not by the file's name, which old releases cannot open unless it is ASCII.
+        image = cv2.imdecode(numpy.fromfile(path, "uint8"), cv2.IMREAD_COLOR)
+    except Exception as error:
+        if "codec is disabled" in str(error):
+            return f"this build's codec for {suffix} is disabled"
+        raise
+    if image is None and not _has_codec(suffix):
         return f"this build has no codec for {suffix}"
     if image is not None and encode:
-        written, data = cv2.imencode(suffix, image)
+        options = [cv2.IMWRITE_JPEG_QUALITY, 100] if suffix == ".jpg" else []
+        written, data = cv2.imencode(suffix, image, options)
         if not written:
             raise RuntimeError("cv2.imencode failed")
         image = cv2.imdecode(data, cv2.IMREAD_COLOR)
@@ -29,6 +56,7 @@ def round_trip(path: str) -> object:
 
 
 PROBES = {
-    "cv2.imdecode": (decode, ("png", "jpeg")),
-    "cv2.imencode": (round_trip, ("png",)),
+    "cv2.imdecode": (decode, ("png", "jpeg", "webp", "tiff", "bmp", "gif", "jpeg2000", "avif"))
 }
+PLAIN_PROBES = {"cv2.imencode": (round_trip, ("png", "jpeg", "webp", "tiff"))}
+FORK_PROBES = {"cv2.fork": (decode, ("png",))}

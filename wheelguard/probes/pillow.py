@@ -2,31 +2,86 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+PACKAGES = ("PIL",)
 MODULE = "PIL.Image"
 
+#: For each suffix, the plugin and the function of Pillow's core that a build may lack.
+_READERS = {
+    "png": ("Png", "zip_decoder"),
+    "jpg": ("Jpeg", "jpeg_decoder"),
+    "tiff": ("Tiff", "libtiff_decoder"),
+    "jp2": ("Jpeg2K", "jpeg2k_decoder"),
+    "webp": ("WebP", None),
+    "avif": ("Avif", None),
+    "bmp": ("Bmp", None),
+    "gif": ("Gif", None),
+}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "JPEG": {"quality": 100, "subsampling": 0},
+    "WEBP": {"lossless": True, "method": 0},
+    "TIFF": {"compression": "tiff_adobe_deflate"},
+}
 
-def decode(path: str, encode: bool = False) -> object:
+
+def _lacks(path: str) -> str:
+    """Importing the one plugin also spares Pillow the import of all the others."""
+    import importlib
+    import importlib.util
+
+    from PIL import Image
+
+    name, function = _READERS[path.rpartition(".")[2]]
+    plugin = f"PIL.{name}ImagePlugin"
+    if (
+        importlib.util.find_spec(plugin)
+        and getattr(importlib.import_module(plugin), "SUPPORTED", True)
+        and (function is None or hasattr(vars(Image)["core"], function))
+    ):
+        return ""
+    # A plugin also gives up when its extension is there and does not load, which is a failure.
+    if function is None and importlib.util.find_spec(f"PIL._{name.lower()}"):
+        importlib.import_module(f"PIL._{name.lower()}")
+    return f"this build has no {name.upper()} decoder"
+
+
+def _pixels(image: Any) -> object:
+    if image.mode.startswith("I"):  # converting to RGB would clip the 16 bits
+        return memoryview(image.convert("I").tobytes()).cast("i", (image.height, image.width))
+    if image.mode not in ("RGB", "RGBA", "CMYK"):
+        image = image.convert("RGBA")
+    return memoryview(image.tobytes()).cast("B", (image.height, image.width, len(image.mode)))
+
+
+def decode(path: str) -> object:
+    from PIL import Image
+
+    if _lacks(path):
+        return _lacks(path)
+    with Image.open(path) as image:
+        image.load()
+        return _pixels(image)
+
+
+def round_trip(path: str) -> object:
     import io
 
     from PIL import Image
 
+    if _lacks(path):
+        return _lacks(path)
+    file = io.BytesIO()
     with Image.open(path) as original:
-        codec = {"PNG": "zip", "JPEG": "jpeg"}[str(original.format)]
-        if not hasattr(vars(Image)["core"], codec + "_decoder"):
-            return f"this build has no {original.format} decoder"
-        image = original.convert("RGB")
-    if encode:
-        file = io.BytesIO()
-        image.save(file, original.format)
-        image = Image.open(file).convert("RGB")
-    return memoryview(image.tobytes()).cast("B", (image.height, image.width, 3))
-
-
-def round_trip(path: str) -> object:
-    return decode(path, encode=True)
+        kind = str(original.format)
+        original.convert("RGB").save(file, kind, **_OPTIONS.get(kind, {}))
+    return _pixels(Image.open(file).convert("RGB"))
 
 
 PROBES = {
-    "PIL.Image.open": (decode, ("png", "jpeg")),
-    "PIL.Image.save": (round_trip, ("png",)),
+    "PIL.Image.open": (decode, ("png", "jpeg", "webp", "tiff", "bmp", "gif", "jpeg2000", "avif"))
 }
+PLAIN_PROBES = {"PIL.Image.save": (round_trip, ("png", "jpeg", "webp", "tiff"))}
+FORK_PROBES = {"PIL.Image.fork": (decode, ("png",))}

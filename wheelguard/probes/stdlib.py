@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-MODULE = None
+PACKAGES = ()
 
 
 def round_trip(path: str) -> object:

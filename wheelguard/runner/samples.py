@@ -1,113 +1,149 @@
-"""Small files with known pixels, and the comparison of what a decoder made of them."""
+"""The files that probes decode: small ones with known pixels, and the user's own."""
 
 from __future__ import annotations
 
 import io
-import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import numpy.typing as npt
-from PIL import Image
 
-from wheelguard.errors import WheelguardError
+# Naming the plugin spares Pillow the import of all the others.
+from PIL import Image, WebPImagePlugin
 
-Pixels = npt.NDArray[np.uint8]
+from wheelguard.runner import sample_files, sample_reading
+from wheelguard.runner.sample_reference import (
+    LOSSY,
+    ROUNDED,
+    SUBSAMPLED,
+    Decoded,
+    Distance,
+    Pixels,
+    Reference,
+    scaled,
+)
 
-#: How far a JPEG decoder may be from the source pixels, out of 255: on average, and at most.
-JPEG_TOLERANCE = (2.0, 12)
 _HEIGHT, _WIDTH, _FRAMES = 48, 64, 3
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """A file and the pixels that it was made from."""
+    """A file and the pixels that it stands for."""
 
     name: str
     format: str
     path: Path
-    pixels: Pixels
-    tolerance: tuple[float, int] = (0.0, 0)
+    reference: Reference
+    is_users: bool = False
 
-    def distance(self, decoded: npt.NDArray[np.generic]) -> tuple[float, float] | None:
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is the built-in sample of its format that has no special feature."""
+        return self.name == self.format and not self.is_users
+
+    def distance(self, decoded: Decoded) -> Distance | None:
         """How far a decoder's result is off, on average and at most; None for another shape."""
-        if decoded.shape != self.pixels.shape:
-            return None
-        distance = np.abs(decoded.astype(np.float64) - self.pixels)
-        return float(distance.mean()), float(distance.max())
+        comparison = self.reference.compare(decoded)
+        return comparison.distance if comparison else None
 
-    def mismatch(self, decoded: npt.NDArray[np.generic]) -> str | None:
+    def mismatch(self, decoded: Decoded) -> str | None:
         """What is wrong with a decoder's result, if anything is."""
-        if (distance := self.distance(decoded)) is None:
-            return f"the result has shape {decoded.shape}, not {self.pixels.shape}"
-        mean, most = distance
-        if mean <= self.tolerance[0] and most <= self.tolerance[1]:
+        if (comparison := self.reference.compare(decoded)) is None:
+            return f"the result has shape {decoded.shape}, not {self.reference.pixels.shape}"
+        if comparison.is_right:
             return None
+        mean, most = comparison.distance
         return f"the pixels are wrong, by {mean:.1f} of 255 on average and by up to {most:.0f}"
 
 
 def make_samples(folder: Path) -> list[Sample]:
-    """Write the samples into a folder."""
-    picture = _picture(0)
-    frames = np.stack([_picture(40 * number) for number in range(_FRAMES)])
-
-    def sample(kind: str, suffix: str, data: bytes, pixels: Pixels) -> Sample:
-        path = folder / f"sample.{suffix}"
-        path.write_bytes(data)
-        return Sample(kind, kind, path, pixels, JPEG_TOLERANCE if kind == "jpeg" else (0.0, 0))
-
-    return [
-        sample("png", "png", _encode(picture, "PNG"), picture),
-        sample("jpeg", "jpg", _encode(picture, "JPEG", quality=95, subsampling=0), picture),
-        sample("avi", "avi", _video([_encode(frame, "PNG") for frame in frames]), frames),
-        sample("zlib", "zlib", zlib.compress(frames.tobytes()), frames.ravel()),
-    ]
-
-
-def read_samples(files: Sequence[str], folder: Path) -> list[Sample]:
-    """The user's own images, with Pillow's reading as the reference."""
+    """Write the built-in samples into a folder. Each name starts with the format."""
     samples = []
-    for file in files:
-        try:
-            with Image.open(file) as image:
-                kind, pixels = str(image.format).lower(), np.asarray(image.convert("RGB"))
-        except OSError as error:
-            raise WheelguardError(f"the sample {file} is not an image: {error}") from None
-        samples.append(Sample(Path(file).name, kind, Path(file).absolute(), pixels, JPEG_TOLERANCE))
+    for name, data, reference in (*_pngs(), *_jpegs(), *_others()):
+        kind = name.partition("-")[0]
+        path = folder / f"{name}.{sample_reading.SUFFIXES.get(kind, kind)}"
+        path.write_bytes(data)
+        samples.append(Sample(name, kind, path, reference))
     return samples
 
 
-def _picture(shift: int) -> Pixels:
+def read_samples(files: Sequence[str], folder: Path) -> list[Sample]:
+    """Copy the user's images into a folder, under ASCII names with their formats' suffixes."""
+    files = list(dict.fromkeys(files))
+    names = [Path(file).name for file in files]
+    samples = []
+    for number, (file, name) in enumerate(zip(files, names, strict=True)):
+        kind, data, reference = sample_reading.read(file)
+        path = folder / f"own-{number}.{sample_reading.SUFFIXES[kind]}"
+        path.write_bytes(data)
+        # A probe is known by its sample's name, and no built-in one has a dot or a slash.
+        is_distinct = names.count(name) == 1 and "." in name
+        label = name if is_distinct else file if "/" in file else f"./{file}"
+        samples.append(Sample(label, kind, path, reference, is_users=True))
+    return samples
+
+
+def _pngs() -> Iterator[tuple[str, bytes, Reference]]:
+    picture = _picture()
+    yield "png", _encode(Image.fromarray(picture), "PNG"), Reference(picture)
+
+    palette = picture[::3, ::4].reshape(256, 3)
+    indices = (np.arange(_HEIGHT * _WIDTH) % 251).astype(np.uint8).reshape(_HEIGHT, _WIDTH)
+    indexed = Image.fromarray(indices)
+    indexed.putpalette(palette.tobytes())
+    yield "png-palette", _encode(indexed, "PNG"), Reference(palette[indices])
+
+    alpha = ~picture[..., 0]
+    straight, multiplied = np.dstack([picture, alpha]), np.dstack([scaled(picture, alpha), alpha])
+    reference = Reference(picture, ROUNDED, (straight, multiplied, multiplied[..., :3]))
+    yield "png-alpha", _encode(Image.fromarray(straight), "PNG"), reference
+
+    # The low bytes differ from the high ones, so that swapping them shows.
+    deep = picture.astype(np.uint16) * 256 + 128
+    yield "png-16bit", sample_files.png(deep.astype(np.uint16)), Reference(picture, ROUNDED)
+    yield "png-interlaced", sample_files.png(picture, interlaced=True), Reference(picture)
+
+
+def _jpegs() -> Iterator[tuple[str, bytes, Reference]]:
+    def jpeg(image: Image.Image, **options: int) -> bytes:
+        return _encode(image, "JPEG", quality=95, **options)
+
+    picture = _picture()
+    image, grey = Image.fromarray(picture), picture[..., 2]
+    yield "jpeg", jpeg(image, subsampling=0), Reference(picture, LOSSY)
+    progressive = jpeg(image, subsampling=2, progressive=True)
+    yield "jpeg-progressive", progressive, Reference(picture, SUBSAMPLED)
+    yield "jpeg-grey", jpeg(Image.fromarray(grey)), Reference(np.dstack([grey] * 3), LOSSY)
+
+    # Without black, every formula from inks to RGB gives the same.
+    inks = np.dstack([~picture, np.zeros_like(grey)])
+    cmyk = jpeg(Image.frombytes("CMYK", image.size, inks.tobytes()), subsampling=0)
+    yield "jpeg-cmyk", cmyk, Reference(picture, LOSSY, (inks, ~inks))
+
+
+def _others() -> Iterator[tuple[str, bytes, Reference]]:
+    picture = _picture()
+    if WebPImagePlugin.SUPPORTED:
+        webp = _encode(Image.fromarray(picture), "WEBP", lossless=True, method=0)
+        yield "webp", webp, Reference(picture)
+    yield "tiff", sample_files.tiff(picture), Reference(picture)
+
+    frames = np.stack([_picture(40 * number) for number in range(_FRAMES)])
+    stills = [_encode(Image.fromarray(frame), "PNG") for frame in frames]
+    yield "avi", sample_files.avi(stills, _WIDTH, _HEIGHT), Reference(frames)
+    yield "zlib", zlib.compress(frames.tobytes()), Reference(frames.ravel())
+
+
+def _picture(shift: int = 0) -> Pixels:
     """Smooth, so that JPEG stays close to it, yet changed by any flip or swap of channels."""
     y, x = np.mgrid[:_HEIGHT, :_WIDTH]
     wave = 128 + 90 * np.sin((x + shift) / 7) * np.cos(y / 5)
     return np.stack([20 + 3 * x, 230 - 4 * y, wave], axis=-1).astype(np.uint8)
 
 
-def _encode(pixels: Pixels, kind: str, **options: int) -> bytes:
+def _encode(image: Image.Image, kind: str, **options: int) -> bytes:
     file = io.BytesIO()
-    Image.fromarray(pixels).save(file, kind, **options)
+    image.save(file, kind, **options)
     return file.getvalue()
-
-
-def _video(frames: list[bytes]) -> bytes:
-    """An AVI file of PNG frames: lossless, and it makes a video decoder use its zlib."""
-
-    def chunk(tag: bytes, *parts: bytes) -> bytes:
-        body = b"".join(parts)
-        return tag + struct.pack("<I", len(body)) + body + b"\0" * (len(body) % 2)
-
-    count, rate, has_index, key_frame = len(frames), 10, 0x10, 0x10
-    main = struct.pack("<10I16x", 10**6 // rate, 0, 0, has_index, count, 0, 1, 0, _WIDTH, _HEIGHT)
-    stream = struct.pack("<4s4s12x4I16x2H", b"vids", b"MPNG", 1, rate, 0, count, _WIDTH, _HEIGHT)
-    bitmap = struct.pack("<3I2H4s20x", 40, _WIDTH, _HEIGHT, 1, 24, b"MPNG")
-    streams = chunk(b"LIST", b"strl", chunk(b"strh", stream), chunk(b"strf", bitmap))
-    movie, index = b"movi", b""
-    for frame in frames:
-        index += struct.pack("<4s3I", b"00dc", key_frame, len(movie), len(frame))
-        movie += chunk(b"00dc", frame)
-    headers = chunk(b"LIST", b"hdrl", chunk(b"avih", main), streams)
-    return chunk(b"RIFF", b"AVI ", headers, chunk(b"LIST", movie), chunk(b"idx1", index))

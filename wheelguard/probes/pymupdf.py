@@ -1,0 +1,42 @@
+"""PyMuPDF. Its pixels stay in the file's colour space, since converting them applies profiles."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+PACKAGES = ("pymupdf", "fitz")
+
+
+def _pixmap(data: bytes) -> Any:
+    """None for the unrelated package that is also called fitz."""
+    import sys
+
+    modules = (sys.modules.get(name) for name in PACKAGES)
+    return next((each.Pixmap(data) for each in modules if each and hasattr(each, "Pixmap")), None)
+
+
+def decode(path: str, encode: bool = False) -> object:
+    with open(path, "rb") as file:
+        data = file.read()
+    try:
+        pixmap = _pixmap(data)
+    except Exception as error:
+        if any(text in str(error) for text in ("unknown image file format", "support disabled")):
+            return f"this MuPDF cannot read it: {error}"
+        raise
+    if pixmap is None:
+        return "this module is not PyMuPDF"
+    if encode:
+        pixmap = _pixmap(pixmap.tobytes() if hasattr(pixmap, "tobytes") else pixmap.getPNGData())
+    return memoryview(pixmap.samples).cast("B", (pixmap.height, pixmap.width, pixmap.n))
+
+
+def round_trip(path: str) -> object:
+    return decode(path, encode=True)
+
+
+PROBES = {"pymupdf.Pixmap": (decode, ("png", "jpeg", "tiff", "bmp", "gif", "jpeg2000"))}
+PLAIN_PROBES = {"pymupdf.Pixmap.tobytes": (round_trip, ("png",))}
+FORK_PROBES = {"pymupdf.fork": (decode, ("png",))}

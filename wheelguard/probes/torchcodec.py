@@ -1,0 +1,75 @@
+"""TorchCodec: video through the host's FFmpeg, and from 0.16 on images through its own codecs."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+PACKAGES = ("torchcodec",)
+
+
+def _pixels(tensor: Any) -> object:
+    """Channels last. TorchCodec does not need NumPy."""
+    import ctypes
+
+    packed = tensor.movedim(-3, -1).contiguous()
+    data = ctypes.string_at(packed.data_ptr(), packed.numel())
+    return memoryview(data).cast("B", tuple(packed.shape))
+
+
+def _has_no_ffmpeg() -> bool:
+    """Whether no FFmpeg is loaded, and the host has none to load."""
+    import ctypes.util
+
+    with open("/proc/self/maps", "rb") as maps:
+        return b"libavcodec" not in maps.read() and not ctypes.util.find_library("avcodec")
+
+
+def video(path: str) -> object:
+    import torch
+    from torchcodec import decoders
+
+    try:
+        reader = (getattr(decoders, "VideoDecoder", None) or decoders.SimpleVideoDecoder)(path)
+    except Exception as error:
+        # Releases that decode images can be imported without FFmpeg.
+        if "Could not load libtorchcodec" in str(error) and _has_no_ffmpeg():
+            return "FFmpeg's shared libraries are not installed"
+        raise
+    return _pixels(torch.stack([reader[number] for number in range(len(reader))]))
+
+
+def image(path: str, encode: bool = False) -> object:
+    import torchcodec.decoders
+
+    codec = path.rpartition(".")[2].replace("jpg", "jpeg")
+    read = getattr(torchcodec.decoders, f"decode_{codec}", None)
+    if read is None:
+        return f"this release has no decode_{codec}"
+    encoder = getattr(getattr(torchcodec, "encoders", None), f"{codec.title()}Encoder", None)
+    if encode and encoder is None:
+        return f"this release has no {codec.title()}Encoder"
+    try:
+        decoded = read(path)
+        if encode and encoder:
+            decoded = read(
+                encoder(decoded).to_tensor(**{"quality": 100} if codec == "jpeg" else {})
+            )
+    except RuntimeError as error:
+        if "not compiled with" in str(error):
+            return f"this build has no {codec} codec"
+        raise
+    return _pixels(decoded)
+
+
+def round_trip(path: str) -> object:
+    return image(path, encode=True)
+
+
+PROBES = {
+    "torchcodec.VideoDecoder": (video, ("avi",)),
+    "torchcodec.decode": (image, ("png", "jpeg", "webp", "gif", "avif")),
+}
+PLAIN_PROBES = {"torchcodec.encode": (round_trip, ("png", "jpeg"))}
+FORK_PROBES = {"torchcodec.fork": (video, ("avi",))}
