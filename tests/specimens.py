@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from lab import EXTENSION, Package
+
 TALLY = Path(__file__).parent.parent / "matrix" / "tally"
 LIBRARY = (TALLY / "tally.c").read_text()
 USER = (TALLY / "user.c").read_text()
@@ -91,3 +93,18 @@ def capture_pair(lab, *flags):
     hoarder = lab.native("hoarder", USER, static, flags=["-DRELEASE=1", *host, *flags])
     source = "long tally_sum(long); long five(void) { return tally_sum(5); }"
     return hoarder, lab.native("plain", source, then="assert lib.five() == 5", flags=host)
+
+
+def extension(lab, name, source="", on_import="", *flags, then=""):
+    """A package with a real extension module. ``on_import`` is C that may fail its import."""
+    code = EXTENSION.replace("NAME", "core").replace("{ return", f"{{ {on_import} return")
+    declared = "extern void *PyExc_ImportError, *PyCapsule_New(), PyErr_SetString();\n"
+    declared += "void *uses_capsules = PyCapsule_New;\n"
+    core = lab.compile("core.so", declared + source + code, "-std=gnu11", *flags)
+    return Package(
+        name, {f"{name}/__init__.py": f"from . import core\n{then}", f"{name}/core.so": core}
+    )
+
+
+def refuse(message):
+    return f"PyErr_SetString(PyExc_ImportError, {message}); return 0;"

@@ -7,6 +7,7 @@ import struct
 import pytest
 from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
+from foreign import shared_object
 from PIL import _imaging
 
 from wheelguard import elf
@@ -96,6 +97,13 @@ def test_section_headers_are_only_a_hint(lab, table):
 
     assert opinion(damaged) == second_opinion(data)
     assert any(b"text" in damaged[start:end] for start, end in elf.read(damaged).constants)
+
+
+def test_a_table_in_the_last_page_of_a_segment():
+    data = bytearray(shared_object("x86_64", "liba.so", ["f"], needed=["libb.so"]))
+    struct.pack_into("<QQ", data, 64 + 32, 256, 256)  # the segment's two sizes
+
+    assert opinion(data) == (("libb.so",), {"f"}, set())
 
 
 def test_damage_raises_nothing_but_elf_error(lab):

@@ -87,27 +87,48 @@ def test_the_version_script_keeps_what_a_sibling_needs(lab, scan):
     ]
 
 
-@pytest.mark.parametrize("file", ["libz.so.1", "libz.915b4635.so.1"])
-def test_the_soname_counts_and_not_the_file_name(lab, scan, file):
-    package = Package(
-        "mine", {f"mine.libs/{file}": shared_object("x86_64", "libz.so.1", ["inflateEnd"])}
+def test_the_version_script_keeps_names_that_the_source_puts_together(lab, scan):
+    then = "getattr(lib, 'mine_' + 'unpack')"
+    package = lab.native("mine", USES_ZLIB, lab.compile("libz.a", FAKE_ZLIB), then=then)
+
+    assert "mine_unpack;" in code(only(scan(package), "leaked-symbols")["fixes"][1])
+
+
+def test_a_global_openmp_runtime_is_a_warning(lab, scan):
+    runtime = lab.compile("libgomp-0123abcd.so.1", "void GOMP_PLUGIN_fatal(void) {}")
+    result = scan(lab.native("mine", "int x;", runtime, mode="RTLD_GLOBAL"))
+
+    assert only(result, "global-load")["severity"] == "warning"
+
+
+def test_a_library_that_is_shipped_out_of_reach(lab, scan):
+    package = lab.native("mine", "int x;", lab.compile("libown-0123abcd.so", "int y;"))
+    package.files["elsewhere/libown-0123abcd.so"] = package.files.pop(
+        "mine.libs/libown-0123abcd.so"
     )
 
-    assert only(scan(package), "unmangled-soname")["library"] == "zlib"
+    assert "where the loader does not look" in only(scan(package), "missing-library")["message"]
+
+
+def test_a_global_load_in_source_that_is_too_new_to_parse(lab, scan):
+    package = lab.native("mine", "int x;", mode="RTLD_GLOBAL", then="new $yntax")
+
+    assert only(scan(package), "global-load")["location"]["line"] == 2
 
 
 @needs_patchelf
-def test_the_commands_give_a_private_soname(lab, scan):
-    package = lab.native("mine", USES_ZLIB, lab.compile("libz.so.1", FAKE_ZLIB))
+@pytest.mark.parametrize("file", ["libz.so.1", "libz.915b4635.so.1"])
+def test_the_commands_give_a_private_soname(lab, scan, file):
+    zlib = lab.compile(file, FAKE_ZLIB)
+    package = lab.native("mine", USES_ZLIB, zlib)
+    subprocess.run(["patchelf", "--set-soname", "libz.so.1", zlib], check=True)
     commands = code(only(scan(package), "unmangled-soname")["fixes"][0])
 
-    shutil.copy(package.files.pop("mine.libs/libz.so.1"), ".")
-    shutil.copy(package.files["mine/libmine.so"], "YOUR_LIBRARY.so")
+    shutil.unpack_archive(lab.wheel(package), ".", "zip")
     subprocess.run(commands, shell=True, check=True)
-    [renamed] = Path().glob("libz*")
-    package.files.update(
-        {"mine/libmine.so": Path("YOUR_LIBRARY.so"), f"mine.libs/{renamed}": renamed}
-    )
+    package.files = {
+        str(path): path for path in [*Path("mine").iterdir(), *Path("mine.libs").iterdir()]
+    }
     assert not scan(package)["findings"]
     assert imports(lab, package, "import mine; assert mine.lib.mine_unpack() == 7")
 
@@ -141,7 +162,9 @@ def test_how_sure_a_missing_library_is(lab, scan):
     def severities(*packages):
         return [each["severity"] for each in scan(*packages).findings(rule="missing-library")]
 
-    mine = needy(["libbase.so"], ["middle>=1", "tool; extra == 'dev'"])
+    mine = needy(
+        ["libbase.so"], ["middle>=1", "tool; extra == 'dev'", "colour; sys_platform == 'win32'"]
+    )
     middle = Package("middle", {}, requires=["base"])
     base = Package("base", {"base/libbase.so": shared_object("x86_64", "libbase.so")})
 
@@ -149,6 +172,8 @@ def test_how_sure_a_missing_library_is(lab, scan):
     assert severities(mine, middle, base) == []
     assert severities(mine, middle, module("base", "")) == ["error"]
     assert severities(needy(["libbase.so"], source="")) == ["warning"]
+    guarded = "try:\n " + opens("libmine.so").replace("\n", "\n ") + "\nexcept OSError:\n pass"
+    assert severities(needy(["libbase.so"], source=guarded)) == ["warning"]
 
 
 def test_a_missing_library_explains_a_failed_import(lab, check):

@@ -80,6 +80,31 @@ def test_wheels_that_never_meet_are_no_neighbours(lab, reported):
     assert [dist["wheel"] for dist in result["distributions"]] == sorted(os.listdir(folder))
 
 
+def test_every_two_wheels_that_could_meet_do(lab, reported):
+    old, new = foreign_pair("i686")
+    later = [Package(each.name, {}, "9.0") for each in (old, new)]
+
+    def has_split(*packages, pythons=("py3-none",) * 4):
+        tags = (f"{python}-manylinux_2_28_i686" for python in pythons)
+        return "split-library" in reported("scan", *map(lab.wheel, packages, tags)).errors
+
+    assert has_split(old, *later, new)
+    assert has_split(old, new, pythons=["cp311-cp311", "cp39-abi3"])
+    assert not has_split(old, new, pythons=["cp311-cp311", "cp312-cp312"])
+
+
+def test_a_misnamed_file_in_a_folder_is_skipped(lab, reported):
+    folder = lab.wheel(tally(lab, "good", 1)).parent
+    (folder / "junk.whl").touch()
+    result = reported("scan", folder)
+
+    assert (result["verdict"], len(result["skipped"]), len(result["distributions"])) == (
+        "incomplete",
+        1,
+        1,
+    )
+
+
 def test_nothing_is_executed(lab, reported, tmp_path):
     mark = tmp_path / "ran"
     source = (

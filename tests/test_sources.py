@@ -173,7 +173,9 @@ def other_pythons():
 
 @pytest.mark.parametrize("python", other_pythons())
 def test_other_interpreters(lab, reported, python):
-    result = reported("check", "--python", lab.environment(*split_pair(lab), python=python))
+    environment = lab.environment(*split_pair(lab), python=python)
+    result = reported("check", "--python", environment)
+    assert reported("scan", "--python", environment).errors == result.errors
 
     [finding] = result.findings("error")
     assert finding["location"] == {"file": "old/__init__.py", "line": 2}

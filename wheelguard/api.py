@@ -35,6 +35,7 @@ def check(
     orders: Literal["auto", "all", "given"] = "auto",
     timeout: float | None = None,
     jobs: int | None = None,
+    diagnose: bool = True,
 ) -> Report:
     """Import the targets in fresh processes, in every order, and explain what fails.
 
@@ -47,6 +48,7 @@ def check(
     options += [f"--probe={each}" for each in _words(probes)]
     options += [f"--sample={each}" for each in _words(samples)]
     options += [f"--require={each}" for each in _words(require)]
+    options += [] if diagnose else ["--no-diagnose"]
     return _run("check", options, targets)
 
 

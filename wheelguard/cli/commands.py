@@ -31,6 +31,7 @@ def check(arguments: Namespace) -> int:
         orders=arguments.orders,
         timeout=arguments.timeout,
         jobs=arguments.jobs,
+        diagnose=not arguments.no_diagnose,
     )
     with progress() as update:
         report = pipeline.check(options, update)

@@ -87,6 +87,9 @@ def _check(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="which import orders to run (default: auto, which is all for up to four targets)",
     )
+    parser.add_argument(
+        "--no-diagnose", action="store_true", help="make no further runs to look into a failure"
+    )
     _running(parser)
     _output(parser)
     _fail_on(parser)

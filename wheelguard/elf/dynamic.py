@@ -27,6 +27,8 @@ class Tag(enum.IntEnum):
     RELSZ = 18
     PLTREL = 20
     JMPREL = 23
+    INIT_ARRAY = 25
+    INIT_ARRAYSZ = 27
     RUNPATH = 29
     FLAGS = 30
     GNU_HASH = 0x6FFFFEF5

@@ -14,6 +14,7 @@ Buffer = bytes | bytearray | mmap.mmap
 MAGIC = b"\x7fELF"
 PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_STACK, PT_GNU_RELRO = 1, 2, 7, 0x6474E551, 0x6474E552
 PF_X, PF_W = 1, 2
+_PAGE = 4096
 
 
 class ElfError(Exception):
@@ -79,12 +80,23 @@ class Image:
         self._require(offset, size, what)
         return bytes(self.data[offset : offset + size])
 
-    def offset_of(self, address: int, what: str) -> int:
+    def find_offset(self, address: int) -> int | None:
         """Where in the file the loader finds a virtual address."""
-        for segment in self.of_type(PT_LOAD):
-            if segment.address <= address < segment.address + segment.file_size:
+        for segment in self.segments:
+            if segment.type == PT_LOAD and 0 <= address - segment.address < segment.file_size:
                 return segment.offset + address - segment.address
-        raise ElfError(f"{what} lies outside every segment")
+        # Segments are mapped in whole pages, and some patched files rely on that.
+        for segment in self.of_type(PT_LOAD):
+            end = segment.address + segment.file_size
+            if segment.memory_size == segment.file_size and end <= address < end + -end % _PAGE:
+                return segment.offset + address - segment.address
+        return None
+
+    def offset_of(self, address: int, what: str) -> int:
+        """The same, for something that must be there."""
+        if (offset := self.find_offset(address)) is None:
+            raise ElfError(f"{what} lies outside every segment")
+        return offset
 
     def sections(self) -> list[Section]:
         """The section headers, or none when they are missing or damaged: they are only a hint."""

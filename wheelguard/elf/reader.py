@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from wheelguard.elf.dynamic import Dynamic, Tag
-from wheelguard.elf.image import PF_W, PF_X, PT_GNU_STACK, PT_LOAD, Buffer, Image
+from wheelguard.elf.image import PF_W, PF_X, PT_GNU_STACK, PT_LOAD, PT_TLS, Buffer, Image
+from wheelguard.elf.relocations import constructors, read_relocations
 from wheelguard.elf.symbols import Symbols, read_symbols
 
 _DF_SYMBOLIC = 2
@@ -27,6 +28,11 @@ class Elf:
     executable_stack: bool
     #: Its code and constants are compressed; the dynamic tables are still true.
     packed: bool
+    tls_size: int
+    #: It reaches its own thread-local block at fixed offsets.
+    has_static_tls: bool
+    #: The file offsets of the functions that run when it is loaded.
+    constructors: tuple[int, ...]
     symbols: Symbols
     #: By version index: the versions that it defines, and those that it needs.
     defined_versions: dict[int, str]
@@ -46,6 +52,9 @@ def read(data: Buffer) -> Elf:
     dynamic = Dynamic(image)
     tags = dynamic.tags
     sonames = dynamic.strings_of(Tag.SONAME)
+    relocations = read_relocations(dynamic)
+    symbols = read_symbols(dynamic, relocations)
+    fixed = relocations.initial_exec(image.machine)
     return Elf(
         machine=image.machine,
         bits=image.bits,
@@ -57,7 +66,13 @@ def read(data: Buffer) -> Elf:
         symbolic=Tag.SYMBOLIC in tags or bool(tags.get(Tag.FLAGS, 0) & _DF_SYMBOLIC),
         executable_stack=_has_executable_stack(image),
         packed=_is_packed(image),
-        symbols=read_symbols(dynamic),
+        tls_size=sum(segment.memory_size for segment in image.of_type(PT_TLS)),
+        has_static_tls=any(
+            index == 0 or symbols.exported[index] or not symbols.referenced[index]
+            for index in fixed.tolist()
+        ),
+        constructors=constructors(dynamic, relocations),
+        symbols=symbols,
         defined_versions=dynamic.defined_versions(),
         needed_versions=dynamic.needed_versions(),
         constants=_constants(image),

@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from wheelguard.elf.dynamic import Dynamic, Tag
 from wheelguard.elf.image import PF_W, PT_GNU_RELRO, PT_LOAD, ElfError, Image
+from wheelguard.elf.relocations import Relocations
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 STT_OBJECT, STT_FUNC, STT_TLS, STT_GNU_IFUNC = 1, 2, 6, 10
@@ -41,6 +42,8 @@ class Symbols:
     referenced: npt.NDArray[np.bool_]
     #: It is an exported variable that can change after loading.
     mutable: npt.NDArray[np.bool_]
+    #: It is a thread-local variable that this object reaches at a fixed offset.
+    initial_exec: npt.NDArray[np.bool_]
     _selections: dict[bytes, frozenset[str]] = field(default_factory=dict)
 
     @cached_property
@@ -80,15 +83,20 @@ class Symbols:
         return self.select(self.mutable & (self.binding == STB_GNU_UNIQUE))
 
     @cached_property
+    def static_tls(self) -> frozenset[str]:
+        """The references that put their provider's thread-local block into static TLS."""
+        return self.select(self.initial_exec)
+
+    @cached_property
     def ordinary(self) -> frozenset[str]:
         """The exports that are not those of templates and inline functions, which are weak."""
         return self.select(self.exported & (self.binding == STB_GLOBAL))
 
 
-def read_symbols(dynamic: Dynamic) -> Symbols:
+def read_symbols(dynamic: Dynamic, relocations: Relocations) -> Symbols:
     """Copy the tables out of the file, so that the result outlives the file's mapping."""
     image = dynamic.image
-    relocated = _relocated_symbols(dynamic)
+    relocated = relocations.symbol[relocations.symbol != 0]
     count = at = 0
     if Tag.SYMTAB in dynamic.tags:
         count = max(_hashed_count(dynamic), int(relocated.max(initial=0)) + 1)
@@ -109,6 +117,8 @@ def read_symbols(dynamic: Dynamic) -> Symbols:
     visible = (visibility == STV_DEFAULT) | (visibility == STV_PROTECTED)
     referenced = np.zeros(count, np.bool_)
     referenced[relocated] = True
+    fixed = np.zeros(count, np.bool_)
+    fixed[relocations.initial_exec(image.machine)[: None if count else 0]] = True
     exported = defined & ~marker & visible & (binding != STB_LOCAL)
     return Symbols(
         strings=dynamic.strings,
@@ -118,6 +128,7 @@ def read_symbols(dynamic: Dynamic) -> Symbols:
         visibility=visibility,
         version=version,
         exported=exported,
+        initial_exec=fixed & (binding != STB_LOCAL),
         mutable=exported & ((kind == STT_TLS) | _is_writable(image, table["value"])),
         referenced=referenced & visible & (binding != STB_LOCAL),
     )
@@ -130,24 +141,6 @@ def _is_writable(image: Image, addresses: npt.NDArray[np.uint64]) -> npt.NDArray
         inside = (addresses >= start) & (addresses - start < np.uint64(segment.memory_size))
         writable[inside] = segment.type == PT_LOAD and bool(segment.flags & PF_W)
     return writable
-
-
-def _relocated_symbols(dynamic: Dynamic) -> npt.NDArray[np.intp]:
-    """The symbol index of every relocation that has one."""
-    image, tags = dynamic.image, dynamic.tags
-    word = image.bits // 8
-    found = [np.zeros(0, np.intp)]
-    for table, size, words in (
-        (Tag.REL, Tag.RELSZ, 2),
-        (Tag.RELA, Tag.RELASZ, 3),
-        (Tag.JMPREL, Tag.PLTRELSZ, 3 if tags.get(Tag.PLTREL) == Tag.RELA else 2),
-    ):
-        if table in tags and tags.get(size):
-            count = tags[size] // (word * words) * words
-            rows = image.array(f"u{word}", dynamic.offset(table), count, "a relocation table")
-            symbols = (rows[1::words] >> (32 if word == 8 else 8)).astype(np.intp)
-            found.append(symbols[symbols != 0])
-    return np.concatenate(found)
 
 
 def _hashed_count(dynamic: Dynamic) -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from wheelguard.imports.modules import Module
 from wheelguard.imports.statements import Import
-from wheelguard.imports.values import UNKNOWN, Bound, Scope, Values, as_flags
+from wheelguard.imports.values import RTLD_GLOBAL, UNKNOWN, Bound, Scope, Values, as_flags
 from wheelguard.loader.record import Route
 from wheelguard.model import Location
 
@@ -40,8 +40,9 @@ class Dlopen(NamedTuple):
     module: Module
     texts: set[str]
     flags: int
-    route: Route
+    route: Route | None
     location: Location
+    is_optional: bool = False
 
 
 class SetFlags(NamedTuple):
@@ -93,14 +94,23 @@ class Follower:
                     yield from self._block(taken, scope, depth)
                     if truth is not UNKNOWN and taken and isinstance(taken[-1], ast.Return):
                         return
-                case ast.Try(attempt, _, afterwards, finally_):
-                    yield from self._block([*attempt, *afterwards, *finally_], scope, depth)
+                case ast.Try(attempt, handlers, afterwards, finally_):
+                    is_caught = any(not isinstance(each.body[-1], ast.Raise) for each in handlers)
+                    for event in self._block(attempt, scope, depth):
+                        yield (
+                            event._replace(is_optional=True)
+                            if is_caught and not isinstance(event, SetFlags)
+                            else event
+                        )
+                    yield from self._block([*afterwards, *finally_], scope, depth)
                 case ast.With(items, inside):
                     yield from self._with(items, inside, scope, depth)
                 case ast.For(_, _, inside) | ast.While(_, inside):
                     scope.record(statement)
                     yield from self._block(inside, scope, depth)
-                case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                case ast.ClassDef():
+                    yield from self._block(statement.body, Scope(scope.module, scope), depth)
+                case ast.FunctionDef() | ast.AsyncFunctionDef():
                     pass
                 case _:
                     yield from self._calls(statement, scope, depth)
@@ -145,8 +155,21 @@ class Follower:
             route, keyword = _OPENERS[name]
             given = _argument(call, 1, keyword) if keyword else None
             flags = as_flags(values.value(given, scope)) if given else 0
+            if (
+                any(each.arg is None for each in call.keywords)
+                and b"RTLD_GLOBAL" in scope.module.source
+            ):
+                flags |= RTLD_GLOBAL  # they come in a dictionary
+            # Anyone can have a function called dlopen.
+            is_known = name != "dlopen" or "ffi" in values.dotted(call.func, scope).lower()
             if values.value(files, scope) is not None:  # None opens the program itself
-                yield Dlopen(scope.module, values.texts(files, scope), flags, route, location)
+                yield Dlopen(
+                    scope.module,
+                    values.texts(files, scope),
+                    flags,
+                    route if is_known else None,
+                    location,
+                )
 
     def _enter(self, function: Bound, call: ast.Call, caller: Scope, depth: int) -> Iterator[Event]:
         if isinstance(function.node, ast.ClassDef):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -12,7 +13,11 @@ from wheelguard.imports.modules import Module, Modules
 from wheelguard.imports.statements import Import, module_level_imports
 from wheelguard.imports.values import RTLD_DEEPBIND, RTLD_GLOBAL, Values
 from wheelguard.loader.record import Cause, Open
+from wheelguard.model import Location
 from wheelguard.sources.distribution import Dist
+
+_GLOBAL_IN_CODE = re.compile(rb"(?m)^[^#\n]*RTLD_GLOBAL")
+_UNNAMED: list[str | None] = [None]
 
 
 @dataclass
@@ -46,6 +51,9 @@ class Reach:
         """The global loads of a distribution's code, whether or not an import runs it."""
         opens = []
         for module in self._modules_with_flags(dist):
+            if module.tree is None and (found := _GLOBAL_IN_CODE.search(module.source)):
+                line = module.source.count(b"\n", 0, found.end()) + 1  # its syntax is too new
+                opens.append(Open(None, True, cause=Cause(target, Location(module.file, line))))
             for events in (self._events_of(module), *self._follower.functions(module)):
                 if any(not isinstance(e, Import) and e.flags & RTLD_GLOBAL for e in events):
                     process = _Process(target, {module.name})
@@ -55,27 +63,30 @@ class Reach:
 
     def _run(self, events: Iterable[Event], process: _Process) -> None:
         """Depth first, with a stack of its own: import chains are deeper than Python's limit."""
-        stack: list[Iterator[Event | Module]] = [iter(events)]
+        stack: list[tuple[Iterator[Event | Module], bool]] = [(iter(events), False)]
         while stack:
-            match next(stack[-1], None):
+            upcoming, is_optional = stack[-1]
+            match next(upcoming, None):
                 case None:
                     stack.pop()
                 case Import() as statement:
-                    stack.append(self._new_modules(statement, process))
+                    modules = self._new_modules(statement, process)
+                    stack.append((modules, is_optional or statement.is_optional))
                 case Module() as module if module.is_extension:
                     flags, location = process.flags or (0, None)
-                    cause = Cause(process.target, location, "import")
+                    cause = Cause(process.target, location, "import", is_optional=is_optional)
                     process.opens.append(_open(module.path, flags, cause))
                 case Module() as module:
-                    stack.append(iter(self._events_of(module)))
+                    stack.append((iter(self._events_of(module)), is_optional))
                 case SetFlags() as change:
                     process.flags = change
-                case Dlopen(module, texts, flags, route, location):
-                    cause = Cause(process.target, location, route)
-                    files = files_named(texts, module.dist, self.modules.site)
-                    process.opens += [_open(file, flags, cause) for file in files] or [
-                        _open(None, flags, cause)
-                    ]
+                case Dlopen() as call:
+                    is_optional = is_optional or call.is_optional
+                    cause = Cause(
+                        process.target, call.location, call.route, is_optional=is_optional
+                    )
+                    files = files_named(call.texts, call.module.dist, self.modules.site)
+                    process.opens += (_open(file, call.flags, cause) for file in files or _UNNAMED)
 
     def _new_modules(self, statement: Import, process: _Process) -> Iterator[Module]:
         parts = statement.module.split(".")
@@ -98,7 +109,7 @@ class Reach:
                 self._events[module] = list(self._follower.module(module))
             else:
                 self._events[module] = [
-                    Import(module.absolute(each.module, each.level), each.names)
+                    each._replace(module=module.absolute(each.module, each.level), level=0)
                     for each in module_level_imports(source)
                 ]
         return self._events[module]

@@ -28,6 +28,8 @@ class Import(NamedTuple):
     module: str
     names: tuple[str, ...] = ()
     level: int = 0
+    #: It is in a ``try`` block, so the module may do without it.
+    is_optional: bool = False
 
 
 def module_level_imports(source: bytes) -> Iterator[Import]:
@@ -42,24 +44,24 @@ def module_level_imports(source: bytes) -> Iterator[Import]:
         double += source.count(b'"""', counted, start)
         single += source.count(b"'''", counted, start)
         counted, end = start, found.end()
-        if double % 2 or single % 2 or not _runs(source, start):
+        headers = [] if double % 2 or single % 2 else list(_headers(source, start))
+        if not headers or any(map(_NOT_RUN.match, headers)):
             continue
+        is_optional = any(header.startswith(b"try:") for header in headers)
         names = tuple(name.decode() for name in _NAME.findall(found[4]) if name)
         if found[2] is None:
-            yield from map(Import, names)
+            yield from (Import(name, is_optional=is_optional) for name in names)
         else:
-            yield Import(found[3].decode(), names, len(found[2]))
+            yield Import(found[3].decode(), names, len(found[2]), is_optional)
 
 
-def _runs(source: bytes, start: int) -> bool:
-    """Go up through the headers of the blocks that enclose a line."""
+def _headers(source: bytes, start: int) -> Iterator[bytes]:
+    """A line, and then the headers of the blocks that enclose it."""
     depth, end = len(source), source.find(b"\n", start) + 1 or len(source)
     while depth and end:
         start = source.rfind(b"\n", 0, end - 1) + 1
         line, end = source[start:end], start
         text = line.lstrip()
         if text and text[0] not in b"#)]}" and len(line) - len(text) < depth:
-            if _NOT_RUN.match(text):
-                return False
+            yield text
             depth = len(line) - len(text)
-    return True

@@ -36,6 +36,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.In: lambda item, group: item in group,
     ast.NotIn: lambda item, group: item not in group,
     ast.BitAnd: operator.and_,
+    ast.Add: lambda one, other: one + other if isinstance(one, int) else UNKNOWN,
 }
 _DEEPEST = 12
 
@@ -77,8 +78,11 @@ class Scope:
                 self.names[name].append(Bound(statement, self))
             case ast.Assign(targets, value):
                 self._assign(targets, value)
-            case ast.AnnAssign(target, _, ast.expr() as value) | ast.AugAssign(target, _, value):
+            case ast.AnnAssign(target, _, ast.expr() as value):
                 self._assign([target], value)
+            case ast.AugAssign(ast.Name(name) as target, op, value):
+                before = Scope(self.module, self, {name: list(self.lookup(name))})
+                self.names[name].append(Bound(ast.BinOp(target, op, value), before))
             case ast.For(target, items) | ast.comprehension(target, items):
                 self._assign([target], ast.Starred(items))  # it has their texts, but no value
             case ast.Expr(ast.Call(ast.Attribute(target, "append" | "extend" | "insert"), items)):

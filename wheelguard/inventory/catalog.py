@@ -12,6 +12,7 @@ from functools import cached_property
 from wheelguard import elf
 from wheelguard.inventory.capabilities import Capability, capabilities
 from wheelguard.inventory.detect import Found, detect
+from wheelguard.inventory.traits import Traits, traits
 from wheelguard.memo import Memo
 from wheelguard.model import Skipped
 from wheelguard.sources.distribution import Dist, is_native
@@ -33,11 +34,17 @@ class Native(Memo):
     elf: elf.Elf
     libraries: tuple[Found, ...]
     texts: frozenset[str]
+    traits: Traits
 
     @property
     def name(self) -> str:
         """The file's name without its folder."""
         return self.path.rpartition("/")[2]
+
+    @property
+    def owner_name(self) -> str | None:
+        """As the report has it."""
+        return self.owner.name if self.owner else None
 
     @property
     def is_library(self) -> bool:
@@ -60,6 +67,7 @@ class Catalog:
         self.unreadable: dict[str, Skipped] = {}
         self._files: dict[str, Native | None] = {}
         self._ahead: dict[str, Future[Native | None]] = {}
+        self._holds: dict[tuple[Native, str], bool] = {}
         self._paths: dict[Dist, list[str]] = {}
         self._capabilities: dict[Dist, dict[str, Capability]] = {}
 
@@ -86,6 +94,15 @@ class Catalog:
         finally:
             pool.shutdown(cancel_futures=True)
             self._ahead = {}
+
+    def holds(self, file: Native, text: str) -> bool:
+        """Whether a text is among a file's constants. This reads the file again."""
+        if (file, text) not in self._holds:
+            data, wanted = self.site.read(file.path), os.fsencode(text)
+            self._holds[file, text] = any(
+                data.find(wanted, *span) >= 0 for span in file.elf.constants
+            )
+        return self._holds[file, text]
 
     def capabilities(self, dist: Dist) -> dict[str, Capability]:
         """Which decoders a distribution has."""
@@ -126,7 +143,9 @@ class Catalog:
                 return None
             parsed = elf.read(data)
             contents = detect(path, parsed, data)
-            return Native(path, label, owner, parsed, contents.libraries, contents.texts)
+            return Native(
+                path, label, owner, parsed, contents.libraries, contents.texts, traits(parsed, data)
+            )
         except OSError as error:
             self.unreadable[path] = Skipped(where, error.strerror or str(error))
         except elf.ElfError as error:

@@ -52,6 +52,8 @@ class Signature:
     versions: tuple[VersionSource, ...] = ()
     formats: tuple[str, ...] = ()
     uses: tuple[str, ...] = ()
+    exchanged: bool = False
+    best_shared: bool = False
 
     @property
     def family(self) -> Signature:

@@ -22,6 +22,8 @@ class Cause:
     location: Location | None = None
     route: Route | None = None
     at_startup: bool = False
+    #: The source is prepared for this load to fail.
+    is_optional: bool = False
 
 
 @dataclass(frozen=True)

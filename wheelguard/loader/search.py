@@ -57,7 +57,7 @@ class Search:
             folders += (expand(folder, file.path) for folder in file.elf.runpath or ())
         yield from (f"{folder}/{name}" for folder in folders if folder.startswith("/"))
         if self.use_host:
-            yield from _system_cache().get(name, ())
+            yield from system_cache().get(name, ())
             yield from (f"{folder}/{name}" for folder in _DEFAULT_FOLDERS)
 
 
@@ -67,7 +67,7 @@ def expand(folder: str, path: str) -> str:
 
 
 @functools.cache
-def _system_cache() -> dict[str, list[str]]:
+def system_cache() -> dict[str, list[str]]:
     """What ``/etc/ld.so.cache`` lists."""
     paths = defaultdict(list)
     if ldconfig := shutil.which("ldconfig", path=f"/sbin:/usr/sbin:{os.defpath}"):

@@ -22,13 +22,22 @@ def environment(case: Case) -> Iterator[Path]:
     """A complete environment. One with wheels from this disk is made anew, as they may change."""
     python = None if case.conda else interpreter_for(case.python, case.needs.unlinked)
     executable = python.executable if python else None
-    if case.build or any(line.endswith(".whl") for line in case.requirements):
+    if case.build or any(
+        line.endswith(".whl") for line in (*case.requirements, *case.then_install)
+    ):
         with tempfile.TemporaryDirectory(prefix="wheelguard-") as temporary:
             _fill(Path(temporary, "env"), case, executable, _build(case, Path(temporary)))
             yield Path(temporary, "env")
         return
 
-    recipe = (executable, python and python.version, case.python, case.conda, case.requirements)
+    recipe = (
+        executable,
+        python and python.version,
+        case.python,
+        case.conda,
+        case.requirements,
+        *case.then_install,
+    )
     folder = cache_folder("environments") / hashlib.sha256(ascii(recipe).encode()).hexdigest()[:16]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_suffix(".lock").open("w") as lock:
@@ -60,3 +69,4 @@ def _fill(folder: Path, case: Case, python: str | None, wheels: list[str]) -> No
     else:
         scratch.create(folder, python)
     scratch.install(folder, [*wheels, *case.requirements])
+    scratch.install(folder, case.then_install)

@@ -6,7 +6,9 @@ import contextlib
 import functools
 import os
 import platform
+import select
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,9 +16,12 @@ from pathlib import Path
 from wheelguard.cache import cache_folder
 from wheelguard.errors import WheelguardError
 from wheelguard.inventory.signature import stem
+from wheelguard.loader.search import system_cache
 from wheelguard.matrix.scenario import Case
 from wheelguard.sources.interpreter import Interpreter, find_interpreter
 from wheelguard.sources.scratch import uv
+
+_XVFB_SECONDS = 30
 
 
 class CannotRunError(Exception):
@@ -34,6 +39,29 @@ def require(case: Case) -> None:
     for program in (*case.needs.programs, *(["micromamba"] if case.conda else [])):
         if not shutil.which(program):
             raise CannotRunError(f"needs the program {program}")
+    for library in case.needs.libraries:
+        if library not in system_cache():
+            raise CannotRunError(f"needs the system library {library}")
+    if case.needs.display and not (os.environ.get("DISPLAY") or shutil.which("Xvfb")):
+        raise CannotRunError("needs an X display, or the program Xvfb")
+
+
+@contextlib.contextmanager
+def display(case: Case) -> Iterator[dict[str, str]]:
+    """The variables for a case's windows. Where there is no display, Xvfb provides one."""
+    if not case.needs.display or os.environ.get("DISPLAY"):
+        yield {}
+        return
+    command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            assert server.stdout is not None
+            is_ready = select.select([server.stdout], [], [], _XVFB_SECONDS)[0]
+            if not (is_ready and (number := server.stdout.readline().decode().strip())):
+                raise CannotRunError("needs an X display, and Xvfb did not start")
+            yield {"DISPLAY": f":{number}"}
+        finally:
+            server.terminate()
 
 
 @functools.cache

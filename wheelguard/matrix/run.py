@@ -34,6 +34,7 @@ def run_case(case: Case, timeout: float | None, jobs: int | None, progress: Prog
         progress(f"{case.name}: Installing", 0, 0)
         with (
             environment(case) as python,
+            host.display(case) as env,
             tempfile.TemporaryDirectory(prefix="wheelguard-") as folder,
         ):
             probe = Path(folder, "probe.py")
@@ -45,6 +46,7 @@ def run_case(case: Case, timeout: float | None, jobs: int | None, progress: Prog
                 timeout=timeout or case.timeout,
                 jobs=jobs,
                 workdir=None,
+                env=env,
                 is_scratch=True,
             )
             report = check(options, lambda title, *count: progress(f"{case.name}: {title}", *count))

@@ -25,6 +25,9 @@ class Needs:
     programs: tuple[str, ...] = ()
     #: Libraries that the interpreter must not load at start-up, where they would mask a conflict.
     unlinked: tuple[str, ...] = ()
+    #: Shared libraries that the system must have.
+    libraries: tuple[str, ...] = ()
+    display: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Case:
     python: str | None
     conda: tuple[str, ...]
     requirements: tuple[str, ...]
+    #: Installed afterwards, over what is there.
+    then_install: tuple[str, ...]
     build: Path | None
     modules: tuple[str, ...]
     probe: str | None
@@ -80,7 +85,13 @@ def read(file: Path) -> list[Case]:
     table = read_table(file)
     table.text("source")
     host = table.table("host")
-    needs = Needs(host.texts("machines"), host.texts("programs"), host.texts("unlinked"))
+    needs = Needs(
+        host.texts("machines"),
+        host.texts("programs"),
+        host.texts("unlinked"),
+        host.texts("libraries"),
+        host.flag("display"),
+    )
     host.finish()
     python = table.text("python")
     if python is not None and not re.fullmatch(r"3\.\d+", python):
@@ -102,6 +113,9 @@ def read(file: Path) -> list[Case]:
         "python": python,
         "conda": table.texts("conda"),
         "build": (file.parent / build).absolute() if build else None,
+        "then_install": tuple(
+            _requirement(line, table, file) for line in table.texts("then_install")
+        ),
         "modules": modules,
         "probe": probe,
         "timeout": table.number("timeout"),

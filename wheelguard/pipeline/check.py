@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,6 +46,9 @@ class Options:
     orders: str = "auto"
     timeout: float | None = None
     jobs: int | None = None
+    diagnose: bool = True
+    #: Variables to add to the environment of the runs.
+    env: Mapping[str, str] = field(default_factory=dict)
     #: The folder whose files the user's probes can reach by relative paths.
     workdir: Path | None = field(default_factory=Path.cwd)
     #: The environment is wheelguard's own, even if nothing is to be installed.
@@ -81,7 +84,12 @@ def check(options: Options, progress: Progress) -> Report:
         timeout = options.timeout or DEFAULT_TIMEOUT
         trials = Trials(
             Runner(
-                interpreter, workspace.site, folder, timeout, workspace.variables(), options.workdir
+                interpreter,
+                workspace.site,
+                folder,
+                timeout,
+                {**workspace.variables(), **options.env},
+                options.workdir,
             ),
             search_of(interpreter, catalog),
             targets,
@@ -90,7 +98,7 @@ def check(options: Options, progress: Progress) -> Report:
             options.jobs or len(os.sched_getaffinity(0)),
             progress,
         )
-        coverage = trials.run_all(options.orders)
+        coverage = trials.run_all(options.orders, diagnose=options.diagnose)
 
         progress("Reading the bindings", 0, 0)
         dists = list(dict.fromkeys(target.dist for target in workspace.targets if target.dist))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from wheelguard.errors import WheelguardError
 from wheelguard.prose import counted
+from wheelguard.runner.steps import Step
 
 Order = tuple[str, ...]
 
@@ -51,3 +54,30 @@ def plan_orders(modules: Order, mode: str, find_suspects: Callable[[], list[Orde
         f"{alone}2 full orders that put each pair both ways round, "
         f"and {counted(len(suspects), 'suspect pair')}.",
     )
+
+
+def reduce_order(
+    order: Order, step: Step, guess: Collection[str], fails: Callable[[Order], bool]
+) -> Order:
+    """A part of a failing order that still fails, and from which no module can be taken.
+
+    ``guess`` names the modules that probably matter. Each further one costs a binary search.
+    """
+    if step.kind == "import":
+        order = order[: order.index(str(step.target)) + 1]
+    known = functools.cache(lambda part: bool(part) and (part == order or fails(part)))
+
+    def part(names: Collection[str]) -> Order:
+        return tuple(name for name in order if name in names)
+
+    needed = {name for name in order if name == step.target}
+    pool = part({*guess, *needed})
+    rest = [name for name in (pool if known(pool) else order) if name not in needed]
+    while rest and not known(part(needed)):
+        # The shortest run of the rest that makes it fail ends in a module that matters.
+        last = bisect.bisect_left(
+            range(len(rest) - 1), True, key=lambda n: known(part({*needed, *rest[: n + 1]}))
+        )
+        needed.add(rest[last])
+        del rest[last:]
+    return part(needed)

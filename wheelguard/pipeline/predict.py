@@ -53,7 +53,8 @@ class Predictor:
             if is_suspect(scenes[first][-1], scenes[second][-1]):
                 predictions += _predictions(list(self._scenes([first, second])))
 
-        loaded = {path for alone in scenes.values() for path in alone[0].bindings.objects}
+        objects = (each for alone in scenes.values() for each in alone[0].bindings.objects.values())
+        loaded = {each.path for each in objects if not each.cause.is_optional}
         for dist in dict.fromkeys(party.dist for party in parties if party.dist):
             predictions += map(Prediction, audit(Subject(dist, self.model.search, loaded)))
         return predictions, [dist for alone in scenes.values() for dist in alone[0].distributions]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wheelguard.model import Report
+from wheelguard.model import Report, Skipped
 from wheelguard.pipeline import Progress
 from wheelguard.pipeline.scan_cache import Entry
 from wheelguard.sources import wheels
@@ -27,16 +27,19 @@ def scan(options: Options, progress: Progress) -> Report:
     """Run the whole job, unless the cache has it. The stages are imported only when needed."""
     paths = [name for name in options.targets if wheels.is_path(name)]
     names = [name for name in options.targets if name not in paths]
-    files = list({os.path.abspath(w.path): w for p in paths for w in wheels.wheels_at(p)}.values())
+    misnamed: list[Skipped] = []
+    files = list(
+        {os.path.abspath(w.path): w for p in paths for w in wheels.wheels_at(p, misnamed)}.values()
+    )
     interpreter = (
         find_interpreter(options.python, inert=True)
-        if names or options.python or not files
+        if names or options.python or not paths
         else None
     )
     host = interpreter.host() if interpreter else own_host()
     entry = None
     if options.cache:
-        question = (files, os.getcwd(), names, options.require, interpreter, host)
+        question = (files, misnamed, os.getcwd(), names, options.require, interpreter, host)
         entry = Entry(
             question, [str(w.path) for w in files], interpreter.path if interpreter else ()
         )
@@ -46,7 +49,7 @@ def scan(options: Options, progress: Progress) -> Report:
     from wheelguard.pipeline.scan_inputs import gather
 
     progress("Listing the files", 0, 0)
-    inputs = gather(files, names, interpreter)
+    inputs = gather(files, names, interpreter, misnamed)
     for group in inputs.groups[:1]:
         group.site.start_reading()
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from wheelguard.model import Skipped
 from wheelguard.sources import targets
@@ -13,6 +15,8 @@ from wheelguard.sources.interpreter import Interpreter
 from wheelguard.sources.site import Site, installed
 from wheelguard.sources.wheel_site import WheelSite
 from wheelguard.sources.wheels import Wheel
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,13 @@ class Inputs:
 
 
 def gather(
-    wheels: Sequence[Wheel], names: Sequence[str], interpreter: Interpreter | None
+    wheels: Sequence[Wheel],
+    names: Sequence[str],
+    interpreter: Interpreter | None,
+    misnamed: list[Skipped],
 ) -> Inputs:
     """Wheels stand beside the interpreter's packages, if there is one."""
-    inputs = Inputs()
+    inputs = Inputs(skipped=list(misnamed), is_incomplete=bool(misnamed))
     archives = []
     for wheel in wheels:
         if not wheel.runs_on_linux:
@@ -68,15 +75,30 @@ def gather(
 
 
 def _neighbourhoods(archives: Sequence[Archive]) -> list[list[Archive]]:
-    """Wheels for different systems never meet, and neither do two wheels of one distribution."""
-    anywhere = [archive for archive in archives if archive.wheel.system is None]
-    systems = dict.fromkeys(archive.wheel.system for archive in archives if archive.wheel.system)
-    groups = []
-    for system in systems or [None]:
-        alternatives = defaultdict(list)
-        for archive in archives:
-            if archive.wheel.system == system or archive in anywhere:
-                alternatives[archive.wheel.name].append(archive)
-        for turn in range(max(map(len, alternatives.values()), default=0)):
-            groups.append([each[min(turn, len(each) - 1)] for each in alternatives.values()])
+    """Wheels for different systems or Pythons never meet, nor do two of one distribution."""
+    groups: list[list[Archive]] = []
+    for system in _distinct(archive.wheel.system for archive in archives):
+        on_system = [each for each in archives if each.wheel.system in (system, None)]
+        for python in _distinct(archive.wheel.python for archive in on_system):
+            alternatives = defaultdict(list)
+            for archive in on_system:
+                if archive.wheel.python in (python, None):
+                    alternatives[archive.wheel.name].append(archive)
+            groups += _covering(list(alternatives.values()))
+    return groups
+
+
+def _distinct(values: Iterable[T | None]) -> list[T | None]:
+    return [*dict.fromkeys(value for value in values if value)] or [None]
+
+
+def _covering(choices: list[list[Archive]]) -> list[list[Archive]]:
+    """Groups with one wheel of each distribution, such that every two wheels meet in one."""
+    groups = [[each[0] for each in choices]] if choices else []
+    for ours, theirs in itertools.combinations_with_replacement(choices, 2):
+        for pair in (
+            zip(ours, ours, strict=True) if ours is theirs else itertools.product(ours, theirs)
+        ):
+            if not any(pair[0] in group and pair[1] in group for group in groups):
+                groups.append([next((a for a in each if a in pair), each[0]) for each in choices])
     return groups

@@ -73,7 +73,9 @@ def _analyse(
         interpreter and not interpreter.is_glibc
     ):
         note = _MUSL
-        predictions = [each for each in predictions if not each.hazard.needs_glibc]
+        predictions = [
+            each for each in predictions if each.hazard.is_portable or each.hazard.for_publisher
+        ]
     predictions += map(Prediction, missing_capability.required(require, dists, catalog))
     return Reading.of(catalog, dists, loaded), predictions, note if files else ""
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from wheelguard.errors import WheelguardError
 from wheelguard.loader.search import Search
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.orders import Order, plan_orders
+from wheelguard.pipeline.orders import Order, plan_orders, reduce_order
 from wheelguard.prose import listing
 from wheelguard.rules import find_hazards, is_suspect, noisy_fallback
 from wheelguard.rules.hazard import Hazard
@@ -22,6 +23,9 @@ from wheelguard.runner.samples import Sample
 from wheelguard.runner.steps import Execution, Step
 from wheelguard.sources.distribution import Dist
 from wheelguard.verdict.blame import Observation, find_failures
+
+_MOST_RESTARTS = 3
+_MOST_REDUCTIONS = 12
 
 
 @dataclass
@@ -41,7 +45,7 @@ class Trials:
     _controls: dict[str, Scene] = field(default_factory=dict)
     _audits: dict[Dist, tuple[Hazard, ...]] = field(default_factory=dict)
 
-    def run_all(self, mode: str) -> str:
+    def run_all(self, mode: str, *, diagnose: bool) -> str:
         """Run everything, and say what was covered."""
         modules = tuple(self.targets)
         self._run("Importing each target alone", [(name,) for name in modules], len(modules))
@@ -52,7 +56,12 @@ class Trials:
         plan = plan_orders(chosen, mode, lambda: self._suspects(chosen))
         orders = dict.fromkeys([*plan.orders, *([modules] if 1 < len(modules) <= 4 else [])])
         self._run("Running the orders", list(orders), len(chosen))
-        self._repeat_collisions()
+        if diagnose:
+            self._repeat_collisions()
+            self._run_scripts_bare()
+        if len(chosen) > 4:
+            self._go_past_failed_imports(plan.orders[:2])
+            self._shorten()
         if chosen == modules:
             return plan.coverage
         return f"{plan.coverage} Those leave out {listing(broken)}, whose import fails alone."
@@ -106,13 +115,68 @@ class Trials:
                     "If runs share a file or a port, use --jobs 1."
                 )
 
+    def _run_scripts_bare(self) -> None:
+        """A script that never passed needs something to be compared with: a run with no imports."""
+        failures = find_failures(self.observations)
+        lost = [f.result.step for f in failures if f.suspects and not f.passes_elsewhere]
+        if scripts := tuple(step for step in self.scripts if step in lost):
+            self.progress("Running the probe without the imports", 0, 0)
+            self.observations += map(self._observe, self.runner.run(Job((), scripts)))
+
+    def _go_past_failed_imports(self, orders: Sequence[Order]) -> None:
+        """An import that fails ends its order, and would leave the later targets untested."""
+        for _ in range(_MOST_RESTARTS):
+            ended = (each.execution for each in self.observations if each.execution.order in orders)
+            first = ((each.order, result) for each in ended for result in each.failures[:1])
+            orders = [
+                tuple(name for name in order if name != result.step.target)
+                for order, result in first
+                if result.step.kind == "import"
+            ]
+            self._run("Running the rest of an order", orders, len(self.targets))
+
+    def _shorten(self) -> None:
+        """Reduce each failing long order to the modules that matter."""
+        tried: set[tuple[Order, str]] = set()
+        while len(tried) < _MOST_REDUCTIONS:
+            # One that is reduced accounts for the same failure in other long orders too.
+            failures = (f for f in find_failures(self.observations) if len(f.order) > 2)
+            if not (
+                failure := next(
+                    (f for f in failures if (f.order, f.result.step.name) not in tried), None
+                )
+            ):
+                return
+            step, found = failure.result.step, dict[Order, list[Execution]]()
+
+            def fails(
+                order: Order, step: Step = step, found: dict[Order, list[Execution]] = found
+            ) -> bool:
+                self.progress(f"Reducing the order in which {step.name} fails", 0, 0)
+                scripts = (step,) if step.kind == "script" else ()
+                found[order] = self.runner.run(
+                    Job(order, scripts + registry.steps_for(order, self.samples))
+                )
+                return any(r.step.name == step.name for each in found[order] for r in each.failures)
+
+            likely = {d for hazard in failure.suspects for d in hazard.distributions}
+            guess = [
+                name
+                for name in failure.order
+                if (dist := self.targets[name]) and dist.name in likely
+            ]
+            order = reduce_order(failure.order, step, guess, fails)
+            tried |= {(failure.order, step.name), (order, step.name)}
+            if order in found and all(each.execution.order != order for each in self.observations):
+                self.observations += map(self._observe, found[order])
+
     def _observe(self, execution: Execution) -> Observation:
         _reject_bad_input(execution)
         noise = tuple(noisy_fallback.find(execution, self.targets))
         if execution.bindings is None:
             return Observation(execution, noise)
         targets = {name: self.targets[name] for name in execution.order}
-        scene = Scene(targets, execution.bindings, self.search)
+        scene = Scene(targets, execution.bindings, self.search, execution)
         if len(targets) == 1:
             self._controls.setdefault(execution.order[0], scene)
         hazards = find_hazards(scene) + noise
@@ -120,7 +184,18 @@ class Trials:
             if dist not in self._audits:
                 self._audits[dist] = audit(Subject(dist, self.search, execution.bindings.objects))
             hazards += self._audits[dist]
-        return Observation(execution, hazards)
+        return Observation(execution, hazards, dict(self._places(execution)))
+
+    def _places(self, execution: Execution) -> Iterator[tuple[str, str]]:
+        site = self.runner.site
+        for result in execution.failures:
+            files = re.findall(r'File "(/[^"]+)"', result.stack)
+            # A crash prints the innermost frame first, and an exception prints it last.
+            owners = (
+                site.owner(site.resolve(file)) for file in files[:: -1 if result.error else 1]
+            )
+            if owner := next(filter(None, owners), None):
+                yield result.step.name, owner.name
 
 
 def _reject_bad_input(execution: Execution) -> None:

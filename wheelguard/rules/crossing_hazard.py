@@ -89,7 +89,7 @@ class Account:
         """The library's copy in a file."""
         found = self.found_in(file)
         name, version = (found.signature.name, found.version) if found else (None, None)
-        owner = file.owner.name if file.owner else None
+        owner = file.owner_name
         return Copy(owner, name or self.crossing.library, version, file.label, (*sorted(symbols),))
 
     def examples(self, symbols: frozenset[str], most: int = 4) -> str:
@@ -151,6 +151,7 @@ class Account:
             reorder=self._reorder(),
             affects=self.scene.targets_using(each.user.path for each in crossing.diversions),
             clues=self.clues,
+            variant=f"{self.victim} {example.provider.path}",
             through_stdlib=crossing.victim is None,
             is_opaque=example.user.elf.packed or example.provider.elf.packed,
             formats=frozenset(crossing.signature.formats if crossing.signature else ()),

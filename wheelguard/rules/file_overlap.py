@@ -47,6 +47,7 @@ def _hazard(scene: Scene, pair: list[Dist], files: tuple[str, ...]) -> Hazard:
             "remaining files stay. Uninstalling either breaks both."
         ),
         distributions=tuple(names),
+        is_portable=True,
         fixes=(
             Fix("uninstall", "user", "remove both, then install only one:\n" + "\n".join(steps)),
             *(

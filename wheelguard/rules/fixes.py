@@ -7,9 +7,10 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from wheelguard.inventory.catalog import Native
+from wheelguard.inventory.catalog import Catalog, Native
+from wheelguard.inventory.sonames import is_hashed
 from wheelguard.loader.record import GlobalLoad
-from wheelguard.model import Apply, Fix, Location
+from wheelguard.model import Apply, Fix, FixKind, Location
 from wheelguard.prose import listing
 from wheelguard.rules.scene import Scene
 from wheelguard.sources.distribution import Dist
@@ -29,26 +30,40 @@ _STAND_INS = {
 def load_locally(scene: Scene, load: GlobalLoad) -> Iterator[Fix]:
     """Keep a load out of the global scope: from outside for a user, at the line for a publisher."""
     route, target = load.cause.route, load.cause.target
-    if route and target in scene.targets and target and not keyword.iskeyword(target):
+    if route and target:
         module, function, stand_in = _STAND_INS[route]
-        prelude = (
-            f"import {', '.join(sorted([module, 'os']))}\n"
-            f"real = {module}.{function}\n"
-            f"{module}.{function} = {stand_in}\n"
-            f"import {target}\n"
-            f"{module}.{function} = real\n"
-        )
-        order = tuple(scene.targets)
-        # Whatever came before the target still does.
-        earlier = "".join(f"import {name}\n" for name in order[: order.index(target)])
-        text = f"import {target} with RTLD_GLOBAL turned off:\n{prelude}".rstrip()
-        yield Fix("load-local", "user", text, apply=Apply(order, prelude=earlier + prelude))
+        name = f"{module}.{function}"
+        patch = f"import {', '.join(sorted([module, 'os']))}\nreal = {name}\n{name} = {stand_in}"
+        advice = f"import {target} with RTLD_GLOBAL turned off"
+        yield from around_import(scene, target, "load-local", advice, patch, f"{name} = real")
     if opener := scene.opener(load):
         where = f" ({load.cause.location})" if load.cause.location else ""
         text = f"open {(load.root or 'the library').rpartition('/')[2]} with RTLD_LOCAL{where}"
         if line := _changed_line(scene, opener, load.cause.location):
             text += f":\n{line}"
         yield Fix("load-local", "publisher", text, distribution=opener.name)
+
+
+def around_import(
+    scene: Scene, target: str, kind: FixKind, advice: str, before: str, after: str
+) -> Iterator[Fix]:
+    """Lines to put around one target's import. There are none for a target that is no module."""
+    order = tuple(scene.targets)
+    if target in order and all(
+        p.isidentifier() and not keyword.iskeyword(p) for p in target.split(".")
+    ):
+        code = f"{before}\nimport {target}\n{after}"
+        # Whatever came before the target still does.
+        earlier = "".join(f"import {name}\n" for name in order[: order.index(target)])
+        yield Fix(
+            kind, "user", f"{advice}:\n{code}", apply=Apply(order, prelude=f"{earlier}{code}\n")
+        )
+
+
+def setting(scene: Scene, kind: FixKind, advice: str, variable: str, value: str) -> Fix:
+    """An environment variable to set before Python starts."""
+    text = f"{advice}:\nexport {variable}={shlex.quote(value)}"
+    return Fix(kind, "user", text, apply=Apply(tuple(scene.targets), {variable: value}))
 
 
 def _changed_line(scene: Scene, dist: Dist, location: Location | None) -> str | None:
@@ -70,48 +85,50 @@ def command(*words: str) -> str:
     return shlex.join(words)
 
 
-def export(variable: str, value: str) -> str:
-    """The shell's line that sets a variable."""
-    return f"export {variable}={shlex.quote(value)}"
-
-
 def pin(dists: Sequence[Dist], which: str) -> Fix:
     """Other releases."""
     names = " or ".join(dict.fromkeys(dist.name for dist in dists))
     return Fix("pin", "user", f"pin {names} to releases {which}")
 
 
-def rename_library(file: Native, soname: str, is_hashed: bool) -> Fix:
-    """A soname that nobody else has."""
+def rename_library(catalog: Catalog, file: Native, soname: str) -> Fix:
+    """A soname that nobody else has. The commands are for the root of the unpacked wheel."""
     assert file.owner is not None
-    if is_hashed:
+    if is_hashed(soname):
         text = f"give {soname} a name of your own: its hash does not cover its dependencies"
-    else:
-        private = soname.replace(".so", f"-{file.owner.name}.so", 1)
-        text = "\n".join(
-            [
-                f"let auditwheel vendor {soname}, or rename it here and in its users:",
-                command("patchelf", "--set-soname", private, file.name),
-                command("mv", file.name, private),
-                command("patchelf", "--replace-needed", soname, private, "YOUR_LIBRARY.so"),
-            ]
-        )
-    return Fix("rebuild", "publisher", text, distribution=file.owner.name)
+        return rebuild(file.owner, text)
+    private = (
+        file.name if is_hashed(file.name) else soname.replace(".so", f"-{file.owner.name}.so", 1)
+    )
+    commands = [command("patchelf", "--set-soname", private, file.label)]
+    if private != file.name:
+        commands.append(command("mv", file.label, file.label.removesuffix(file.name) + private))
+    commands += (
+        command("patchelf", "--replace-needed", name, private, user.label)
+        for user in catalog.files(file.owner)
+        for name in user.elf.needed
+        if name in (soname, file.name) and name != private
+    )
+    advice = f"let auditwheel vendor {soname}, or rename it in the unpacked wheel:"
+    return rebuild(file.owner, "\n".join([advice, *commands]))
+
+
+def rebuild(dist: Dist, text: str) -> Fix:
+    """Any change that takes a new release."""
+    return Fix("rebuild", "publisher", text, distribution=dist.name)
 
 
 def hide_symbols(file: Native, library: str | None) -> Fix:
     """Stop exporting what was linked statically."""
     text = f"hide {library or 'these symbols'}: link {file.name} with -Wl,--exclude-libs,ALL"
-    return Fix("rebuild", "publisher", text, distribution=file.owner.name if file.owner else None)
+    return Fix("rebuild", "publisher", text, distribution=file.owner_name)
 
 
 def update(dist: Dist, libraries: Sequence[str]) -> Fix:
     """Copies of one version have the same symbols, so none is left behind."""
-    text = f"rebuild on a current {listing(libraries)}"
-    return Fix("rebuild", "publisher", text, distribution=dist.name)
+    return rebuild(dist, f"rebuild on a current {listing(libraries)}")
 
 
 def stop_bundling(dist: Dist, library: str) -> Fix:
     """One copy cannot collide with itself."""
-    text = f"stop bundling {library}: link against a shared copy that everyone uses"
-    return Fix("rebuild", "publisher", text, distribution=dist.name)
+    return rebuild(dist, f"stop bundling {library}: link against a shared copy that everyone uses")

@@ -30,7 +30,7 @@ def _hazard(scene: Scene, dist: Dist, loads: list[GlobalLoad]) -> Hazard:
         Copy(file.owner.name, found.signature.name, found.version, file.label)
         for file in files
         for found in file.libraries
-        if file.owner and found.exported
+        if file.owner and found.exported and not found.signature.family.best_shared
     ]
     exposing = {copy.file for copy in copies}
     label = scene.catalog.site.label

@@ -47,8 +47,13 @@ class Hazard:
     through_stdlib: bool = False
     #: It involves a packed file, of which only the outside could be read.
     is_opaque: bool = False
-
-    @property
-    def needs_glibc(self) -> bool:
-        """Whether it rests on how glibc's loader binds two files, which musl's does otherwise."""
-        return bool(self.copies) and not self.for_publisher
+    #: It does not rest on how glibc's loader works, and so holds on musl too.
+    is_portable: bool = False
+    #: It is so common that it is only a note, unless a failure points at it.
+    is_mild: bool = False
+    #: It was found because a failure's text has its clues.
+    is_stated: bool = False
+    #: Those clues name this very mechanism, and so settle the cause.
+    is_admitted: bool = False
+    #: Tells apart the forms that it takes in different orders.
+    variant: str = ""

@@ -20,7 +20,9 @@ def find(scene: Scene) -> Iterator[Hazard]:
         example = account.example
         between_wheels = crossing.victim is not None and crossing.culprit is not None
         signature = crossing.signature
-        matters = signature is None or any(map(signature.keeps_state, example.crossed))
+        matters = signature is None or (
+            not signature.best_shared and any(map(signature.keeps_state, example.crossed))
+        )
         yield account.hazard(
             "interposed-library",
             Risk.POSSIBLE

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 
 from wheelguard.errors import WheelguardError
@@ -11,6 +13,7 @@ from wheelguard.inventory.catalog import Catalog
 from wheelguard.model import Fix
 from wheelguard.prose import listing
 from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.scene import Scene
 from wheelguard.sources.distribution import Dist
 
 _EM_AARCH64 = 183
@@ -35,6 +38,19 @@ def required(names: Sequence[str], targets: Sequence[Dist], catalog: Catalog) ->
         # A target with no native code has no decoder of its own, whatever it may call.
         doubtful = [d for d, each in found.items() if each.presence == "unknown" and d.native_files]
         yield hazard(name, doubtful or list(targets), catalog, is_certain=not doubtful)
+
+
+def find(scene: Scene) -> Iterator[Hazard]:
+    """The user's own code asked for it, and the build refused."""
+    for name, info in known().items():
+        for denial in info.denials:
+            if said := scene.failure_saying(re.escape(denial)):
+                files = filter(None, map(scene.catalog.get, scene.bindings.objects))
+                dists = [file.owner for file in files if file.owner and denial in file.texts]
+                found = hazard(
+                    name, dists[:1] or scene.suspects_of(said), scene.catalog, is_certain=True
+                )
+                yield dataclasses.replace(found, clues=frozenset([denial]), is_admitted=True)
 
 
 def hazard(name: str, dists: Sequence[Dist], catalog: Catalog, *, is_certain: bool) -> Hazard:

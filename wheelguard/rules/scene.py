@@ -11,6 +11,8 @@ from wheelguard.inventory.catalog import Catalog, Native
 from wheelguard.loader.record import Bindings, GlobalLoad
 from wheelguard.loader.search import Search
 from wheelguard.memo import Memo
+from wheelguard.model import Location
+from wheelguard.runner.steps import Execution, Result
 from wheelguard.sources.distribution import Dist
 
 _RUNTIME = re.compile(r"(ld[-.\d]|linux-|lib(c|m|dl|rt|util|pthread|python[\d.]+[a-z]*)[.-])")
@@ -24,6 +26,8 @@ class Scene(Memo):
     targets: Mapping[str, Dist | None]
     bindings: Bindings
     search: Search
+    #: How its steps ended, if it was a real process.
+    execution: Execution | None = None
     _closures: dict[str, list[Native]] = field(default_factory=dict)
 
     @property
@@ -96,12 +100,35 @@ class Scene(Memo):
 
     def opener(self, load: GlobalLoad) -> Dist | None:
         """Who asked for a global load: the owner of the line, or else of the file."""
-        if load.cause.location is None:
-            return self.owner(load.root or "")
-        file, dists = load.cause.location.file, self.catalog.site.distributions.values()
+        return self.author(load.cause.location) or self.owner(load.root or "")
+
+    def author(self, location: Location | None) -> Dist | None:
+        """The distribution that a line of source is in."""
+        site = self.catalog.site
+        dists = site.distributions.values() if location else ()
         return next(
-            (dist for dist in dists if self.owner(self.catalog.site.path(dist, file)) is dist), None
+            (d for d in dists if location and self.owner(site.path(d, location.file)) is d), None
         )
+
+    def failure_saying(self, pattern: str) -> Result | None:
+        """The first step that failed with such words."""
+        failures = self.execution.failures if self.execution else []
+        return next((result for result in failures if re.search(pattern, result.text)), None)
+
+    def last_opened(self, result: Result, without: Dist | None = None) -> Native | None:
+        """The extension that a failing step was busy with."""
+        roots = [
+            o
+            for o in self.bindings.objects.values()
+            if o.path == o.root and self.owner(o.path) not in (None, without)
+        ]
+        during = [each for each in roots if each.cause.target == result.step.target]
+        return self.catalog.get((during or roots)[-1].path) if roots else None
+
+    def suspects_of(self, result: Result | None) -> list[Dist]:
+        """The distribution of a step's target, or else those of all targets."""
+        target = result.step.target if result else None
+        return [d for name, d in self.targets.items() if d and target in (None, name)]
 
     def closure(self, path: str) -> list[Native]:
         """An object and all that it needs, in the order in which the loader would search them."""

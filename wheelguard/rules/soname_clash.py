@@ -10,7 +10,7 @@ from wheelguard.elf.symbols import STB_WEAK
 from wheelguard.inventory.catalog import Native
 from wheelguard.inventory.signature import stem
 from wheelguard.inventory.sonames import is_hashed
-from wheelguard.model import Apply, Copy, Fix
+from wheelguard.model import Copy
 from wheelguard.prose import counted, listing
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
@@ -114,12 +114,13 @@ def _version(file: Native) -> str | None:
 
 
 def _copy(file: Native) -> Copy:
-    return Copy(file.owner.name if file.owner else None, _library(file), _version(file), file.label)
+    return Copy(file.owner_name, _library(file), _version(file), file.label)
 
 
 def _hazard(scene: Scene, clash: _Clash, clashes: list[_Clash]) -> Hazard:
     user, meant, loaded = clash.user, clash.meant, clash.loaded
     first, victim = scene.loader_of(loaded.path), scene.loader_of(user.path)
+    who = user.name if victim is None or victim is loaded.owner else victim.name
     folder = loaded.path.rpartition("/")[0]
     shadows = folder in map(scene.catalog.site.resolve, scene.search.library_path)
     whose = f"{loaded.owner.name}'s" if loaded.owner else "the host's"
@@ -131,7 +132,7 @@ def _hazard(scene: Scene, clash: _Clash, clashes: list[_Clash]) -> Hazard:
             f"The loader reuses what {f'import {target}' if target else 'was'} loaded by that name:"
         )
     advice = [
-        fixes.rename_library(file, clash.name, is_hashed(clash.name))
+        fixes.rename_library(scene.catalog, file, clash.name)
         for file in (meant, loaded)
         if file.owner
     ]
@@ -139,9 +140,8 @@ def _hazard(scene: Scene, clash: _Clash, clashes: list[_Clash]) -> Hazard:
         rest = ":".join(
             f for f in scene.search.library_path if scene.catalog.site.resolve(f) != folder
         )
-        text = f"take {folder} off the search path:\n{fixes.export('LD_LIBRARY_PATH', rest)}"
-        apply = Apply(tuple(scene.targets), {"LD_LIBRARY_PATH": rest})
-        advice.insert(0, Fix("environment", "user", text, apply=apply))
+        text = f"take {folder} off the search path"
+        advice.insert(0, fixes.setting(scene, "environment", text, "LD_LIBRARY_PATH", rest))
     elif meant.owner and loaded.owner:
         advice.insert(
             0, fixes.pin([loaded.owner, meant.owner], f"that do not both ship {clash.name}")
@@ -150,7 +150,7 @@ def _hazard(scene: Scene, clash: _Clash, clashes: list[_Clash]) -> Hazard:
     return Hazard(
         rule="soname-clash",
         risk=clash.risk,
-        summary=f"{victim.name if victim else 'the standard library'} gets {whose} {clash.name}",
+        summary=f"{who} gets {whose} {clash.name}",
         explanation=(
             f"{user.label} needs {clash.name}, and means {next(versions)} ({meant.label}). "
             f"{how} {next(versions)} ({loaded.label}). That file {clash.misfit}."
@@ -161,6 +161,8 @@ def _hazard(scene: Scene, clash: _Clash, clashes: list[_Clash]) -> Hazard:
         copies=(_copy(loaded), _copy(meant)),
         fixes=tuple(advice),
         reorder=None if shadows else scene.reordering(scene.module_for(user.path), target),
+        is_mild=clash.risk < Risk.LIKELY and not (meant.owner and loaded.owner) and not shadows,
+        variant=loaded.path,
         affects=scene.targets_using(each.user.path for each in clashes),
         clues=frozenset({_library(meant), *clash.symbols[:50], *(stem(c.name) for c in clashes)}),
     )

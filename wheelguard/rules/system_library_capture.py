@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from wheelguard.model import Apply, Fix
 from wheelguard.prose import counted, listing
 from wheelguard.rules import fixes
 from wheelguard.rules.crossing_hazard import Account
@@ -95,11 +94,8 @@ def find(scene: Scene) -> Iterator[Hazard]:
             symbols=tuple(crossed),
             copies=(account.copy(example.provider, crossed), account.copy(example.home)),
             fixes=(
-                Fix(
-                    "preload",
-                    "user",
-                    f"load the system's copy first:\n{fixes.export('LD_PRELOAD', library)}",
-                    apply=Apply(tuple(scene.targets), {"LD_PRELOAD": library}),
+                fixes.setting(
+                    scene, "preload", "load the system's copy first", "LD_PRELOAD", library
                 ),
                 fixes.hide_symbols(example.provider, capture.crossing.library),
             ),

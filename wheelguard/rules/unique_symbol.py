@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from wheelguard.inventory.catalog import Native
 from wheelguard.inventory.signature import signatures
-from wheelguard.model import Apply, Copy, Fix
+from wheelguard.model import Copy, Fix
 from wheelguard.prose import counted, listing
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
@@ -89,9 +89,8 @@ def _hazard(
     ]
     for file in (user, keeper):
         if file.owner is None:
-            text = f"use the system's copy throughout:\n{fixes.export('LD_PRELOAD', file.name)}"
-            apply = Apply(tuple(scene.targets), {"LD_PRELOAD": file.name})
-            advice.insert(0, Fix("preload", "user", text, apply=apply))
+            text = "use the system's copy throughout"
+            advice.insert(0, fixes.setting(scene, "preload", text, "LD_PRELOAD", file.name))
     # The system's runtime does no harm to itself by taking over a wheel's untouched variables.
     is_harmless = (are_related and not is_runtime) or user.owner is None or first is None
     modules = scene.module_for(user.path), scene.module_for(keeper.path)
@@ -114,6 +113,7 @@ def _hazard(
         copies=(_copy(keeper, library, symbols), _copy(user, library, ())),
         fixes=tuple(advice),
         reorder=scene.reordering(modules[0], culprit_target or modules[1]),
+        variant=keeper.path,
         affects=scene.targets_using(each.path for each, _, _ in pairs),
         clues=frozenset(filter(None, [library, namespace(example)])),
     )
@@ -121,4 +121,4 @@ def _hazard(
 
 def _copy(file: Native, library: str | None, symbols: tuple[str, ...]) -> Copy:
     version = next((f.version for f in file.libraries if f.signature.name == library), None)
-    return Copy(file.owner.name if file.owner else None, library, version, file.label, symbols)
+    return Copy(file.owner_name, library, version, file.label, symbols)

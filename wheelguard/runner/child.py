@@ -24,7 +24,17 @@ if TYPE_CHECKING:
 
 # The foreign function interfaces, and the function through which each one opens a library.
 OPENERS = {"_ctypes": ("dlopen", "ctypes"), "_cffi_backend": ("load_library", "cffi")}
-GO_BETWEENS = ("ctypes", "cffi", "importlib", "_frozen_importlib", "_frozen_importlib_external")
+GO_BETWEENS = (
+    "ctypes",
+    "cffi",
+    "importlib",
+    "_frozen_importlib",
+    "_frozen_importlib_external",
+    "os",
+    "collections",
+)
+# The line that last set the dlopen flags (under None), and each environment variable.
+SET_AT: dict[str | None, tuple[str, int] | None] = {}
 PROBE_FILES: dict[str, dict[str, Any]] = {}
 
 
@@ -70,17 +80,16 @@ def caller() -> tuple[str, int] | None:
 
 def watch_loads(channel: Channel) -> None:
     """Report who opens each library: the loader's trace cannot name a line of Python."""
-    flags_set_at: list[tuple[str, int] | None] = [None]
     set_flags = sys.setdlopenflags
 
     def setdlopenflags(flags: int) -> None:
         set_flags(flags)
-        flags_set_at[0] = caller()
+        SET_AT[None] = caller()
 
     def opener(real: Callable[..., Any], route: str) -> Callable[..., Any]:
         def open_library(*arguments: Any) -> Any:
             if route == "import":
-                flags, line = sys.getdlopenflags(), flags_set_at[0]
+                flags, line = sys.getdlopenflags(), SET_AT.get(None)
             else:
                 flags, line = (arguments[1] if len(arguments) > 1 else 0), caller()
             is_global = isinstance(flags, int) and bool(flags & os.RTLD_GLOBAL)
@@ -115,6 +124,54 @@ def watch_loads(channel: Channel) -> None:
         vars(sys.modules["ctypes"])["_dlopen"] = sys.modules["_ctypes"].dlopen
 
 
+def watch_state(channel: Channel) -> None:
+    """Report each fork, and note who sets each environment variable."""
+    environ: Any = type(os.environ)
+    set_variable = environ.__setitem__
+
+    def setitem(self: Any, name: str, value: str) -> None:
+        set_variable(self, name, value)
+        SET_AT[name] = caller()
+
+    environ.__setitem__ = setitem
+    os.register_at_fork(before=lambda: channel.send("fork", waiting=waiting_in()))
+
+
+def waiting_in() -> list[str] | None:
+    """The names of the files in whose code the other threads sleep; None if Linux does not say."""
+    try:
+        with open("/proc/self/maps", errors="replace") as maps:
+            spans = [
+                (line.split()[0].split("-"), line.rstrip().rpartition("/")[2])
+                for line in maps
+                if "omp" in line
+            ]
+        places = []
+        for thread in os.listdir("/proc/self/task") if spans else ():
+            for _ in range(20):  # an idle thread spins for a moment before it sleeps
+                with open(f"/proc/self/task/{thread}/syscall") as file:
+                    last = file.read().split()[-1]
+                if last != "running":
+                    places.append(int(last, 16))
+                    break
+                time.sleep(0.005)
+            else:
+                return None
+    except (OSError, IndexError):
+        return None
+    return [
+        name
+        for (low, high), name in spans
+        if any(int(low, 16) <= at < int(high, 16) for at in places)
+    ]
+
+
+def float_mode(one: float = 1.0, tiny: float = sys.float_info.min, small: float = 2.0**-60) -> str:
+    if tiny / 4 == 0 or tiny / 4 * one == 0:
+        return "flush-to-zero"
+    return "nearest" if one + small == one == one - small else "directed rounding"
+
+
 def execute(path: str, namespace: dict[str, Any]) -> None:
     namespace["__file__"] = path
     with open(path, "rb") as file:
@@ -123,8 +180,20 @@ def execute(path: str, namespace: dict[str, Any]) -> None:
 
 
 def run_import(step: dict[str, Any]) -> dict[str, Any]:
+    variables, floats, flags = dict(os.environ), float_mode(), sys.getdlopenflags()
     __import__(step["target"])
-    return {}
+    changes: list[tuple[Any, ...]] = [
+        ("variable", name, variables.get(name), os.environ.get(name), SET_AT.get(name))
+        for name in sorted({*variables, *os.environ})
+        if variables.get(name) != os.environ.get(name)
+    ]
+    if float_mode() != floats:
+        changes.append(("floats", float_mode(), floats, None, None))
+    if sys.getdlopenflags() != flags:
+        names = ("RTLD_LAZY", "RTLD_NOW", "RTLD_GLOBAL", "RTLD_DEEPBIND")
+        words = " | ".join(name for name in names if sys.getdlopenflags() & getattr(os, name, 0))
+        changes.append(("flags", words, str(flags), None, SET_AT.get(None)))
+    return {"changes": changes}
 
 
 def run_script(step: dict[str, Any]) -> dict[str, Any]:
@@ -188,7 +257,14 @@ def describe(error: BaseException) -> dict[str, Any]:
 
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
     lines = traceback.format_exception(type(error), error, error.__traceback__ if frames else None)
+    chain = [error]
+    for each in chain:
+        chain += [
+            cause for cause in [each.__cause__ or each.__context__] if cause and cause not in chain
+        ]
+    causes = (traceback.format_exception_only(type(each), each) for each in chain[1:])
     return {
+        "causes": "".join(line for each in causes for line in each),
         "error": [kind.__name__ for kind in type(error).__mro__],
         "detail": "".join(traceback.format_exception_only(type(error), error)).strip(),
         "missing": error.name if isinstance(error, ModuleNotFoundError) else None,
@@ -206,6 +282,7 @@ def main() -> None:
         os.environ.pop(name, None)
     channel = Channel(plan)
     watch_loads(channel)
+    watch_state(channel)
     actions = {"import": run_import, "script": run_script, "probe": run_probe}
     for step in plan["steps"]:
         channel.send("begin")

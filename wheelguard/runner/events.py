@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import bisect
+import dataclasses
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 from wheelguard.loader.record import Cause
 from wheelguard.model import Location, Outcome
 from wheelguard.runner.process import MOST_OUTPUT, Ending, Files
-from wheelguard.runner.steps import EXIT, START, Result, Step
+from wheelguard.runner.steps import EXIT, START, Change, Result, Step
 
 Event = dict[str, Any]
 
@@ -46,14 +47,30 @@ def printed(files: Files, start: int = 0, end: int | None = None) -> str:
 
 
 def results(
-    steps: Sequence[Step], events: list[Event], ending: Ending, files: Files, timeout: float
+    steps: Sequence[Step],
+    events: list[Event],
+    ending: Ending,
+    files: Files,
+    timeout: float,
+    label: Callable[[str], str],
 ) -> Iterator[Result]:
     """A result for each step that began, and one for the exit if the process got that far."""
     begins = [event for event in events if event["event"] == "begin"]
     ends = [event for event in events if event["event"] == "end"]
+    forks: list[list[frozenset[str] | None]] = [[]]
+    for event in events:
+        if event["event"] == "fork":
+            forks[-1].append(None if event["waiting"] is None else frozenset(event["waiting"]))
+        elif event["event"] == "end":
+            forks.append([])
     for number, (step, begin, end) in enumerate(zip(steps, begins, ends, strict=False)):
         output = printed(files, begin["printed"], end["printed"])
-        yield _finished(step, end, output, pixels_file(files, number))
+        changes = (
+            Change(kind, name, before, value, _location(line, label))
+            for kind, name, before, value, line in end.get("changes", ())
+        )
+        result = _finished(step, end, output, pixels_file(files, number))
+        yield dataclasses.replace(result, changes=tuple(changes), forks=tuple(forks[number]))
 
     gave_up = bool(ends) and "error" in ends[-1] and steps[len(ends) - 1].kind == "import"
     step = EXIT if gave_up or len(ends) == len(steps) else steps[len(ends)]
@@ -66,13 +83,20 @@ def results(
         stack = files["stacks"].read_text(errors="replace").splitlines(keepends=True)
         stack = [line for line in stack if _CHILD not in line and "<frozen importlib" not in line]
         output = printed(files, ends[-1]["printed"] if ends else 0)
-        yield Result(step, outcome, detail, output, "".join(stack).partition("\nExtension mod")[0])
+        trail = "".join(stack).partition("\nExtension mod")[0]
+        yield Result(step, outcome, detail, output, trail, forks=tuple(forks[-1]))
+
+
+def _location(line: tuple[str, int] | None, label: Callable[[str], str]) -> Location | None:
+    return Location(label(line[0]), line[1]) if line else None
 
 
 def _finished(step: Step, end: Event, output: str, pixels: Path) -> Result:
     if "error" in end:
         kinds = tuple(end["error"])
-        return Result(step, "error", end["detail"], output, end["stack"], kinds, end["missing"])
+        return Result(
+            step, "error", end["detail"], output, end["stack"], kinds, end["causes"], end["missing"]
+        )
     if "unavailable" in end:
         return Result(step, "unavailable", end["unavailable"], output)
     if step.sample is not None:
@@ -121,7 +145,6 @@ def causes(
         # A global load inside a local one is the work of a library's constructor.
         if call is None or (is_global and not call["is_global"]):
             return Cause(target, at_startup=moment == 0)
-        line = call["line"] and Location(label(call["line"][0]), call["line"][1])
-        return Cause(target, line, call["route"])
+        return Cause(target, _location(call["line"], label), call["route"])
 
     return cause_at

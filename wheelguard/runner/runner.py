@@ -104,7 +104,7 @@ class Runner:
                 cancel=self._cancel,
             )
             seen = events.read_events(files)
-            results = tuple(events.results(steps, seen, ending, files, self.timeout))
+            results = tuple(events.results(steps, seen, ending, files, self.timeout, self._label))
             written = Path(f"{files['trace']}.{ending.pid}")
             bindings = self._bindings(written, steps, seen) if written.exists() else None
             return Execution(job.order, results, events.printed(files), bindings)
@@ -121,11 +121,11 @@ class Runner:
         return folder
 
     def _bindings(self, written: Path, steps: list[Step], seen: list[events.Event]) -> Bindings:
-        site = self.site
-        cause_at = events.causes(steps, seen, lambda path: site.label(site.resolve(path)))
-        return trace.parse(
-            written.read_bytes(), self.interpreter.executable, site.resolve, cause_at
-        )
+        cause_at, executable = events.causes(steps, seen, self._label), self.interpreter.executable
+        return trace.parse(written.read_bytes(), executable, self.site.resolve, cause_at)
+
+    def _label(self, path: str) -> str:
+        return self.site.label(self.site.resolve(path))
 
 
 def _write_plan(files: Files, steps: list[Step], insist: bool) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from wheelguard.loader.record import Bindings
-from wheelguard.model import Outcome
+from wheelguard.model import Location, Outcome
 
 if TYPE_CHECKING:
     from wheelguard.runner.samples import Sample
@@ -31,6 +32,18 @@ START, EXIT = Step("start", "start"), Step("exit", "exit")
 
 
 @dataclass(frozen=True)
+class Change:
+    """Something that an import changed for the whole process."""
+
+    kind: Literal["variable", "floats", "flags"]
+    #: The variable, or the new mode or flags in words.
+    name: str
+    before: str | None = None
+    value: str | None = None
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
 class Result:
     """How one step ended."""
 
@@ -42,11 +55,26 @@ class Result:
     stack: str = ""
     #: The exception's class and its bases.
     error: tuple[str, ...] = ()
+    #: The messages of the exceptions that led to it.
+    causes: str = ""
     #: The module that a ``ModuleNotFoundError`` was about.
     missing: str | None = None
     #: How far the pixels are from the sample's, out of 255: on average, and at most.
     distance: tuple[float, float] | None = None
     seconds: float = 0.0
+    changes: tuple[Change, ...] = ()
+    #: For each fork, the files in which other threads were waiting; None if that is not known.
+    forks: tuple[frozenset[str] | None, ...] = ()
+
+    @property
+    def text(self) -> str:
+        """All that the step said."""
+        return f"{self.detail}\n{self.output}\n{self.causes}"
+
+    def mentions(self, word: str) -> bool:
+        """Whether the text has a name, and not merely a longer one."""
+        pattern = rf"(?<![a-z0-9])(?:lib)?{re.escape(word)}(?![a-z])"
+        return re.search(pattern, self.text, re.IGNORECASE) is not None
 
     @property
     def failed(self) -> bool:

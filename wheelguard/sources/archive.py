@@ -9,7 +9,6 @@ import stat
 import struct
 import zipfile
 from email.parser import BytesHeaderParser
-from typing import Any
 
 from wheelguard.model import Skipped
 from wheelguard.sources.wheels import Wheel
@@ -24,13 +23,6 @@ LARGEST_MEMBER = 4 << 30
 _DATA = re.compile(r"[^/]+\.data/(\w+)/")
 _SCHEMES = {"purelib": "", "platlib": "", "scripts": "../../../bin/", "data": "../../../"}
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-_DAMAGE: tuple[Any, ...] = (
-    isal_zlib.error,
-    struct.error,
-    zipfile.BadZipFile,
-    RuntimeError,
-    EOFError,
-)
 
 
 class Archive:
@@ -79,7 +71,9 @@ class Archive:
                 file.seek(name_size + extra_size, os.SEEK_CUR)
                 packed = file.read(min(entry.compress_size, 4096 if most else LARGEST_MEMBER))
             data = isal_zlib.decompressobj(-15).decompress(packed, most or entry.file_size or 1)
-        except _DAMAGE as error:
+        except OSError:
+            raise
+        except Exception as error:  # each compression method has errors of its own
             raise OSError(errno.EINVAL, f"corrupt: it cannot be unpacked: {error}") from None
         if most is None and (len(data), isal_zlib.crc32(data)) != (entry.file_size, entry.CRC):
             raise OSError(errno.EINVAL, "corrupt: its checksum does not match")

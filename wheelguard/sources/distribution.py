@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 _NATIVE = re.compile(r"\.so(\.\d[\w.+-]*)?$")
+_LINUX = {"extra": "", "os_name": "posix", "platform_system": "Linux", "sys_platform": "linux"}
 
 
 def is_native(name: str) -> bool:
@@ -19,15 +21,16 @@ def is_native(name: str) -> bool:
 
 
 def required_names(requirements: Iterable[str]) -> frozenset[str]:
-    """The distributions that ``Requires-Dist`` lines name, without those of extras."""
+    """What ``Requires-Dist`` lines name, without those of extras and other systems."""
     names = set()
     for line in requirements:
-        try:
+        with contextlib.suppress(ValueError):  # a line that cannot be parsed or evaluated
             requirement = Requirement(line)
-        except InvalidRequirement:
-            continue
-        if "extra" not in str(requirement.marker):
-            names.add(canonicalize_name(requirement.name))
+            # The machine and the Python that a wheel is for need not be this host's.
+            marker = str(requirement.marker)
+            may_differ = "extra" not in marker and re.search("python|machine|implement", marker)
+            if not requirement.marker or may_differ or requirement.marker.evaluate(_LINUX):
+                names.add(canonicalize_name(requirement.name))
     return frozenset(names)
 
 

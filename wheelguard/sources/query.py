@@ -11,6 +11,10 @@ def main() -> None:
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         mapped = {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}
 
+    import os
+
+    here = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
     if sys.flags.no_site:  # take the paths of the .pth files, and run none of their code
         import site
 
@@ -21,11 +25,8 @@ def main() -> None:
     import importlib.machinery
     import importlib.util
     import json
-    import os
     import platform
 
-    here = os.path.dirname(os.path.realpath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
     located = {}
     for name in sys.argv[2:]:
         try:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import itertools
 import mmap
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wheelguard.cache import stamp
+from wheelguard.memo import Memo
 from wheelguard.model import Skipped
 from wheelguard.sources.claims import Claim, read_claim, settle, walk
 from wheelguard.sources.distribution import Dist
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
     from wheelguard.elf import Buffer
 
 
-class Site:
+class Site(Memo):
     """Distributions side by side. A path is absolute, as :meth:`resolve` gives it."""
 
     def __init__(self, dists: Iterable[Dist], skipped: Iterable[Skipped] = ()) -> None:
@@ -29,6 +32,7 @@ class Site:
         self.distributions: dict[str, Dist] = {}
         self._files: dict[str, tuple[Dist, str]] = {}
         self._folders: dict[str, str] = {}
+        self._variables: dict[Dist, set[str]] = {}
         self._identities: dict[str, str] = {}
         #: The stamp of each file that was read or looked for, from just before.
         self.seen: dict[str, str] = {}
@@ -64,6 +68,19 @@ class Site:
             here = (self.distributions.get(name) for name in sorted(each.requires))
             found += [other for other in here if other and other not in found]
         return found[1:], sorted(absent)
+
+    def variable_names(self, dist: Dist) -> set[str]:
+        """The quoted words in those of a distribution's sources that use the environment."""
+        if dist not in self._variables:
+            names = self._variables[dist] = set()
+            for file in (file for file in dist.files if file.endswith(".py")):
+                with contextlib.suppress(OSError):
+                    if (
+                        b"environ" in (source := self.read_text(self.path(dist, file)))
+                        or b"getenv" in source
+                    ):
+                        names.update(re.findall(r"""["'](\w+)["']""", source.decode("latin-1")))
+        return self._variables[dist]
 
     def start_reading(self) -> None:
         """Begin on whatever will take longest, while the caller does something else."""

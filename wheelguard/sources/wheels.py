@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from wheelguard.errors import WheelguardError
+from wheelguard.model import Skipped
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Wheel:
     name: str
     version: str
     platforms: frozenset[str] = field(repr=False)
+    #: The one Python that it is built for, such as ``cp311``, if it is for only one.
+    python: str | None
 
     @property
     def system(self) -> tuple[bool, str] | None:
@@ -45,15 +47,24 @@ def is_path(target: str) -> bool:
     return any(Path(target).glob("*.whl")) if os.path.isdir(target) else False
 
 
-def wheels_at(target: str) -> list[Wheel]:
-    """The wheel that a target names, or those in the folder that it names."""
+def wheels_at(target: str, skipped: list[Skipped] | None = None) -> list[Wheel]:
+    """The wheel that a target names, or those in its folder, where bad names are ``skipped``."""
     path = Path(target)
     if not path.exists():
         raise WheelguardError(f"there is no such file or folder: {target}")
-    paths: Iterable[Path] = sorted(path.glob("*.whl")) if path.is_dir() else [path]
-    if not paths:
+    if not path.is_dir():
+        return [_wheel(path)]
+    if not (paths := sorted(path.glob("*.whl"))):
         raise WheelguardError(f"there are no wheels in {target}")
-    return [_wheel(each) for each in paths]
+    found = []
+    for each in paths:
+        try:
+            found.append(_wheel(each))
+        except WheelguardError:
+            if skipped is None:
+                raise
+            skipped.append(Skipped(str(each), "it is not named like a wheel"))
+    return found
 
 
 def _wheel(path: Path) -> Wheel:
@@ -61,4 +72,5 @@ def _wheel(path: Path) -> Wheel:
         name, version, _, tags = parse_wheel_filename(path.name)
     except InvalidWheelFilename as error:
         raise WheelguardError(f"{path} is not named like a wheel: {error}") from None
-    return Wheel(path, name, str(version), frozenset(tag.platform for tag in tags))
+    python = min((tag.abi for tag in tags if tag.abi not in ("none", "abi3")), default=None)
+    return Wheel(path, name, str(version), frozenset(tag.platform for tag in tags), python)

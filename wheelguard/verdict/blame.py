@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.runner.steps import Execution, Result
@@ -23,6 +23,8 @@ class Observation:
 
     execution: Execution
     hazards: tuple[Hazard, ...]
+    #: By step, the distribution whose code is innermost on the stack of its failure.
+    places: Mapping[str, str] = field(default_factory=dict)
 
     def result_of(self, like: Result) -> Result | None:
         """How the same step ended here, if it ran."""
@@ -42,12 +44,12 @@ class Failure:
 
 
 def find_failures(observations: Sequence[Observation]) -> list[Failure]:
-    """Each failure, the shortest orders first. What fails alone is reported for that run only."""
+    """Each failure, the shortest orders first. What a shorter one shows counts only there."""
     failed = [
         (observation, result)
         for observation in sorted(observations, key=lambda each: len(each.execution.order))
         for result in observation.execution.failures
-        if not _fails_alone(observation, result, observations)
+        if observation.execution.order and not _fails_sooner(observation, result, observations)
     ]
     candidates = [_candidates(*each, observations) for each in failed]
     # A hazard that one failure points at is also the simplest account of that order's others.
@@ -60,36 +62,51 @@ def find_failures(observations: Sequence[Observation]) -> list[Failure]:
     failures = []
     for (observation, result), hazards in zip(failed, candidates, strict=True):
         order = observation.execution.order
+        place = observation.places.get(result.step.name)
         scores = [
             (
+                hazard.is_admitted,
                 result.step.target is None or result.step.target in hazard.affects,
                 _is_named(hazard, result),
                 _is_exercised(hazard, result),
                 (order, _identity(hazard)) in implicated,
+                not hazard.is_mild,
+                place in hazard.distributions,
                 hazard.risk,
             )
             for hazard in hazards
         ]
         best = [h for h, score in zip(hazards, scores, strict=True) if score == max(scores)]
+        if any(_is_named(hazard, result) for hazard in best):  # one library, seen by several rules
+            first: dict[str | None, Hazard] = {}
+            best = [h for h in best if first.setdefault(h.library, h).rule == h.rule]
         best.sort(key=lambda hazard: (not hazard.formats, -len(hazard.symbols)))
         passes = bool(_passing(result, observations))
         failures.append(Failure(order, result, passes, tuple(best[:_MOST_SUSPECTS])))
     return failures
 
 
-def _fails_alone(observation: Observation, result: Result, others: Sequence[Observation]) -> bool:
+def _fails_sooner(observation: Observation, result: Result, others: Sequence[Observation]) -> bool:
     order = observation.execution.order
-    return len(order) > 1 and any(
-        len(other.execution.order) == 1
-        and other.execution.order[0] in order
-        and any(
-            alone.step.name == result.step.name
-            or (
-                result.step.kind == "script" and alone.error and _symptom(alone) == _symptom(result)
-            )
-            for alone in other.execution.failures
+
+    def is_part(shorter: tuple[str, ...]) -> bool:
+        return 0 < len(shorter) < len(order) and shorter == tuple(n for n in order if n in shorter)
+
+    def is_same(earlier: Result, *, alone: bool) -> bool:
+        if earlier.step.name == result.step.name:
+            return alone or _symptom(earlier) == _symptom(result)
+        # A script that imports a broken package fails as that import does.
+        return (
+            result.step.kind == "script"
+            and bool(earlier.error)
+            and _symptom(earlier) == _symptom(result)
         )
+
+    return any(
+        is_same(earlier, alone=len(other.execution.order) == 1)
         for other in others
+        if is_part(other.execution.order)
+        for earlier in other.execution.failures
     )
 
 
@@ -104,7 +121,7 @@ def _candidates(
     permuted = [
         (other, _symptom(same) == _symptom(result))
         for other in observations
-        if set(other.execution.order) == set(observation.execution.order)
+        if set(other.execution.order) in (set(observation.execution.order), set())
         if (same := other.result_of(result))
     ]
     alike = [other for other, is_alike in permuted if is_alike]
@@ -113,8 +130,8 @@ def _candidates(
     def is_innocent(hazard: Hazard) -> bool:
         """The step passes with it, or fails in just the same way without it."""
         return any(
-            (other.rule, other.library, other.distributions)
-            == (hazard.rule, hazard.library, hazard.distributions)
+            (other.rule, other.library, other.distributions, other.subjects, other.variant)
+            == (hazard.rule, hazard.library, hazard.distributions, hazard.subjects, hazard.variant)
             and set(other.symbols) >= set(hazard.symbols)
             for each in passing
             for other in each.hazards
@@ -124,7 +141,7 @@ def _candidates(
         if result.missing is not None:
             return False
         is_named = _is_named(hazard, result)
-        if hazard.for_publisher:
+        if hazard.for_publisher or hazard.is_admitted or hazard.is_stated:
             return is_named
         if depends_on_order:
             return is_named or _is_exercised(hazard, result) or hazard.risk >= Risk.POSSIBLE
@@ -139,7 +156,8 @@ def _candidates(
     return [
         hazard
         for hazard in observation.hazards
-        if is_plausible(hazard) and (hazard.for_publisher or not is_innocent(hazard))
+        if is_plausible(hazard)
+        and (hazard.for_publisher or hazard.is_admitted or not is_innocent(hazard))
     ]
 
 
@@ -150,15 +168,11 @@ def _symptom(result: Result) -> tuple[str, str]:
 
 def _identity(hazard: Hazard) -> tuple[str | None, frozenset[str]]:
     """The same for a hazard and its mirror image in the opposite order."""
-    return hazard.library, frozenset(hazard.distributions)
+    return hazard.library, frozenset(hazard.subjects or hazard.distributions)
 
 
 def _is_named(hazard: Hazard, result: Result) -> bool:
-    text = f"{result.detail}\n{result.output}"
-    return any(
-        re.search(rf"(?<![a-z0-9]){re.escape(clue)}(?![a-z])", text, re.IGNORECASE)
-        for clue in hazard.clues
-    )
+    return any(map(result.mentions, hazard.clues))
 
 
 def _is_exercised(hazard: Hazard, result: Result) -> bool:

@@ -44,10 +44,10 @@ def judge_runs(
     others = defaultdict(list)
     for observation in observations:
         for hazard in observation.hazards:
-            if identify(hazard) not in blamed:
+            if identify(hazard) not in blamed and observation.execution.order:
                 others[identify(hazard)].append((hazard, observation.execution.order))
     for seen in others.values():
-        hazard = max((hazard for hazard, _ in seen), key=lambda hazard: hazard.risk)
+        hazard = max((hazard for hazard, _ in seen), key=lambda each: (each.risk, not each.is_mild))
         is_static = hazard.for_publisher and hazard.rule != "global-load"
         is_for_others = hazard.for_publisher and not (
             hazard.distributions[0] in published if is_static else has_targets
@@ -55,7 +55,7 @@ def judge_runs(
         findings.append(
             finding(
                 hazard,
-                "note" if hazard.risk is Risk.LOW or is_for_others else "warning",
+                "note" if hazard.risk is Risk.LOW or hazard.is_mild or is_for_others else "warning",
                 "predicted" if is_static else "observed",
                 f"{hazard.summary}\n{hazard.explanation}",
                 orders=[] if is_static else [order for _, order in seen],
@@ -78,13 +78,15 @@ def _error(
             f"\nThe failing run has {counted(rivals, 'more hazard')} just as likely. "
             "Any of them can be the cause, and one can hide another."
         )
-    if failure.result.step.kind == "script" and not failure.passes_elsewhere:
+    if failure.result.step.kind == "script" and not (
+        failure.passes_elsewhere or hazard.is_admitted
+    ):
         doubt += "\nNo run passed the script, so it may also have a fault of its own."
     message = f"{headline}\n{hazard.summary}. {hazard.explanation}{doubt}"
     fix = reorder_fix(hazard.reorder, tuple(targets), runs)
-    victims = (targets[name] for h, f in cases if (name := f.result.step.target) in h.affects)
+    victims = (targets[name] for _, each in cases if (name := each.result.step.target))
     parties = [*hazard.distributions, *(dist.name for dist in victims if dist)]
-    if hazard.subjects:  # such a hazard does not always know whom it hurts
+    if hazard.subjects or hazard.is_admitted:  # such a hazard does not always know whom it hurts
         hazard = dataclasses.replace(hazard, distributions=tuple(dict.fromkeys(parties)))
     return finding(hazard, "error", "observed", message, [each.order for _, each in cases], fix)
 
@@ -129,6 +131,7 @@ def finding(
     orders: Iterable[tuple[str, ...]],
     first_fix: Fix | None,
 ) -> Finding:
+    """The finding for a hazard."""
     return Finding(
         id=identify(hazard),
         rule=hazard.rule,
@@ -146,6 +149,7 @@ def finding(
 
 
 def identify(hazard: Hazard) -> str:
+    """The id of a hazard's finding."""
     return _identifier(hazard.rule, hazard.library, hazard.subjects or hazard.distributions)
 
 
@@ -156,7 +160,9 @@ def _identifier(rule: str, library: str | None, parties: Iterable[str]) -> str:
 
 
 def ranked(findings: list[Finding]) -> tuple[Finding, ...]:
-    """Errors stay in the order of their blame; the rest go by name."""
+    """Each id once. Errors stay in the order of their blame; the rest go by name."""
+    worst = {f.id: f for f in sorted(findings, key=lambda f: SEVERITIES.index(f.severity))[::-1]}
+    findings = [each for each in findings if worst[each.id] is each]
     rest = [each for each in findings if each.severity != "error"]
     rest.sort(
         key=lambda f: (SEVERITIES.index(f.severity), f.rule, f.distributions, f.library or "")

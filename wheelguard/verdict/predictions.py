@@ -27,7 +27,7 @@ class Prediction:
         """An error needs a likely failure, in files that are loaded and were read whole."""
         if self.hazard.risk is Risk.LIKELY and self.is_reached and not self.hazard.is_opaque:
             return "error"
-        return "note" if self.hazard.risk is Risk.LOW else "warning"
+        return "note" if self.hazard.risk is Risk.LOW or self.hazard.is_mild else "warning"
 
 
 def judge_predictions(
@@ -54,6 +54,10 @@ def _finding(group: list[Prediction], has_targets: bool) -> Finding:
         headline += f" when {hazard.reorder[1]} is imported first"
     if not worst.is_reached:
         message += " This takes code that a plain import is not seen to run."
+        hazard = dataclasses.replace(
+            hazard,
+            fixes=tuple(fix for fix in hazard.fixes if not (fix.apply and fix.apply.prelude)),
+        )
     fix = None
     # Advice to swap two imports is no use when the other order has the same hazard.
     if hazard.reorder and all(each.hazard.reorder != hazard.reorder[::-1] for each in alike):

@@ -14,7 +14,7 @@ def summarise(executions: Iterable[Execution]) -> tuple[Run, ...]:
     by_order = defaultdict(list)
     for execution in executions:
         by_order[execution.order].append(execution)
-    return tuple(_run(order, parts) for order, parts in by_order.items())
+    return tuple(_run(order, parts) for order, parts in by_order.items() if order)
 
 
 def _run(order: tuple[str, ...], parts: list[Execution]) -> Run:

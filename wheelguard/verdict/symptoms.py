@@ -24,6 +24,8 @@ def symptom(failure: Failure, pair: tuple[str, str] | None = None) -> str:
     elif step.sample is not None and step.target is not None:
         kind = step.sample.format.upper()
         what = f"{step.target} {'cannot decode' if verb == 'fails' else f'{verb} on'} {kind}"
+    elif step.sample is not None:
+        what = f"the standard library's {step.sample.format} {verb}"
     else:
         what = f"{step.name} {verb}"
 

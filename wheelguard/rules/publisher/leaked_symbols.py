@@ -79,9 +79,12 @@ def _entry_points(subject: Subject, file: Native) -> list[str]:
     leaked = sorted(name for names in file.shared(_leaked).values() for name in names)
     kept = {name for name in symbols.ordinary if name.startswith(("PyInit", "PyModExport"))}
     users = [each for each in subject.files if (file.elf.soname or file.name) in each.elf.needed]
-    if not kept and not users:
+    if not kept:
         plain = {name for name in symbols.ordinary if not name.startswith("_Z")}.difference(leaked)
-        kept = (plain & _words(subject)) or plain
+        words = _words(subject)
+        stems = tuple(word for word in words if word.endswith("_") and word.strip("_"))
+        kept = {name for name in plain if name in words or name.startswith(stems)}
+        kept = kept if words and (kept or users) else plain
     for other in users:
         theirs = other.elf.symbols
         kept |= symbols.exports & theirs.select(theirs.referenced & ~theirs.exported)

@@ -26,6 +26,7 @@ def find(subject: Subject) -> Iterator[Hazard]:
         for name in file.elf.needed:
             if name not in shipped and name not in allowed and not policy.is_loader(name):
                 needers[name].append(file)
+    yield from _out_of_reach(subject, shipped)
     if not needers:
         return
     dependencies, unread = subject.catalog.site.dependencies(dist)
@@ -37,6 +38,29 @@ def find(subject: Subject) -> Iterator[Hazard]:
         found = subject.search.find(name, files[:1])
         if not (is_local and found):
             yield _hazard(subject, name, files, unread, is_here=found is not None)
+
+
+def _out_of_reach(subject: Subject, shipped: set[str | None]) -> Iterator[Hazard]:
+    """A library that is shipped, but that an import neither preloads nor finds."""
+    loaded = [file for file in subject.files if file.path in subject.loaded]
+    present = {
+        name
+        for path in subject.loaded
+        if (f := subject.catalog.get(path))
+        for name in (f.name, f.elf.soname)
+    }
+    lost = {name: file for file in loaded for name in file.elf.needed if name in shipped - present}
+    for name, file in lost.items():
+        if not subject.search.find(name, [file]):
+            hazard = subject.hazard(
+                "missing-library",
+                Risk.POSSIBLE,
+                f"ships {name} where the loader does not look",
+                f"{file.label} needs it, no search path leads there, and nothing preloads it.",
+                [f"link {file.name} with -Wl,-rpath and the library's folder, relative to $ORIGIN"],
+                library=stem(name),
+            )
+            yield dataclasses.replace(hazard, clues=frozenset([name]))
 
 
 def _provides(subject: Subject, dist: Dist, name: str) -> bool:
@@ -54,7 +78,7 @@ def _hazard(
     elif is_loaded:
         risk, rest = Risk.LIKELY, "The import fails on every system that lacks it."
     else:
-        risk, rest = Risk.POSSIBLE, "No plain import of the package is seen to load that."
+        risk, rest = Risk.POSSIBLE, "No import of the package is seen to depend on that."
     repair = fixes.command("auditwheel", "repair", subject.dist.wheel or "dist/YOUR.whl")
     hazard = subject.hazard(
         "missing-library",

@@ -34,7 +34,7 @@ def find(subject: Subject) -> Iterator[Hazard]:
             f"{file.label} answers to {soname}. The loader keeps one file for each soname, so "
             f"whichever {listing(list(dict.fromkeys(each for _, each, _ in copies)))} comes first, "
             "this wheel's, another's or the system's, serves the whole process.",
-            [fixes.rename_library(file, soname, False).text],
+            [fixes.rename_library(subject.catalog, file, soname).text],
             library=library,
             copies=(Copy(subject.dist.name, library, version, f.label) for f, _, version in copies),
         )

@@ -42,7 +42,7 @@ def find(subject: Subject) -> Iterator[Hazard]:
         folders = list(
             dict.fromkeys(f or "the working folder" for each in outside.values() for f in each)
         )
-        commands = (_without(file, found) for file, found in list(outside.items())[:5])
+        commands = (_without(file, found) for file, found in outside.items())
         hazard = subject.hazard(
             "unsafe-binary",
             Risk.POSSIBLE,

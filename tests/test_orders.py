@@ -1,0 +1,53 @@
+"""Which orders are run, and how a failing long one is reduced."""
+
+import itertools
+import random
+
+import pytest
+from lab import module
+
+from wheelguard.pipeline.orders import plan_orders, reduce_order
+from wheelguard.runner.steps import Step
+
+MODULES = tuple(f"m{number}" for number in range(30))
+
+
+@pytest.mark.parametrize("count", [2, 4, 5, 30])
+def test_every_pair_is_run_both_ways_round(count):
+    orders = plan_orders(MODULES[:count], "auto", list).orders
+    pairs = {pair for order in orders for pair in itertools.combinations(order, 2)}
+
+    assert pairs == set(itertools.permutations(MODULES[:count], 2))
+    assert len(orders) == {2: 2, 4: 24}.get(count, 2)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_reduction_finds_just_the_modules_that_matter(seed):
+    dice, tried = random.Random(seed), []
+    needed = tuple(sorted(dice.sample(MODULES, dice.randrange(2, 5)), key=MODULES.index))
+    step = dice.choice([Step("import", "import", needed[-1]), Step("script", "mine.py")])
+
+    def fails(order):
+        tried.append(order)
+        return set(needed) <= set(order)
+
+    assert reduce_order(MODULES, step, dice.sample(MODULES, 2), fails) == needed
+    assert len(tried) <= 1 + 6 * len(needed)
+
+
+def fails_after(name, *others):
+    return module(name, f"import sys; assert not {set(others)} <= sys.modules.keys(), __name__")
+
+
+def test_long_orders_are_reduced_and_one_failure_hides_no_other(check):
+    plain = [module(name, "") for name in "abdf"]
+    result = check(
+        *plain[:2], fails_after("c", "a"), plain[2], fails_after("e", "b", "d"), plain[3]
+    )
+
+    errors = result.findings("error")
+    assert sorted((f["distributions"], f["orders"]) for f in errors) == [
+        (["a", "c"], [["a", "c"]]),
+        (["b", "d", "e"], [["b", "d", "e"]]),
+    ]
+    assert {fix["status"] for finding in errors for fix in finding["fixes"]} == {"verified"}

@@ -1,0 +1,57 @@
+"""Two extensions register one type in a shared pybind11 or nanobind registry."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from wheelguard.model import Copy
+from wheelguard.prose import listing
+from wheelguard.rules import fixes
+from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.scene import Scene
+
+_MESSAGE = r"""type ["']([^"'\n]+)["'] (?:is|was) already registered"""
+
+
+def find(scene: Scene) -> Iterator[Hazard]:
+    """Which types an extension registers is decided by its code, so only a run can show this."""
+    said = scene.failure_saying(_MESSAGE)
+    if said is None or not (found := re.search(_MESSAGE, said.text)):
+        return
+    name, second = found[1], scene.last_opened(said)
+    if second is None:
+        return
+    earlier = [
+        file
+        for file in filter(None, map(scene.catalog.get, scene.bindings.objects))
+        if file.owner and file is not second and file.traits.registry == second.traits.registry
+        if (file.traits.registry or file.is_extension) and scene.catalog.holds(file, name)
+    ]
+    strangers = [file for file in earlier if file.owner is not second.owner]
+    files = [*(strangers or earlier)[:1], second]
+    dists = [dist for dist in dict.fromkeys(file.owner for file in files) if dist]
+    key = second.traits.registry
+    how = (
+        "with NB_DOMAIN set to your project's name"
+        if "nanobind" in said.text
+        else "py::module_local() to each class_ and enum_ that binds another project's type"
+    )
+    yield Hazard(
+        rule="binding-registry",
+        risk=Risk.LIKELY,
+        summary=f"{listing([dist.name for dist in dists])} bind the C++ type {name} twice",
+        explanation=(
+            f"{listing([file.label for file in files])} keep their types in one registry of the "
+            f"process{f' ({key})' if key else ''}, which takes each C++ type once. The second to "
+            "be imported is refused. The loader plays no part."
+        ),
+        distributions=tuple(dist.name for dist in dists),
+        copies=tuple(Copy(f.owner_name, None, None, f.label) for f in files),
+        fixes=(
+            fixes.pin(dists, "that do not both bind it"),
+            *(fixes.rebuild(d, f"{'build' if 'NB_' in how else 'add'} {how}") for d in dists),
+        ),
+        clues=frozenset([found[0]]),
+        is_admitted=True,
+    )

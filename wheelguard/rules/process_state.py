@@ -1,0 +1,157 @@
+"""An import changes environment variables, floating-point mode or dlopen flags."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from wheelguard.inventory.catalog import Native
+from wheelguard.model import Copy
+from wheelguard.prose import listing
+from wheelguard.rules import fixes
+from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.scene import Scene
+from wheelguard.runner.steps import Change
+from wheelguard.sources.distribution import Dist
+
+#: Everyone reads the first; the loader has read the others before Python starts.
+_INERT = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
+_RESET_FLOATS = "ctypes.CDLL('libm.so.6').fesetenv(ctypes.c_void_p(-1))  # FE_DFL_ENV"
+
+
+def find(scene: Scene) -> Iterator[Hazard]:
+    """A run shows all three. The files show only the constructor that ``-ffast-math`` adds."""
+    files = [f for f in map(scene.catalog.get, scene.bindings.objects) if f and f.traits.fast_math]
+    if scene.execution is None:
+        for owner in filter(None, dict.fromkeys(file.owner for file in files)):
+            own = [file for file in files if file.owner is owner]
+            target = scene.bindings.objects[own[0].path].cause.target
+            yield _floats(scene, owner, own, "flush-to-zero", target or owner.name)
+        return
+    variables: dict[tuple[str, Dist], list[Change]] = defaultdict(list)
+    for result in scene.execution.results:
+        target = result.step.target or ""
+        own = [f for f in files if scene.bindings.objects[f.path].cause.target == target]
+        for change in result.changes:
+            by_file = own[0].owner if own and change.kind == "floats" else None
+            if not (dist := by_file or scene.author(change.location) or scene.targets.get(target)):
+                continue
+            if change.kind == "floats":
+                yield _floats(scene, dist, own, change.name, target)
+            elif change.kind == "flags":
+                yield _flags(scene, dist, change, target)
+            elif change.name not in _INERT:
+                variables[target, dist].append(change)
+    for (target, dist), changes in variables.items():
+        # A variable matters only if another distribution in the process knows its name.
+        for reader in scene.distributions:
+            if read := [c for c in changes if reader is not dist and _reads(scene, reader, c.name)]:
+                yield _variables(scene, target, dist, reader, read)
+
+
+def _floats(scene: Scene, dist: Dist, files: list[Native], mode: str, target: str) -> Hazard:
+    labels = listing([file.label for file in files])
+    return Hazard(
+        rule="process-state",
+        risk=Risk.LIKELY if scene.execution else Risk.POSSIBLE,
+        summary=f"importing {dist.name} changes the floating-point mode to {mode}",
+        explanation=(
+            (f"-ffast-math linked a constructor into {labels}, which sets it. " if files else "")
+            + "All code in the thread, and in threads that it starts, then computes differently, "
+            "with no error."
+        ),
+        distributions=(dist.name,),
+        subjects=(dist.name, "floating point"),
+        copies=tuple(Copy(dist.name, None, None, file.label) for file in files),
+        fixes=(
+            *fixes.around_import(
+                scene,
+                target,
+                "environment",
+                "reset the mode afterwards",
+                "import ctypes",
+                _RESET_FLOATS,
+            ),
+            fixes.rebuild(
+                dist,
+                "link without -ffast-math, -Ofast and -funsafe-math-optimizations"
+                if files
+                else "put the mode back before returning to Python",
+            ),
+        ),
+        affects=frozenset(scene.targets),
+        is_portable=True,
+    )
+
+
+def _flags(scene: Scene, dist: Dist, change: Change, target: str) -> Hazard:
+    save, restore = "import sys\nflags = sys.getdlopenflags()", "sys.setdlopenflags(flags)"
+    later = list(scene.targets)[list(scene.targets).index(target) + 1 :]
+    return Hazard(
+        rule="process-state",
+        risk=Risk.POSSIBLE,
+        summary=f"importing {dist.name} leaves Python's dlopen flags at {change.name}",
+        explanation=(
+            f"{change.location or 'It'} sets them and does not put them back, so every extension "
+            "module that is imported later is loaded that way."
+        ),
+        distributions=(dist.name,),
+        subjects=(dist.name, "dlopen flags"),
+        location=change.location,
+        fixes=(
+            *fixes.around_import(
+                scene, target, "environment", "put them back afterwards", save, restore
+            ),
+            fixes.rebuild(dist, "restore the flags in a finally block"),
+        ),
+        reorder=(later[0], target) if len(later) == 1 else None,
+        affects=frozenset(later),
+        variant=" ".join(later),
+    )
+
+
+def _variables(scene: Scene, target: str, dist: Dist, reader: Dist, read: list[Change]) -> Hazard:
+    order, module = list(scene.targets), scene.module_of(reader)
+    is_later = module not in order or order.index(module) >= order.index(target)
+    site = scene.catalog.site
+    folders = [
+        site.path(dist, top) for top in {file.partition("/")[0] for file in dist.files} - {".."}
+    ]
+    is_own_data = any(folder in (change.value or "") for change in read for folder in folders)
+    names = [change.name for change in read]
+    save, restore = (
+        "import os\nsaved = dict(os.environ)",
+        "os.environ.clear()\nos.environ.update(saved)",
+    )
+    return Hazard(
+        rule="process-state",
+        risk=Risk.POSSIBLE,
+        summary=f"importing {dist.name} sets {listing(names)}, which {reader.name} reads",
+        explanation=(
+            f"{read[0].location or 'The import'} changes the environment of the whole process"
+            + (f", and points it at {dist.name}'s own files" if is_own_data else "")
+            + f". {reader.name} has the name in its code, and may take the value for its own."
+        ),
+        distributions=(dist.name, reader.name),
+        subjects=(dist.name, f"variables of {reader.name}"),
+        location=read[0].location,
+        fixes=(
+            *fixes.around_import(
+                scene, target, "environment", "undo the change afterwards", save, restore
+            ),
+            fixes.rebuild(dist, "pass the setting to your library by its API, not the environment"),
+        ),
+        reorder=scene.reordering(module, target) if is_later else None,
+        affects=frozenset(name for name, each in scene.targets.items() if each in (reader, dist)),
+        clues=frozenset(names),
+        is_mild=not (is_own_data and is_later),
+        variant="later" if is_later else "earlier",
+    )
+
+
+def _reads(scene: Scene, dist: Dist, name: str) -> bool:
+    files = (
+        scene.catalog.get(path) for path in scene.bindings.objects if scene.owner(path) is dist
+    )
+    in_code = any(scene.catalog.holds(file, f"{name}\0") for file in files if file)
+    return in_code or name in scene.catalog.site.variable_names(dist)

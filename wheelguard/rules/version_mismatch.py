@@ -1,0 +1,83 @@
+"""Packages that exchange a library's objects bundle different versions of it."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+from wheelguard.inventory.catalog import Native
+from wheelguard.inventory.detect import Found
+from wheelguard.inventory.signature import Signature
+from wheelguard.model import Copy
+from wheelguard.rules import fixes
+from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.scene import Scene
+from wheelguard.sources.distribution import Dist
+
+_COMPLAINT = (
+    r"(?i)mismatch|incompatible|different \w* ?version|versions? (?:differ|do(?:es)? not match)"
+    r"|(?:built|compiled) (?:against|with|for)"
+)
+
+_Holder = tuple[Native, Found]
+
+
+def find(scene: Scene) -> Iterator[Hazard]:
+    """Two copies are normal. It takes a dependency between the two, or a failure that says so."""
+    holders: dict[Signature, dict[Dist, _Holder]] = defaultdict(dict)
+    for file in filter(None, map(scene.catalog.get, scene.bindings.objects)):
+        for found in file.libraries if file.owner else ():
+            copies = holders[found.signature.family]
+            if file.owner and (file.owner not in copies or not copies[file.owner][1].version):
+                copies[file.owner] = file, found
+    said = scene.failure_saying(_COMPLAINT)
+    for signature, copies in holders.items():
+        is_named = said is not None and said.mentions(signature.name)
+        for (one, first), (other, second) in itertools.combinations(copies.items(), 2):
+            releases = [_release(found) for _, found in (first, second)]
+            may_differ = first[1].version != second[1].version or None in releases
+            do_differ = None not in releases and releases[0] != releases[1]
+            is_handed_over = signature.exchanged and scene.depends(one, other)
+            if (is_named and may_differ) or (is_handed_over and do_differ):
+                yield _hazard(scene, signature, first, second, is_named=is_named)
+
+
+def _release(found: Found) -> tuple[str, ...] | None:
+    """A patch release keeps the layout of its structures."""
+    return tuple(found.version.split(".")[:2]) if found.version else None
+
+
+def _hazard(
+    scene: Scene, signature: Signature, first: _Holder, second: _Holder, *, is_named: bool
+) -> Hazard:
+    name, failures = signature.name, scene.execution.failures if scene.execution else []
+    dists = [file.owner for file, _ in (first, second) if file.owner]
+    versions = [found.version or "of an unknown version" for _, found in (first, second)]
+    has_crashed = any(result.outcome == "crash" for result in failures)
+    return Hazard(
+        rule="version-mismatch",
+        risk=Risk.LIKELY if has_crashed and not is_named else Risk.POSSIBLE,
+        summary=f"{dists[0].name} and {dists[1].name} bundle different versions of {name}",
+        explanation=(
+            f"{first[0].label} has {name} {versions[0]}, and {second[0].label} has {name} "
+            f"{versions[1]}. The copies stay apart, but an object that one makes and the other is "
+            "handed has the wrong layout. Some packages check for that and refuse to start."
+        ),
+        distributions=tuple(sorted(dist.name for dist in dists)),
+        library=name,
+        copies=tuple(
+            Copy(dist.name, found.signature.name, found.version, file.label)
+            for dist, (file, found) in zip(dists, (first, second), strict=True)
+        ),
+        fixes=(
+            fixes.pin(dists, f"that bundle the same {name}"),
+            fixes.rebuild(
+                dists[1], f"require the releases of {dists[0].name} that have your {name}"
+            ),
+        ),
+        affects=scene.targets_using([first[0].path, second[0].path]),
+        clues=frozenset([name] if is_named else []),
+        is_stated=is_named,
+        is_portable=True,
+    )
