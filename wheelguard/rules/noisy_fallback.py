@@ -29,7 +29,7 @@ _ABOUT_IMAGES = _any_of(r"jpe?g|png|tiff|webp|exif|decod|encod|codec|\bimage", _
 _NO_FALLBACK = _any_of(
     r"deprecat|FutureWarning|will be removed",
     r"libcuda\.so|\bcuInit\b|no CUDA.capable|(CUDA|GPU) (is )?not available|no (\w+ )?GPU",
-    r"(CUDA|NVIDIA|GPU) drivers?\b|TensorRT|Unable to register|\bfork(ed|ing)?\b",
+    r"(CUDA|NVIDIA|GPU) drivers?\b|InitializeLog|TensorRT|Unable to register|\bfork(ed|ing)?\b",
     # A reminder for libpng's caller, which every interlaced file brings.
     r"Interlace handling should be turned on",
 )

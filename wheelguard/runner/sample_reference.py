@@ -24,6 +24,8 @@ SUBSAMPLED: Distance = (5, 32)
 
 #: How far upsampled colour reaches, in pixels, with JPEG's coarsest common sampling of 4 to 1.
 _COLOUR_REACH = 5
+#: Interpolation flattens a fine pattern, which repetition keeps at this many times the height.
+_STEPS_OF_SLACK = 3
 #: Upsampling changes the brightness only where it pushes a channel out of range.
 _MOST_BRIGHTNESS = 6
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -95,10 +97,12 @@ class Reference:
 
     @functools.cached_property
     def _slack(self) -> npt.NDArray[np.int16]:
-        """Interpolation halves a one-pixel change of colour, which repetition keeps whole."""
+        """How far another upsampling can be: a few times the steepest step in colour nearby."""
         colour = self.pixels[..., ::2].astype(np.int16) - self.pixels[..., 1:2]
-        spread = _nearby_maximum(colour) + _nearby_maximum(-colour)
-        slack: npt.NDArray[np.int16] = 2 * spread.max(axis=2, keepdims=True)
+        down = np.abs(np.diff(colour, axis=0, prepend=colour[:1]))
+        across = np.abs(np.diff(colour, axis=1, prepend=colour[:, :1]))
+        steps = np.maximum(down, across).max(axis=2, keepdims=True)
+        slack: npt.NDArray[np.int16] = _STEPS_OF_SLACK * _nearby_maximum(steps)
         return slack
 
 
