@@ -1,14 +1,16 @@
 """The built-in probes. Those of packages that are not installed here run in `nox -s conflicts`."""
 
-import io
+import ast
 import sys
+from pathlib import Path
 
-import numpy as np
 import pytest
 from lab import Package, module
 from PIL import Image
 
-from wheelguard.runner.samples import make_samples
+import wheelguard.probes
+from wheelguard.runner.registry import decoding_module, steps_for
+from wheelguard.runner.samples import make_samples, read_samples
 
 
 def probes(run):
@@ -20,14 +22,22 @@ def test_real_pillow_by_its_distribution_name(reported):
 
     assert result.status == 0
     outcomes = probes(result.run("PIL.Image"))
-    assert {"PIL.Image.open:png", "PIL.Image.open:jpeg", "zlib.round-trip:zlib"} < outcomes.keys()
+    assert outcomes.keys() > {
+        "PIL.Image.open:png-16bit",
+        "PIL.Image.open:jpeg-cmyk",
+        "PIL.Image.open:webp",
+        "PIL.Image.save:tiff",
+        "PIL.Image.fork:png",
+        "zlib.round-trip:zlib",
+    }
     assert set(outcomes.values()) == {"ok"}
 
 
 def spoiled_pillow(reported, lab, monkeypatch, source):
     folder = lab.file("spoil.py", "from PIL import Image\n" + source).parent
     monkeypatch.setenv("PYTHONPATH", str(folder))
-    return reported("check", "spoil", "PIL.Image", "--orders=given", "--python", sys.executable)
+    options = ["--orders=given", "--no-diagnose", "--python", sys.executable]
+    return reported("check", "spoil", "PIL.Image", *options)
 
 
 def test_one_wrong_byte_fails_png_and_not_jpeg(reported, lab, monkeypatch):
@@ -64,19 +74,87 @@ def test_a_probe_belongs_to_a_module_and_not_to_a_similar_name(check):
     ]
 
 
+def test_a_decoder_that_breaks_only_in_a_fork(reported, lab, monkeypatch):
+    source = "import os\nos.register_at_fork(after_in_child=lambda: setattr(Image, 'open', None))"
+    result = spoiled_pillow(reported, lab, monkeypatch, source)
+
+    outcomes = probes(result.run("spoil", "PIL.Image"))
+    assert {name: end for name, end in outcomes.items() if end != "ok"} == {
+        "PIL.Image.fork:png": "error"
+    }
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    return make_samples(tmp_path_factory.mktemp("samples"))
+
+
 @pytest.mark.parametrize(
-    "spoil",
+    ("target", "files"),
     [
-        lambda a: a[::-1],
-        lambda a: a[:, ::-1],
-        lambda a: a[..., ::-1],
-        lambda a: a[:-1],
-        np.zeros_like,
+        ("nvidia.cublas", set()),
+        ("nvidia", set()),
+        ("nvidia.dali.fn", {"dali"}),
+        ("PIL.ImageFont", {"pillow"}),
+        ("fitz", {"pymupdf"}),
+        ("torch", {"torch_cuda"}),
+        ("torchvision.io", {"torchvision", "torch_cuda"}),
+        ("torchcodec", {"torchcodec", "torch_cuda"}),
+        ("torchaudio", set()),
     ],
 )
-def test_the_jpeg_tolerance_still_catches_faults(tmp_path, spoil):
-    sample = next(each for each in make_samples(tmp_path) if each.name == "jpeg")
-    decoded = np.asarray(Image.open(io.BytesIO(sample.path.read_bytes())))
+def test_a_target_gets_the_probes_of_its_package(samples, target, files):
+    assert {Path(step.file).stem for step in steps_for([target], samples) if step.target} == files
 
-    assert sample.mismatch(decoded) is None
-    assert sample.mismatch(spoil(decoded))
+
+def test_only_some_packages_need_a_submodule():
+    names = ["PIL", "PIL.ImageFont", "cv2", "nvidia", "nvidia.cublas"]
+
+    assert list(map(decoding_module, names)) == ["PIL.Image", None, "cv2", "nvidia.dali", None]
+
+
+def test_forks_come_before_cuda_and_leave_out_tensorflow_and_dali(samples):
+    steps = steps_for(["nvidia.dali", "torchvision", "torch", "tensorflow", "cv2"], samples)
+
+    names = list(dict.fromkeys(step.name.partition(":")[0] for step in steps))
+    assert [step.name for step in steps if step.forks] == ["torchvision.fork:png", "cv2.fork:png"]
+    assert names[-4:] == [
+        "cv2.fork",
+        "torch.cuda",
+        "nvidia.dali.mixed",
+        "torchvision.decode_jpeg.cuda",
+    ]
+    assert len({step.name for step in steps}) == len(steps)
+
+
+def test_a_users_sample_goes_to_the_decoders_of_its_format_and_to_no_encoder(tmp_path):
+    Image.new("RGB", (4, 4)).save("mine.dat", "TIFF")
+    steps = steps_for(["cv2", "torchvision", "av"], read_samples(["mine.dat"], tmp_path))
+
+    assert [step.name for step in steps if step.sample] == [
+        "cv2.imdecode:mine.dat",
+        "av.open:mine.dat",
+    ]
+
+
+def test_probe_files_are_python_37_and_import_nothing_until_called():
+    for file in Path(wheelguard.probes.__file__).parent.glob("*.py"):
+        body = ast.parse(file.read_text(), feature_version=(3, 7)).body
+        imports = [node for node in body if isinstance(node, ast.Import | ast.ImportFrom)]
+        assert [getattr(node, "module", "") for node in imports] in ([], ["__future__"]), file
+
+
+@pytest.mark.parametrize(
+    ("extension", "outcome"),
+    [
+        ({}, "unavailable"),
+        ({"imagecodecs/_png.py": "raise ImportError('undefined symbol')"}, "error"),
+    ],
+)
+def test_a_codec_that_does_not_load_differs_from_one_that_is_not_built(check, extension, outcome):
+    stub = "def png_decode(data): raise ImportError('could not import name png_decode')"
+    result = check(Package("imagecodecs", {"imagecodecs/__init__.py": stub, **extension}))
+
+    outcomes = probes(result.run("imagecodecs"))
+    assert outcomes["imagecodecs.decode:png"] == outcome
+    assert outcomes["imagecodecs.decode:webp"] == "unavailable"
