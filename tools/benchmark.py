@@ -1,11 +1,13 @@
-"""Time whole processes side by side, and compare the ratios with their targets.
+"""Time whole processes side by side, and compare the ratios with their targets: ``[PART ...]``.
 
 The commands of one comparison take turns, so that they meet the same load, and the median counts.
 """
 
 from __future__ import annotations
 
+import json
 import os
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -13,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,11 +82,11 @@ def one_wheel() -> Iterator[bool]:
     yield goal("auditwheel / scan", cost["auditwheel"].seconds / cost["scan"].seconds, at_least=12)
 
 
-def whole_environment(file: Path) -> Iterator[bool]:
-    with environment(read(file)[0]) as folder, tempfile.TemporaryDirectory() as cache:
+def scanning(name: str) -> Iterator[bool]:
+    with _environment(name) as folder, tempfile.TemporaryDirectory() as cache:
         files = [path for path in folder.rglob("*.so*") if is_native(path.name) and path.is_file()]
         size = sum(path.stat().st_size for path in files) / 1e9
-        print(f"The environment {file.stem}: {len(files)} libraries, {size:.2f} GB")
+        print(f"Scanning {name}: {len(files)} libraries, {size:.2f} GB")
         scan = [BIN / "wheelguard", "scan", "--python", folder]
         cached = ["env", f"WHEELGUARD_CACHE_DIR={cache}", *scan]
         run(cached)
@@ -94,12 +97,51 @@ def whole_environment(file: Path) -> Iterator[bool]:
     yield goal("memory in GB", cost["scan"].megabytes / 1024, at_most=1)
 
 
+def checking(name: str, targets: Sequence[str], *, alone: bool, at_most: float) -> Iterator[bool]:
+    """Against plain imports of the same orders, or only of each target ``alone``."""
+    with _environment(name) as folder:
+        python = folder / "bin/python"
+        compile_all = [python, "-m", "compileall", "-qq", "-j0", folder / "lib"]
+        subprocess.run(compile_all, stdout=subprocess.DEVNULL, check=False)
+        check = [
+            BIN / "wheelguard",
+            "check",
+            *targets,
+            "--no-diagnose",
+            "--jobs=1",
+            "--python",
+            folder,
+        ]
+        answer = subprocess.run([*check, "--format=json"], capture_output=True, check=False)
+        report = json.loads(answer.stdout)
+        orders = [run["order"] for run in report["runs"] if len(run["order"]) == 1 or not alone]
+        probes = sum(len(run["probes"]) for run in report["runs"])
+        print(f"Checking {name}: {len(report['runs'])} runs, {probes} probes, {report['verdict']}")
+        lines = (shlex.join([str(python), "-c", f"import {', '.join(order)}"]) for order in orders)
+        cost = race(1 if alone else 5, check=check, imports=["sh", "-c", "\n".join(lines)])
+    yield goal("check / imports", cost["check"].seconds / cost["imports"].seconds, at_most=at_most)
+
+
+def _environment(name: str) -> AbstractContextManager[Path]:
+    return environment(read(HERE / "environments" / f"{name}.toml")[0])
+
+
 def main(chosen: list[str]) -> int:
-    results = list(one_wheel()) if not chosen or "wheel" in chosen else []
-    for file in sorted(HERE.glob("environments/*.toml")):
-        if not chosen or file.stem in chosen:
-            results += whole_environment(file)
-    return 0 if results and all(results) else 1
+    for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX"):
+        os.environ.pop(name, None)
+    parts = {
+        "scan-wheel": one_wheel(),
+        "scan-many": scanning("many"),
+        "scan-huge": scanning("huge"),
+        "check-decoders": checking(
+            "decoders", ["PIL.Image", "cv2", "imagecodecs"], alone=False, at_most=3
+        ),
+        "check-many": checking("many", [], alone=True, at_most=20),
+    }
+    if unknown := set(chosen) - parts.keys():
+        raise SystemExit(f"unknown: {', '.join(unknown)}. The parts are {', '.join(parts)}.")
+    results = [holds for name in chosen or parts for holds in parts[name]]
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

@@ -64,6 +64,8 @@ def parse(
 
     bound: dict[str, dict[str, frozenset[str]]] = defaultdict(dict)
     for user, provider, symbols in _edges(trace):
+        if b"/" not in user or b"/" not in provider:
+            continue  # the kernel's vDSO has no file
         providers = bound[path_of(user)]
         providers[path_of(provider)] = providers.get(path_of(provider), frozenset()) | symbols
     loads = [GlobalLoad(paths[0], tuple(paths), at, cause_at(at, True)) for at, paths in additions]

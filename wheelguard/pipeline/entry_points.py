@@ -43,7 +43,10 @@ def native_submodule(package: str, dist: Dist, reach: Reach) -> str | None:
         level = (module for module in public if module.name.count(".") == depth)
         if candidates := [module for module in level if loads_own_code(module.name)]:
             return _most_mentioned(candidates, dist)
-    return next((m.name for m in modules if m.is_extension and "." not in m.name), None)
+    # The load may be computed at run time: then take the package that holds the files.
+    holders = {file.rpartition("/")[0].replace("/", ".") for file in dist.native_files}
+    beside = (m for m in modules if m.is_extension and "." not in m.name)
+    return next((m.name for m in (*(m for m in public if m.name in holders), *beside)), None)
 
 
 def _is_public(name: str) -> bool:

@@ -57,7 +57,8 @@ class Crossing:
 def find_crossings(scene: Scene) -> list[Crossing]:
     """Those through the global scope."""
     found = _gather(scene, scene.reached, scene.through_global_scope)
-    return [crossing for crossing in found if crossing.victim is not crossing.culprit]
+    # Everything is built to run on the host's C++ runtime, whatever pieces of it a file carries.
+    return [c for c in found if c.victim is not c.culprit and (c.culprit or c.library != RUNTIME)]
 
 
 def find_captures(scene: Scene) -> list[Crossing]:
