@@ -36,19 +36,28 @@ def check(
     timeout: float | None = None,
     jobs: int | None = None,
     diagnose: bool = True,
+    budget: float | None = None,
+    try_pins: bool = False,
 ) -> Report:
     """Import the targets in fresh processes, in every order, and explain what fails.
 
     The options are those of ``wheelguard check``; ``requirements`` is ``--with``, and ``probes`` is
     ``--probe``. Raises :class:`WheelguardError` if the job cannot be done.
     """
-    single = {"python": python, "orders": orders, "timeout": timeout, "jobs": jobs}
+    single = {
+        "python": python,
+        "orders": orders,
+        "timeout": timeout,
+        "jobs": jobs,
+        "budget": budget,
+    }
     options = [f"--{name}={_word(value)}" for name, value in single.items() if value is not None]
     options += [f"--with={each}" for each in _words(requirements)]
     options += [f"--probe={each}" for each in _words(probes)]
     options += [f"--sample={each}" for each in _words(samples)]
     options += [f"--require={each}" for each in _words(require)]
     options += [] if diagnose else ["--no-diagnose"]
+    options += ["--try-pins"] if try_pins else []
     return _run("check", options, targets)
 
 

@@ -156,6 +156,16 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Experiment:
+    """A further run that diagnosis made. ``step`` is the first that failed."""
+
+    title: str
+    order: tuple[str, ...]
+    outcome: Outcome
+    step: str | None = None
+
+
+@dataclass(frozen=True)
 class Skipped:
     """A file that could not be read."""
 
@@ -175,6 +185,7 @@ class Report:
     skipped: tuple[Skipped, ...] = ()
     coverage: str = ""
     notes: tuple[str, ...] = ()
+    experiments: tuple[Experiment, ...] = ()
 
     @property
     def ok(self) -> bool:

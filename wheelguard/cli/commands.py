@@ -32,6 +32,8 @@ def check(arguments: Namespace) -> int:
         timeout=arguments.timeout,
         jobs=arguments.jobs,
         diagnose=not arguments.no_diagnose,
+        budget=arguments.budget,
+        try_pins=arguments.try_pins,
     )
     with progress() as update:
         report = pipeline.check(options, update)

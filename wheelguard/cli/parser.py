@@ -88,7 +88,15 @@ def _check(parser: argparse.ArgumentParser) -> None:
         help="which import orders to run (default: auto, which is all for up to four targets)",
     )
     parser.add_argument(
-        "--no-diagnose", action="store_true", help="make no further runs to look into a failure"
+        "--no-diagnose", action="store_true", help="neither prove causes nor try fixes"
+    )
+    parser.add_argument(
+        "--budget", type=_seconds, metavar="SECONDS", help="the time for that (default: 300)"
+    )
+    parser.add_argument(
+        "--try-pins",
+        action="store_true",
+        help="download nearby releases of the packages in a conflict, and run them",
     )
     _running(parser)
     _output(parser)

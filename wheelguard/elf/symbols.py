@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from wheelguard.elf.relocations import Relocations
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 STT_OBJECT, STT_FUNC, STT_TLS, STT_GNU_IFUNC = 1, 2, 6, 10
-STV_DEFAULT, STV_PROTECTED = 0, 3
+STV_DEFAULT, STV_HIDDEN, STV_PROTECTED = 0, 2, 3
 _SHN_UNDEF, _SHN_ABS = 0, 0xFFF1
 _EM_S390, _EM_ALPHA = 22, 0x9026
 
@@ -31,6 +32,9 @@ class Symbols:
     """One element for each dynamic symbol, in the table's order."""
 
     strings: bytes
+    strings_offset: int
+    #: Where in the file each symbol's ``st_other`` is.
+    places: range
     name: npt.NDArray[np.uint32]
     binding: npt.NDArray[np.uint8]
     type: npt.NDArray[np.uint8]
@@ -61,6 +65,11 @@ class Symbols:
         if key not in self._selections:
             self._selections[key] = frozenset(self.names[mask].tolist() if mask.any() else ())
         return self._selections[key]
+
+    def visibility_offsets(self, names: Container[str]) -> tuple[int, ...]:
+        """Where in the file the visibility of some exports is."""
+        indices = self.exported.nonzero()[0].tolist()
+        return tuple(self.places[index] for index in indices if self.names[index] in names)
 
     @cached_property
     def exports(self) -> frozenset[str]:
@@ -122,6 +131,8 @@ def read_symbols(dynamic: Dynamic, relocations: Relocations) -> Symbols:
     exported = defined & ~marker & visible & (binding != STB_LOCAL)
     return Symbols(
         strings=dynamic.strings,
+        strings_offset=dynamic.offset(Tag.STRTAB) if dynamic.strings else 0,
+        places=range(at + (5 if image.bits == 64 else 13), at + table.nbytes, table.itemsize),
         name=table["name"].astype(np.uint32),
         binding=binding,
         type=kind,

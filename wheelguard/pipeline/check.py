@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.hosts import search_of
 from wheelguard.model import Report, Skipped
 from wheelguard.pipeline import Progress
+from wheelguard.pipeline.diagnose import DEFAULT_BUDGET, Diagnosis, diagnose
 from wheelguard.pipeline.entry_points import modules_to_import, native_submodule
 from wheelguard.pipeline.orders import check_feasible
 from wheelguard.pipeline.report import Reading, assemble
@@ -47,6 +49,8 @@ class Options:
     timeout: float | None = None
     jobs: int | None = None
     diagnose: bool = True
+    budget: float | None = None
+    try_pins: bool = False
     #: Variables to add to the environment of the runs.
     env: Mapping[str, str] = field(default_factory=dict)
     #: The folder whose files the user's probes can reach by relative paths.
@@ -104,20 +108,28 @@ def check(options: Options, progress: Progress) -> Report:
         dists = list(dict.fromkeys(target.dist for target in workspace.targets if target.dist))
         runs = summarise(each.execution for each in trials.observations)
         lacking = map(Prediction, missing_capability.required(require, dists, catalog))
-        findings = [
-            *judge_runs(
-                targets, trials.observations, runs, workspace.published, bool(options.targets)
-            ),
-            *judge_predictions(list(lacking), has_targets=True),
-        ]
+        required = judge_predictions(list(lacking), has_targets=True)
+        judge = functools.partial(
+            judge_runs,
+            targets,
+            trials.observations,
+            runs,
+            workspace.published,
+            bool(options.targets),
+        )
+        if options.diagnose and any(run.outcome != "ok" for run in runs):
+            diagnosis = diagnose(trials, judge, options.budget or DEFAULT_BUDGET, options.try_pins)
+        else:
+            diagnosis = Diagnosis(judge())
         return assemble(
             interpreter.host(),
             [Reading.of(catalog, dists, trials.loaded())],
-            findings=ranked(findings),
+            findings=ranked([*diagnosis.findings, *required]),
             runs=runs,
             skipped=skipped,
             coverage=coverage,
-            notes=[*workspace.notes, *trials.notes, *_notes(trials, reach)],
+            notes=[*workspace.notes, *trials.notes, *_notes(trials, reach), *diagnosis.notes],
+            experiments=diagnosis.experiments,
         )
 
 

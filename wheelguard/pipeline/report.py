@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.describe import describe
-from wheelguard.model import Distribution, Finding, Host, Report, Run, Skipped, Verdict
+from wheelguard.model import Distribution, Experiment, Finding, Host, Report, Run, Skipped, Verdict
 from wheelguard.sources.distribution import Dist
 
 
@@ -43,6 +43,7 @@ def assemble(
     is_incomplete: bool = False,
     coverage: str = "",
     notes: Sequence[str] = (),
+    experiments: Sequence[Experiment] = (),
 ) -> Report:
     """An error outweighs an incomplete job."""
     verdict: Verdict = "clean"
@@ -61,4 +62,5 @@ def assemble(
         tuple(unread),
         coverage,
         tuple(notes),
+        tuple(experiments),
     )

@@ -22,7 +22,7 @@ from wheelguard.runner.runner import Job, Runner
 from wheelguard.runner.samples import Sample
 from wheelguard.runner.steps import Execution, Step
 from wheelguard.sources.distribution import Dist
-from wheelguard.verdict.blame import Observation, find_failures
+from wheelguard.verdict.blame import Failure, Observation, find_failures
 
 _MOST_RESTARTS = 3
 _MOST_REDUCTIONS = 12
@@ -65,6 +65,14 @@ class Trials:
         if chosen == modules:
             return plan.coverage
         return f"{plan.coverage} Those leave out {listing(broken)}, whose import fails alone."
+
+    def job_of(self, order: Order) -> Job:
+        """What was run in an order."""
+        return self._jobs[order]
+
+    def full_job(self, order: Order) -> Job:
+        """An order with every probe, the user's included."""
+        return Job(order, self.scripts + registry.steps_for(order, self.samples))
 
     def broken(self) -> list[str]:
         """The targets that cannot be imported alone."""
@@ -141,34 +149,30 @@ class Trials:
         while len(tried) < _MOST_REDUCTIONS:
             # One that is reduced accounts for the same failure in other long orders too.
             failures = (f for f in find_failures(self.observations) if len(f.order) > 2)
-            if not (
-                failure := next(
-                    (f for f in failures if (f.order, f.result.step.name) not in tried), None
-                )
-            ):
+            fresh = [f for f in failures if (f.order, f.result.step.name) not in tried]
+            if not fresh:
                 return
-            step, found = failure.result.step, dict[Order, list[Execution]]()
+            orders = fresh[0].order, self._reduce(fresh[0])
+            tried.update((order, fresh[0].result.step.name) for order in orders)
 
-            def fails(
-                order: Order, step: Step = step, found: dict[Order, list[Execution]] = found
-            ) -> bool:
-                self.progress(f"Reducing the order in which {step.name} fails", 0, 0)
-                scripts = (step,) if step.kind == "script" else ()
-                found[order] = self.runner.run(
-                    Job(order, scripts + registry.steps_for(order, self.samples))
-                )
-                return any(r.step.name == step.name for each in found[order] for r in each.failures)
+    def _reduce(self, failure: Failure) -> Order:
+        step, made = failure.result.step, dict[Order, tuple[Job, list[Execution]]]()
 
-            likely = {d for hazard in failure.suspects for d in hazard.distributions}
-            guess = [
-                name
-                for name in failure.order
-                if (dist := self.targets[name]) and dist.name in likely
-            ]
-            order = reduce_order(failure.order, step, guess, fails)
-            tried |= {(failure.order, step.name), (order, step.name)}
-            if order in found and all(each.execution.order != order for each in self.observations):
-                self.observations += map(self._observe, found[order])
+        def fails(order: Order) -> bool:
+            self.progress(f"Reducing the order in which {step.name} fails", 0, 0)
+            job = Job(
+                order, (step,) * (step.kind == "script") + registry.steps_for(order, self.samples)
+            )
+            made[order] = job, self.runner.run(job)
+            return any(r.step.name == step.name for each in made[order][1] for r in each.failures)
+
+        likely = {name for hazard in failure.suspects for name in hazard.distributions}
+        guess = [name for name, dist in self.targets.items() if dist and dist.name in likely]
+        order = reduce_order(failure.order, step, guess, fails)
+        if order in made and order not in self._jobs:
+            self._jobs[order] = made[order][0]
+            self.observations += map(self._observe, made[order][1])
+        return order
 
     def _observe(self, execution: Execution) -> Observation:
         _reject_bad_input(execution)

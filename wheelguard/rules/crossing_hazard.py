@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from wheelguard.inventory.catalog import Native
 from wheelguard.inventory.detect import Found
 from wheelguard.inventory.signature import signatures, stem
+from wheelguard.loader.search import system_cache
 from wheelguard.model import Copy, Fix
 from wheelguard.prose import listing
 from wheelguard.rules import fixes
 from wheelguard.rules.crossings import Crossing, Diversion
 from wheelguard.rules.hazard import Hazard, Risk
-from wheelguard.rules.names import interface, namespace, readable
+from wheelguard.rules.names import by_library, interface, namespace, readable
 from wheelguard.rules.scene import Scene
+from wheelguard.rules.undo import Edit, Unbind, Undo
 
 _MOST_RANKED = 500
 
@@ -151,6 +153,18 @@ class Account:
             reorder=self._reorder(),
             affects=self.scene.targets_using(each.user.path for each in crossing.diversions),
             clues=self.clues,
+            undo=Undo(
+                tuple(
+                    Unbind(
+                        self.scene.bindings.objects[each.user.path].root,
+                        each.provider,
+                        each.crossed,
+                    )
+                    for each in crossing.diversions
+                )
+            ),
+            interfaces=example.divided,
+            patches=self.patches(),
             variant=f"{self.victim} {example.provider.path}",
             through_stdlib=crossing.victim is None,
             is_opaque=example.user.elf.packed or example.provider.elf.packed,
@@ -181,6 +195,31 @@ class Account:
         names = {f.signature.name for d in self.crossing.diversions for f in d.user.libraries}
         return sorted(name for name in names if self.crossing.library in signatures()[name].uses)
 
+    def patches(self) -> dict[str, Undo]:
+        """Hiding a static copy's symbols in a scratch file stands in for linking them hidden."""
+        patches = {}
+        for file in (self.example.provider, self.example.home) if self.scene.execution else ():
+            if file.owner and not self._is_library(file):
+                names = {
+                    name for each in self.crossing.diversions for name in each.crossed | each.stayed
+                }
+                if signature := self.crossing.signature:
+                    names |= by_library(file.elf.symbols.ordinary, [signature]).get(
+                        signature, set()
+                    )
+                text = fixes.hide_symbols(file, self.crossing.library).text
+                patches[text] = Undo(edits=(Edit(file, "hide", frozenset(names)),))
+        return patches
+
+    def _system_copy(self) -> Native | None:
+        """The host's own copy of the library, if it has one."""
+        if self.example.home.owner is None:
+            return self.example.home
+        stems = self.crossing.signature.files if self.crossing.signature else ()
+        names = sorted(name for name in system_cache() if name.partition(".so.")[0] in stems)
+        found = (self.scene.search.find(name, [self.example.user]) for name in names)
+        return next((file for file in found if file and file.owner is None), None)
+
     def _reorder(self) -> tuple[str, str] | None:
         load = self.scene.made_global.get(self.example.provider.path)
         first = self.scene.module_for(self.example.user.path)
@@ -199,6 +238,13 @@ class Account:
         provider, home = self.example.provider, self.example.home
         if load := self.scene.made_global.get(provider.path):
             yield from fixes.load_locally(self.scene, load)
+        if self.scene.execution:  # these two are worth a try, but not worth offering untried
+            yield from fixes.bind_deeply(self.scene, self.example.user.path)
+            if provider.owner and (system := self._system_copy()):
+                advice = f"put the host's {self.library} before both"
+                yield fixes.setting(
+                    self.scene, "preload", advice, "LD_PRELOAD", system.elf.soname or system.path
+                )
         for file in (provider, home):
             if file.owner and not self._is_library(file):
                 yield fixes.hide_symbols(file, self.crossing.library)

@@ -15,27 +15,42 @@ from wheelguard.prose import listing
 from wheelguard.rules.scene import Scene
 from wheelguard.sources.distribution import Dist
 
-#: For each route, the function that takes the flags, and a stand-in that drops RTLD_GLOBAL.
+#: For each route, the function that takes the flags, and a stand-in that changes them.
 _STAND_INS = {
-    "ctypes": ("ctypes", "_dlopen", "lambda name, mode: real(name, mode & ~os.RTLD_GLOBAL)"),
-    "import": ("sys", "setdlopenflags", "lambda flags: real(flags & ~os.RTLD_GLOBAL)"),
-    "cffi": (
-        "_cffi_backend",
-        "load_library",
-        "lambda name, flags: real(name, flags & ~os.RTLD_GLOBAL)",
-    ),
+    "ctypes": ("ctypes", "_dlopen", "lambda name, mode: real(name, mode {})"),
+    "import": ("sys", "setdlopenflags", "lambda flags: real(flags {})"),
+    "cffi": ("_cffi_backend", "load_library", "lambda name, flags: real(name, flags {})"),
 }
+
+
+def _changing_flags(route: str, change: str) -> tuple[str, str]:
+    """The lines before and after an import."""
+    module, function, stand_in = _STAND_INS[route]
+    name = f"{module}.{function}"
+    imports = f"import {', '.join(sorted([module, 'os']))}"
+    return f"{imports}\nreal = {name}\n{name} = {stand_in.format(change)}", f"{name} = real"
+
+
+def bind_deeply(scene: Scene, path: str) -> Iterator[Fix]:
+    """Make an object look in its own dependencies before the global scope."""
+    cause = scene.bindings.objects[scene.bindings.objects[path].root].cause
+    if cause.route and cause.target:
+        before, after = _changing_flags(cause.route, "| os.RTLD_DEEPBIND")
+        if cause.route == "import":
+            before = "import os, sys\nflags = sys.getdlopenflags()\n"
+            before += "sys.setdlopenflags(flags | os.RTLD_DEEPBIND)"
+            after = "sys.setdlopenflags(flags)"
+        advice = f"import {cause.target} with RTLD_DEEPBIND"
+        yield from around_import(scene, cause.target, "deepbind", advice, before, after)
 
 
 def load_locally(scene: Scene, load: GlobalLoad) -> Iterator[Fix]:
     """Keep a load out of the global scope: from outside for a user, at the line for a publisher."""
     route, target = load.cause.route, load.cause.target
     if route and target:
-        module, function, stand_in = _STAND_INS[route]
-        name = f"{module}.{function}"
-        patch = f"import {', '.join(sorted([module, 'os']))}\nreal = {name}\n{name} = {stand_in}"
         advice = f"import {target} with RTLD_GLOBAL turned off"
-        yield from around_import(scene, target, "load-local", advice, patch, f"{name} = real")
+        lines = _changing_flags(route, "& ~os.RTLD_GLOBAL")
+        yield from around_import(scene, target, "load-local", advice, *lines)
     if opener := scene.opener(load):
         where = f" ({load.cause.location})" if load.cause.location else ""
         text = f"open {(load.root or 'the library').rpartition('/')[2]} with RTLD_LOCAL{where}"

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from wheelguard.model import Copy, Fix, Location
+from wheelguard.rules.undo import Undo
 
 
 class Risk(enum.IntEnum):
@@ -16,7 +18,7 @@ class Risk(enum.IntEnum):
     LIKELY = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Hazard:
     """One mechanism at work in one process."""
 
@@ -57,3 +59,8 @@ class Hazard:
     is_admitted: bool = False
     #: Tells apart the forms that it takes in different orders.
     variant: str = ""
+    #: How to take it out of the process, and the interfaces that are likeliest to matter.
+    undo: Undo | None = None
+    interfaces: frozenset[str] = frozenset()
+    #: By the text of a publisher's fix, an edit that has the same effect as the rebuild.
+    patches: Mapping[str, Undo] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from wheelguard.prose import listing
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.scene import Scene
+from wheelguard.rules.undo import Undo
 from wheelguard.runner.steps import Change
 from wheelguard.sources.distribution import Dist
 
@@ -80,6 +81,7 @@ def _floats(scene: Scene, dist: Dist, files: list[Native], mode: str, target: st
             ),
         ),
         affects=frozenset(scene.targets),
+        undo=Undo(around=((target, "import ctypes", _RESET_FLOATS),)),
         is_portable=True,
     )
 
@@ -106,6 +108,7 @@ def _flags(scene: Scene, dist: Dist, change: Change, target: str) -> Hazard:
         ),
         reorder=(later[0], target) if len(later) == 1 else None,
         affects=frozenset(later),
+        undo=Undo(around=((target, save, restore),)),
         variant=" ".join(later),
     )
 
@@ -119,9 +122,12 @@ def _variables(scene: Scene, target: str, dist: Dist, reader: Dist, read: list[C
     ]
     is_own_data = any(folder in (change.value or "") for change in read for folder in folders)
     names = [change.name for change in read]
-    save, restore = (
-        "import os\nsaved = dict(os.environ)",
-        "os.environ.clear()\nos.environ.update(saved)",
+    save = "import os\nsaved = dict(os.environ)"
+    restore = "\n".join(
+        f"os.environ.pop({c.name!r}, None)"
+        if c.before is None
+        else f"os.environ[{c.name!r}] = saved[{c.name!r}]"
+        for c in read
     )
     return Hazard(
         rule="process-state",
@@ -144,6 +150,7 @@ def _variables(scene: Scene, target: str, dist: Dist, reader: Dist, read: list[C
         reorder=scene.reordering(module, target) if is_later else None,
         affects=frozenset(name for name, each in scene.targets.items() if each in (reader, dist)),
         clues=frozenset(names),
+        undo=Undo(around=((target, save, restore),)),
         is_mild=not (is_own_data and is_later),
         variant="later" if is_later else "earlier",
     )

@@ -16,6 +16,7 @@ from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.names import readable
 from wheelguard.rules.scene import Scene
+from wheelguard.rules.undo import Edit, Undo
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,14 @@ def _copy(file: Native) -> Copy:
     return Copy(file.owner_name, _library(file), _version(file), file.label)
 
 
+def _renaming(scene: Scene, clash: _Clash) -> Iterator[Edit]:
+    """Give the library another name throughout one of the two distributions."""
+    dist = clash.meant.owner or clash.loaded.owner
+    for file in scene.catalog.files(dist) if dist else ():
+        if clash.name in (file.name, file.elf.soname, *file.elf.needed):
+            yield Edit(file, "rename", frozenset([clash.name]))
+
+
 def _hazard(scene: Scene, clash: _Clash, clashes: list[_Clash]) -> Hazard:
     user, meant, loaded = clash.user, clash.meant, clash.loaded
     first, victim = scene.loader_of(loaded.path), scene.loader_of(user.path)
@@ -163,6 +172,7 @@ def _hazard(scene: Scene, clash: _Clash, clashes: list[_Clash]) -> Hazard:
         reorder=None if shadows else scene.reordering(scene.module_for(user.path), target),
         is_mild=clash.risk < Risk.LIKELY and not (meant.owner and loaded.owner) and not shadows,
         variant=loaded.path,
+        undo=Undo(edits=tuple(edit for each in clashes for edit in _renaming(scene, each))),
         affects=scene.targets_using(each.user.path for each in clashes),
         clues=frozenset({_library(meant), *clash.symbols[:50], *(stem(c.name) for c in clashes)}),
     )

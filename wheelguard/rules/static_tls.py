@@ -12,6 +12,7 @@ from wheelguard.prose import listing
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.scene import Scene
+from wheelguard.rules.undo import Undo
 
 _MESSAGE = "cannot allocate memory in static TLS block"
 _OLD_MESSAGE = "cannot load any more object with static TLS"
@@ -91,4 +92,5 @@ def find(scene: Scene) -> Iterator[Hazard]:
         ),
         clues=frozenset([_MESSAGE, _OLD_MESSAGE]),
         is_admitted=True,
+        undo=Undo(env={"GLIBC_TUNABLES": setting}),
     )

@@ -12,6 +12,7 @@ from wheelguard.rules.crossings import Crossing, find_captures
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.names import interface
 from wheelguard.rules.scene import Scene
+from wheelguard.rules.undo import Undo
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ def find(scene: Scene) -> Iterator[Hazard]:
             name for name in example.crossed if interface(name) in capture.interfaces
         )
         library, module = example.user.name, scene.module_of(culprit)
+        target = scene.bindings.objects[example.user.path].cause.target
         first = next(filter(None, map(scene.module_for, users)), None)
         later = listing([dist.name for dist in victims]) or "any later user of that library"
         crossed = sorted({name for each in capture.crossing.diversions for name in each.crossed})
@@ -102,6 +104,11 @@ def find(scene: Scene) -> Iterator[Hazard]:
             reorder=(first, module) if first and module and first != module else None,
             affects=scene.targets_using(users),
             clues=account.clues,
+            # Opened on its own beforehand, the library binds to itself, and nothing else changes.
+            undo=Undo(around=((target, f"import ctypes; ctypes.CDLL({example.user.path!r})", ""),))
+            if target
+            else None,
+            patches=account.patches(),
             formats=frozenset(
                 account.crossing.signature.formats if account.crossing.signature else ()
             ),

@@ -11,6 +11,7 @@ from wheelguard.prose import listing
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.scene import Scene
+from wheelguard.rules.undo import Undo
 
 #: LLVM's runtime, with Intel's, aborts when it meets itself. GCC's does not restart after a fork.
 _JEALOUS, _FRAGILE = "libomp", "libgomp"
@@ -76,6 +77,7 @@ def _duplicates(scene: Scene, files: list[Native], *, is_refused: bool) -> Hazar
         affects=scene.targets_using(file.path for file in files),
         clues=frozenset([_REFUSAL]),
         is_admitted=is_refused,
+        undo=Undo(env={"LD_PRELOAD": preload}) if preload else None,
     )
 
 
@@ -115,4 +117,5 @@ def _fork(scene: Scene, runtime: Native) -> Hazard:
             ),
         ),
         affects=scene.targets_using(users),
+        undo=Undo(env={"OMP_THREAD_LIMIT": "1"}),
     )

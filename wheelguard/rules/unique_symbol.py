@@ -13,6 +13,7 @@ from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.names import RUNTIME, namespace, readable
 from wheelguard.rules.scene import Scene
+from wheelguard.rules.undo import Edit, Undo
 from wheelguard.sources.distribution import Dist
 
 
@@ -114,6 +115,12 @@ def _hazard(
         fixes=tuple(advice),
         reorder=scene.reordering(modules[0], culprit_target or modules[1]),
         variant=keeper.path,
+        undo=Undo(
+            edits=tuple(
+                Edit(file, "demote", frozenset(symbols))
+                for file in dict.fromkeys(one if one.owner else other for one, other, _ in pairs)
+            )
+        ),
         affects=scene.targets_using(each.path for each, _, _ in pairs),
         clues=frozenset(filter(None, [library, namespace(example)])),
     )

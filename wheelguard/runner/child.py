@@ -35,6 +35,7 @@ GO_BETWEENS = (
 )
 # The line that last set the dlopen flags (under None), and each environment variable.
 SET_AT: dict[str | None, tuple[str, int] | None] = {}
+STV_HIDDEN = b"\2"
 PROBE_FILES: dict[str, dict[str, Any]] = {}
 
 
@@ -78,6 +79,43 @@ def caller() -> tuple[str, int] | None:
     return None
 
 
+def mirrored(plan: dict[str, Any], path: Any) -> Any:
+    """The scratch copy of a library, in an experiment that has one."""
+    if plan["mirrors"] and isinstance(path, (str, bytes, os.PathLike)):
+        folder, name = os.path.split(os.fsdecode(path))
+        if folder and os.path.realpath(folder) in plan["mirrors"]:
+            return os.path.join(plan["mirrors"][os.path.realpath(folder)], name)
+    return path
+
+
+def veil(plan: dict[str, Any], path: Any) -> list[tuple[int, bytes]]:
+    """Hide the symbols that opening this file must not find, and return how to show them again."""
+    name = (
+        os.path.basename(os.fsdecode(path)) if isinstance(path, (str, bytes, os.PathLike)) else None
+    )
+    changes = []
+    for root, provider, offsets in plan["veils"]:
+        if os.path.basename(root) == name:
+            with open("/proc/self/maps", errors="surrogateescape") as maps:
+                rows = [line.rstrip("\n").split(None, 5) for line in maps]
+            for row in (row for row in rows if row[5:] == [os.path.realpath(provider)]):
+                low, high = (int(end, 16) for end in row[0].split("-"))
+                places = (low + offset - int(row[2], 16) for offset in offsets)
+                changes += [(place, STV_HIDDEN) for place in places if low <= place < high]
+    return write_memory(changes)[::-1]
+
+
+def write_memory(changes: list[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
+    """Returns what was there. The pages are private, so no file is touched."""
+    before = []
+    if changes:
+        with open("/proc/self/mem", "r+b", buffering=0) as memory:
+            for place, byte in changes:
+                before.append((place, os.pread(memory.fileno(), 1, place)))
+                os.pwrite(memory.fileno(), byte, place)
+    return before
+
+
 def watch_loads(channel: Channel) -> None:
     """Report who opens each library: the loader's trace cannot name a line of Python."""
     set_flags = sys.setdlopenflags
@@ -94,9 +132,17 @@ def watch_loads(channel: Channel) -> None:
                 flags, line = (arguments[1] if len(arguments) > 1 else 0), caller()
             is_global = isinstance(flags, int) and bool(flags & os.RTLD_GLOBAL)
             channel.send("open", route=route, is_global=is_global, line=line)
+            veiled = []
             try:
+                if route == "import":
+                    path = arguments[0].origin = mirrored(channel.plan, arguments[0].origin)
+                else:
+                    path = mirrored(channel.plan, arguments[0])
+                    arguments = (path, *arguments[1:])
+                veiled = veil(channel.plan, path)
                 return real(*arguments)
             finally:
+                write_memory(veiled)
                 channel.send("opened")
 
         return open_library
@@ -181,7 +227,12 @@ def execute(path: str, namespace: dict[str, Any]) -> None:
 
 def run_import(step: dict[str, Any]) -> dict[str, Any]:
     variables, floats, flags = dict(os.environ), float_mode(), sys.getdlopenflags()
+    namespace: dict[str, Any] = {}
+    for source in step["before"]:
+        exec(source, namespace)
     __import__(step["target"])
+    for source in step["after"]:
+        exec(source, namespace)
     changes: list[tuple[Any, ...]] = [
         ("variable", name, variables.get(name), os.environ.get(name), SET_AT.get(name))
         for name in sorted({*variables, *os.environ})

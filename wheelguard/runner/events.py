@@ -70,7 +70,9 @@ def results(
             for kind, name, before, value, line in end.get("changes", ())
         )
         result = _finished(step, end, output, pixels_file(files, number))
-        yield dataclasses.replace(result, changes=tuple(changes), forks=tuple(forks[number]))
+        yield dataclasses.replace(
+            result, seconds=end["seconds"], changes=tuple(changes), forks=tuple(forks[number])
+        )
 
     gave_up = bool(ends) and "error" in ends[-1] and steps[len(ends) - 1].kind == "import"
     step = EXIT if gave_up or len(ends) == len(steps) else steps[len(ends)]

@@ -22,7 +22,7 @@ _STACK_SECONDS = 1.0
 
 
 class CancelledError(Exception):
-    """The whole job was interrupted."""
+    """The whole job was interrupted, or its time is up."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ def supervise(
     files: Files,
     timeout: float,
     cancel: threading.Event,
+    deadline: float,
 ) -> Ending:
     """Run a child until it really exits. The time limit starts again with each of its steps."""
     # A file, not a pipe: a worker that outlives the child cannot make anyone wait.
@@ -68,7 +69,7 @@ def supervise(
     try:
         with contextlib.suppress(OSError):
             resource.prlimit(process.pid, resource.RLIMIT_CORE, (0, 0))
-        stopped = _wait(process, files, timeout, cancel)
+        stopped = _wait(process, files, timeout, cancel, deadline)
         if stopped == "timeout":
             _ask_for_stack(process, files["stacks"])
     finally:
@@ -79,12 +80,16 @@ def supervise(
 
 
 def _wait(
-    process: subprocess.Popen[bytes], files: Files, timeout: float, cancel: threading.Event
+    process: subprocess.Popen[bytes],
+    files: Files,
+    timeout: float,
+    cancel: threading.Event,
+    last: float,
 ) -> Literal["timeout", "flood"] | None:
     deadline = time.monotonic() + timeout
     with files["events"].open("rb") as events:
         while process.poll() is None:
-            if cancel.wait(_POLL_SECONDS):
+            if cancel.wait(_POLL_SECONDS) or time.monotonic() > last:
                 raise CancelledError
             if b"'event': 'end'" in events.read():
                 deadline = time.monotonic() + timeout

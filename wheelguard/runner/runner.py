@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 import shutil
 import tempfile
@@ -17,10 +18,13 @@ from wheelguard.loader.record import Bindings
 from wheelguard.runner import events
 from wheelguard.runner.process import STACK_SIGNAL, Files, supervise
 from wheelguard.runner.steps import Execution, Step
+from wheelguard.runner.treatment import Treatment
 from wheelguard.sources.interpreter import Interpreter
 from wheelguard.sources.site import Site
 
 CHILD = Path(__file__).with_name("child.py")
+_PLAIN = Treatment()
+_MOST_RESTARTS = 4
 
 
 @dataclass(frozen=True)
@@ -62,15 +66,19 @@ class Runner:
                 raise
         return [execution for future in futures for execution in future.result()]
 
-    def run(self, job: Job) -> list[Execution]:
+    def run(self, job: Job, restarts: int = _MOST_RESTARTS) -> list[Execution]:
         """The probes that a crash or a hanging script cut off go on in another process."""
-        execution = self._with_stack(job, self._execute(job))
+        execution = self._with_stack(job, self._execute(job, traced=self.interpreter.is_glibc))
         last = execution.results[-1]
         is_cut_off = last.outcome == "crash" or (last.failed and last.step.kind == "script")
-        if is_cut_off and last.step in job.probes[:-1]:
+        if restarts and is_cut_off and last.step in job.probes[:-1]:
             rest = job.probes[job.probes.index(last.step) + 1 :]
-            return [execution, *self.run(Job(job.order, rest))]
+            return [execution, *self.run(Job(job.order, rest), restarts - 1)]
         return [execution]
+
+    def experiment(self, job: Job, treatment: Treatment, deadline: float) -> Execution:
+        """One untraced process. Raises ``CancelledError`` at the deadline."""
+        return self._execute(job, treatment, deadline=deadline)
 
     def _with_stack(self, job: Job, execution: Execution) -> Execution:
         """A package's own signal handler can swallow the stack of a crash: repeat it for that.
@@ -86,15 +94,22 @@ class Runner:
         last = dataclasses.replace(last, stack=again.stack)
         return dataclasses.replace(execution, results=(*before, last))
 
-    def _execute(self, job: Job, *, insist: bool = False) -> Execution:
+    def _execute(
+        self,
+        job: Job,
+        treatment: Treatment = _PLAIN,
+        *,
+        traced: bool = False,
+        insist: bool = False,
+        deadline: float = math.inf,
+    ) -> Execution:
         steps = [*(Step("import", f"import {name}", name) for name in job.order), *job.probes]
         files = Files(Path(tempfile.mkdtemp(dir=self.scratch)))
-        traced = self.interpreter.is_glibc and not insist
-        env = {**os.environ, **self.env}
+        env = {**os.environ, **self.env, **treatment.env}
         if traced:
             env.update(LD_DEBUG=trace.LD_DEBUG, LD_DEBUG_OUTPUT=str(files["trace"]))
         try:
-            _write_plan(files, steps, insist)
+            _write_plan(files, steps, treatment, insist)
             ending = supervise(
                 [self.interpreter.executable, "-u", str(CHILD), str(files["plan"])],
                 env=env,
@@ -102,6 +117,7 @@ class Runner:
                 files=files,
                 timeout=self.timeout,
                 cancel=self._cancel,
+                deadline=deadline,
             )
             seen = events.read_events(files)
             results = tuple(events.results(steps, seen, ending, files, self.timeout, self._label))
@@ -128,7 +144,7 @@ class Runner:
         return self.site.label(self.site.resolve(path))
 
 
-def _write_plan(files: Files, steps: list[Step], insist: bool) -> None:
+def _write_plan(files: Files, steps: list[Step], treatment: Treatment, insist: bool) -> None:
     plan = {
         "steps": [
             {
@@ -137,12 +153,17 @@ def _write_plan(files: Files, steps: list[Step], insist: bool) -> None:
                 "file": step.file,
                 "function": step.function,
                 "forks": step.forks,
+                "before": [treatment.prelude] * (number == 0)
+                + [b for name, b, _ in treatment.around if name == step.target],
+                "after": [after for name, _, after in treatment.around if name == step.target],
                 "sample": step.sample and str(step.sample.path),
                 "pixels": str(events.pixels_file(files, number)),
             }
             for number, step in enumerate(steps)
         ],
         "insist": insist,
+        "veils": [dataclasses.astuple(veil) for veil in treatment.veils],
+        "mirrors": dict(treatment.mirrors),
         "stack_signal": STACK_SIGNAL,
         "events": str(files["events"]),
         "output": str(files["output"]),

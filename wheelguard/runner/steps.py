@@ -71,6 +71,11 @@ class Result:
         """All that the step said."""
         return f"{self.detail}\n{self.output}\n{self.causes}"
 
+    @property
+    def symptom(self) -> tuple[str, str]:
+        """The failure without the folders, times and addresses that differ from run to run."""
+        return self.outcome, re.sub(r"/\S*/|0x[0-9a-f]+|\d+", "", self.detail)
+
     def mentions(self, word: str) -> bool:
         """Whether the text has a name, and not merely a longer one."""
         pattern = rf"(?<![a-z0-9])(?:lib)?{re.escape(word)}(?![a-z])"

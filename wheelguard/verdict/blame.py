@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -41,6 +40,10 @@ class Failure:
     #: The same step passed in another run.
     passes_elsewhere: bool
     suspects: tuple[Hazard, ...]
+    #: How its one suspect was proven, and the symbols that were enough.
+    proof: str = ""
+    symbols: frozenset[str] = frozenset()
+    is_flaky: bool = False
 
 
 def find_failures(observations: Sequence[Observation]) -> list[Failure]:
@@ -94,12 +97,12 @@ def _fails_sooner(observation: Observation, result: Result, others: Sequence[Obs
 
     def is_same(earlier: Result, *, alone: bool) -> bool:
         if earlier.step.name == result.step.name:
-            return alone or _symptom(earlier) == _symptom(result)
+            return alone or earlier.symptom == result.symptom
         # A script that imports a broken package fails as that import does.
         return (
             result.step.kind == "script"
             and bool(earlier.error)
-            and _symptom(earlier) == _symptom(result)
+            and earlier.symptom == result.symptom
         )
 
     return any(
@@ -119,7 +122,7 @@ def _candidates(
 ) -> list[Hazard]:
     passing = _passing(result, observations)
     permuted = [
-        (other, _symptom(same) == _symptom(result))
+        (other, same.symptom == result.symptom)
         for other in observations
         if set(other.execution.order) in (set(observation.execution.order), set())
         if (same := other.result_of(result))
@@ -159,11 +162,6 @@ def _candidates(
         if is_plausible(hazard)
         and (hazard.for_publisher or hazard.is_admitted or not is_innocent(hazard))
     ]
-
-
-def _symptom(result: Result) -> tuple[str, str]:
-    """A failure without the folders, times and addresses that differ from run to run."""
-    return result.outcome, re.sub(r"/\S*/|0x[0-9a-f]+|\d+", "", result.detail)
 
 
 def _identity(hazard: Hazard) -> tuple[str | None, frozenset[str]]:

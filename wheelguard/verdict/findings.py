@@ -7,11 +7,13 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from wheelguard.diagnosis.proof import Proof
 from wheelguard.model import SEVERITIES, Evidence, Finding, Fix, Run, Severity
 from wheelguard.prose import counted
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.sources.distribution import Dist
 from wheelguard.verdict.blame import Failure, Observation, find_failures
+from wheelguard.verdict.proofs import revised
 from wheelguard.verdict.reorder import reorder_fix
 from wheelguard.verdict.symptoms import symptom, unexplained
 
@@ -22,6 +24,7 @@ def judge_runs(
     runs: Sequence[Run],
     published: Collection[str],
     has_targets: bool,
+    proofs: Sequence[Proof] = (),
 ) -> tuple[Finding, ...]:
     """A hazard is an error only if it explains a failure.
 
@@ -31,7 +34,7 @@ def judge_runs(
     modules = tuple(targets)
     blamed: dict[str, list[tuple[Hazard, Failure]]] = defaultdict(list)
     mysteries: dict[tuple[str, ...], list[Failure]] = defaultdict(list)
-    for failure in find_failures(observations):
+    for failure in revised(find_failures(observations), proofs):
         for hazard in failure.suspects:
             blamed[identify(hazard)].append((hazard, failure))
         if not failure.suspects:
@@ -70,25 +73,38 @@ def _error(
     cases: list[tuple[Hazard, Failure]], targets: Mapping[str, Dist | None], runs: Sequence[Run]
 ) -> Finding:
     # A built-in probe says more about what broke than the user's script does.
-    hazard, failure = min(cases, key=lambda c: (len(c[1].order), c[1].result.step.kind == "script"))
-    headline, doubt = symptom(failure, hazard.reorder), ""
-    if (rivals := min(len(each.suspects) for _, each in cases) - 1) > 0:
+    hazard, failure = min(
+        cases, key=lambda c: (not c[1].proof, len(c[1].order), c[1].result.step.kind == "script")
+    )
+    headline, closing = symptom(failure, hazard.reorder), ""
+    if failure.proof:
+        closing = f"\n{failure.proof}"
+        hazard = dataclasses.replace(
+            hazard, symbols=tuple(sorted(failure.symbols)) or hazard.symbols
+        )
+    elif (rivals := min(len(each.suspects) for _, each in cases) - 1) > 0:
         headline += f"; one suspect is {hazard.library or hazard.summary}"
-        doubt = (
+        closing = (
             f"\nThe failing run has {counted(rivals, 'more hazard')} just as likely. "
             "Any of them can be the cause, and one can hide another."
         )
-    if failure.result.step.kind == "script" and not (
-        failure.passes_elsewhere or hazard.is_admitted
-    ):
-        doubt += "\nNo run passed the script, so it may also have a fault of its own."
-    message = f"{headline}\n{hazard.summary}. {hazard.explanation}{doubt}"
+    is_settled = failure.proof or failure.passes_elsewhere or hazard.is_admitted
+    if failure.result.step.kind == "script" and not is_settled:
+        closing += "\nNo run passed the script, so it may also have a fault of its own."
+    message = f"{headline}\n{hazard.summary}. {hazard.explanation}{closing}"
     fix = reorder_fix(hazard.reorder, tuple(targets), runs)
     victims = (targets[name] for _, each in cases if (name := each.result.step.target))
     parties = [*hazard.distributions, *(dist.name for dist in victims if dist)]
     if hazard.subjects or hazard.is_admitted:  # such a hazard does not always know whom it hurts
         hazard = dataclasses.replace(hazard, distributions=tuple(dict.fromkeys(parties)))
-    return finding(hazard, "error", "observed", message, [each.order for _, each in cases], fix)
+    return finding(
+        hazard,
+        "error",
+        "proven" if failure.proof else "observed",
+        message,
+        [each.order for _, each in cases],
+        fix,
+    )
 
 
 def _involved(failure: Failure) -> tuple[str, ...]:
@@ -119,7 +135,7 @@ def _mystery(
         message=f"{symptom(first)}\n{unexplained(first)}",
         distributions=dists,
         orders=tuple(dict.fromkeys(failure.order for failure in failures)),
-        fixes=(fix,) if fix else (),
+        fixes=(fix,) if fix and not first.is_flaky else (),
     )
 
 

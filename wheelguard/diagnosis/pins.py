@@ -1,0 +1,80 @@
+"""Releases near the installed ones, each in a scratch folder that shadows the installed one."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wheelguard.errors import WheelguardError
+from wheelguard.sources.scratch import uv
+from wheelguard.sources.site import Site
+
+#: How many releases to go in each direction.
+_DISTANCE = 4
+
+
+@dataclass
+class Pins:
+    """Only wheels are taken, and none of their dependencies: the rest stays as it is."""
+
+    python: str
+    site: Site
+    folder: Path
+    #: The child's ``PYTHONPATH`` without a pin.
+    search_path: str
+    _installed: dict[str, Path | None] = field(default_factory=dict)
+
+    def nearby(
+        self, names: Sequence[str], offered: Sequence[str], check_time: Callable[[], None]
+    ) -> Iterator[tuple[str, Mapping[str, str]]]:
+        """Each exact requirement, the nearest first, with the variables that put it into effect.
+
+        ``offered`` are requirements that a rule has reason to believe in; they come before all.
+        """
+        dists = [self.site.distributions[name] for name in reversed(names)]
+        walks = [self._walk(dist.name, dist.version, way) for dist in dists for way in "><"]
+        first = (self._resolve(requirement, "<" in requirement) for requirement in offered)
+        steps = itertools.chain.from_iterable(itertools.zip_longest(*walks))
+        for requirement in filter(None, itertools.chain(first, steps)):
+            check_time()
+            if folder := self._install(requirement):
+                path = os.pathsep.join(filter(None, [str(folder), self.search_path]))
+                yield requirement, {"PYTHONPATH": path}
+
+    def _walk(self, name: str, version: str, way: str) -> Iterator[str]:
+        for _ in range(_DISTANCE):
+            if not (pin := self._resolve(f"{name}{way}{version}", way == "<")):
+                return
+            version = pin.partition("==")[2]
+            yield pin
+
+    def _resolve(self, requirement: str, is_older: bool) -> str | None:
+        wanted = self.folder / "wanted.in"
+        self.folder.mkdir(exist_ok=True)
+        wanted.write_text(requirement, "utf-8")
+        pinned = wanted.with_suffix(".txt")
+        pinned.unlink(missing_ok=True)
+        way = f"--resolution={'highest' if is_older else 'lowest'}"
+        try:
+            uv("pip", "compile", wanted, "--output-file", pinned, way, *self._options(), failure="")
+        except WheelguardError:
+            return None
+        found = re.search(r"(?m)^[\w.-]+==\S+", pinned.read_text("utf-8"))
+        return found[0] if found else None
+
+    def _install(self, requirement: str) -> Path | None:
+        if requirement not in self._installed:
+            folder = self.folder / str(len(self._installed))
+            try:
+                uv("pip", "install", "--target", folder, *self._options(), requirement, failure="")
+                self._installed[requirement] = folder
+            except WheelguardError:
+                self._installed[requirement] = None
+        return self._installed[requirement]
+
+    def _options(self) -> list[str]:
+        return ["--no-deps", "--only-binary=:all:", f"--python={self.python}"]

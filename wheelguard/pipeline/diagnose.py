@@ -1,0 +1,96 @@
+"""Take the failures of a check through diagnosis, and give the final findings."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from wheelguard.diagnosis.bench import Bench, OutOfTimeError
+from wheelguard.diagnosis.pins import Pins
+from wheelguard.diagnosis.proof import Proof, narrow, prove
+from wheelguard.diagnosis.remedies import Remedies
+from wheelguard.model import Experiment, Finding
+from wheelguard.pipeline.trials import Trials
+from wheelguard.verdict.blame import find_failures
+from wheelguard.verdict.findings import identify
+from wheelguard.verdict.fixes import with_fixes
+
+DEFAULT_BUDGET = 300.0
+#: A step that took this many times its usual time, and at least so many seconds, has hung again.
+_PATIENCE, _LEAST_SECONDS = 5, 15.0
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The findings, and how they came about."""
+
+    findings: Sequence[Finding]
+    experiments: Sequence[Experiment] = ()
+    notes: Sequence[str] = ()
+
+
+def diagnose(
+    trials: Trials,
+    judge: Callable[[Sequence[Proof]], Sequence[Finding]],
+    budget: float,
+    try_pins: bool,
+) -> Diagnosis:
+    """Causes come first, then the user's fixes, and then whatever there is time for."""
+    results = [result for each in trials.observations for result in each.execution.results]
+    patience = max(_LEAST_SECONDS, *(_PATIENCE * result.seconds for result in results))
+    runner = dataclasses.replace(trials.runner, timeout=min(trials.runner.timeout, patience))
+    bench = Bench(runner, time.monotonic() + budget, lambda title: trials.progress(title, 0, 0))
+    proofs: list[Proof] = []
+    with contextlib.suppress(OutOfTimeError):
+        _prove_all(trials, bench, proofs)
+
+    errors = [finding for finding in judge(proofs) if finding.severity == "error" and finding.fixes]
+    # A broken target that no error has a fix for would only make every fix fail.
+    curable = {name for error in errors for order in error.orders for name in order}
+    modules = tuple(
+        name for name in trials.targets if name in curable or name not in trials.broken()
+    )
+    remedies = Remedies(bench, trials.full_job, modules, errors)
+    hazards = (hazard for each in trials.observations for hazard in each.hazards if hazard.patches)
+    notes = []
+    try:
+        remedies.try_users()
+        if try_pins:
+            search_path = runner.env.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+            remedies.try_pins(
+                Pins(
+                    runner.interpreter.executable, runner.site, runner.scratch / "pins", search_path
+                )
+            )
+        for proof in proofs:
+            narrow(bench, proof)
+        remedies.try_patches({identify(hazard): hazard.patches for hazard in hazards})
+        if errors or proofs:
+            bench.check_time()
+    except OutOfTimeError:
+        notes.append(f"Diagnosis stopped at its budget of {budget:g} seconds. --budget sets that.")
+    findings = [
+        with_fixes(f, remedies.fixes.get(f.id), has_tried_pins=try_pins) for f in judge(proofs)
+    ]
+    return Diagnosis(findings, bench.experiments, notes)
+
+
+def _prove_all(trials: Trials, bench: Bench, proofs: list[Proof]) -> None:
+    """One proof for each order whose failures have suspects that no earlier proof has settled."""
+    failures, settled = find_failures(trials.observations), set[str]()
+    for order in dict.fromkeys(failure.order for failure in failures):
+        own = [failure for failure in failures if failure.order == order]
+        suspects = {identify(hazard): hazard for failure in own for hazard in failure.suspects}
+        if suspects and suspects.keys() <= settled:
+            continue
+        seen = (each.hazards for each in trials.observations if each.execution.order == order)
+        others = {
+            identify(h): h for hazards in seen for h in hazards if identify(h) not in suspects
+        }
+        proofs.append(Proof(trials.job_of(order)))
+        prove(bench, proofs[-1], list(suspects.values()), list(others.values()))
+        settled.update(identify(cause.hazard) for cause in proofs[-1].causes)

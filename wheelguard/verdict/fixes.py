@@ -1,0 +1,42 @@
+"""Put a finding's fixes in the order in which to consider them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from wheelguard.model import Finding, Fix
+
+_LEAST_INVASIVE_FIRST = (
+    "reorder",
+    "load-local",
+    "environment",
+    "deepbind",
+    "preload",
+    "pin",
+    "uninstall",
+    "repair",
+    "rebuild",
+)
+_STATUSES = ("verified", "untested", "failed")
+
+
+def with_fixes(finding: Finding, tried: Sequence[Fix] | None, *, has_tried_pins: bool) -> Finding:
+    """The finding with its fixes as they were tried, if they were."""
+    if tried is None:
+        return finding
+    fixes = sorted(
+        tried,
+        key=lambda fix: (
+            fix.audience != "user",
+            _STATUSES.index(fix.status),
+            _LEAST_INVASIVE_FIRST.index(fix.kind),
+        ),
+    )
+    message = finding.message
+    if finding.orders and not any(f.audience == "user" and f.status == "verified" for f in fixes):
+        hint = (
+            "Nor did any nearby release." if has_tried_pins else "--try-pins tries nearby releases."
+        )
+        message += f"\nNo fix for users has passed. {hint}"
+    return dataclasses.replace(finding, message=message, fixes=tuple(fixes))
