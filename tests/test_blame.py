@@ -54,14 +54,19 @@ def two_splits(lab, then):
 
 
 def test_the_error_text_picks_between_hazards(lab, check):
-    result = check(*two_splits(lab, "assert lib.new_score(2, 3) == 5, 'libscore is confused'"))
+    result = check(
+        *two_splits(lab, "assert lib.new_score(2, 3) == 5, 'libscore is confused'"),
+        options=["--no-diagnose"],
+    )
 
     splits = {f["library"]: f["severity"] for f in result.findings(rule="split-library")}
     assert splits == {"libscore": "error", "libtally": "warning"}
 
 
 def test_a_mute_crash_leaves_both_suspects(lab, check):
-    result = check(*two_splits(lab, "lib.new_score(2, 3) == 5 or os.abort()"))
+    result = check(
+        *two_splits(lab, "lib.new_score(2, 3) == 5 or os.abort()"), options=["--no-diagnose"]
+    )
 
     assert {finding["library"] for finding in result.findings("error")} == {"libscore", "libtally"}
     assert "1 more hazard just as likely" in result.findings("error")[0]["message"]

@@ -87,7 +87,7 @@ def test_the_text_gives_the_verdict_the_orders_the_cause_and_the_fixes(lab, cli)
         "global, at old/__init__.py:2",
         "leaves 1 behind (tally_reset)",
         "If you use them verified import new before old",
-        "If you ship old untested open libold.so with RTLD_LOCAL",
+        "If you ship old verified open libold.so with RTLD_LOCAL",
     ):
         assert part in text
 

@@ -48,7 +48,7 @@ def test_check_observes_what_scan_predicts(lab, check, scan, pair, rule, predict
     assert set(observed.errors) == {rule}
     assert between_two(foreseen) == {(rule, predicted)}
     [ours], [theirs] = observed.findings(rule=rule), foreseen.findings(rule=rule)
-    assert (ours["evidence"], theirs["evidence"]) == ("observed", "predicted")
+    assert (ours["evidence"], theirs["evidence"]) == ("proven", "predicted")
     assert (ours["id"], ours["library"]) == (theirs["id"], theirs["library"])
     assert set(ours["distributions"]) == {package.name for package in packages}
     assert {fix["audience"] for fix in ours["fixes"]} == {"user", "publisher"}

@@ -14,7 +14,7 @@ def test_split_library_names_copies_symbols_and_line(lab, check):
     assert result.outcomes == {"old": "ok", "new": "ok", "old new": "error", "new old": "ok"}
     [finding] = result.findings("error")
     assert (finding["rule"], finding["library"]) == ("split-library", "libtally")
-    assert (finding["evidence"], finding["distributions"]) == ("observed", ["old", "new"])
+    assert (finding["evidence"], finding["distributions"]) == ("proven", ["old", "new"])
     assert finding["symbols"] == ["tally_add", "tally_free", "tally_new", "tally_total"]
     assert [(copy["file"], copy["symbols"][0]) for copy in finding["copies"]] == [
         ("old.libs/libtally-6f6c6400.so.1", "tally_add"),
@@ -25,23 +25,26 @@ def test_split_library_names_copies_symbols_and_line(lab, check):
     assert finding["message"].startswith("import new fails when old is imported first\n")
 
 
-def test_only_the_reorder_that_ran_is_verified(lab, check):
-    [finding] = check(*split_pair(lab, static=True)).findings("error")
+def test_without_diagnosis_only_the_reorder_that_ran_is_verified(lab, check):
+    result = check(*split_pair(lab, static=True), options=["--no-diagnose"])
 
+    [finding] = result.findings("error")
     fixes = [(f["kind"], f["audience"], f["distribution"], f["status"]) for f in finding["fixes"]]
     assert fixes == [
         ("reorder", "user", None, "verified"),
         ("load-local", "user", None, "untested"),
         ("load-local", "publisher", "old", "untested"),
+        ("deepbind", "user", None, "untested"),
         ("rebuild", "publisher", "new", "untested"),
         ("rebuild", "publisher", "old", "untested"),
     ]
     assert finding["fixes"][0]["apply"]["order"] == ["new", "old"]
-    assert "libnew.so with -Wl,--exclude-libs,ALL" in finding["fixes"][3]["text"]
+    assert "libnew.so with -Wl,--exclude-libs,ALL" in finding["fixes"][4]["text"]
+    assert (finding["evidence"], result["experiments"]) == ("observed", [])
 
 
 def test_a_reorder_that_did_not_run_is_untested(lab, check):
-    result = check(*split_pair(lab), options=["--orders=given"])
+    result = check(*split_pair(lab), options=["--orders=given", "--no-diagnose"])
 
     assert list(result.outcomes) == ["old", "new", "old new"]
     fix = result.findings("error")[0]["fixes"][0]
@@ -53,7 +56,8 @@ def test_a_reorder_that_breaks_something_else_has_failed(lab, check):
     old = tally(lab, "old", 1, "RTLD_GLOBAL", then=picky)
     result = check(old, tally(lab, "new", 2, then=SELF_TEST))
 
-    assert result.findings("error", "split-library")[0]["fixes"][0]["status"] == "failed"
+    fixes = result.findings("error", "split-library")[0]["fixes"]
+    assert [fix["status"] for fix in fixes if fix["kind"] == "reorder"] == ["failed"]
 
 
 def opened_by_flags(lab):
@@ -85,7 +89,7 @@ def test_each_users_fix_works_in_a_plain_interpreter(lab, reported, route):
     assert finding["location"]["line"] == {"ctypes": 2, "flags": 3}[route]
     assert status("import old, new") == 1
     applies = [fix["apply"] for fix in finding["fixes"] if fix["audience"] == "user"]
-    assert [status(f"{a['prelude']}\nimport {', '.join(a['order'])}") for a in applies] == [0, 0]
+    assert [status(f"{a['prelude']}\nimport {', '.join(a['order'])}") for a in applies] == [0, 0, 0]
 
 
 def test_the_line_may_be_in_a_third_package(lab, reported):

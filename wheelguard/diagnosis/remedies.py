@@ -58,7 +58,10 @@ class Remedies:
                         f"Trying on a patched copy: {fix.text}", job, undo
                     )
                     if failures is not None:
-                        text = f"{fix.text} (tried on a patched copy)"
+                        alone = (
+                            "; alone it is not enough" if failures and len(self.errors) > 1 else ""
+                        )
+                        text = f"{fix.text} (tried on a patched copy{alone})"
                         fixes[at] = dataclasses.replace(fix, text=text, status=_status(failures))
 
     def try_pins(self, pins: Pins) -> None:

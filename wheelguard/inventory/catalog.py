@@ -91,6 +91,8 @@ class Catalog:
         try:
             self._ahead = {path: pool.submit(self._read, path) for path in paths}
             yield
+            for path in paths:
+                self.get(path)
         finally:
             pool.shutdown(cancel_futures=True)
             self._ahead = {}

@@ -93,6 +93,7 @@ def stem(file: str) -> str:
     return _VERSION.sub("", _HASH.sub("", name)) or name
 
 
+@functools.lru_cache(maxsize=4096)
 def for_file(file: str) -> Signature | None:
     """The library that usually goes by this file name or soname."""
     name = stem(file)

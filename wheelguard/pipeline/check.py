@@ -6,6 +6,7 @@ import functools
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -85,27 +86,22 @@ def check(options: Options, progress: Progress) -> Report:
                 interpreter.host(), [], skipped=skipped, is_incomplete=True, coverage=nothing
             )
         check_feasible(tuple(targets), options.orders)
-        timeout = options.timeout or DEFAULT_TIMEOUT
-        trials = Trials(
-            Runner(
-                interpreter,
-                workspace.site,
-                folder,
-                timeout,
-                {**workspace.variables(), **options.env},
-                options.workdir,
-            ),
-            search_of(interpreter, catalog),
-            targets,
-            scripts,
-            samples,
-            options.jobs or len(os.sched_getaffinity(0)),
-            progress,
+        jobs = options.jobs or len(os.sched_getaffinity(0))
+        runner = Runner(
+            interpreter,
+            workspace.site,
+            folder,
+            options.timeout or DEFAULT_TIMEOUT,
+            {**workspace.variables(), **options.env},
+            options.workdir,
+            threading.Semaphore(jobs),
         )
-        coverage = trials.run_all(options.orders, diagnose=options.diagnose)
-
-        progress("Reading the bindings", 0, 0)
+        search = search_of(interpreter, catalog)
+        trials = Trials(runner, search, targets, scripts, samples, jobs, progress)
         dists = list(dict.fromkeys(target.dist for target in workspace.targets if target.dist))
+        with catalog.reading_ahead(dists):
+            coverage = trials.run_all(options.orders, diagnose=options.diagnose)
+
         runs = summarise(each.execution for each in trials.observations)
         lacking = map(Prediction, missing_capability.required(require, dists, catalog))
         required = judge_predictions(list(lacking), has_targets=True)

@@ -80,7 +80,7 @@ def find(scene: Scene) -> Iterator[Hazard]:
         crossed = sorted({name for each in capture.crossing.diversions for name in each.crossed})
         yield Hazard(
             rule="system-library-capture",
-            risk=Risk.POSSIBLE if users or capture.interfaces else Risk.LOW,
+            risk=Risk.POSSIBLE if users or (capture.interfaces and account.name) else Risk.LOW,
             summary=f"{culprit.name} captures the system's {account.library}",
             explanation=(
                 f"{example.provider.label} exports its own {account.describe(example.provider)} "

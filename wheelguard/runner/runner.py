@@ -47,13 +47,16 @@ class Runner:
     env: Mapping[str, str]
     #: The folder whose entries the user's scripts find in their working folder.
     workdir: Path | None
+    #: One for each child that may run at a time.
+    slots: threading.Semaphore = field(default_factory=threading.Semaphore)
     _cancel: threading.Event = field(default_factory=threading.Event)
 
     def run_all(
         self, jobs: Sequence[Job], parallel: int, done: Callable[[int], None]
     ) -> list[Execution]:
         """The executions of all jobs, in the order of the jobs."""
-        with ThreadPoolExecutor(parallel) as pool:
+        # One thread more than children, so that reading a trace holds no child up.
+        with ThreadPoolExecutor(parallel + 1) as pool:
             try:
                 futures = [pool.submit(self.run, job) for job in jobs]
                 done(0)
@@ -71,8 +74,10 @@ class Runner:
         execution = self._with_stack(job, self._execute(job, traced=self.interpreter.is_glibc))
         last = execution.results[-1]
         is_cut_off = last.outcome == "crash" or (last.failed and last.step.kind == "script")
-        if restarts and is_cut_off and last.step in job.probes[:-1]:
-            rest = job.probes[job.probes.index(last.step) + 1 :]
+        later = job.probes[job.probes.index(last.step) + 1 :] if last.step in job.probes else ()
+        # The same decoder would only crash again on the same format.
+        rest = tuple(step for step in later if not last.step.is_like(step))
+        if restarts and is_cut_off and rest:
             return [execution, *self.run(Job(job.order, rest), restarts - 1)]
         return [execution]
 
@@ -110,15 +115,16 @@ class Runner:
             env.update(LD_DEBUG=trace.LD_DEBUG, LD_DEBUG_OUTPUT=str(files["trace"]))
         try:
             _write_plan(files, steps, treatment, insist)
-            ending = supervise(
-                [self.interpreter.executable, "-u", str(CHILD), str(files["plan"])],
-                env=env,
-                cwd=self._working_folder(files, steps),
-                files=files,
-                timeout=self.timeout,
-                cancel=self._cancel,
-                deadline=deadline,
-            )
+            with self.slots:
+                ending = supervise(
+                    [self.interpreter.executable, "-u", str(CHILD), str(files["plan"])],
+                    env=env,
+                    cwd=self._working_folder(files, steps),
+                    files=files,
+                    timeout=self.timeout,
+                    cancel=self._cancel,
+                    deadline=deadline,
+                )
             seen = events.read_events(files)
             results = tuple(events.results(steps, seen, ending, files, self.timeout, self._label))
             written = Path(f"{files['trace']}.{ending.pid}")

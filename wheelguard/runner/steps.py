@@ -27,6 +27,11 @@ class Step:
     #: Call the function, fork, and take the result of calling it again in the child.
     forks: bool = False
 
+    def is_like(self, other: Step) -> bool:
+        """Whether both send one format through one target."""
+        formats = [step.sample.format for step in (self, other) if step.sample]
+        return len(formats) == 2 and formats[0] == formats[1] and self.target == other.target
+
 
 START, EXIT = Step("start", "start"), Step("exit", "exit")
 

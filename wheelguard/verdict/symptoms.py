@@ -22,8 +22,9 @@ def symptom(failure: Failure, pair: tuple[str, str] | None = None) -> str:
     if step.kind == "exit":
         what = f"Python {verb} at exit"
     elif step.sample is not None and step.target is not None:
-        kind = step.sample.format.upper()
+        kind = step.sample.name if step.sample.is_users else step.sample.format.upper()
         what = f"{step.target} {'cannot decode' if verb == 'fails' else f'{verb} on'} {kind}"
+        what += " in a forked worker" if step.forks else ""
     elif step.sample is not None:
         what = f"the standard library's {step.sample.format} {verb}"
     else:

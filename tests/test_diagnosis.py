@@ -1,0 +1,184 @@
+"""Proving causes, and running fixes."""
+
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from lab import module
+from specimens import SELF_TEST, capture_pair, soname_pair, split_pair, tally
+from test_blame import two_splits
+from test_loader_rules import replay
+from test_process_rules import with_tls
+
+from wheelguard.sources import scratch
+
+
+def splits(result):
+    return {
+        f["library"]: (f["severity"], f["evidence"]) for f in result.findings(rule="split-library")
+    }
+
+
+def statuses(finding, audience="user"):
+    return [(fix["kind"], fix["status"]) for fix in finding["fixes"] if fix["audience"] == audience]
+
+
+def test_an_innocent_suspect_becomes_a_warning(lab, check):
+    result = check(*two_splits(lab, "lib.new_score(2, 3) == 5 or os.abort()"))
+
+    assert splits(result) == {"libscore": ("error", "proven"), "libtally": ("warning", "observed")}
+
+
+def test_a_cause_that_another_hides_is_found(lab, check):
+    then = "assert lib.new_score(2, 3) == 5, 'libscore'\nassert lib.new_tally(2, 3) == 5"
+    result = check(*two_splits(lab, then))
+
+    assert splits(result) == dict.fromkeys(["libscore", "libtally"], ("error", "proven"))
+
+
+def test_nothing_is_proven_unless_the_control_passes(lab, check):
+    then = "import sys; assert 'old' not in sys.modules"
+    result = check(tally(lab, "old", 1, "RTLD_GLOBAL"), tally(lab, "new", 2, then=then))
+
+    assert {finding["evidence"] for finding in result["findings"]} == {"observed"}
+    assert "ok" not in [
+        e["outcome"] for e in result["experiments"] if e["title"].startswith("Undo")
+    ]
+
+
+def test_a_failure_that_does_not_repeat_proves_nothing(lab, check, tmp_path):
+    mark = str(tmp_path / "mark")
+    then = f"add(2, 3) == 5 or os.path.exists({mark!r}) or os.mkdir({mark!r}) or os.abort()"
+    result = check(tally(lab, "old", 1, "RTLD_GLOBAL"), tally(lab, "new", 2, then=then))
+
+    [finding] = result.findings("error")
+    assert (finding["rule"], finding["fixes"]) == ("unexplained-failure", [])
+    assert "flaky" in finding["message"]
+
+
+def test_fixes_are_ranked_and_a_rebuild_is_tried_on_a_copy(lab, check):
+    [finding] = check(*split_pair(lab, static=True)).findings("error")
+
+    assert statuses(finding) == [
+        (kind, "verified") for kind in ("reorder", "load-local", "deepbind")
+    ]
+    assert statuses(finding, "publisher") == [
+        ("load-local", "verified"),
+        ("rebuild", "verified"),
+        ("rebuild", "untested"),
+    ]
+
+
+def test_a_fix_that_breaks_the_users_probe_has_failed(lab, check):
+    probe = "import ctypes; ctypes.CDLL(None).old_add"
+    [finding] = check(*split_pair(lab), probe=probe).findings("error")
+
+    assert dict(statuses(finding)) == {
+        "reorder": "verified",
+        "deepbind": "verified",
+        "load-local": "failed",
+    }
+
+
+def with_a_host_copy(lab):
+    return capture_pair(lab), {"LD_LIBRARY_PATH": str(lab.folder / "file1")}
+
+
+@pytest.mark.parametrize(
+    ("build", "kinds"),
+    [
+        (lambda lab: (split_pair(lab), {}), {"reorder", "load-local", "deepbind"}),
+        (lambda lab: ([with_tls(lab, "big", 9000)], {}), {"environment"}),
+        (with_a_host_copy, {"reorder", "preload"}),
+    ],
+)
+def test_each_kind_of_fix_works_without_wheelguard(lab, reported, monkeypatch, build, kinds):
+    packages, env = build(lab)
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    python = lab.environment(*packages) / "bin/python"
+    [finding] = reported("check", "--python", python).findings("error")
+
+    assert replay(python, {"order": finding["orders"][0], "env": {}, "prelude": ""}) != 0
+    verified = [fix for fix in finding["fixes"] if fix["status"] == "verified" and fix["apply"]]
+    assert {fix["kind"]: replay(python, fix["apply"]) for fix in verified} == dict.fromkeys(
+        kinds, 0
+    )
+
+
+def test_the_nearest_pin_that_passes(lab, reported, monkeypatch, tmp_path):
+    index = tmp_path / "index"
+    index.mkdir()
+    monkeypatch.setenv("UV_FIND_LINKS", str(index))
+    for version, source in (("1.0", ""), ("2.0", ""), ("3.0", "1 / 0"), ("5.0", "1 / 0")):
+        release = module("big", source)
+        release.version = version
+        shutil.move(lab.wheel(release), index)
+    broken = tally(lab, "big", 2, then=SELF_TEST)
+    broken.files["big/__init__.py"], broken.version = (
+        "import old\n" + broken.files["big/__init__.py"],
+        "4.0",
+    )
+    environment = lab.environment(tally(lab, "old", 1, "RTLD_GLOBAL"), broken)
+
+    def pins(*options):
+        [finding] = reported("check", "big", "--python", environment, *options).findings("error")
+        return [fix for fix in finding["fixes"] if fix["kind"] == "pin"]
+
+    assert pins() == []
+    [pin] = pins("--try-pins")
+    assert (pin["status"], pin["apply"]["requirements"]) == ("verified", ["big==2.0"])
+    scratch.install(environment, pin["apply"]["requirements"])
+    assert replay(environment / "bin/python", pin["apply"]) == 0
+
+
+def test_pins_are_suggested_where_nothing_else_passes(lab, check):
+    old, new = soname_pair(lab)
+    old.files["old/__init__.py"] += "import sys; assert 'new' not in sys.modules"
+
+    assert "--try-pins" in check(old, new).findings("error", "soname-clash")[0]["message"]
+
+
+def test_the_budget_ends_a_running_experiment(lab, check, tmp_path):
+    slow = "import time; add(2, 3) == 5 or os.path.exists(MARK) and time.sleep(99)\n"
+    slow += "add(2, 3) == 5 or os.mkdir(MARK) or os.abort()"
+    new = tally(lab, "new", 2, then=slow.replace("MARK", repr(str(tmp_path / "mark"))))
+    result = check(tally(lab, "old", 1, "RTLD_GLOBAL"), new, options=["--budget=0.5"])
+
+    assert splits(result) == {"libtally": ("error", "observed")}
+    assert "budget of 0.5 seconds" in result["notes"][-1]
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_the_environment_and_uvs_cache_stay_as_they_were(lab, tmp_path, monkeypatch, interrupted):
+    cache, mark, scratch_folder = tmp_path / "uv", tmp_path / "in-mirror", tmp_path / "scratch"
+    scratch_folder.mkdir()
+    monkeypatch.setenv("UV_CACHE_DIR", str(cache))
+    old, new = soname_pair(lab)
+    new.files["new/__init__.py"] += (
+        f"if {str(scratch_folder)!r} in open('/proc/self/maps').read():\n"
+        f" open({str(mark)!r}, 'w'); import time; time.sleep({99 * interrupted})"
+    )
+    environment = lab.environment()
+    scratch.install(environment, [str(lab.wheel(old)), str(lab.wheel(new))])
+
+    def snapshot():
+        files = (p for root in (environment, cache) for p in root.rglob("*") if p.is_file())
+        return {path: hashlib.sha256(path.read_bytes()).digest() for path in files}
+
+    before = snapshot()
+    command = [sys.executable, "-m", "wheelguard", "check", "--python", environment]
+    env = {**os.environ, "TMPDIR": str(scratch_folder)}
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=env) as process:
+        while interrupted and not mark.exists() and process.poll() is None:
+            time.sleep(0.02)
+        if interrupted:
+            process.send_signal(signal.SIGTERM)
+
+    assert (process.returncode, mark.exists()) == (130 if interrupted else 1, True)
+    assert (snapshot(), os.listdir(scratch_folder)) == (before, [])
