@@ -1,5 +1,6 @@
 """Which hazard gets the blame for a failure, and when none does."""
 
+import pytest
 from lab import module
 from specimens import LIBRARY, SELF_TEST, USER, gauge, split_pair, tally
 
@@ -87,7 +88,7 @@ def test_many_targets_run_few_orders_and_the_suspect_pair(lab, check):
         *fillers, tally(lab, "new", 2, then=SELF_TEST), tally(lab, "old", 1, "RTLD_GLOBAL")
     )
 
-    assert len(result["runs"]) == 5 + 2 + 1
+    assert len(result["runs"]) == 5 + 2 + 1 + 1  # the last goes on past the import that failed
     assert result.outcomes["old new"] == "error"
     assert result.errors == ["split-library"]
     assert "1 suspect pair" in result["coverage"]
@@ -117,3 +118,17 @@ def test_runs_that_trip_over_each_other_are_no_conflict(check, tmp_path):
     """
 
     assert check(module("a", ""), module("b", ""), probe=probe, options=["--jobs=2"]).status == 0
+
+
+@pytest.mark.parametrize(
+    ("probe", "rule"),
+    [
+        ("assert 'DATA' not in os.environ or os.abort()", "process-state"),
+        ("os.abort()", "unexplained-failure"),
+    ],
+)
+def test_a_script_that_crashes_in_every_order(lab, check, probe, rule):
+    setter = module("setter", "import os; os.environ['DATA'] = __path__[0]")
+    reader = module("reader", "import os; os.getenv('DATA')")
+
+    assert check(setter, reader, probe=f"import os; {probe}").errors == [rule]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from conftest import SCHEMA
-from lab import module
+from lab import Package, module
 from specimens import gauge, split_pair
 from test_runner import is_gone
 
@@ -176,3 +176,10 @@ def test_a_probe_that_does_not_parse(lab, cli):
     result = cli("check", "zlib", "--probe", lab.file("mine.py", "def f(:"))
 
     assert (result.status, "the probe mine.py is not valid Python" in result.err) == (2, True)
+
+
+def test_a_command_to_paste_is_never_wrapped(lab, cli):
+    name = f"mine/{'long-' * 30}name.so"
+    package = Package("mine", {name: lab.compile("a.so", "int x;", "-Wl,-rpath,/opt")})
+
+    assert f" patchelf --remove-rpath {name}\n" in cli("scan", "-v", lab.wheel(package)).out

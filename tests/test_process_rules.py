@@ -279,3 +279,16 @@ def test_a_decoder_that_the_users_code_asks_for(lab, check):
     assert check(package, options=["--require=nvjpeg"]).errors == ["missing-capability"]
     asked = check(package, probe=f"raise RuntimeError({text!r})", options=["--require=nvjpeg"])
     assert asked.errors == ["missing-capability"]
+
+
+def test_a_symbol_that_a_dependency_no_longer_has(lab, check):
+    base = lab.native("base", "int base_new(void) { return 1; }")
+    source = "int base_old(void); int f(void) { return base_old(); }"
+    plugin = lab.native(
+        "plugin", source, flags=[base.files["base/libbase.so"], "-Wl,-rpath,$ORIGIN/../base"]
+    )
+    plugin.requires = ["base"]
+
+    [finding] = check(base, plugin).findings("error")
+    assert (finding["rule"], finding["distributions"]) == ("version-mismatch", ["base", "plugin"])
+    assert finding["symbols"] == ["base_old"]

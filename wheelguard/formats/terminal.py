@@ -6,6 +6,8 @@ import io
 from typing import TextIO
 
 from rich.console import Console, RenderableType
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
 WIDTH = 100
@@ -14,6 +16,12 @@ WIDTH = 100
 def plain(text: str, style: str = "") -> Text:
     """Text that is never markup, with control characters spelled out."""
     return Text(printable(text), style)
+
+
+def verbatim(text: str, style: str) -> RenderableType:
+    """Lines that are never wrapped or cut, so that they can be pasted."""
+    lines = (Segment(line, Style.parse(style)) for line in printable(text).split("\n"))
+    return Segments([each for line in lines for each in (line, Segment.line())])
 
 
 def printable(text: str) -> str:
@@ -37,5 +45,5 @@ def to_string(content: RenderableType, like: TextIO | None = None) -> str:
         highlight=False,
         markup=False,
         emoji=False,
-    ).print(content)
+    ).print(content, crop=False)
     return "".join(line.rstrip() + "\n" for line in buffer.getvalue().splitlines())

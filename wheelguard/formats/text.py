@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from wheelguard.formats.terminal import plain
+from wheelguard.formats.terminal import plain, verbatim
 from wheelguard.model import SEVERITIES, Distribution, Finding, Fix, Report, Run
 from wheelguard.prose import counted, listing
 
@@ -112,9 +113,8 @@ def _finding(finding: Finding, runs: Sequence[Run], shown: set[str]) -> Renderab
     parts: list[RenderableType] = [plain(text) for text in finding.message.split("\n")[1:]]
     if trail := _trail(finding, runs):
         parts.append(plain(trail, "dim"))
-    if finding.fixes:
-        parts.append(_fixes(finding.fixes, shown))
-    return Group(heading, *(piece for part in parts for piece in (Text(), _indented(part))))
+    blocks = [*map(_indented, parts), *([_fixes(finding.fixes, shown)] if finding.fixes else [])]
+    return Group(heading, *(piece for block in blocks for piece in (Text(), block)))
 
 
 def _trail(finding: Finding, runs: Sequence[Run]) -> str:
@@ -126,7 +126,7 @@ def _trail(finding: Finding, runs: Sequence[Run]) -> str:
     never_passed = bool(alike) and all(probe.outcome != "ok" for probe in alike)
     if finding.rule != "unexplained-failure" and not never_passed:
         return ""
-    return "\n".join((run.stack or run.output).strip().splitlines()[-8:])
+    return "\n".join([*run.output.strip().splitlines()[-4:], *run.stack.strip().splitlines()[-8:]])
 
 
 def _fixes(fixes: Sequence[Fix], shown: set[str]) -> RenderableType:
@@ -137,7 +137,7 @@ def _fixes(fixes: Sequence[Fix], shown: set[str]) -> RenderableType:
         by_reader[reader].append(fix)
     lines: list[RenderableType] = []
     for reader, its_fixes in by_reader.items():
-        lines.append(plain(reader, "bold"))
+        lines.append(_indented(plain(reader, "bold")))
         for fix in its_fixes:
             advice, _, code = fix.text.partition("\n")
             row = _grid(2)
@@ -147,9 +147,9 @@ def _fixes(fixes: Sequence[Fix], shown: set[str]) -> RenderableType:
                 _styled(fix.status),
                 plain(f"{advice.rstrip(':')}, as above" if repeated else advice),
             )
-            lines.append(_indented(row))
+            lines.append(_indented(_indented(row)))
             if code and not repeated:
-                lines.append(Padding(plain(code, "cyan"), (0, 0, 0, 14), expand=False))
+                lines.append(verbatim(textwrap.indent(code, " " * 16), "cyan"))
             shown.add(code)
     return Group(*lines)
 
@@ -169,11 +169,12 @@ def _details(run: Run) -> RenderableType:
 
 
 def _bundled(dist: Distribution) -> list[str]:
+    versioned = {library.name for library in dist.libraries if library.version}
     names = (
         f"{' '.join(filter(None, [library.name, library.version]))} "
         f"({library.linkage}{'' if library.exported else ', hidden'})"
         for library in dist.libraries
-        if library.linkage != "system"
+        if library.linkage != "system" and (library.version or library.name not in versioned)
     )
     return list(dict.fromkeys(names))
 

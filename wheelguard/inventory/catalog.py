@@ -97,6 +97,11 @@ class Catalog:
             pool.shutdown(cancel_futures=True)
             self._ahead = {}
 
+    def constants(self, file: Native) -> bytes:
+        """A file's string constants. This reads the file again."""
+        data = self.site.read(file.path)
+        return b"\0".join(data[start:end] for start, end in file.elf.constants)
+
     def holds(self, file: Native, text: str) -> bool:
         """Whether a text is among a file's constants. This reads the file again."""
         if (file, text) not in self._holds:

@@ -157,7 +157,8 @@ def _notes(trials: Trials, reach: Reach) -> Iterator[str]:
     if early := [
         site.label(path)
         for path, loaded in traces[0].objects.items()
-        if loaded.cause.at_startup and loaded.root == path != traces[0].executable
+        if loaded.cause.at_startup and loaded.root != traces[0].executable
+        if "/lib-dynload/" not in path
     ]:
         yield (
             f"A .pth file or sitecustomize loads {listing(early)} before any import. "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from wheelguard.inventory.catalog import Native
 from wheelguard.model import Copy
 from wheelguard.prose import listing
 from wheelguard.rules import fixes
@@ -12,6 +13,7 @@ from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.scene import Scene
 
 _MESSAGE = r"""type ["']([^"'\n]+)["'] (?:is|was) already registered"""
+_TYPE_NAME = re.compile(rb"(?<=\0)N?\d{1,2}(?!pybind11|nanobind|__gnu)[A-Za-z_]\w+(?=\0)")
 
 
 def find(scene: Scene) -> Iterator[Hazard]:
@@ -26,10 +28,22 @@ def find(scene: Scene) -> Iterator[Hazard]:
         file
         for file in filter(None, map(scene.catalog.get, scene.bindings.objects))
         if file.owner and file is not second and file.traits.registry == second.traits.registry
-        if (file.traits.registry or file.is_extension) and scene.catalog.holds(file, name)
+        if file.traits.registry or file.is_extension
     ]
-    strangers = [file for file in earlier if file.owner is not second.owner]
-    files = [*(strangers or earlier)[:1], second]
+
+    def types(file: Native) -> set[bytes]:
+        return set(_TYPE_NAME.findall(scene.catalog.constants(file)))
+
+    # The message has the type's Python name, which the two need not agree on.
+    ours = types(second)
+    earlier.sort(
+        key=lambda f: (
+            f.owner is second.owner,
+            not scene.catalog.holds(f, name),
+            -len(types(f) & ours),
+        )
+    )
+    files = [*earlier[:1], second]
     dists = [dist for dist in dict.fromkeys(file.owner for file in files) if dist]
     key = second.traits.registry
     how = (
@@ -40,7 +54,7 @@ def find(scene: Scene) -> Iterator[Hazard]:
     yield Hazard(
         rule="binding-registry",
         risk=Risk.LIKELY,
-        summary=f"{listing([dist.name for dist in dists])} bind the C++ type {name} twice",
+        summary=f"{listing([dist.name for dist in dists])} bind one C++ type twice, as {name}",
         explanation=(
             f"{listing([file.label for file in files])} keep their types in one registry of the "
             f"process{f' ({key})' if key else ''}, which takes each C++ type once. The second to "

@@ -15,6 +15,7 @@ from wheelguard.prose import listing
 from wheelguard.rules.scene import Scene
 from wheelguard.sources.distribution import Dist
 
+_MOST_FILES = 3
 #: For each route, the function that takes the flags, and a stand-in that changes them.
 _STAND_INS = {
     "ctypes": ("ctypes", "_dlopen", "lambda name, mode: real(name, mode {})"),
@@ -118,12 +119,13 @@ def rename_library(catalog: Catalog, file: Native, soname: str) -> Fix:
     commands = [command("patchelf", "--set-soname", private, file.label)]
     if private != file.name:
         commands.append(command("mv", file.label, file.label.removesuffix(file.name) + private))
-    commands += (
-        command("patchelf", "--replace-needed", name, private, user.label)
-        for user in catalog.files(file.owner)
-        for name in user.elf.needed
-        if name in (soname, file.name) and name != private
-    )
+    for name in dict.fromkeys([soname, file.name]):
+        users = [user.label for user in catalog.files(file.owner) if name in user.elf.needed]
+        if len(users) > _MOST_FILES:
+            rename = command("patchelf", "--replace-needed", name, private)
+            commands.append(f"find . -type f -name '*.so*' -exec {rename} {{}} ';'")
+        elif users and name != private:
+            commands.append(command("patchelf", "--replace-needed", name, private, *users))
     advice = f"let auditwheel vendor {soname}, or rename it in the unpacked wheel:"
     return rebuild(file.owner, "\n".join([advice, *commands]))
 

@@ -149,7 +149,7 @@ def _variables(scene: Scene, target: str, dist: Dist, reader: Dist, read: list[C
         ),
         reorder=scene.reordering(module, target) if is_later else None,
         affects=frozenset(name for name, each in scene.targets.items() if each in (reader, dist)),
-        clues=frozenset(names),
+        clues=frozenset([*names, *(c.value for c in read if is_own_data and c.value)]),
         undo=Undo(around=((target, save, restore),)),
         is_mild=not (is_own_data and is_later),
         variant="later" if is_later else "earlier",

@@ -50,8 +50,13 @@ def find(scene: Scene) -> Iterator[Hazard]:
             scene.loader_of(clash.loaded.path),
             scene.loader_of(clash.user.path),
         ].append(clash)
+    failures = scene.execution.failures if scene.execution else []
+
+    def weight(clash: _Clash) -> tuple[bool, Risk]:
+        return any(name in each.text for each in failures for name in clash.symbols), clash.risk
+
     for clashes in groups.values():
-        yield _hazard(scene, max(clashes, key=lambda clash: clash.risk), clashes)
+        yield _hazard(scene, max(clashes, key=weight), clashes)
 
 
 def _is_twin(one: Native, other: Native) -> bool:

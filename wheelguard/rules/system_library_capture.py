@@ -10,7 +10,7 @@ from wheelguard.rules import fixes
 from wheelguard.rules.crossing_hazard import Account
 from wheelguard.rules.crossings import Crossing, find_captures
 from wheelguard.rules.hazard import Hazard, Risk
-from wheelguard.rules.names import interface
+from wheelguard.rules.names import RUNTIME, interface
 from wheelguard.rules.scene import Scene
 from wheelguard.rules.undo import Undo
 
@@ -47,8 +47,7 @@ def _captures(scene: Scene) -> list[_Capture]:
         crossed = {name for each in crossing.diversions for name in each.crossed}
         stateful = set(filter(signature.keeps_state, crossed)) if signature else crossed
         variables = stateful & example.home.elf.symbols.variables
-        # The C++ runtime keeps its interfaces stable, and wheels carry pieces of it all the time.
-        interfaces = {interface(name) for name in stateful if not name.startswith(("_Z", "__"))}
+        interfaces = {interface(name) for name in stateful if not name.startswith("__")} - {None}
         if (variables or interfaces) and not Account(scene, crossing).is_same_release:
             found.append(_Capture(crossing, frozenset(variables), frozenset(interfaces)))
     return found
@@ -78,6 +77,8 @@ def find(scene: Scene) -> Iterator[Hazard]:
         first = next(filter(None, map(scene.module_for, users)), None)
         later = listing([dist.name for dist in victims]) or "any later user of that library"
         crossed = sorted({name for each in capture.crossing.diversions for name in each.crossed})
+        if not users and account.name == RUNTIME:  # wheels carry pieces of it all the time
+            continue
         yield Hazard(
             rule="system-library-capture",
             risk=Risk.POSSIBLE if users or (capture.interfaces and account.name) else Risk.LOW,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from wheelguard.inventory.signature import Signature
 from wheelguard.model import Copy
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.names import interface, readable
 from wheelguard.rules.scene import Scene
 from wheelguard.sources.distribution import Dist
 
@@ -19,12 +21,17 @@ _COMPLAINT = (
     r"(?i)mismatch|incompatible|different \w* ?version|versions? (?:differ|do(?:es)? not match)"
     r"|(?:built|compiled) (?:against|with|for)"
 )
+_UNRESOLVED = (
+    r"(?P<user>/[^:\n]+): undefined symbol: (?P<symbol>[\w.$]+)"
+    r"|version `(?P<version>[^']+)' not found \(required by (?P<needer>[^)\n]+)\)"
+)
 
 _Holder = tuple[Native, Found]
 
 
 def find(scene: Scene) -> Iterator[Hazard]:
     """Two copies are normal. It takes a dependency between the two, or a failure that says so."""
+    yield from _with_a_dependency(scene)
     holders: dict[Signature, dict[Dist, _Holder]] = defaultdict(dict)
     for file in filter(None, map(scene.catalog.get, scene.bindings.objects)):
         for found in file.libraries if file.owner else ():
@@ -41,6 +48,48 @@ def find(scene: Scene) -> Iterator[Hazard]:
             is_handed_over = signature.exchanged and scene.depends(one, other)
             if (is_named and may_differ) or (is_handed_over and do_differ):
                 yield _hazard(scene, signature, first, second, is_named=is_named)
+
+
+def _with_a_dependency(scene: Scene) -> Iterator[Hazard]:
+    """A file was linked against another version of the library that a dependency brings."""
+    if not (said := scene.failure_saying(_UNRESOLVED)) or not (
+        found := re.search(_UNRESOLVED, said.text)
+    ):
+        return
+    user = scene.catalog.get(scene.catalog.site.resolve(found["user"] or found["needer"]))
+    if user is None or user.owner is None:
+        return
+    others = [
+        f for f in scene.closure(user.path) if f.owner and f.owner.name in user.owner.requires
+    ]
+    # The file that has the symbol's relatives is the one that it was meant to come from.
+    group = interface(found["symbol"] or "")
+    others.sort(key=lambda f: not (group and group.encode() in f.elf.symbols.strings))
+    if not others or (supplier := others[0].owner) is None:
+        return
+    lacking = (
+        readable([found["symbol"]])[0] if found["symbol"] else f"the version {found['version']}"
+    )
+    yield Hazard(
+        rule="version-mismatch",
+        risk=Risk.POSSIBLE,
+        summary=f"{user.owner.name} was built against another release of {supplier.name}",
+        explanation=(
+            f"{user.label} needs {lacking}, and the libraries of {supplier.name} "
+            f"{supplier.version} ({others[0].label}) do not have that."
+        ),
+        distributions=(supplier.name, user.owner.name),
+        symbols=tuple(filter(None, [found["symbol"]])),
+        fixes=(
+            fixes.pin([supplier, user.owner], "that were made for each other"),
+            fixes.rebuild(
+                user.owner, f"require the release of {supplier.name} that you build against"
+            ),
+        ),
+        affects=scene.targets_using([user.path]),
+        clues=frozenset([found["symbol"] or found["version"]]),
+        is_stated=True,
+    )
 
 
 def _release(found: Found) -> tuple[str, ...] | None:

@@ -73,8 +73,9 @@ def caller() -> tuple[str, int] | None:
     frame: Any = sys._getframe()
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if frame.f_globals is not globals() and package not in GO_BETWEENS:
-            return frame.f_code.co_filename, frame.f_lineno
+        file = frame.f_code.co_filename  # code from exec has a name that is no path
+        if frame.f_globals is not globals() and package not in GO_BETWEENS and os.path.isabs(file):
+            return file, frame.f_lineno
         frame = frame.f_back
     return None
 

@@ -154,6 +154,8 @@ def _candidates(
         )
         if not is_scripts_own and (is_named or _is_exercised(hazard, result)):
             return True
+        if result.outcome == "crash" and not hazard.is_mild:  # Python code does not crash
+            return hazard.risk >= Risk.POSSIBLE
         return hazard.risk is Risk.LIKELY and _ORDINARY.isdisjoint(result.error)
 
     return [

@@ -44,5 +44,6 @@ def _account(cause: Cause, proof: Proof) -> str:
         )
     if cause.symbols:
         names = sorted(cause.symbols)
-        text += f" It is enough that {listing([*readable(names[:4]), *names[4:]], 4)} cross{'es' * (len(names) == 1)}."
+        shown = listing([*readable(names[:4]), *names[4:]], 4)
+        text += f" It is enough that {shown} cross{'es' * (len(names) == 1)}."
     return text

@@ -32,7 +32,7 @@ def symptom(failure: Failure, pair: tuple[str, str] | None = None) -> str:
 
     if len(order) == 1:
         return f"{what} on its own" if step.target else f"{what} after import {order[0]}"
-    if pair and pair[1] in order and pair[0] in order:
+    if pair and failure.passes_elsewhere and pair[1] in order and pair[0] in order:
         when = "first" if pair[0] == step.target else f"before {pair[0]}"
         return f"{what} when {pair[1]} is imported {when}"
     if step.kind == "import" and order[0] == step.target:
@@ -49,6 +49,8 @@ def unexplained(failure: Failure) -> str:
         return "It is flaky: the same run passed when it was repeated, so nothing can be proven."
     if result.missing is not None:
         return f"The module {result.missing} is not installed. That is no conflict: install it."
+    if result.step.kind == "script" and not failure.passes_elsewhere and not result.error:
+        return "It ends that way in every order that was run, and no rule accounts for it."
     if result.step.kind == "script" and not failure.passes_elsewhere:
         return (
             "It fails in every order that was run, so it is probably no conflict. A process that "
