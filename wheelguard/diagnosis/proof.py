@@ -74,10 +74,8 @@ def narrow(bench: Bench, proof: Proof) -> None:
         for name in ranked[:_MOST_GROUPS] if len(groups) > 1 else ():
             undo = Undo.combined([rest, hazard.undo.without(groups[name])])
             failures = bench.undoing(f"Leaving in one interface: {hazard.summary}", proof.job, undo)
-            if failures and (failures[0].step, failures[0].symptom) == (
-                cause.failure.step,
-                cause.failure.symptom,
-            ):
+            symptoms = [(each.step, each.symptom) for each in failures or ()]
+            if (cause.failure.step, cause.failure.symptom) in symptoms:
                 cause.symbols = frozenset(groups[name])
                 break
 
@@ -90,7 +88,9 @@ def _find_causes(bench: Bench, proof: Proof, undone: list[Hazard], group: list[H
     if failures == []:
         proof.innocent += group
     elif failures and len(group) == 1:
-        proof.causes.append(Cause(group[0], failures[0]))
+        # A built-in probe says more about what broke than the user's script does.
+        telling = min(failures, key=lambda failure: failure.step.kind == "script")
+        proof.causes.append(Cause(group[0], telling))
     elif failures:
         _find_causes(bench, proof, undone, group[: len(group) // 2])
         _find_causes(bench, proof, undone, group[len(group) // 2 :])

@@ -124,8 +124,11 @@ def _copy(file: Native) -> Copy:
 
 
 def _renaming(scene: Scene, clash: _Clash) -> Iterator[Edit]:
-    """Give the library another name throughout one of the two distributions."""
-    dist = clash.meant.owner or clash.loaded.owner
+    """Give the library another name throughout one distribution, if possible the earlier one.
+
+    The later one may open more of its files from native code, where no copy can be put in.
+    """
+    dist = clash.loaded.owner or clash.meant.owner
     for file in scene.catalog.files(dist) if dist else ():
         if clash.name in (file.name, file.elf.soname, *file.elf.needed):
             yield Edit(file, "rename", frozenset([clash.name]))

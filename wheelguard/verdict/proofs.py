@@ -22,7 +22,6 @@ def revised(failures: Sequence[Failure], proofs: Sequence[Proof]) -> Iterator[Fa
             yield dataclasses.replace(failure, suspects=(), is_flaky=True)
         else:
             for cause in proof.causes:
-                # A built-in probe that failed for the same cause says more than a script.
                 is_alone = len(proof.causes) == 1
                 result = failure.result if is_alone else cause.failure
                 yield dataclasses.replace(
