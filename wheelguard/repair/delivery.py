@@ -1,0 +1,37 @@
+"""Put a finished wheel in its place, whole or not at all."""
+
+from __future__ import annotations
+
+import filecmp
+import os
+import shutil
+from pathlib import Path
+
+from wheelguard.errors import WheelguardError
+
+
+def destination(wheel: Path, folder: Path) -> Path:
+    """Where the new wheel goes. Bad places are refused before the work begins."""
+    path = folder / wheel.name
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not nearest.is_dir():
+        raise WheelguardError(f"cannot write into {folder}: {nearest} is not a folder")
+    if path.exists() and path.samefile(wheel):
+        raise WheelguardError(f"the new wheel would replace {wheel}. Choose another --wheel-dir.")
+    return path
+
+
+def deliver(draft: Path, path: Path) -> None:
+    """A file that is already there is never replaced, and will do if it is the same."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".wheelguard-{os.getpid()}.part")
+    try:
+        shutil.copyfile(draft, partial)
+        if not os.path.lexists(path):
+            partial.rename(path)
+        elif not filecmp.cmp(partial, path, shallow=False):
+            raise WheelguardError(
+                f"{path} exists and differs. Remove it, or choose another folder."
+            )
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,119 @@
+"""Tell a distribution's own interface, which stays, from what it merely bundles."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from wheelguard.inventory.catalog import Native
+from wheelguard.inventory.sonames import is_hashed
+from wheelguard.repair.dependents import Demands
+from wheelguard.repair.links import Links, names_of
+from wheelguard.repair.lookups import Lookups
+from wheelguard.repair.runtime import is_standard, outermost
+from wheelguard.rules.names import by_library, interface
+from wheelguard.sources.distribution import Dist
+
+
+@dataclass(frozen=True, eq=False)
+class Interface:
+    """The files and symbols of one distribution that are reached by name from outside."""
+
+    dist: Dist
+    files: Sequence[Native]
+    links: Links
+    lookups: Lookups
+    demands: Demands
+
+    @cached_property
+    def vendored(self) -> list[Native]:
+        """The libraries that are there only because another file of the wheel needs them."""
+        needed = {
+            name
+            for file in self.files
+            for name in file.elf.needed
+            if (found := self.links.find(file, name)) and found.owner is self.dist
+        }
+        return [f for f in self.files if not needed.isdisjoint(names_of(f)) and self._is_foreign(f)]
+
+    @cached_property
+    def fixed_names(self) -> set[str]:
+        """The file names and sonames that stay."""
+        return {
+            name
+            for file in self.files
+            if file not in self.vendored or self._is_asked_for(file)
+            for name in names_of(file)
+        }
+
+    def symbols(self, file: Native) -> Iterator[str]:
+        """The exports of a file that stay."""
+        exports = file.elf.symbols.exports
+        yield from exports & self.demands.symbols
+        for lookups in (self.lookups, *self.demands.lookups):
+            yield from filter(lookups.wants_symbol, exports)
+
+        # Constants such as "inflate" are everywhere, so they do not count for a known library.
+        static = [found.signature for found in file.libraries if found.exported and not found.whole]
+        whole = [found.signature for found in file.libraries if found.whole]
+        unknown = by_library(exports, [*static, *whole]).get(None, set())
+        for other, constants in self.lookups.constants.items():
+            if file not in self.vendored:
+                yield from unknown & constants
+            elif other is not file:
+                yield from (unknown & constants) - other.elf.symbols.references
+
+        if file not in self.vendored:
+            rest = by_library(exports, static).get(None, set())
+            yield from self._own(file, {name for name in rest if not is_standard(name)})
+
+    def _own(self, file: Native, names: set[str]) -> Iterator[str]:
+        """Among names of no known library, those that are not another project's."""
+        for name in names:
+            word = outermost(name) if name.startswith("_Z") else name
+            if word in self.lookups.declared or self._is_namesake(word):
+                yield name
+        if file.is_extension:
+            return
+        strong = names & file.elf.symbols.ordinary
+        yield from (name for name in strong if re.match(r"_Z\d", name))
+        plain = {name for name in names if not name.startswith("_Z")}
+        if any(found.whole for found in file.libraries):  # the file is shipped for its interface
+            yield from plain | strong
+            return
+        # A static library is linked in because something calls it, and Python does not.
+        asked = set(filter(self.lookups.wants_symbol, plain))
+        bundled = set(map(interface, plain & self._references)) - set(map(interface, asked))
+        yield from (name for name in plain if not asked or interface(name) not in bundled)
+        if not asked:  # nothing shows how the file is used
+            yield from strong
+
+    def _is_foreign(self, file: Native) -> bool:
+        if file.is_extension or not file.is_library:
+            return False
+        if is_hashed(file.name) or ".libs/" in file.label:
+            return True
+        if self._is_namesake(file.name.removeprefix("lib").partition(".")[0]):
+            return False
+        return any(found.whole for found in file.libraries) or not self.lookups.declared
+
+    def _is_asked_for(self, file: Native) -> bool:
+        return not self.demands.files.isdisjoint(names_of(file)) or any(
+            lookups.wants_file(file) for lookups in (self.lookups, *self.demands.lookups)
+        )
+
+    def _is_namesake(self, word: str) -> bool:
+        word = word.lower().lstrip("_")
+        return any(word.startswith(own) or f"py{word}" == own for own in self._project_words)
+
+    @cached_property
+    def _project_words(self) -> set[str]:
+        names = (self.dist.name, *self.dist.modules)
+        words = {word for name in names for word in re.split(r"[-._]", name.lower())}
+        return {word for word in words if len(word) > 2} - {"python", "lib"}
+
+    @cached_property
+    def _references(self) -> set[str]:
+        return set[str]().union(*(file.elf.symbols.references for file in self.files))

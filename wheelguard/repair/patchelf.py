@@ -1,0 +1,68 @@
+"""Carry out an edit with patchelf, on a copy."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sysconfig
+from pathlib import Path
+
+from wheelguard import elf
+from wheelguard.elf.image import Image
+from wheelguard.errors import WheelguardError
+from wheelguard.repair.plan import Edit
+from wheelguard.sources.scratch import run_tool
+
+INSTALL = "pip install 'wheelguard[repair]'"
+_OLDEST = (0, 19, 1)
+
+
+def find_patchelf() -> str:
+    """The one that was installed with wheelguard, else the one on ``PATH``."""
+    places = (sysconfig.get_path("scripts"), None)
+    problem = "there is none"
+    for program in filter(None, (shutil.which("patchelf", path=place) for place in places)):
+        version = run_tool([program, "--version"], f"{program} does not run")
+        if tuple(map(int, re.findall(r"\d+", version)[:3])) >= _OLDEST:
+            return program
+        problem = f"{program} is {version}"
+    oldest = ".".join(map(str, _OLDEST))
+    raise WheelguardError(f"repair needs patchelf {oldest} or later, and {problem}. Run: {INSTALL}")
+
+
+def patch(program: str, edit: Edit, data: bytes, folder: Path) -> bytes:
+    """The new contents of a file."""
+    if not edit.changes_contents:
+        return data
+    label, old_soname = edit.file.label, edit.file.elf.soname
+    if not Image(data).sections():
+        raise WheelguardError(f"{label} has no section headers, which patchelf needs")
+    copy, names = folder / "object", folder / "names"
+    copy.write_bytes(data)
+    names.write_text("".join(f"{old} {new}\n" for old, new in edit.symbols.items()), "ascii")
+    steps: list[list[str]] = [
+        ["--rename-dynamic-symbols", os.fspath(names)] if edit.symbols else [],
+        [word for pair in edit.needed.items() for word in ("--replace-needed", *pair)],
+        ["--set-soname", edit.soname] if edit.soname and edit.soname != old_soname else [],
+    ]
+    for step in filter(None, steps):
+        run_tool([program, *step, copy], f"patchelf could not change {label}")
+    patched = copy.read_bytes()
+    if not _is_as_planned(edit, patched):
+        raise WheelguardError(f"patchelf did not change {label} as it was told to")
+    return patched
+
+
+def _is_as_planned(edit: Edit, data: bytes) -> bool:
+    """The probes load only some of a wheel's files, so each is read back."""
+    try:
+        old, new = edit.file.elf, elf.read(data)
+    except elf.ElfError:
+        return False
+    return (
+        new.soname == edit.soname
+        and new.needed == tuple(edit.needed.get(name, name) for name in old.needed)
+        and new.symbols.exports == {edit.symbols.get(n, n) for n in old.symbols.exports}
+        and new.symbols.references == {edit.symbols.get(n, n) for n in old.symbols.references}
+    )

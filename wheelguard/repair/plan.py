@@ -1,0 +1,129 @@
+"""Decide the new names in each file of a wheel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from wheelguard.inventory.catalog import Native
+from wheelguard.loader.search import Search
+from wheelguard.repair import runtime
+from wheelguard.repair.dependents import demands
+from wheelguard.repair.interface import Interface
+from wheelguard.repair.links import Links, names_of, versioned_imports
+from wheelguard.repair.lookups import read_lookups
+from wheelguard.rules import policy
+from wheelguard.sources.distribution import Dist
+
+#: patchelf's list of names cannot hold white space, and it reads "@" as the start of a version.
+_RENAMABLE = re.compile(r"[!-?A-~]+")
+
+
+@dataclass(frozen=True)
+class Edit:
+    """The changes to one file. The mappings lead from old names to new ones."""
+
+    file: Native
+    name: str
+    soname: str | None
+    needed: Mapping[str, str]
+    symbols: Mapping[str, str]
+
+    @property
+    def changes_contents(self) -> bool:
+        """False if at most the file's name changes."""
+        return bool(self.symbols or self.needed or self.soname != self.file.elf.soname)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The files that change, and what stays public although it is bundled."""
+
+    edits: tuple[Edit, ...]
+    fixed_files: tuple[str, ...]
+    fixed_symbols: tuple[str, ...]
+
+
+def make_plan(dist: Dist, search: Search, mark: str) -> Plan:
+    """``mark`` goes into every new name. The site may hold dependencies and dependents."""
+    files, links = search.catalog.files(dist), Links(search, dist)
+    lookups = read_lookups(dist, search.catalog)
+    public = Interface(dist, files, links, lookups, demands(dist, search))
+    libraries = [file for file in files if file.is_library]
+
+    asked = {name for file in libraries for name in public.symbols(file)}
+    shared = set[str]().union(*(_shared(file, search, links) for file in libraries))
+    fixed = asked | shared
+    private = {
+        file: set(filter(_RENAMABLE.fullmatch, file.elf.symbols.exports - fixed))
+        - runtime.shared_with_cxx(file, links)
+        for file in libraries
+    }
+    anywhere = set[str]().union(*private.values())
+    moved = {name for file in public.vendored for name in names_of(file)} - public.fixed_names
+    # A file that is opened by its path does not need a soname that is the system's.
+    needed = {name for file in files for name in file.elf.needed} | public.demands.files
+    captured = policy.allowed_libraries(dist.platforms) - needed
+
+    def marked(name: str) -> str:
+        return re.sub(r"(?=\.so(\.|$))|$", f"-{mark}", name, count=1)
+
+    edits = []
+    for file in files:
+        soname = file.elf.soname
+        symbols = private.get(file, set()) | _references(file, links, private, anywhere)
+        edit = Edit(
+            file,
+            marked(file.name) if file.name in moved else file.name,
+            marked(soname) if soname and (soname in moved or soname in captured) else soname,
+            {
+                name: marked(name)
+                for name in file.elf.needed
+                if name in moved and (found := links.find(file, name)) and found.owner is dist
+            },
+            {name: f"wg{mark}_{name}" for name in sorted(symbols)},
+        )
+        if edit.changes_contents or edit.name != file.name:
+            edits.append(edit)
+    return Plan(
+        tuple(edits),
+        tuple(file.label for file in public.vendored if file.name not in moved),
+        tuple(sorted(asked & _strong_exports(public.vendored) - shared)),
+    )
+
+
+def _shared(file: Native, search: Search, links: Links) -> set[str]:
+    """The exports that stand for something outside the wheel as well."""
+    symbols = file.elf.symbols
+    names = runtime.process_wide(file, search)
+    # A process is to have one copy of a runtime such as OpenMP, where one is global.
+    for found in file.libraries:
+        if found.whole and found.signature.best_shared:
+            names |= symbols.exports
+    # One name, defined at one version and imported at another: patchelf would rename both.
+    names |= symbols.exports & {name for name, _ in versioned_imports(file)}
+    # What a dependency's headers define must be one object in both.
+    inline = symbols.exports - symbols.ordinary
+    for other in links.tree(file):
+        if other.owner and other.owner is not file.owner:
+            names |= {n for n in inline & other.elf.symbols.exports if not runtime.is_standard(n)}
+    return names
+
+
+def _references(
+    file: Native, links: Links, private: Mapping[Native, set[str]], anywhere: set[str]
+) -> set[str]:
+    """The names that a file takes from a sibling, and that are private there."""
+    symbols = file.elf.symbols
+    # A program holds copies of its libraries' variables, under their names.
+    wanted = anywhere & set(symbols.names.tolist())
+    wanted -= symbols.exports if file.is_library else set()
+    providers = links.providers(file, wanted)
+    taken = {name for name, by in providers.items() if by and name in private.get(by, ())}
+    # A file may leave it to whoever loads it to have loaded the provider.
+    return taken | (wanted - providers.keys() - symbols.exports)
+
+
+def _strong_exports(files: Sequence[Native]) -> set[str]:
+    return set[str]().union(*(file.elf.symbols.ordinary for file in files))

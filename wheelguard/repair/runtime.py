@@ -1,0 +1,64 @@
+"""The symbols that a file has to go on sharing with the C and C++ runtimes and with Python."""
+
+from __future__ import annotations
+
+import re
+
+from wheelguard.elf.symbols import STT_FUNC, STT_GNU_IFUNC
+from wheelguard.inventory.catalog import Native
+from wheelguard.loader.search import Search
+from wheelguard.repair.links import Links, imports
+
+_ALWAYS = re.compile(
+    r"PyInit|PyModExport|_?Py[A-Z_]|_Unwind_|__(de)?register_frame"
+    r"|(_init|_fini|_+end_*|_edata|_etext|_+bss_(start|end)_*|__data_start)$"
+)
+#: What stands before the outermost name: tables, guards, thunks, local scopes and qualifiers.
+_LEAD = r"_Z(?:T[VISTCHW]P?K?|G[VR]|GTt|T[hv][n\d_]+_|Z)*N?[rVK]*[RO]?"
+_STANDARD = re.compile(_LEAD + r"(?:S[tabsiod]|9__gnu_cxx|10__cxxabiv1)|_ZT[IS]P?K?D?[a-z]$")
+_OUTERMOST = re.compile(_LEAD + r"(\d{1,4})")
+_ALLOCATORS = ("_Znw", "_Zna", "_Zdl", "_Zda")
+_TABLES = ("_ZTV", "_ZTT", "_ZTC")
+_C_LIBRARIES = ("libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2", "librt.so.1")
+
+
+def is_standard(name: str) -> bool:
+    """Whether a name belongs to the C++ standard library."""
+    return _STANDARD.match(name) is not None or name.startswith(("__cxa_", "__gxx_", *_ALLOCATORS))
+
+
+def outermost(name: str) -> str:
+    """The first namespace, class or function in a C++ name."""
+    found = _OUTERMOST.match(name)
+    return name[found.end() : found.end() + int(found[1])] if found else ""
+
+
+def process_wide(file: Native, search: Search) -> set[str]:
+    """The exports that are no one library's own.
+
+    The C library always wins the lookup of its names. A bundled ``malloc`` thus lies idle, and a
+    private name would put it to work on memory that the C library frees.
+    """
+    exports = file.elf.symbols.exports
+    names = set(filter(_ALWAYS.match, exports))
+    for library in filter(None, (search.find(name, []) for name in _C_LIBRARIES)):
+        names |= exports & library.elf.symbols.exports
+    return names
+
+
+def shared_with_cxx(file: Native, links: Links) -> set[str]:
+    """For a file that runs on another's C++ runtime, the exports whose address matters.
+
+    That is type information, by which exceptions are caught, and variables such as a facet's id
+    or the empty string. Functions and virtual tables can be private: a copy does as well. A file
+    with a whole runtime of its own shares nothing.
+    """
+    needs = set(filter(is_standard, imports(file))) - {"__cxa_atexit", "__cxa_finalize"}
+    needs -= {"__cxa_thread_atexit_impl", "__cxa_at_quick_exit"}  # the C library has these too
+    symbols, providers = file.elf.symbols, links.providers(file, needs)
+    is_whole = "__gxx_personality_v0" in symbols.exports
+    if is_whole or (providers and all(by and by.owner is file.owner for by in providers.values())):
+        return set()
+    data = symbols.exported & (symbols.type != STT_FUNC) & (symbols.type != STT_GNU_IFUNC)
+    shared = {n for n in symbols.select(data) if is_standard(n) and not n.startswith(_TABLES)}
+    return shared | {name for name in symbols.exports if name.startswith(_ALLOCATORS)}
