@@ -54,6 +54,20 @@ def scan(arguments: Namespace) -> int:
     return _deliver(report, output, arguments)
 
 
+def repair(arguments: Namespace) -> int:
+    """``wheelguard repair``."""
+    from wheelguard.formats.terminal import printable
+    from wheelguard.pipeline import repair as pipeline
+
+    options = pipeline.Options(
+        arguments.wheel, arguments.wheel_dir, arguments.requirements, arguments.python
+    )
+    with progress() as update:
+        repaired = pipeline.repair(options, update)
+    Output(None).write(printable("\n  ".join([f"Wrote {repaired.path}", *repaired.summary])) + "\n")
+    return 0
+
+
 def matrix(arguments: Namespace) -> int:
     """``wheelguard matrix``."""
     from wheelguard.matrix import run, scenario, summary

@@ -41,6 +41,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     for name, add_arguments, summary in (
         ("check", _check, "import packages in every order, probe them, and explain what fails"),
         ("scan", _scan, "list what wheels bundle and predict what collides, without running them"),
+        ("repair", _repair, "write a copy of a wheel whose bundled libraries cannot collide"),
         ("matrix", _matrix, "run scenario files and compare them with what they expect"),
         ("explain", _explain, "describe a rule, or list them all"),
     ):
@@ -102,6 +103,23 @@ def _scan(parser: argparse.ArgumentParser) -> None:
     )
     _output(parser)
     _fail_on(parser)
+
+
+def _repair(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "repair runs the wheel's code. If you publish the wheel, rebuild it instead."
+    parser.add_argument("wheel", metavar="WHEEL", help="the wheel, which is left as it is")
+    parser.add_argument("--wheel-dir", required=True, metavar="DIR", help="where the new one goes")
+    parser.add_argument(
+        "--with",
+        dest="requirements",
+        action="append",
+        default=[],
+        metavar="REQUIREMENT",
+        help="check the result beside this package, and keep the names that it uses (repeatable)",
+    )
+    parser.add_argument(
+        "--python", metavar="PATH", help="the interpreter to check on (default: the active one)"
+    )
 
 
 def _matrix(parser: argparse.ArgumentParser) -> None:
