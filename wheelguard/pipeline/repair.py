@@ -202,7 +202,9 @@ def _check_contents(archive: Archive) -> None:
     if not files:
         raise WheelguardError("there is nothing to do: it has no native code")
     if packed := [file.label for file in files if file.elf.packed and file.is_library]:
-        raise WheelguardError(f"UPX has packed {listing(packed)}, and patchelf cannot change that")
+        raise WheelguardError(
+            f"UPX has packed {listing(packed)}, which patchelf cannot change. Rebuild it."
+        )
 
 
 def _describe(plan: Plan) -> Iterator[str]:

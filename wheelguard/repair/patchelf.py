@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sysconfig
+from collections.abc import Mapping
 from pathlib import Path
 
 from wheelguard import elf
@@ -37,7 +38,7 @@ def patch(program: str, edit: Edit, data: bytes, folder: Path) -> bytes:
         return data
     label, old_soname = edit.file.label, edit.file.elf.soname
     if not Image(data).sections():
-        raise WheelguardError(f"{label} has no section headers, which patchelf needs")
+        raise WheelguardError(f"{label} has no section headers, which patchelf needs. Rebuild it.")
     copy, names = folder / "object", folder / "names"
     copy.write_bytes(data)
     names.write_text("".join(f"{old} {new}\n" for old, new in edit.symbols.items()), "ascii")
@@ -63,6 +64,14 @@ def _is_as_planned(edit: Edit, data: bytes) -> bool:
     return (
         new.soname == edit.soname
         and new.needed == tuple(edit.needed.get(name, name) for name in old.needed)
+        and _versions(new, {}) == _versions(old, edit.symbols)
         and new.symbols.exports == {edit.symbols.get(n, n) for n in old.symbols.exports}
         and new.symbols.references == {edit.symbols.get(n, n) for n in old.symbols.references}
     )
+
+
+def _versions(file: elf.Elf, renamed: Mapping[str, str]) -> set[tuple[str, int]]:
+    symbols = file.symbols
+    used = symbols.exported | symbols.referenced
+    names = (renamed.get(name, name) for name in symbols.names[used].tolist())
+    return set(zip(names, symbols.version[used].tolist(), strict=True))
