@@ -164,6 +164,17 @@ def test_names_that_python_looks_up_stay(lab, rename, python):
     assert python("import app; print(app.values)", repaired) == "[0, 1, 2, 7]"
 
 
+def test_names_that_native_code_looks_up_stay(lab, rename, python):
+    hooks = lab.compile("libhooks-00000001.so", "int hook(void) { return 6; } int other;")
+    source = """
+        void *dlsym(void *, const char *);
+        int call(void) { return ((int (*)(void))dlsym(0, "hook"))(); }
+    """
+    repaired = rename(lab.native("app", source, hooks))
+    assert exports(repaired, f"app.libs/libhooks-00000001-{MARK}.so") == {"hook", f"wg{MARK}_other"}
+    assert python("import app; print(app.lib.call())", repaired) == "6"
+
+
 def test_an_extension_keeps_only_its_entry_point(lab, rename, python):
     repaired = rename(specimens.extension(lab, "ext", "int helper(void) { return 1; }"))
     private = {f"wg{MARK}_helper", f"wg{MARK}_uses_capsules"}
@@ -180,6 +191,16 @@ def test_what_a_dependent_links_against_stays(lab, rename, python):
     repaired = rename(base, user)
     assert exports(repaired, "base.libs/libkit-00000001.so") == {"lent", f"wg{MARK}_spare"}
     assert python("import user; print(user.lib.get())", repaired, user) == "4"
+
+
+def test_a_library_that_comes_with_headers_stays(lab, rename):
+    library = lab.compile("libpng16.so.16", "int png_read(void) { return 1; }")
+    files = {
+        "sdk/include/png16/png.h": "int png_read(void);",
+        "sdk/libpng16.so.16": library,
+        "sdk/libsdk.so": lab.compile("libsdk.so", "", library, "-Wl,-rpath,$ORIGIN"),
+    }
+    assert exports(rename(Package("sdk", files)), "sdk/libpng16.so.16") == {"png_read"}
 
 
 def test_versions_survive_and_a_sibling_keeps_the_systems_copy(lab, rename, python):

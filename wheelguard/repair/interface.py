@@ -57,17 +57,15 @@ class Interface:
 
         # Constants such as "inflate" are everywhere, so they do not count for a known library.
         static = [found.signature for found in file.libraries if found.exported and not found.whole]
-        whole = [found.signature for found in file.libraries if found.whole]
-        unknown = by_library(exports, [*static, *whole]).get(None, set())
-        for other, constants in self.lookups.constants.items():
-            if file not in self.vendored:
-                yield from unknown & constants
-            elif other is not file:
-                yield from (unknown & constants) - other.elf.symbols.references
-
+        unknown = by_library(exports, static).get(None, set())
         if file not in self.vendored:
-            rest = by_library(exports, static).get(None, set())
-            yield from self._own(file, {name for name in rest if not is_standard(name)})
+            for constants in self.lookups.constants.values():
+                yield from unknown & constants
+            yield from self._own(file, {name for name in unknown if not is_standard(name)})
+        elif not any(found.whole for found in file.libraries):
+            for other, constants in self.lookups.constants.items():
+                if other is not file:
+                    yield from (unknown & constants) - other.elf.symbols.references
 
     def _own(self, file: Native, names: set[str]) -> Iterator[str]:
         """Among names of no known library, those that are not another project's."""
@@ -95,7 +93,8 @@ class Interface:
             return False
         if is_hashed(file.name) or ".libs/" in file.label:
             return True
-        if self._is_namesake(file.name.removeprefix("lib").partition(".")[0]):
+        word = re.split(r"[-._]", file.name.removeprefix("lib"))[0]
+        if self._is_namesake(word) or any(f"include/{word}/" in path for path in self.dist.files):
             return False
         return any(found.whole for found in file.libraries) or not self.lookups.declared
 
