@@ -40,7 +40,7 @@ def benchmark(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. They need a C compiler, and no network."""
     session.install("-e", ".[test]")
-    session.run("pytest", "--numprocesses=auto", *session.posargs)
+    session.run("pytest", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
 
 
 @nox.session

@@ -9,6 +9,7 @@ from lab import Lab
 from wheelguard.cli import main
 
 SCHEMA = json.loads(resources.files("wheelguard").joinpath("report.schema.json").read_text())
+VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
 
 
 @dataclass
@@ -82,7 +83,7 @@ def reported(cli):
         result = cli(*arguments, "--format=json")
         assert result.out, result.err
         report = json.loads(result.out)
-        jsonschema.validate(report, SCHEMA)
+        VALIDATOR.validate(report)
         return Checked(result.status, report)
 
     return run

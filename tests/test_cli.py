@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import SCHEMA
+from conftest import SCHEMA, VALIDATOR
 from lab import Package, module
 from specimens import gauge, split_pair
 from test_runner import is_gone
@@ -120,6 +120,7 @@ def test_the_schema_describes_every_field(lab, check):
             return 1 + sum(compare(value[key], schema["properties"][key]) for key in value)
         return 0
 
+    VALIDATOR.check_schema(SCHEMA)
     assert compare(check(*split_pair(lab)).report, SCHEMA) > 20
 
 

@@ -182,3 +182,15 @@ def test_the_environment_and_uvs_cache_stay_as_they_were(lab, tmp_path, monkeypa
 
     assert (process.returncode, mark.exists()) == (130 if interrupted else 1, True)
     assert (snapshot(), os.listdir(scratch_folder)) == (before, [])
+
+
+def test_a_clash_over_two_sonames_of_one_library_is_proven(lab, check):
+    def package(name, function):
+        files = [lab.compile(f"libpair.so.{n}", f"void {function}{n}(void) {{}}") for n in (1, 2)]
+        source = "void F1(void), F2(void); void *used[] = {F1, F2};".replace("F", function)
+        return lab.native(name, source, *files)
+
+    [finding] = check(package("one", "first"), package("two", "second")).findings("error")
+
+    assert (finding["rule"], finding["evidence"]) == ("soname-clash", "proven")
+    assert "repair" in [fix["kind"] for fix in finding["fixes"]]

@@ -163,6 +163,7 @@ class Experiment:
     order: tuple[str, ...]
     outcome: Outcome
     step: str | None = None
+    detail: str = ""
 
 
 @dataclass(frozen=True)

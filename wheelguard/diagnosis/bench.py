@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelguard.diagnosis.mirror import mirror
 from wheelguard.model import Experiment
-from wheelguard.rules.undo import Undo
+from wheelguard.rules.undo import Edit, Undo
 from wheelguard.runner.process import CancelledError
 from wheelguard.runner.runner import Job, Runner
-from wheelguard.runner.steps import Result
+from wheelguard.runner.steps import EXIT, Result
 from wheelguard.runner.treatment import Treatment, Veil
 
 
@@ -38,23 +37,30 @@ class Bench:
         if time.monotonic() >= self.deadline:
             raise OutOfTimeError
 
-    def run(self, title: str, job: Job, treatment: Treatment) -> list[Result]:
+    def run(
+        self, title: str, job: Job, treatment: Treatment, edits: Sequence[Edit] = ()
+    ) -> list[Result]:
         """The steps that failed. The same experiment is made only once."""
-        key = repr((job.order, [step.name for step in job.probes], treatment))
+        changes = [(edit.file.path, edit.action, sorted(edit.names)) for edit in edits]
+        key = repr((job.order, [step.name for step in job.probes], treatment, changes))
         if key not in self._known:
             self.check_time()
             self.show(title)
+            failures = self._known[key] = self._execute(job, treatment, edits)
+            first = failures[0] if failures else Result(EXIT, "ok")
+            step, detail = first.step.name if failures else None, first.detail.partition("\n")[0]
+            self.experiments.append(Experiment(title, job.order, first.outcome, step, detail))
+        return self._known[key]
+
+    def _execute(self, job: Job, treatment: Treatment, edits: Sequence[Edit]) -> list[Result]:
+        with tempfile.TemporaryDirectory(dir=self.runner.scratch) as folder:
+            treatment = dataclasses.replace(
+                treatment, mirrors=mirror(edits, Path(folder).resolve())
+            )
             try:
-                failures = self.runner.experiment(job, treatment, self.deadline).failures
+                return self.runner.experiment(job, treatment, self.deadline).failures
             except CancelledError:
                 raise OutOfTimeError from None
-            self._known[key] = failures
-            first = failures[0] if failures else None
-            step = first.step.name if first else None
-            self.experiments.append(
-                Experiment(title, job.order, first.outcome if first else "ok", step)
-            )
-        return self._known[key]
 
     def undoing(self, title: str, job: Job, undo: Undo) -> list[Result] | None:
         """The steps that failed with some hazards undone; None if they could not be undone."""
@@ -68,12 +74,9 @@ class Bench:
             for each in undo.unbinds
             if each.symbols
         )
-        treatment = Treatment(undo.env, around=undo.around, veils=veils)
-        folder = Path(tempfile.mkdtemp(dir=self.runner.scratch)).resolve()
         try:
-            mirrors = mirror(undo.edits, folder) if undo.edits else ()
-            return self.run(title, job, dataclasses.replace(treatment, mirrors=mirrors))
+            return self.run(
+                title, job, Treatment(undo.env, around=undo.around, veils=veils), undo.edits
+            )
         except OSError:
             return None
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)

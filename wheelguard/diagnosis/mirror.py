@@ -70,6 +70,7 @@ def _write_copy(file: Native, edits: list[Edit], copy: Path) -> None:
 
 
 def _rename(data: mmap.mmap, file: Native, name: str) -> None:
-    strings, start = file.elf.symbols.strings, file.elf.symbols.strings_offset
+    start = file.elf.symbols.strings_offset
+    table = slice(start, start + len(file.elf.symbols.strings))
     old, new = (os.fsencode(each) + b"\0" for each in (name, private_name(name)))
-    data[start : start + len(strings)] = strings.replace(old, new)
+    data[table] = data[table].replace(old, new)

@@ -18,6 +18,13 @@ _LEAST_INVASIVE_FIRST = (
     "repair",
     "rebuild",
 )
+_REPAIRABLE = (
+    "soname-clash",
+    "unique-symbol",
+    "system-library-capture",
+    "split-library",
+    "interposed-library",
+)
 _STATUSES = ("verified", "untested", "failed")
 
 
@@ -38,5 +45,11 @@ def with_fixes(finding: Finding, tried: Sequence[Fix] | None, *, has_tried_pins:
         hint = (
             "Nor did any nearby release." if has_tried_pins else "--try-pins tries nearby releases."
         )
+        # Private names help where the loader mixed up a wheel's copy of a library with another.
+        owners = [copy.distribution for copy in finding.copies if copy.distribution]
+        if finding.rule in _REPAIRABLE and owners:
+            text = f"give {owners[0]}'s libraries private names:\n"
+            text += "wheelguard repair WHEEL --wheel-dir DIR"
+            fixes.insert(sum(fix.audience == "user" for fix in fixes), Fix("repair", "user", text))
         message += f"\nNo fix for users has passed. {hint}"
     return dataclasses.replace(finding, message=message, fixes=tuple(fixes))

@@ -51,7 +51,8 @@ def _out_of_reach(subject: Subject, shipped: set[str | None]) -> Iterator[Hazard
     }
     lost = {name: file for file in loaded for name in file.elf.needed if name in shipped - present}
     for name, file in lost.items():
-        if not subject.search.find(name, [file]):
+        # A search path is inherited from whoever needed the file.
+        if not any(subject.search.find(name, [file, other]) for other in loaded):
             hazard = subject.hazard(
                 "missing-library",
                 Risk.POSSIBLE,
