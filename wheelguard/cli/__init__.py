@@ -6,11 +6,19 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from wheelguard.cli.parser import parse
 from wheelguard.errors import WheelguardError
 
 INTERRUPTED = 130
+
+
+def program() -> NoReturn:
+    """The installed command. It skips Python's clean-up, which only frees millions of names."""
+    status = main()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

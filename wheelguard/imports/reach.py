@@ -122,7 +122,7 @@ class Reach:
 
     def _modules_with_flags(self, dist: Dist) -> list[Module]:
         if dist not in self._global_modules:
-            modules = self.modules.of(dist)
+            modules = (m for m in self.modules.of(dist) if "/tests/" not in m.file)
             self._global_modules[dist] = [m for m in modules if _has_flags(m.source)]
         return self._global_modules[dist]
 

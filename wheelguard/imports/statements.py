@@ -6,6 +6,7 @@ so this looks only at the lines that have the word ``import``.
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -44,8 +45,10 @@ def module_level_imports(source: bytes) -> Iterator[Import]:
         double += source.count(b'"""', counted, start)
         single += source.count(b"'''", counted, start)
         counted, end = start, found.end()
-        headers = [] if double % 2 or single % 2 else list(_headers(source, start))
-        if not headers or any(map(_NOT_RUN.match, headers)):
+        if double % 2 or single % 2:
+            continue
+        headers = list(itertools.takewhile(_may_run, _headers(source, start)))
+        if not headers or headers[-1] != b"":
             continue
         is_optional = any(header.startswith(b"try:") for header in headers)
         names = tuple(name.decode() for name in _NAME.findall(found[4]) if name)
@@ -55,8 +58,12 @@ def module_level_imports(source: bytes) -> Iterator[Import]:
             yield Import(found[3].decode(), names, len(found[2]), is_optional)
 
 
+def _may_run(header: bytes) -> bool:
+    return not _NOT_RUN.match(header)
+
+
 def _headers(source: bytes, start: int) -> Iterator[bytes]:
-    """A line, and then the headers of the blocks that enclose it."""
+    """A line, the headers of the blocks that enclose it, and then an empty one for the module."""
     depth, end = len(source), source.find(b"\n", start) + 1 or len(source)
     while depth and end:
         start = source.rfind(b"\n", 0, end - 1) + 1
@@ -65,3 +72,4 @@ def _headers(source: bytes, start: int) -> Iterator[bytes]:
         if text and text[0] not in b"#)]}" and len(line) - len(text) < depth:
             yield text
             depth = len(line) - len(text)
+    yield b""

@@ -39,6 +39,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: lambda one, other: one + other if isinstance(one, int) else UNKNOWN,
 }
 _DEEPEST = 12
+_SMALL_MODULE = 8000
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +154,7 @@ class Values:
                     return _FLAGS.get(last, 0)
                 if name in _FACTS:
                     return _FACTS[name]
-                latest = self.meanings(node, scope)[-1:]
+                latest = self.meanings(node, scope, _may_hold_settings)[-1:]
                 return self.value(latest[0].node, latest[0].scope, depth + 1) if latest else UNKNOWN
             case ast.Tuple(items) | ast.List(items) | ast.Set(items):
                 parts = tuple(map(of, items))
@@ -213,6 +214,12 @@ class Values:
                     same = self.meanings(part, bound.scope, lambda m: m.dist is scope.module.dist)
                     pending += [(each, depth + 1) for each in same]
         return found
+
+
+def _may_hold_settings(module: Module) -> bool:
+    """Parsing a large module for one constant would cost more than the answer is worth."""
+    source = module.source
+    return len(source) < _SMALL_MODULE or b"RTLD_" in source
 
 
 def as_flags(value: Any) -> int:

@@ -14,6 +14,7 @@ from wheelguard.pipeline.orders import Order, plan_orders, reduce_order
 from wheelguard.prose import listing
 from wheelguard.rules import find_hazards, is_suspect, noisy_fallback
 from wheelguard.rules.hazard import Hazard
+from wheelguard.rules.process_state import INERT_VARIABLES
 from wheelguard.rules.publisher import audit
 from wheelguard.rules.publisher.subject import Subject
 from wheelguard.rules.scene import Scene
@@ -55,7 +56,9 @@ class Trials:
         chosen = healthy if len(healthy) > 1 and mode != "given" else modules
         plan = plan_orders(chosen, mode, lambda: self._suspects(chosen))
         orders = dict.fromkeys([*plan.orders, *([modules] if 1 < len(modules) <= 4 else [])])
-        self._run("Running the orders", list(orders), len(chosen))
+        self._run(
+            "Running the orders", list(orders), len(chosen), traced=self._may_interact(chosen)
+        )
         if diagnose:
             self._repeat_collisions()
             self._run_scripts_bare()
@@ -85,11 +88,13 @@ class Trials:
         owners = (self.runner.site.owner(path) for trace in traces for path in trace.objects)
         return [dist for dist in dict.fromkeys(owners) if dist]
 
-    def _run(self, title: str, orders: Sequence[Order], full: int) -> None:
+    def _run(self, title: str, orders: Sequence[Order], full: int, *, traced: bool = True) -> None:
         """The user's scripts run after the orders that have at least ``full`` modules."""
         jobs = [
             Job(
-                order, self.scripts * (len(order) >= full) + registry.steps_for(order, self.samples)
+                order,
+                self.scripts * (len(order) >= full) + registry.steps_for(order, self.samples),
+                traced,
             )
             for order in orders
         ]
@@ -98,6 +103,21 @@ class Trials:
             jobs, self.parallel, lambda done: self.progress(title, done, len(jobs))
         )
         self.observations += map(self._observe, executions)
+
+    def _may_interact(self, modules: Order) -> bool:
+        """Whether the trace of a passing order could show anything that the controls did not."""
+        controls = [each.execution for each in self.observations]
+        changes = (
+            change for each in controls for result in each.results for change in result.changes
+        )
+        traces = filter(None, (each.bindings for each in controls))
+        return bool(
+            self.scripts
+            or any(change.name not in INERT_VARIABLES for change in changes)
+            or any(trace.global_loads for trace in traces)
+            or any(hazard.reorder for each in self.observations for hazard in each.hazards)
+            or self._suspects(modules)
+        )
 
     def _suspects(self, modules: Order) -> list[Order]:
         scenes = {name: self._controls[name] for name in modules if name in self._controls}

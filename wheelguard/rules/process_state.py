@@ -16,7 +16,7 @@ from wheelguard.runner.steps import Change
 from wheelguard.sources.distribution import Dist
 
 #: Everyone reads the first; the loader has read the others before Python starts.
-_INERT = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
+INERT_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 _RESET_FLOATS = "ctypes.CDLL('libm.so.6').fesetenv(ctypes.c_void_p(-1))  # FE_DFL_ENV"
 
 
@@ -41,7 +41,7 @@ def find(scene: Scene) -> Iterator[Hazard]:
                 yield _floats(scene, dist, own, change.name, target)
             elif change.kind == "flags":
                 yield _flags(scene, dist, change, target)
-            elif change.name not in _INERT:
+            elif change.name not in INERT_VARIABLES:
                 variables[target, dist].append(change)
     for (target, dist), changes in variables.items():
         # A variable matters only if another distribution in the process knows its name.

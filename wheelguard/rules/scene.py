@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,11 @@ from wheelguard.runner.steps import Execution, Result
 from wheelguard.sources.distribution import Dist
 
 _RUNTIME = re.compile(r"(ld[-.\d]|linux-|lib(c|m|dl|rt|util|pthread|python[\d.]+[a-z]*)[.-])")
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_runtime_name(path: str) -> bool:
+    return _RUNTIME.match(path.rpartition("/")[2]) is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +53,9 @@ class Scene(Memo):
 
     def is_runtime(self, path: str) -> bool:
         """The interpreter and the C library, which everything is meant to share."""
-        named = _RUNTIME.match(path.rpartition("/")[2]) is not None
-        return path == self.bindings.executable or (named and self.owner(path) is None)
+        return path == self.bindings.executable or (
+            _is_runtime_name(path) and self.owner(path) is None
+        )
 
     def module_of(self, dist: Dist) -> str | None:
         """What to import in order to load a distribution."""

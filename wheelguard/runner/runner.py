@@ -33,6 +33,8 @@ class Job:
 
     order: tuple[str, ...]
     probes: tuple[Step, ...]
+    #: Tracing can take as long as the imports. Without it, only a failure is repeated with it.
+    traced: bool = True
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,11 @@ class Runner:
 
     def run(self, job: Job, restarts: int = _MOST_RESTARTS) -> list[Execution]:
         """The probes that a crash or a hanging script cut off go on in another process."""
-        execution = self._with_stack(job, self._execute(job, traced=self.interpreter.is_glibc))
+        execution = self._execute(job, traced=job.traced and self.interpreter.is_glibc)
+        if execution.failures and not job.traced:
+            again = self._execute(job, traced=self.interpreter.is_glibc)
+            execution = again if again.failures else execution
+        execution = self._with_stack(job, execution)
         last = execution.results[-1]
         is_cut_off = last.outcome == "crash" or (last.failed and last.step.kind == "script")
         later = job.probes[job.probes.index(last.step) + 1 :] if last.step in job.probes else ()

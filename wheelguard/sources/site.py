@@ -105,8 +105,10 @@ class Site(Memo):
         return os.path.getsize(path) if os.path.isfile(path) else 0
 
     def read_text(self, path: str) -> bytes:
-        """A source file's contents."""
-        with open(self._note(path), "rb", buffering=0) as file:
+        """A source file's contents. The cache watches all of site-packages anyway."""
+        with open(
+            path if "/site-packages/" in path else self._note(path), "rb", buffering=0
+        ) as file:
             return file.read()
 
     def read_start(self, path: str, size: int) -> bytes:
