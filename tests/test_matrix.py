@@ -29,12 +29,20 @@ def test_the_portable_scenario_finds_its_split(cli):
 
     assert result.status == 0
     assert "error[split-library]" in result.out
+    assert "(proven)" in result.out
     assert "tally as expected split-library" in words(result)
 
 
 @pytest.mark.parametrize("file", sorted(TALLY.parent.glob("*.toml")), ids=lambda file: file.stem)
 def test_the_projects_scenarios_are_valid(file):
     assert all(case.description for case in read(file))
+
+
+def test_a_scenario_can_do_without_diagnosis(cli):
+    build = f"diagnose = false\nbuild = '{TALLY / 'build.py'}'"
+    write(quick=TALLY.with_suffix(".toml").read_text().replace('build = "tally/build.py"', build))
+
+    assert "(observed)" in cli("matrix").out
 
 
 def test_an_unmet_expectation(cli):

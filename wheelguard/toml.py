@@ -55,9 +55,10 @@ class Table:
         """A list of strings."""
         return tuple(self._take(key, list, "a list of texts in quotes", items=str) or ())
 
-    def flag(self, key: str) -> bool:
-        """False unless the key says true."""
-        return bool(self._take(key, bool, "true or false"))
+    def flag(self, key: str, default: bool = False) -> bool:
+        """A truth value."""
+        value = self._take(key, bool, "true or false")
+        return default if value is None else bool(value)
 
     def number(self, key: str) -> float | None:
         """A positive number, if the key is there."""

@@ -45,6 +45,7 @@ def run_case(case: Case, timeout: float | None, jobs: int | None, progress: Prog
                 probes=[str(probe)] if case.probe else [],
                 timeout=timeout or case.timeout,
                 jobs=jobs,
+                diagnose=case.diagnose,
                 workdir=None,
                 env=env,
                 is_scratch=True,

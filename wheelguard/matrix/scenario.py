@@ -49,6 +49,7 @@ class Case:
     timeout: float | None
     expect: str
     slow: bool
+    diagnose: bool
     needs: Needs
 
     @property
@@ -119,6 +120,7 @@ def read(file: Path) -> list[Case]:
         "modules": modules,
         "probe": probe,
         "timeout": table.number("timeout"),
+        "diagnose": table.flag("diagnose", default=True),
         "slow": table.flag("slow"),
         "needs": needs,
     }

@@ -193,8 +193,10 @@ def waiting_in() -> list[str] | None:
                 for line in maps
                 if "omp" in line
             ]
-        places = []
-        for thread in os.listdir("/proc/self/task") if spans else ():
+        places, threads = [], os.listdir("/proc/self/task") if spans else []
+        if len(threads) > 1 and os.uname().machine != "x86_64":
+            return None  # elsewhere a thread sleeps in the C library, whoever it belongs to
+        for thread in threads if len(threads) > 1 else ():
             for _ in range(20):  # an idle thread spins for a moment before it sleeps
                 with open(f"/proc/self/task/{thread}/syscall") as file:
                     last = file.read().split()[-1]
