@@ -10,7 +10,7 @@ import time
 
 import pytest
 from lab import module
-from specimens import SELF_TEST, capture_pair, soname_pair, split_pair, tally
+from specimens import SELF_TEST, capture_pair, gauge, soname_pair, split_pair, tally
 from test_blame import two_splits
 from test_loader_rules import replay
 from test_process_rules import with_tls
@@ -41,14 +41,38 @@ def test_a_cause_that_another_hides_is_found(lab, check):
     assert splits(result) == dict.fromkeys(["libscore", "libtally"], ("error", "proven"))
 
 
-def test_nothing_is_proven_unless_the_control_passes(lab, check):
+def test_a_suspect_is_cleared_if_the_run_fails_without_it_too(lab, check):
     then = "import sys; assert 'old' not in sys.modules"
     result = check(tally(lab, "old", 1, "RTLD_GLOBAL"), tally(lab, "new", 2, then=then))
 
-    assert {finding["evidence"] for finding in result["findings"]} == {"observed"}
-    assert "ok" not in [
-        e["outcome"] for e in result["experiments"] if e["title"].startswith("Undo")
-    ]
+    assert (result.errors, splits(result)) == (
+        ["unexplained-failure"],
+        {"libtally": ("warning", "observed")},
+    )
+
+
+def test_a_conflict_behind_a_failed_import_is_found(lab, check):
+    pair = gauge(lab, "low", 1, "RTLD_GLOBAL"), gauge(lab, "high", 2, then="assert level() == 2")
+    result = check(*split_pair(lab), *pair, options=["--orders=given"])
+
+    found = {(finding["rule"], finding["evidence"]) for finding in result.findings("error")}
+    assert found == {("split-library", "proven"), ("interposed-library", "proven")}
+
+
+def test_a_failure_that_comes_and_goes_does_not_pass_for_a_cause(lab, check, tmp_path):
+    count = str(tmp_path / "count")
+    probe = f"open({count!r}, 'a').write('.'); assert len(open({count!r}).read()) > 3"
+    packages = tally(lab, "old", 1, "RTLD_GLOBAL"), tally(lab, "new", 2)
+    result = check(*packages, probe=f"import new; {probe}", options=["--orders=given"])
+
+    assert result.errors == ["unexplained-failure"]
+    assert "proven" not in {finding["evidence"] for finding in result["findings"]}
+
+
+def test_a_broken_bystander_does_not_fail_a_reorder(lab, check):
+    result = check(*split_pair(lab), module("torn", "1 / 0"))
+
+    assert statuses(result.findings("error", "split-library")[0])[0] == ("reorder", "verified")
 
 
 def test_a_failure_that_does_not_repeat_proves_nothing(lab, check, tmp_path):
@@ -85,22 +109,16 @@ def test_a_fix_that_breaks_the_users_probe_has_failed(lab, check):
     }
 
 
-def with_a_host_copy(lab):
-    return capture_pair(lab), {"LD_LIBRARY_PATH": str(lab.folder / "file1")}
-
-
 @pytest.mark.parametrize(
     ("build", "kinds"),
     [
-        (lambda lab: (split_pair(lab), {}), {"reorder", "load-local", "deepbind"}),
-        (lambda lab: ([with_tls(lab, "big", 9000)], {}), {"environment"}),
-        (with_a_host_copy, {"reorder", "preload"}),
+        (split_pair, {"reorder", "load-local", "deepbind"}),
+        (lambda lab: [with_tls(lab, "big", 9000)], {"environment"}),
+        (capture_pair, {"reorder", "preload"}),
     ],
 )
-def test_each_kind_of_fix_works_without_wheelguard(lab, reported, monkeypatch, build, kinds):
-    packages, env = build(lab)
-    for name, value in env.items():
-        monkeypatch.setenv(name, value)
+def test_each_kind_of_fix_works_without_wheelguard(lab, reported, build, kinds):
+    packages = build(lab)
     python = lab.environment(*packages) / "bin/python"
     [finding] = reported("check", "--python", python).findings("error")
 
@@ -115,9 +133,9 @@ def test_the_nearest_pin_that_passes(lab, reported, monkeypatch, tmp_path):
     index = tmp_path / "index"
     index.mkdir()
     monkeypatch.setenv("UV_FIND_LINKS", str(index))
-    for version, source in (("1.0", ""), ("2.0", ""), ("3.0", "1 / 0"), ("5.0", "1 / 0")):
+    for version, source in (("1.0", ""), ("2.0", ""), ("3.0", ""), ("5.0", "1 / 0")):
         release = module("big", source)
-        release.version = version
+        release.version, release.requires = version, ["old>=2"] * (version == "3.0")
         shutil.move(lab.wheel(release), index)
     broken = tally(lab, "big", 2, then=SELF_TEST)
     broken.files["big/__init__.py"], broken.version = (

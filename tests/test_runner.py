@@ -95,6 +95,8 @@ def test_leaving_early_is_no_pass(check, source):
     [
         "print({'event': 'end', 'error': ['Forged']})",
         "import os; os.closerange(0, 256)",
+        "import os; os.closerange(3, 256); f = open('f', 'w+'); import select; assert not f.read()",
+        "import os; os.environ.__setitem__(key='A', value='b')",
         "import sys; assert sys.stdin.read() == ''",
         "import os; pid = os.fork(); pid and os.waitpid(pid, 0)",
         "import os; os.chdir('/')",

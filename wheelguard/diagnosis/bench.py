@@ -14,7 +14,7 @@ from wheelguard.model import Experiment
 from wheelguard.rules.undo import Edit, Undo
 from wheelguard.runner.process import CancelledError
 from wheelguard.runner.runner import Job, Runner
-from wheelguard.runner.steps import EXIT, Result
+from wheelguard.runner.steps import EXIT, Execution, Result
 from wheelguard.runner.treatment import Treatment, Veil
 
 
@@ -38,12 +38,18 @@ class Bench:
             raise OutOfTimeError
 
     def run(
-        self, title: str, job: Job, treatment: Treatment, edits: Sequence[Edit] = ()
+        self,
+        title: str,
+        job: Job,
+        treatment: Treatment,
+        edits: Sequence[Edit] = (),
+        *,
+        afresh: bool = False,
     ) -> list[Result]:
-        """The steps that failed. The same experiment is made only once."""
+        """The steps that failed. The same experiment is made only once, unless ``afresh``."""
         changes = [(edit.file.path, edit.action, sorted(edit.names)) for edit in edits]
         key = repr((job.order, [step.name for step in job.probes], treatment, changes))
-        if key not in self._known:
+        if afresh or key not in self._known:
             self.check_time()
             self.show(title)
             failures = self._known[key] = self._execute(job, treatment, edits)
@@ -62,21 +68,36 @@ class Bench:
             except CancelledError:
                 raise OutOfTimeError from None
 
-    def undoing(self, title: str, job: Job, undo: Undo) -> list[Result] | None:
+    def undoing(
+        self, title: str, job: Job, undo: Undo, *, afresh: bool = False
+    ) -> list[Result] | None:
         """The steps that failed with some hazards undone; None if they could not be undone."""
         self.check_time()
-        veils = tuple(
-            Veil(
-                each.root,
-                each.provider.path,
-                each.provider.elf.symbols.visibility_offsets(each.symbols),
-            )
-            for each in undo.unbinds
-            if each.symbols
-        )
         try:
-            return self.run(
-                title, job, Treatment(undo.env, around=undo.around, veils=veils), undo.edits
-            )
+            return self.run(title, job, _treatment(undo), undo.edits, afresh=afresh)
         except OSError:
             return None
+
+    def watching(self, job: Job, undo: Undo) -> Execution | None:
+        """The same under the loader's trace. None with copies, whose owners it would not show."""
+        if undo.edits:
+            return None
+        self.check_time()
+        self.show("Tracing the run with its hazards undone")
+        try:
+            return self.runner.experiment(job, _treatment(undo), self.deadline, traced=True)
+        except CancelledError:
+            raise OutOfTimeError from None
+
+
+def _treatment(undo: Undo) -> Treatment:
+    veils = tuple(
+        Veil(
+            each.root,
+            each.provider.path,
+            each.provider.elf.symbols.visibility_offsets(each.symbols),
+        )
+        for each in undo.unbinds
+        if each.symbols
+    )
+    return Treatment(undo.env, around=undo.around, veils=veils)

@@ -9,7 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from wheelguard.errors import WheelguardError
+from wheelguard.sources.claims import read_claim
 from wheelguard.sources.scratch import uv
 from wheelguard.sources.site import Site
 
@@ -22,6 +26,7 @@ class Pins:
     """Only wheels are taken, and none of their dependencies: the rest stays as it is."""
 
     python: str
+    version: str
     site: Site
     folder: Path
     #: The child's ``PYTHONPATH`` without a pin.
@@ -71,10 +76,22 @@ class Pins:
             folder = self.folder / str(len(self._installed))
             try:
                 uv("pip", "install", "--target", folder, *self._options(), requirement, failure="")
-                self._installed[requirement] = folder
-            except WheelguardError:
+                self._installed[requirement] = folder if self._fits(folder) else None
+            except (WheelguardError, ValueError):
                 self._installed[requirement] = None
         return self._installed[requirement]
+
+    def _fits(self, folder: Path) -> bool:
+        """Whether what is installed meets its requirements, so that a user's pip adds nothing."""
+        short = ".".join(self.version.split(".")[:2])
+        facts = {"extra": "", "python_version": short, "python_full_version": self.version}
+        claims = map(read_claim, folder.glob("*.dist-info"))
+        for need in (Requirement(line) for claim in claims for line in claim.requirements):
+            dist = self.site.distributions.get(canonicalize_name(need.name))
+            is_met = dist is not None and need.specifier.contains(dist.version, prereleases=True)
+            if not is_met and (need.marker is None or need.marker.evaluate(facts)):
+                return False
+        return True
 
     def _options(self) -> list[str]:
         return ["--no-deps", "--only-binary=:all:", f"--python={self.python}"]

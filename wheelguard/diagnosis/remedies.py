@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import shlex
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from wheelguard.diagnosis.bench import Bench
 from wheelguard.diagnosis.pins import Pins
 from wheelguard.model import Apply, Finding, Fix, FixStatus
+from wheelguard.prose import listing
 from wheelguard.rules.undo import Undo
 from wheelguard.runner.runner import Job
 from wheelguard.runner.treatment import Treatment
@@ -28,6 +30,7 @@ class Remedies:
     modules: Order
     errors: Sequence[Finding]
     fixes: dict[str, list[Fix]] = field(default_factory=dict)
+    pins_tried: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         self.fixes = {error.id: list(error.fixes) for error in self.errors}
@@ -77,6 +80,7 @@ class Remedies:
             for requirement, env in pins.nearby(
                 error.distributions, offered, self.bench.check_time
             ):
+                self.pins_tried[error.id] += 1
                 if not self.bench.run(f"Trying {requirement}", self.job(order), Treatment(env)):
                     text = f"pin {requirement}:\npip install {shlex.quote(requirement)}"
                     apply = Apply(order, requirements=(requirement,))
@@ -92,7 +96,11 @@ class Remedies:
         apply = dataclasses.replace(fix.apply, order=self._whole(fix.apply.order))
         title = f"Trying: {fix.text.splitlines()[0].rstrip(':')}"
         failures = self.bench.run(title, self.job(apply.order), Treatment(apply.env, apply.prelude))
-        return dataclasses.replace(fix, status=_status(failures), apply=apply)
+        text = fix.text
+        if len(apply.order) > 2 and apply.order != self.modules:  # the result may rest on that
+            advice, colon, code = text.partition(":\n")
+            text = f"{advice}, importing {listing(apply.order, 6)} in that order{colon}{code}"
+        return dataclasses.replace(fix, text=text, status=_status(failures), apply=apply)
 
     def _try_all_preloads(self) -> None:
         """With several causes, no single library is enough."""

@@ -15,6 +15,8 @@ from wheelguard.diagnosis.proof import Proof, narrow, prove
 from wheelguard.diagnosis.remedies import Remedies
 from wheelguard.model import Experiment, Finding
 from wheelguard.pipeline.trials import Trials
+from wheelguard.rules.hazard import Hazard
+from wheelguard.runner.steps import Execution
 from wheelguard.verdict.blame import find_failures
 from wheelguard.verdict.findings import identify
 from wheelguard.verdict.fixes import with_fixes
@@ -63,7 +65,11 @@ def diagnose(
             search_path = runner.env.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
             remedies.try_pins(
                 Pins(
-                    runner.interpreter.executable, runner.site, runner.scratch / "pins", search_path
+                    runner.interpreter.executable,
+                    runner.interpreter.version,
+                    runner.site,
+                    runner.scratch / "pins",
+                    search_path,
                 )
             )
         for proof in proofs:
@@ -74,7 +80,10 @@ def diagnose(
     except OutOfTimeError:
         notes.append(f"Diagnosis stopped at its budget of {budget:g} seconds. --budget sets that.")
     findings = [
-        with_fixes(f, remedies.fixes.get(f.id), has_tried_pins=try_pins) for f in judge(proofs)
+        with_fixes(
+            f, remedies.fixes.get(f.id), pins_tried=remedies.pins_tried[f.id] if try_pins else None
+        )
+        for f in judge(proofs)
     ]
     return Diagnosis(findings, bench.experiments, notes)
 
@@ -82,15 +91,17 @@ def diagnose(
 def _prove_all(trials: Trials, bench: Bench, proofs: list[Proof]) -> None:
     """One proof for each order whose failures have suspects that no earlier proof has settled."""
     failures, settled = find_failures(trials.observations), set[str]()
+
+    def observe(execution: Execution) -> dict[str, Hazard]:
+        return {identify(hazard): hazard for hazard in trials.observe(execution).hazards}
+
     for order in dict.fromkeys(failure.order for failure in failures):
         own = [failure for failure in failures if failure.order == order]
         suspects = {identify(hazard): hazard for failure in own for hazard in failure.suspects}
         if suspects and suspects.keys() <= settled:
             continue
         seen = (each.hazards for each in trials.observations if each.execution.order == order)
-        others = {
-            identify(h): h for hazards in seen for h in hazards if identify(h) not in suspects
-        }
+        hazards = {identify(hazard): hazard for each in seen for hazard in each} | suspects
         proofs.append(Proof(trials.job_of(order)))
-        prove(bench, proofs[-1], list(suspects.values()), list(others.values()))
+        prove(bench, proofs[-1], hazards, suspects, observe)
         settled.update(identify(cause.hazard) for cause in proofs[-1].causes)

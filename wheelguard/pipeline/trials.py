@@ -102,7 +102,7 @@ class Trials:
         executions = self.runner.run_all(
             jobs, self.parallel, lambda done: self.progress(title, done, len(jobs))
         )
-        self.observations += map(self._observe, executions)
+        self.observations += map(self.observe, executions)
 
     def _may_interact(self, modules: Order) -> bool:
         """Whether the trace of a passing order could show anything that the controls did not."""
@@ -137,7 +137,7 @@ class Trials:
                 at = [
                     n for n, each in enumerate(self.observations) if each.execution.order == order
                 ]
-                self.observations[at[0] : at[-1] + 1] = map(self._observe, again)
+                self.observations[at[0] : at[-1] + 1] = map(self.observe, again)
                 self.notes.append(
                     f"import {', '.join(order)} failed beside other runs, and passed on its own. "
                     "If runs share a file or a port, use --jobs 1."
@@ -149,7 +149,7 @@ class Trials:
         lost = [f.result.step for f in failures if f.suspects and not f.passes_elsewhere]
         if scripts := tuple(step for step in self.scripts if step in lost):
             self.progress("Running the probe without the imports", 0, 0)
-            self.observations += map(self._observe, self.runner.run(Job((), scripts)))
+            self.observations += map(self.observe, self.runner.run(Job((), scripts)))
 
     def _go_past_failed_imports(self, orders: Sequence[Order]) -> None:
         """An import that fails ends its order, and would leave the later targets untested."""
@@ -191,10 +191,11 @@ class Trials:
         order = reduce_order(failure.order, step, guess, fails)
         if order in made and order not in self._jobs:
             self._jobs[order] = made[order][0]
-            self.observations += map(self._observe, made[order][1])
+            self.observations += map(self.observe, made[order][1])
         return order
 
-    def _observe(self, execution: Execution) -> Observation:
+    def observe(self, execution: Execution) -> Observation:
+        """Apply the rules to a process."""
         _reject_bad_input(execution)
         noise = tuple(noisy_fallback.find(execution, self.targets))
         if execution.bindings is None:

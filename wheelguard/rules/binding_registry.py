@@ -22,7 +22,9 @@ def find(scene: Scene) -> Iterator[Hazard]:
     if said is None or not (found := re.search(_MESSAGE, said.text)):
         return
     name, second = found[1], scene.last_opened(said)
-    if second is None:
+    if second is None or not (
+        second.traits.registry or re.search("generic_type|nanobind", said.text)
+    ):
         return
     earlier = [
         file

@@ -191,4 +191,5 @@ def _shared_library(*files: Native) -> str | None:
     smaller, larger = sorted(files, key=lambda file: len(file.elf.symbols.ordinary))
     strong = smaller.elf.symbols.ordinary
     is_copied = 2 * len(strong & larger.elf.symbols.ordinary) > len(strong)
-    return stem(smaller.name) if is_copied and smaller.name.startswith("lib") else None
+    named = next((file for file in files if file.owner is None), smaller)
+    return stem(named.name) if is_copied and named.name.startswith("lib") else None

@@ -18,9 +18,9 @@ from wheelguard.sources.distribution import Dist
 _MOST_FILES = 3
 #: For each route, the function that takes the flags, and a stand-in that changes them.
 _STAND_INS = {
-    "ctypes": ("ctypes", "_dlopen", "lambda name, mode: real(name, mode {})"),
-    "import": ("sys", "setdlopenflags", "lambda flags: real(flags {})"),
-    "cffi": ("_cffi_backend", "load_library", "lambda name, flags: real(name, flags {})"),
+    "ctypes": ("ctypes", "_dlopen", "lambda name, mode: _real(name, mode {})"),
+    "import": ("sys", "setdlopenflags", "lambda flags: _real(flags {})"),
+    "cffi": ("_cffi_backend", "load_library", "lambda name, flags: _real(name, flags {})"),
 }
 
 
@@ -29,7 +29,7 @@ def _changing_flags(route: str, change: str) -> tuple[str, str]:
     module, function, stand_in = _STAND_INS[route]
     name = f"{module}.{function}"
     imports = f"import {', '.join(sorted([module, 'os']))}"
-    return f"{imports}\nreal = {name}\n{name} = {stand_in.format(change)}", f"{name} = real"
+    return f"{imports}\n_real = {name}\n{name} = {stand_in.format(change)}", f"{name} = _real"
 
 
 def bind_deeply(scene: Scene, path: str) -> Iterator[Fix]:
@@ -38,9 +38,9 @@ def bind_deeply(scene: Scene, path: str) -> Iterator[Fix]:
     if cause.route and cause.target:
         before, after = _changing_flags(cause.route, "| os.RTLD_DEEPBIND")
         if cause.route == "import":
-            before = "import os, sys\nflags = sys.getdlopenflags()\n"
-            before += "sys.setdlopenflags(flags | os.RTLD_DEEPBIND)"
-            after = "sys.setdlopenflags(flags)"
+            before = "import os, sys\n_flags = sys.getdlopenflags()\n"
+            before += "sys.setdlopenflags(_flags | os.RTLD_DEEPBIND)"
+            after = "sys.setdlopenflags(_flags)"
         advice = f"import {cause.target} with RTLD_DEEPBIND"
         yield from around_import(scene, cause.target, "deepbind", advice, before, after)
 
@@ -54,7 +54,8 @@ def load_locally(scene: Scene, load: GlobalLoad) -> Iterator[Fix]:
         yield from around_import(scene, target, "load-local", advice, *lines)
     if opener := scene.opener(load):
         where = f" ({load.cause.location})" if load.cause.location else ""
-        text = f"open {(load.root or 'the library').rpartition('/')[2]} with RTLD_LOCAL{where}"
+        name = (load.root or "the library").rpartition("/")[2]
+        text = f"open {name} with RTLD_LOCAL, in every call{where}"
         if line := _changed_line(scene, opener, load.cause.location):
             text += f":\n{line}"
         yield Fix("load-local", "publisher", text, distribution=opener.name)

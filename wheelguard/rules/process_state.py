@@ -87,7 +87,7 @@ def _floats(scene: Scene, dist: Dist, files: list[Native], mode: str, target: st
 
 
 def _flags(scene: Scene, dist: Dist, change: Change, target: str) -> Hazard:
-    save, restore = "import sys\nflags = sys.getdlopenflags()", "sys.setdlopenflags(flags)"
+    save, restore = "import sys\n_flags = sys.getdlopenflags()", "sys.setdlopenflags(_flags)"
     later = list(scene.targets)[list(scene.targets).index(target) + 1 :]
     return Hazard(
         rule="process-state",
@@ -122,11 +122,11 @@ def _variables(scene: Scene, target: str, dist: Dist, reader: Dist, read: list[C
     ]
     is_own_data = any(folder in (change.value or "") for change in read for folder in folders)
     names = [change.name for change in read]
-    save = "import os\nsaved = dict(os.environ)"
+    save = "import os\n_saved = dict(os.environ)"
     restore = "\n".join(
         f"os.environ.pop({c.name!r}, None)"
         if c.before is None
-        else f"os.environ[{c.name!r}] = saved[{c.name!r}]"
+        else f"os.environ[{c.name!r}] = _saved[{c.name!r}]"
         for c in read
     )
     return Hazard(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from wheelguard.loader.search import system_cache
 from wheelguard.prose import counted, listing
 from wheelguard.rules import fixes
 from wheelguard.rules.crossing_hazard import Account
@@ -98,7 +99,11 @@ def find(scene: Scene) -> Iterator[Hazard]:
             copies=(account.copy(example.provider, crossed), account.copy(example.home)),
             fixes=(
                 fixes.setting(
-                    scene, "preload", "load the system's copy first", "LD_PRELOAD", library
+                    scene,
+                    "preload",
+                    "load the system's copy first",
+                    "LD_PRELOAD",
+                    library if library in system_cache() else example.user.path,
                 ),
                 fixes.hide_symbols(example.provider, capture.crossing.library),
             ),

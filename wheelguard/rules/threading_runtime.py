@@ -86,7 +86,7 @@ def _fork(scene: Scene, runtime: Native) -> Hazard:
     dists = [dist for dist in dict.fromkeys(map(scene.loader_of, users)) if dist]
     names = [dist.name for dist in dists]
     order = tuple(scene.targets)
-    spawn = "import multiprocessing\nmultiprocessing.set_start_method('spawn')\n"
+    spawn = "import multiprocessing\nmultiprocessing.set_start_method('spawn', force=True)\n"
     return Hazard(
         rule="threading-runtime",
         risk=Risk.LIKELY,
@@ -117,5 +117,14 @@ def _fork(scene: Scene, runtime: Native) -> Hazard:
             ),
         ),
         affects=scene.targets_using(users),
-        undo=Undo(env={"OMP_THREAD_LIMIT": "1"}),
+        undo=_without_threads_at_fork(runtime, order),
     )
+
+
+def _without_threads_at_fork(runtime: Native, order: tuple[str, ...]) -> Undo:
+    """Stop its threads just for the fork. An old runtime cannot, and must go without them."""
+    if "omp_pause_resource_all" not in runtime.elf.symbols.exports or not order:
+        return Undo(env={"OMP_THREAD_LIMIT": "1"})
+    pause = f"ctypes.CDLL({runtime.path!r}).omp_pause_resource_all(1)"
+    code = f"import ctypes, os; os.register_at_fork(before=lambda: {pause})"
+    return Undo(around=((order[-1], "", code),))

@@ -61,6 +61,24 @@ class Channel:
             faulthandler.enable(self.stacks)
 
 
+def guard_descriptors(channel: Channel) -> None:
+    """Keep ours open: else the loader would write its trace into whichever file is opened next."""
+    kept = {channel.stacks}
+    for number in range(3, 32):
+        if os.path.realpath(f"/proc/self/fd/{number}") == os.path.realpath(channel.trace):
+            kept.add(number)
+    close, close_range = os.close, os.closerange
+
+    def closerange(low: int, high: int) -> None:
+        for number in sorted(kept):
+            if low <= number < high:
+                close_range(low, number)
+                low = number + 1
+        close_range(low, high)
+
+    vars(os).update(close=lambda fd: None if fd in kept else close(fd), closerange=closerange)
+
+
 def size(path: str) -> int:
     try:
         return os.stat(path).st_size
@@ -176,9 +194,9 @@ def watch_state(channel: Channel) -> None:
     environ: Any = type(os.environ)
     set_variable = environ.__setitem__
 
-    def setitem(self: Any, name: str, value: str) -> None:
-        set_variable(self, name, value)
-        SET_AT[name] = caller()
+    def setitem(self: Any, key: str, value: str) -> None:
+        set_variable(self, key, value)
+        SET_AT[key] = caller()
 
     environ.__setitem__ = setitem
     os.register_at_fork(before=lambda: channel.send("fork", waiting=waiting_in()))
@@ -335,6 +353,7 @@ def main() -> None:
     for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):  # programs that the packages start are not traced
         os.environ.pop(name, None)
     channel = Channel(plan)
+    guard_descriptors(channel)
     watch_loads(channel)
     watch_state(channel)
     actions = {"import": run_import, "script": run_script, "probe": run_probe}

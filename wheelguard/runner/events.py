@@ -24,9 +24,9 @@ _CHILD = str(Path(__file__).with_name("child.py"))
 
 
 def read_events(files: Files) -> list[Event]:
-    """The complete lines: a kill can cut the last one short."""
-    lines = files["events"].read_text("ascii").split("\n")[:-1]
-    return [ast.literal_eval(line) for line in lines]
+    """The complete lines: a kill can cut the last one short, and the loader can stray in."""
+    lines = files["events"].read_text("ascii", "replace").split("\n")[:-1]
+    return [ast.literal_eval(line) for line in lines if line.startswith("{")]
 
 
 def pixels_file(files: Files, number: int) -> Path:

@@ -87,9 +87,11 @@ class Runner:
             return [execution, *self.run(Job(job.order, rest), restarts - 1)]
         return [execution]
 
-    def experiment(self, job: Job, treatment: Treatment, deadline: float) -> Execution:
-        """One untraced process. Raises ``CancelledError`` at the deadline."""
-        return self._execute(job, treatment, deadline=deadline)
+    def experiment(
+        self, job: Job, treatment: Treatment, deadline: float, *, traced: bool = False
+    ) -> Execution:
+        """One process. Raises ``CancelledError`` at the deadline."""
+        return self._execute(job, treatment, deadline=deadline, traced=traced)
 
     def _with_stack(self, job: Job, execution: Execution) -> Execution:
         """A package's own signal handler can swallow the stack of a crash: repeat it for that.

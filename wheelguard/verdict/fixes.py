@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from wheelguard.model import Finding, Fix
+from wheelguard.prose import counted
 
 _LEAST_INVASIVE_FIRST = (
     "reorder",
@@ -28,7 +29,7 @@ _REPAIRABLE = (
 _STATUSES = ("verified", "untested", "failed")
 
 
-def with_fixes(finding: Finding, tried: Sequence[Fix] | None, *, has_tried_pins: bool) -> Finding:
+def with_fixes(finding: Finding, tried: Sequence[Fix] | None, *, pins_tried: int | None) -> Finding:
     """The finding with its fixes as they were tried, if they were."""
     if tried is None:
         return finding
@@ -42,9 +43,13 @@ def with_fixes(finding: Finding, tried: Sequence[Fix] | None, *, has_tried_pins:
     )
     message = finding.message
     if finding.orders and not any(f.audience == "user" and f.status == "verified" for f in fixes):
-        hint = (
-            "Nor did any nearby release." if has_tried_pins else "--try-pins tries nearby releases."
-        )
+        hint = "--try-pins tries nearby releases."
+        if pins_tried is not None:
+            hint = (
+                f"Nor did {counted(pins_tried, 'nearby release')}."
+                if pins_tried
+                else "No nearby release could be installed."
+            )
         # Private names help where the loader mixed up a wheel's copy of a library with another.
         owners = [copy.distribution for copy in finding.copies if copy.distribution]
         if finding.rule in _REPAIRABLE and owners:

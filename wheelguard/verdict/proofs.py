@@ -16,10 +16,10 @@ def revised(failures: Sequence[Failure], proofs: Sequence[Proof]) -> Iterator[Fa
     by_order = {proof.job.order: proof for proof in proofs}
     for failure in failures:
         proof = by_order.get(failure.order)
-        if proof is None or not (proof.causes or proof.is_flaky):
+        if proof is None or not (proof.causes or proof.is_flaky or proof.is_cleared):
             yield failure
-        elif proof.is_flaky:
-            yield dataclasses.replace(failure, suspects=(), is_flaky=True)
+        elif not proof.causes:
+            yield dataclasses.replace(failure, suspects=(), is_flaky=proof.is_flaky)
         else:
             for cause in proof.causes:
                 is_alone = len(proof.causes) == 1

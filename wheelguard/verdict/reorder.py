@@ -17,8 +17,22 @@ def reorder_fix(
 
     The ``exposed`` orders still have the hazard, so they cannot verify a way round it.
     """
-    longest = max((len(run.order) for run in runs), default=0)
-    full = [run for run in runs if len(run.order) == longest > 1 and run.order not in exposed]
+    # A target that cannot be imported at all need not be in the order.
+    broken = {
+        run.order[0] for run in runs if run.step == f"import {run.order[0]}" and len(run.order) == 1
+    }
+    healthy = set(targets) - broken
+    longest = max((len(healthy.intersection(run.order)) for run in runs), default=0)
+    full = [
+        run
+        for run in runs
+        if len(healthy.intersection(run.order)) == longest and len(run.order) > 1
+    ]
+    full = [
+        run
+        for run in full
+        if run.order not in exposed and (run.outcome == "ok" or broken.isdisjoint(run.order))
+    ]
     if pair is None:
         passed = next((run.order for run in full if run.outcome == "ok"), None)
         if passed is None:

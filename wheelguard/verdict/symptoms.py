@@ -46,7 +46,7 @@ def unexplained(failure: Failure) -> str:
     """What can still be said of a failure that no hazard accounts for."""
     result = failure.result
     if failure.is_flaky:
-        return "It is flaky: the same run passed when it was repeated, so nothing can be proven."
+        return "It is flaky: a repeated run ended differently, so nothing can be proven."
     if result.missing is not None:
         return f"The module {result.missing} is not installed. That is no conflict: install it."
     if result.step.kind == "script" and not failure.passes_elsewhere and not result.error:
