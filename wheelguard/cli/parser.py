@@ -58,14 +58,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def _check(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "check imports the targets, and so runs their code."
     _targets(parser)
-    parser.add_argument(
-        "--with",
-        dest="requirements",
-        action="append",
-        default=[],
-        metavar="REQUIREMENT",
-        help="install this into a scratch environment, and check there (repeatable)",
-    )
+    _with(parser, "install this into a scratch environment, and check there")
     parser.add_argument(
         "--probe",
         dest="probes",
@@ -117,14 +110,7 @@ def _repair(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "repair runs the wheel's code. If you publish the wheel, rebuild it instead."
     parser.add_argument("wheel", metavar="WHEEL", help="the wheel, which is left as it is")
     parser.add_argument("--wheel-dir", required=True, metavar="DIR", help="where the new one goes")
-    parser.add_argument(
-        "--with",
-        dest="requirements",
-        action="append",
-        default=[],
-        metavar="REQUIREMENT",
-        help="check the result beside this package, and keep the names that it uses (repeatable)",
-    )
+    _with(parser, "check the result beside this package, and keep the names that it uses")
     parser.add_argument(
         "--python", metavar="PATH", help="the interpreter to check on (default: the active one)"
     )
@@ -162,6 +148,17 @@ def _targets(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="CAPABILITY",
         help="fail unless a target has this decoder, such as png or nvjpeg (repeatable)",
+    )
+
+
+def _with(parser: argparse.ArgumentParser, effect: str) -> None:
+    parser.add_argument(
+        "--with",
+        dest="requirements",
+        action="append",
+        default=[],
+        metavar="REQUIREMENT",
+        help=f"{effect} (repeatable)",
     )
 
 
