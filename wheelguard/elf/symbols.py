@@ -14,7 +14,7 @@ from wheelguard.elf.image import PF_W, PT_GNU_RELRO, PT_LOAD, ElfError, Image
 from wheelguard.elf.relocations import Relocations
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
-STT_OBJECT, STT_FUNC, STT_TLS, STT_GNU_IFUNC = 1, 2, 6, 10
+STT_FUNC, STT_TLS, STT_GNU_IFUNC = 2, 6, 10
 STV_DEFAULT, STV_HIDDEN, STV_PROTECTED = 0, 2, 3
 _SHN_UNDEF, _SHN_ABS = 0, 0xFFF1
 _EM_S390, _EM_ALPHA = 22, 0x9026

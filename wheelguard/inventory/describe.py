@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 
 from wheelguard.inventory.catalog import Catalog, Native
-from wheelguard.inventory.signature import for_file, stem
-from wheelguard.inventory.sonames import is_hashed
+from wheelguard.inventory.signature import for_file, is_hashed, stem
 from wheelguard.model import Distribution, Library
 from wheelguard.sources.distribution import Dist
 

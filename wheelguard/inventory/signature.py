@@ -87,6 +87,11 @@ def read_tables(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     return ((name, _frozen(table)) for name, table in toml.load(file).items())
 
 
+def is_hashed(name: str) -> bool:
+    """Whether a repair tool has made the name private, as in ``libz-eb09ad1d.so.1``."""
+    return _HASH.search(name) is not None
+
+
 def stem(file: str) -> str:
     """A library's own name: ``libz`` for ``x.libs/libz-eb09ad1d.so.1.2.3``."""
     name = re.sub(r"\.so(\..*)?$", "", file.rpartition("/")[2])

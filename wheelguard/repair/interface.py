@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from wheelguard.inventory.catalog import Native
-from wheelguard.inventory.sonames import is_hashed
+from wheelguard.inventory.signature import is_hashed
 from wheelguard.repair.dependents import Demands
 from wheelguard.repair.links import Links, names_of
 from wheelguard.repair.lookups import Lookups

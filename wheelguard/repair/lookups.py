@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from wheelguard.inventory.catalog import Catalog, Native
-from wheelguard.inventory.signature import stem
-from wheelguard.inventory.sonames import is_hashed
+from wheelguard.inventory.signature import is_hashed, stem
 from wheelguard.repair.links import imports, names_of
 from wheelguard.sources.distribution import Dist
 

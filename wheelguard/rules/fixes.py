@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from wheelguard.inventory.catalog import Catalog, Native
-from wheelguard.inventory.sonames import is_hashed
+from wheelguard.inventory.signature import is_hashed
 from wheelguard.loader.record import GlobalLoad
 from wheelguard.model import Apply, Fix, FixKind, Location
 from wheelguard.prose import listing

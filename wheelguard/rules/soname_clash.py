@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from wheelguard.elf.symbols import STB_WEAK
 from wheelguard.inventory.catalog import Native
-from wheelguard.inventory.signature import stem
-from wheelguard.inventory.sonames import is_hashed
+from wheelguard.inventory.signature import is_hashed, stem
 from wheelguard.model import Copy
 from wheelguard.prose import counted, listing
 from wheelguard.rules import fixes

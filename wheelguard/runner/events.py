@@ -105,9 +105,7 @@ def _finished(step: Step, end: Event, output: str, pixels: Path) -> Result:
         decoded = np.fromfile(pixels, end["format"]).reshape(end["shape"])
         mismatch, distance = step.sample.mismatch(decoded), step.sample.distance(decoded)
         outcome: Outcome = "wrong-result" if mismatch else "ok"
-        return Result(
-            step, outcome, mismatch or "", output, distance=distance, seconds=end["seconds"]
-        )
+        return Result(step, outcome, mismatch or "", output, distance=distance)
     return Result(step, "ok", output=output)
 
 

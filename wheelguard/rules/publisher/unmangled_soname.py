@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from wheelguard.inventory.signature import for_file
-from wheelguard.inventory.sonames import is_hashed
+from wheelguard.inventory.signature import for_file, is_hashed
 from wheelguard.model import Copy
 from wheelguard.prose import listing
 from wheelguard.rules import fixes, policy
