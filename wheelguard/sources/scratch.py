@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -13,11 +13,14 @@ from wheelguard.errors import WheelguardError
 _SECONDS = 3600
 
 
-def run_tool(command: Sequence[str | Path], failure: str) -> str:
+def run_tool(
+    command: Sequence[str | Path], failure: str, env: Mapping[str, str] | None = None
+) -> str:
     """Run a program and return what it printed; ``failure`` says what it means if it fails."""
     try:
         result = subprocess.run(
             command,
+            env=env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -32,9 +35,9 @@ def run_tool(command: Sequence[str | Path], failure: str) -> str:
     return result.stdout.strip()
 
 
-def uv(*arguments: str | Path, failure: str) -> str:
+def uv(*arguments: str | Path, failure: str, env: Mapping[str, str] | None = None) -> str:
     """Run the uv that is installed with wheelguard."""
-    return run_tool([find_uv_bin(), "--quiet", "--color=never", *arguments], failure)
+    return run_tool([find_uv_bin(), "--quiet", "--color=never", *arguments], failure, env)
 
 
 def create(folder: Path, python: str) -> None:
@@ -43,8 +46,10 @@ def create(folder: Path, python: str) -> None:
     uv("venv", "--no-project", "--python", python, folder, failure=failure)
 
 
-def install(folder: Path, requirements: Sequence[str]) -> None:
-    """Install requirements and wheel files into a scratch environment."""
-    if requirements:
-        python, failure = folder / "bin/python", f"could not install {', '.join(requirements)}"
-        uv("pip", "install", "--python", python, "--", *requirements, failure=failure)
+def install(folder: Path, requirements: Sequence[str], files: Sequence[str] = ()) -> None:
+    """Install requirements, wheel files and what ``files`` list into a scratch environment."""
+    if requirements or files:
+        failure = f"could not install {', '.join([*requirements, *files])}"
+        options = [f"--requirement={Path(file).absolute()}" for file in files]
+        python = folder / "bin/python"
+        uv("pip", "install", "--python", python, *options, "--", *requirements, failure=failure)
