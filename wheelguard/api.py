@@ -29,6 +29,7 @@ def check(
     *,
     python: StrPath | None = None,
     requirements: StrPath | Iterable[StrPath] = (),
+    requirement_files: StrPath | Iterable[StrPath] = (),
     probes: StrPath | Iterable[StrPath] = (),
     samples: StrPath | Iterable[StrPath] = (),
     require: str | Iterable[str] = (),
@@ -41,8 +42,9 @@ def check(
 ) -> Report:
     """Import the targets in fresh processes, in every order, and explain what fails.
 
-    The options are those of ``wheelguard check``; ``requirements`` is ``--with``, and ``probes`` is
-    ``--probe``. Raises :class:`WheelguardError` if the job cannot be done.
+    The options are those of ``wheelguard check``; ``requirements`` is ``--with``,
+    ``requirement_files`` is ``-r``, and ``probes`` is ``--probe``. Raises :class:`WheelguardError`
+    if the job cannot be done.
     """
     single = {
         "python": python,
@@ -53,6 +55,7 @@ def check(
     }
     options = [f"--{name}={_word(value)}" for name, value in single.items() if value is not None]
     options += [f"--with={each}" for each in _words(requirements)]
+    options += [f"--requirement={each}" for each in _words(requirement_files)]
     options += [f"--probe={each}" for each in _words(probes)]
     options += [f"--sample={each}" for each in _words(samples)]
     options += [f"--require={each}" for each in _words(require)]
@@ -65,15 +68,17 @@ def scan(
     targets: StrPath | Iterable[StrPath] = (),
     *,
     python: StrPath | None = None,
+    requirement_files: StrPath | Iterable[StrPath] = (),
     require: str | Iterable[str] = (),
     cache: bool = True,
 ) -> Report:
     """List what the targets bundle and predict what collides, without running their code.
 
-    The options are those of ``wheelguard scan``. Raises :class:`WheelguardError` if the job cannot
-    be done.
+    The options are those of ``wheelguard scan``; ``requirement_files`` is ``-r``. Raises
+    :class:`WheelguardError` if the job cannot be done.
     """
     options = [f"--require={each}" for each in _words(require)]
+    options += [f"--requirement={each}" for each in _words(requirement_files)]
     options += [] if python is None else [f"--python={_word(python)}"]
     options += [] if cache else ["--no-cache"]
     return _run("scan", options, targets)

@@ -25,6 +25,7 @@ def check(arguments: Namespace) -> int:
         targets=arguments.targets,
         python=arguments.python,
         requirements=arguments.requirements,
+        requirement_files=arguments.requirement_files,
         probes=arguments.probes,
         samples=arguments.samples,
         require=arguments.require,
@@ -49,7 +50,11 @@ def scan(arguments: Namespace) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     output = Output(arguments.output)
     options = pipeline.Options(
-        arguments.targets, arguments.python, arguments.require, cache=not arguments.no_cache
+        arguments.targets,
+        arguments.python,
+        arguments.require,
+        cache=not arguments.no_cache,
+        requirement_files=arguments.requirement_files,
     )
     with progress() as update:
         report = pipeline.scan(options, update)

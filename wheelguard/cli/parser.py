@@ -59,6 +59,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "check imports the targets, and so runs their code."
     _targets(parser)
     _with(parser, "install this into a scratch environment, and check there")
+    _requirement_files(parser, "install what it lists into a scratch environment, and check there")
     parser.add_argument(
         "--probe",
         dest="probes",
@@ -99,6 +100,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
 
 def _scan(parser: argparse.ArgumentParser) -> None:
     _targets(parser)
+    _requirement_files(parser, "scan the wheels that it lists, and build nothing")
     parser.add_argument(
         "--no-cache", action="store_true", help="neither read nor write the cache of scans"
     )
@@ -159,6 +161,18 @@ def _with(parser: argparse.ArgumentParser, effect: str) -> None:
         default=[],
         metavar="REQUIREMENT",
         help=f"{effect} (repeatable)",
+    )
+
+
+def _requirement_files(parser: argparse.ArgumentParser, effect: str) -> None:
+    parser.add_argument(
+        "-r",
+        "--requirement",
+        dest="requirement_files",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help=f"a requirements file or pylock.toml: {effect} (repeatable)",
     )
 
 

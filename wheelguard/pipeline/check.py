@@ -58,6 +58,7 @@ class Options:
     workdir: Path | None = field(default_factory=Path.cwd)
     #: The environment is wheelguard's own, even if nothing is to be installed.
     is_scratch: bool = False
+    requirement_files: Sequence[str] = ()
 
 
 def check(options: Options, progress: Progress) -> Report:
@@ -75,6 +76,7 @@ def check(options: Options, progress: Progress) -> Report:
             options.requirements,
             folder / "env",
             options.is_scratch,
+            options.requirement_files,
         )
         interpreter, catalog = workspace.interpreter, Catalog(workspace.site)
         reach = Reach(Modules(workspace.site, interpreter.suffixes))

@@ -21,6 +21,7 @@ class Options:
     python: str | None = None
     require: Sequence[str] = ()
     cache: bool = True
+    requirement_files: Sequence[str] = ()
 
 
 def scan(options: Options, progress: Progress) -> Report:
@@ -31,6 +32,14 @@ def scan(options: Options, progress: Progress) -> Report:
     files = list(
         {os.path.abspath(w.path): w for p in paths for w in wheels.wheels_at(p, misnamed)}.values()
     )
+    if options.requirement_files:  # not cached: the same file may resolve otherwise tomorrow
+        from wheelguard.pipeline.scan_requirements import scan_requirements
+
+        python = find_interpreter(options.python, inert=True)
+        return scan_requirements(
+            options.requirement_files, files, names, python, misnamed, options.require, progress
+        )
+
     interpreter = (
         find_interpreter(options.python, inert=True)
         if names or options.python or not paths

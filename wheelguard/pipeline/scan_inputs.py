@@ -36,6 +36,8 @@ class Inputs:
     skipped: list[Skipped] = field(default_factory=list)
     #: Something that was asked for could not be read.
     is_incomplete: bool = False
+    #: Targets that nobody named, so that the publisher's rules are only notes for them.
+    bystanders: frozenset[str] = frozenset()
 
 
 def gather(
@@ -45,6 +47,21 @@ def gather(
     misnamed: list[Skipped],
 ) -> Inputs:
     """Wheels stand beside the interpreter's packages, if there is one."""
+    base = installed(interpreter) if interpreter else Site([])
+    named = (
+        targets.resolve(names, base, interpreter) if interpreter and (names or not wheels) else []
+    )
+    return arrange(wheels, named, base, interpreter, misnamed)
+
+
+def arrange(
+    wheels: Sequence[Wheel],
+    named: list[targets.Target],
+    base: Site,
+    interpreter: Interpreter | None,
+    misnamed: list[Skipped],
+) -> Inputs:
+    """``named`` are the targets in ``base``, which each group of wheels is added to."""
     inputs = Inputs(skipped=list(misnamed), is_incomplete=bool(misnamed))
     archives = []
     for wheel in wheels:
@@ -60,10 +77,6 @@ def gather(
         inputs.skipped += unsafe
         inputs.is_incomplete = True
 
-    base = installed(interpreter) if interpreter else Site([])
-    named = (
-        targets.resolve(names, base, interpreter) if interpreter and (names or not wheels) else []
-    )
     for neighbours in _neighbourhoods(archives):
         site = WheelSite(neighbours, beside=base)
         own = [targets.whole(site.distributions[each.wheel.name]) for each in neighbours]

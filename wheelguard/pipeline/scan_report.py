@@ -9,12 +9,13 @@ from wheelguard.imports.reach import Reach
 from wheelguard.inventory.catalog import Catalog, Native
 from wheelguard.loader.hosts import bare_model, model_of
 from wheelguard.loader.model import Model
-from wheelguard.model import Host, Report
+from wheelguard.model import Finding, Host, Report
 from wheelguard.pipeline import Progress
 from wheelguard.pipeline.predict import Predictor, party
 from wheelguard.pipeline.report import Reading, assemble
 from wheelguard.pipeline.scan_inputs import Group, Inputs
 from wheelguard.rules import missing_capability
+from wheelguard.verdict.findings import ranked
 from wheelguard.verdict.predictions import Prediction, judge_predictions
 
 _MUSL = (
@@ -37,7 +38,7 @@ def analyse(
     return assemble(
         host,
         readings,
-        findings=judge_predictions(predictions, has_targets=has_targets),
+        findings=_judge(predictions, has_targets, inputs.bystanders),
         skipped=inputs.skipped,
         is_incomplete=inputs.is_incomplete or not readings,
         coverage="Nothing was run: each target was modelled alone, and each suspect pair in order."
@@ -45,6 +46,18 @@ def analyse(
         else "Nothing was scanned: no wheel for Linux or distribution with native code matched.",
         notes=list(dict.fromkeys(filter(None, notes))),
     )
+
+
+def _judge(
+    predictions: Sequence[Prediction], has_targets: bool, bystanders: frozenset[str]
+) -> tuple[Finding, ...]:
+    ours: list[Prediction] = []
+    theirs: list[Prediction] = []
+    for each in predictions:
+        is_theirs = each.hazard.for_publisher and bystanders & {*each.hazard.distributions[:1]}
+        (theirs if is_theirs else ours).append(each)
+    findings = judge_predictions(ours, has_targets=has_targets)
+    return ranked([*findings, *judge_predictions(theirs, has_targets=False)])
 
 
 def _analyse(

@@ -15,7 +15,7 @@ from wheelguard.cache import cache_folder
 from wheelguard.errors import WheelguardError
 from wheelguard.model import Skipped
 from wheelguard.prose import listing
-from wheelguard.sources import scratch, targets, wheels
+from wheelguard.sources import requirement_files, scratch, targets, wheels
 from wheelguard.sources.interpreter import Interpreter, find_interpreter
 from wheelguard.sources.site import Site, installed
 
@@ -62,8 +62,9 @@ def prepare(
     requirements: Sequence[str],
     folder: Path,
     is_scratch: bool,
+    listed: Sequence[str] = (),
 ) -> Workspace:
-    """Wheels and requirements go into a new environment in ``folder``."""
+    """Wheels, requirements and the ``listed`` files go into a new environment in ``folder``."""
     interpreter = find_interpreter(python, isolated=is_scratch)
     wanted: list[str] = []
     files: dict[str, wheels.Wheel] = {}
@@ -85,13 +86,15 @@ def prepare(
     if names and not wanted:
         return Workspace(interpreter, Site([]), (), skipped=tuple(skipped))
 
-    if files or requirements:
+    if files or requirements or listed:
         is_scratch = True
         scratch.create(folder, interpreter.executable)
-        scratch.install(folder, [*(str(w.path.absolute()) for w in files.values()), *requirements])
+        direct = [*(str(w.path.absolute()) for w in files.values()), *requirements]
+        requirement_files.install(folder, listed, direct, replaced=files)
         interpreter = find_interpreter(str(folder), isolated=True)
     site = installed(interpreter)
-    place = "the scratch environment, which holds only the wheels and the --with requirements"
+    origin = "-r" if listed else "--with"
+    place = f"the scratch environment, which holds only the wheels and the {origin} requirements"
     chosen = targets.resolve(wanted, site, interpreter, place if is_scratch else None)
     chosen = [
         dataclasses.replace(t, is_typed=False, whole=True)
@@ -99,12 +102,15 @@ def prepare(
         else t
         for t in chosen
     ]
-    idle = _names(requirements) - {target.dist.name for target in chosen if target.dist}
+    idle = _names(requirements)
+    if listed and files:
+        idle |= {name for name, dist in site.distributions.items() if dist.native_files}
+    idle -= {target.dist.name for target in chosen if target.dist}
     idle -= {name for target in chosen if target.dist for name in target.dist.requires}
     notes = []
     if idle and wanted:
         notes.append(
-            f"--with installed {listing(sorted(idle), 6)}, but only targets are imported and "
+            f"{origin} installed {listing(sorted(idle), 6)}, but only targets are imported and "
             "permuted. Name a package as a target to test it."
         )
     return Workspace(
