@@ -1,6 +1,8 @@
 import json
+import textwrap
 from dataclasses import dataclass
 from importlib import resources
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -80,8 +82,8 @@ def cli(capsys):
 
 @pytest.fixture
 def reported(cli):
-    def run(*arguments):
-        result = cli(*arguments, "--format=json")
+    def run(*arguments, after=()):
+        result = cli(*arguments, "--format=json", *after)
         assert result.out, result.err
         report = json.loads(result.out)
         VALIDATOR.validate(report)
@@ -100,6 +102,19 @@ def check(lab, reported):
         return reported("check", *names, "--python", lab.environment(*packages), *script, *options)
 
     return run
+
+
+@pytest.fixture
+def run(lab, reported):
+    """Install packages into a new environment, and run a script there as main.py."""
+
+    def watch(script, *packages, files=None, options=(), arguments=()):
+        for name, text in {"main.py": script, **(files or {})}.items():
+            Path(name).write_text(textwrap.dedent(text))
+        python = lab.environment(*packages) / "bin/python"
+        return reported("run", *options, after=["--", python, "main.py", *arguments])
+
+    return watch
 
 
 @pytest.fixture

@@ -122,6 +122,38 @@ def checking(name: str, targets: Sequence[str], *, alone: bool, at_most: float) 
     yield goal("check / imports", cost["check"].seconds / cost["imports"].seconds, at_most=at_most)
 
 
+def watching() -> Iterator[bool]:
+    """The job does a fixed amount of work, which is first set to take about 30 seconds."""
+    with _environment("training") as folder, tempfile.TemporaryDirectory() as scratch:
+        subprocess.run(
+            [folder / "bin/python", "-m", "compileall", "-qq", "-j0", folder], check=False
+        )
+        for method in ("fork", "spawn"):
+            job = [folder / "bin/python", HERE / "training_job.py", method]
+            _, start, more = (run([*job, str(batches)]).seconds for batches in (1, 1, 201))
+            batches = int((30 - start) / (more - start) * 200)
+            print(f"Watching a job of {batches} batches, with workers by {method}")
+            watched = ["env", f"TMPDIR={scratch}", BIN / "wheelguard", "run", "--", *job]
+            cost = race(3, bare=[*job, str(batches)], watched=[*watched, str(batches)])
+            yield goal(
+                "watched / bare", cost["watched"].seconds / cost["bare"].seconds, at_most=1.15
+            )
+            short, long = (_peak([*watched, str(n)], Path(scratch)) for n in (batches, 3 * batches))
+            print(f"  traces: {short / 1e6:.0f} MB; for thrice the job, {long / 1e6:.0f} MB")
+            yield goal("trace of the longer job / trace", long / short, at_most=1.1)
+
+
+def _peak(command: Command, folder: Path) -> int:
+    """The most that a folder holds while a command runs."""
+    most = 0
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            used = subprocess.run(["du", "-sb", folder], capture_output=True, check=False).stdout
+            most = max(most, int(used.split()[0]))
+            time.sleep(0.2)
+    return most
+
+
 def _environment(name: str) -> AbstractContextManager[Path]:
     return environment(read(HERE / "environments" / f"{name}.toml")[0])
 
@@ -137,6 +169,7 @@ def main(chosen: list[str]) -> int:
             "decoders", ["PIL.Image", "cv2", "imagecodecs"], alone=False, at_most=3
         ),
         "check-many": checking("many", [], alone=True, at_most=20),
+        "run": watching(),
     }
     if unknown := set(chosen) - parts.keys():
         raise SystemExit(f"unknown: {', '.join(unknown)}. The parts are {', '.join(parts)}.")

@@ -116,6 +116,24 @@ class Location:
 
 
 @dataclass(frozen=True)
+class Import:
+    """A line that imports a module; with no module, one that calls the code which does."""
+
+    module: str | None
+    location: Location
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Who brought a distribution in. Both chains start at the user's end."""
+
+    distribution: str
+    imports: tuple[Import, ...] = ()
+    #: Each distribution here requires the next, and the last requires this one.
+    required_by: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Finding:
     """What broke or may break, why, and what to do. The message's first line is its headline."""
 
@@ -131,6 +149,9 @@ class Finding:
     location: Location | None = None
     orders: tuple[tuple[str, ...], ...] = ()
     fixes: tuple[Fix, ...] = ()
+    origins: tuple[Origin, ...] = ()
+    #: Python source that was seen to fail in the same way as the user's command.
+    reproduction: str = ""
 
 
 @dataclass(frozen=True)
@@ -140,6 +161,20 @@ class ProbeResult:
     name: str
     outcome: Outcome
     detail: str = ""
+
+
+@dataclass(frozen=True)
+class Process:
+    """One process of the user's command. ``library`` is the file in whose code it died or hung."""
+
+    pid: int
+    parent: int | None
+    command: tuple[str, ...]
+    is_fork: bool = False
+    signal: str | None = None
+    library: str | None = None
+    #: How many processes did just this.
+    count: int = 1
 
 
 @dataclass(frozen=True)
@@ -153,6 +188,7 @@ class Run:
     output: str = ""
     stack: str = ""
     probes: tuple[ProbeResult, ...] = ()
+    process: Process | None = None
 
 
 @dataclass(frozen=True)

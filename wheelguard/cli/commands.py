@@ -8,6 +8,7 @@ from __future__ import annotations
 import difflib
 import gc
 import os
+import sys
 from argparse import Namespace
 
 from wheelguard.cli.output import Output, progress
@@ -61,6 +62,22 @@ def scan(arguments: Namespace) -> int:
     return _deliver(report, output, arguments)
 
 
+def run(arguments: Namespace) -> int:
+    """``wheelguard run``."""
+    from wheelguard.pipeline import run as pipeline
+
+    command = arguments.words[arguments.words[:1] == ["--"] :]
+    if not command:
+        raise WheelguardError("run needs a command, as in: wheelguard run -- python train.py")
+    output = Output(arguments.output, sys.stderr if arguments.format == "text" else None)
+    options = pipeline.Options(command, arguments.timeout, arguments.rerun, arguments.budget)
+    report, is_interrupted = pipeline.run(options, progress)
+    status = _deliver(report, output, arguments)
+    if is_interrupted:
+        raise KeyboardInterrupt
+    return status
+
+
 def repair(arguments: Namespace) -> int:
     """``wheelguard repair``."""
     from wheelguard.formats.terminal import printable
@@ -77,14 +94,15 @@ def repair(arguments: Namespace) -> int:
 
 def matrix(arguments: Namespace) -> int:
     """``wheelguard matrix``."""
-    from wheelguard.matrix import run, scenario, summary
+    from wheelguard.matrix import scenario, summary
+    from wheelguard.matrix.run import exit_status, run_case
 
     output = Output(arguments.output)
     chosen, left_out = scenario.collect(arguments.scenarios or ["matrix"], arguments.all)
     results = []
     for case in chosen:
         with progress() as update:
-            results.append(run.run_case(case, arguments.timeout, arguments.jobs, update))
+            results.append(run_case(case, arguments.timeout, arguments.jobs, update))
         if arguments.format == "text":
             output.write(summary.render_result(results[-1], verbose=arguments.verbose))
     if arguments.format == "text":
@@ -92,7 +110,7 @@ def matrix(arguments: Namespace) -> int:
     else:
         output.write(summary.to_json(results))
     output.close()
-    return run.exit_status(results)
+    return exit_status(results)
 
 
 def explain(arguments: Namespace) -> int:

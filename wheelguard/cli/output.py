@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TextIO
 
 from rich.console import RenderableType
 
@@ -15,9 +16,10 @@ from wheelguard.formats import terminal
 
 
 class Output:
-    """Standard output, written as it comes, or a file, which is replaced only when it is whole."""
+    """A stream, written as it comes, or a file, which is replaced only when it is whole."""
 
-    def __init__(self, file: str | None) -> None:
+    def __init__(self, file: str | None, stream: TextIO | None = None) -> None:
+        self._stream = stream or sys.stdout
         self._path = Path(file) if file else None
         self._parts: list[str] = []
         if self._path and (self._path.is_dir() or not self._path.parent.is_dir()):
@@ -27,12 +29,12 @@ class Output:
     def write(self, content: RenderableType) -> None:
         """A string goes out as it is; anything else is laid out first."""
         if not isinstance(content, str):
-            content = terminal.to_string(content, None if self._path else sys.stdout)
+            content = terminal.to_string(content, None if self._path else self._stream)
         if self._path:
             self._parts.append(content)
         else:
-            sys.stdout.buffer.write(content.encode(sys.stdout.encoding, "backslashreplace"))
-            sys.stdout.flush()
+            self._stream.buffer.write(content.encode(self._stream.encoding, "backslashreplace"))
+            self._stream.flush()
 
     def close(self) -> None:
         """Put the file in place."""

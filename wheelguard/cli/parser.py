@@ -41,6 +41,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     for name, add_arguments, summary in (
         ("check", _check, "import packages in every order, probe them, and explain what fails"),
         ("scan", _scan, "list what wheels bundle and predict what collides, without running them"),
+        ("run", _run, "run your own command once, watch it, and explain how it ended"),
         ("repair", _repair, "write a copy of a wheel whose bundled libraries cannot collide"),
         ("matrix", _matrix, "run scenario files and compare them with what they expect"),
         ("explain", _explain, "describe a rule, or list them all"),
@@ -50,7 +51,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         )
         commands[name].set_defaults(command=name)
         add_arguments(commands[name])
-    if argv and argv[0] in commands and "--" not in argv:
+    if argv and argv[0] in commands and argv[0] != "run" and "--" not in argv:
         return commands[argv[0]].parse_intermixed_args(argv[1:])
     return parser.parse_args(argv)
 
@@ -103,6 +104,30 @@ def _scan(parser: argparse.ArgumentParser) -> None:
     _requirement_files(parser, "scan the wheels that it lists, and build nothing")
     parser.add_argument(
         "--no-cache", action="store_true", help="neither read nor write the cache of scans"
+    )
+    _output(parser)
+    _fail_on(parser)
+
+
+def _run(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTION ...] -- COMMAND ..."
+    parser.epilog = "A report in text goes to standard error, so that the command keeps its output."
+    parser.add_argument(
+        "words", nargs=argparse.REMAINDER, metavar="COMMAND", help="such as: python train.py"
+    )
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        metavar="SECONDS",
+        help="stop the command after this long, and show where it hangs (default: never)",
+    )
+    parser.add_argument(
+        "--rerun",
+        action="store_true",
+        help="if it fails, run it again and again to prove the cause and try the fixes",
+    )
+    parser.add_argument(
+        "--budget", type=_seconds, metavar="SECONDS", help="the time for diagnosis (default: 300)"
     )
     _output(parser)
     _fail_on(parser)

@@ -8,12 +8,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from wheelguard.diagnosis.mirror import mirror
 from wheelguard.model import Experiment
 from wheelguard.rules.undo import Edit, Undo
 from wheelguard.runner.process import CancelledError
-from wheelguard.runner.runner import Job, Runner
+from wheelguard.runner.runner import Job
 from wheelguard.runner.steps import EXIT, Execution, Result
 from wheelguard.runner.treatment import Treatment, Veil
 
@@ -22,11 +23,24 @@ class OutOfTimeError(Exception):
     """The budget is spent. What was found until then stands."""
 
 
+class Subject(Protocol):
+    """What the experiments are made on: an import order, or the user's own command."""
+
+    @property
+    def scratch(self) -> Path:
+        """A folder for copies."""
+
+    def experiment(
+        self, job: Job, treatment: Treatment, deadline: float, *, traced: bool = False
+    ) -> Execution:
+        """Run it once. Raises ``CancelledError`` at the deadline."""
+
+
 @dataclass
 class Bench:
-    """Each experiment is one fresh process."""
+    """Each experiment is one fresh run."""
 
-    runner: Runner
+    runner: Subject
     deadline: float
     show: Callable[[str], None]
     experiments: list[Experiment] = field(default_factory=list)

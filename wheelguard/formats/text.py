@@ -12,7 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from wheelguard.formats.terminal import plain, verbatim
-from wheelguard.model import SEVERITIES, Distribution, Finding, Fix, Report, Run
+from wheelguard.formats.words import is_prominent, origin_lines, process_name, what_happened
+from wheelguard.model import SEVERITIES, Distribution, Finding, Fix, Origin, Report, Run
 from wheelguard.prose import counted, listing
 
 _STYLES = {
@@ -29,23 +30,26 @@ _STYLES = {
 }
 _MOST_RUNS = 12
 _MOST_BRIEF = 10
-_LONGEST_DETAIL = 240
 
 
 def render(report: Report, *, verbose: bool = False) -> RenderableType:
     """With ``verbose``, every finding is in full, and failed runs show their output."""
     blocks: list[RenderableType] = [_verdict(report)]
-    if report.runs:
-        blocks.append(_indented(_runs(report.runs, verbose)))
-    full = [
-        f for f in report.findings if verbose or f.severity == "error" or f.rule == "noisy-fallback"
-    ]
+    processes = [run for run in report.runs if run.process]
+    if processes:
+        blocks.append(_indented(_processes(processes, verbose)))
+    if orders := [run for run in report.runs if not run.process]:
+        title = [plain("The imports that matter, by themselves", "bold")] * bool(processes)
+        blocks.append(Group(*title, _indented(_runs(orders, verbose))))
+    if stuck := [run for run in processes if run.outcome in ("crash", "timeout") and run.stack]:
+        blocks += map(_stack, stuck)
+    full = [finding for finding in report.findings if verbose or is_prominent(finding, report)]
     shown: set[str] = set()
     blocks += [_finding(finding, report.runs, shown) for finding in full]
     if brief := [finding for finding in report.findings if finding not in full]:
         blocks.append(_brief(brief))
     if verbose:
-        blocks += [_details(run) for run in report.runs if run.outcome != "ok"]
+        blocks += [_details(run) for run in report.runs if run.outcome != "ok" and run not in stuck]
     if bundling := [dist for dist in report.distributions if _bundled(dist) or _decodes(dist)]:
         blocks.append(_inventory(bundling))
     blocks.append(Group(*_footer(report)))
@@ -83,24 +87,27 @@ def _runs(runs: Sequence[Run], verbose: bool) -> RenderableType:
     table = _grid(3)
     for run in listed:
         order = ", ".join(run.order) if len(run.order) <= 6 else listing(run.order, 4)
-        table.add_row(plain(order), _styled(run.outcome), plain(_what_happened(run)))
+        table.add_row(plain(order), _styled(run.outcome), plain(what_happened(run)))
     if rest := Counter(run.outcome for run in runs if run not in listed):
         outcomes = ", ".join(f"{number} {outcome}" for outcome, number in rest.items())
         table.add_row(plain(counted(rest.total(), "more run")), plain(""), plain(outcomes))
     return table
 
 
-def _what_happened(run: Run) -> str:
-    counts = Counter(probe.outcome for probe in run.probes)
-    if run.outcome == "ok":
-        unavailable = f", {counts['unavailable']} unavailable" if counts["unavailable"] else ""
-        return f"{counted(counts['ok'], 'probe')} passed{unavailable}"
-    detail = (
-        run.detail if len(run.detail) <= _LONGEST_DETAIL else run.detail[:_LONGEST_DETAIL] + "..."
-    )
-    failed = [p.name for p in run.probes if p.outcome not in ("ok", "unavailable")]
-    others = [name for name in failed if name != run.step]
-    return f"{run.step}: {detail}" + (f"\nalso {listing(others, 4)}" if others else "")
+def _processes(runs: Sequence[Run], verbose: bool) -> RenderableType:
+    table = _grid(3)
+    failed_first = sorted(runs, key=lambda run: run.outcome == "ok")
+    listed = runs if verbose or len(runs) <= _MOST_RUNS else failed_first[:_MOST_RUNS]
+    for run in listed:
+        table.add_row(plain(process_name(run)), _styled(run.outcome), plain(what_happened(run)))
+    if len(listed) < len(runs):
+        table.add_row(plain(f"{len(runs) - len(listed)} more"), plain(""), plain(""))
+    return table
+
+
+def _stack(run: Run) -> RenderableType:
+    lines = textwrap.indent(run.stack.strip("\n"), "  ")
+    return Group(plain(process_name(run), "bold"), verbatim(lines, "dim"))
 
 
 def _heading(finding: Finding) -> Text:
@@ -113,14 +120,28 @@ def _finding(finding: Finding, runs: Sequence[Run], shown: set[str]) -> Renderab
     parts: list[RenderableType] = [plain(text) for text in finding.message.split("\n")[1:]]
     if trail := _trail(finding, runs):
         parts.append(plain(trail, "dim"))
-    blocks = [*map(_indented, parts), *([_fixes(finding.fixes, shown)] if finding.fixes else [])]
+    if finding.origins:
+        parts.append(_origins(finding.origins))
+    blocks = list(map(_indented, parts))
+    if finding.reproduction and finding.reproduction not in shown:
+        shown.add(finding.reproduction)
+        code = verbatim(textwrap.indent(finding.reproduction.rstrip(), " " * 4), "cyan")
+        blocks.append(Group(_indented(plain("To reproduce it", "bold")), code))
+    blocks += [_fixes(finding.fixes, shown)] if finding.fixes else []
     return Group(heading, *(piece for block in blocks for piece in (Text(), block)))
+
+
+def _origins(origins: Sequence[Origin]) -> RenderableType:
+    table = _grid(2)
+    for origin in origins:
+        table.add_row(plain(origin.distribution), plain("\n".join(origin_lines(origin))))
+    return Group(plain("Who brought them in", "bold"), _indented(table))
 
 
 def _trail(finding: Finding, runs: Sequence[Run]) -> str:
     """Where it failed, for a failure with no known cause or a script that never passed."""
     run = next((run for run in runs if run.order in finding.orders[:1] and run.step), None)
-    if run is None or finding.severity != "error":
+    if run is None or finding.severity != "error" or run.process:  # the user has seen its output
         return ""
     alike = [probe for each in runs for probe in each.probes if probe.name == run.step]
     never_passed = bool(alike) and all(probe.outcome != "ok" for probe in alike)

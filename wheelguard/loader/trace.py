@@ -30,15 +30,17 @@ def parse(
     executable: str,
     resolve: Callable[[str], str],
     cause_at: Callable[[int, bool], Cause],
+    program: bytes = b"",
 ) -> Bindings:
     """Build the record. An offset into the trace serves as the time.
 
     ``cause_at(offset, is_global)`` says what Python was doing when the loader wrote there.
+    ``program`` is the name that the executable was started under, if that is not its path.
     """
 
     @functools.cache
     def path_of(raw: bytes) -> str:
-        name = os.fsdecode(raw)
+        name = executable if raw == program else os.fsdecode(raw)
         return name if name == executable or "/" not in name else resolve(name)
 
     objects = {executable: Loaded(executable, executable, executable, None, 0, Cause())}
@@ -64,7 +66,7 @@ def parse(
 
     bound: dict[str, dict[str, frozenset[str]]] = defaultdict(dict)
     for user, provider, symbols in _edges(trace):
-        if b"/" not in user or b"/" not in provider:
+        if "/" not in path_of(user) or "/" not in path_of(provider):
             continue  # the kernel's vDSO has no file
         providers = bound[path_of(user)]
         providers[path_of(provider)] = providers.get(path_of(provider), frozenset()) | symbols

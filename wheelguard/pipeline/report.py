@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.describe import describe
-from wheelguard.model import Distribution, Experiment, Finding, Host, Report, Run, Skipped, Verdict
+from wheelguard.model import (
+    Distribution,
+    Experiment,
+    Finding,
+    Host,
+    Import,
+    Origin,
+    Report,
+    Run,
+    Skipped,
+    Verdict,
+)
 from wheelguard.sources.distribution import Dist
 
 
@@ -19,6 +31,8 @@ class Reading:
     skipped: tuple[Skipped, ...]
     #: A target has a native file that could not be read.
     is_incomplete: bool
+    #: By name, the chain of requirements that leads to each distribution.
+    required_by: Mapping[str, tuple[str, ...]]
 
     @classmethod
     def of(cls, catalog: Catalog, targets: Sequence[Dist], loaded: Sequence[Dist]) -> Reading:
@@ -30,6 +44,7 @@ class Reading:
             described,
             (*catalog.site.skipped, *unreadable.values()),
             any(catalog.site.owner(path) in targets for path in unreadable),
+            {dist.name: catalog.site.required_by(dist) for dist in dists},
         )
 
 
@@ -44,8 +59,19 @@ def assemble(
     coverage: str = "",
     notes: Sequence[str] = (),
     experiments: Sequence[Experiment] = (),
+    imports: Mapping[str, tuple[Import, ...]] | None = None,
 ) -> Report:
-    """An error outweighs an incomplete job."""
+    """An error outweighs an incomplete job. ``imports`` says what loaded each distribution."""
+    required_by = {name: chain for each in readings for name, chain in each.required_by.items()}
+
+    def with_origins(finding: Finding) -> Finding:
+        origins = (
+            Origin(name, (imports or {}).get(name, ()), required_by.get(name, ()))
+            for name in finding.distributions
+        )
+        known = tuple(origin for origin in origins if origin.imports or origin.required_by)
+        return dataclasses.replace(finding, origins=known)
+
     verdict: Verdict = "clean"
     if any(finding.severity == "error" for finding in findings):
         verdict = "conflicts"
@@ -57,7 +83,7 @@ def assemble(
         verdict,
         host,
         tuple(dists.values()),
-        tuple(findings),
+        tuple(map(with_origins, findings)),
         tuple(runs),
         tuple(unread),
         coverage,

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from wheelguard.model import Copy, Fix, Location
+from wheelguard.model import Copy, Fix, Location, Outcome
 from wheelguard.rules.undo import Undo
 
 
@@ -45,6 +45,8 @@ class Hazard:
     clues: frozenset[str] = frozenset()
     #: The sample formats whose decoding goes through it.
     formats: frozenset[str] = frozenset()
+    #: The only ways in which it can show, if it cannot show in all.
+    outcomes: frozenset[Outcome] = frozenset()
     #: It puts the standard library's modules at risk.
     through_stdlib: bool = False
     #: It involves a packed file, of which only the outside could be read.

@@ -81,6 +81,7 @@ def _floats(scene: Scene, dist: Dist, files: list[Native], mode: str, target: st
             ),
         ),
         affects=frozenset(scene.targets),
+        outcomes=frozenset(["wrong-result"]),
         undo=Undo(around=((target, "import ctypes", _RESET_FLOATS),)),
         is_portable=True,
     )

@@ -117,6 +117,7 @@ def _fork(scene: Scene, runtime: Native) -> Hazard:
             ),
         ),
         affects=scene.targets_using(users),
+        outcomes=frozenset(["timeout"]),
         undo=_without_threads_at_fork(runtime, order),
     )
 

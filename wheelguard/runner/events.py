@@ -20,12 +20,12 @@ from wheelguard.runner.steps import EXIT, START, Change, Result, Step
 Event = dict[str, Any]
 
 _KEPT_OUTPUT = 16_000
-_CHILD = str(Path(__file__).with_name("child.py"))
+INSIDE = Path(__file__).resolve().with_name("inside")
 
 
-def read_events(files: Files) -> list[Event]:
+def read_events(file: Path) -> list[Event]:
     """The complete lines: a kill can cut the last one short, and the loader can stray in."""
-    lines = files["events"].read_text("ascii", "replace").split("\n")[:-1]
+    lines = file.read_text("ascii", "replace").split("\n")[:-1]
     return [ast.literal_eval(line) for line in lines if line.startswith("{")]
 
 
@@ -82,11 +82,20 @@ def results(
         yield Result(EXIT, "ok")
     elif not gave_up:
         outcome, detail = _death(ending, timeout)
-        stack = files["stacks"].read_text(errors="replace").splitlines(keepends=True)
-        stack = [line for line in stack if _CHILD not in line and "<frozen importlib" not in line]
+        stack = tidy_stack(files["stacks"].read_text(errors="replace"), INSIDE)
         output = printed(files, ends[-1]["printed"] if ends else 0)
-        trail = "".join(stack).partition("\nExtension mod")[0]
-        yield Result(step, outcome, detail, output, trail, forks=tuple(forks[-1]))
+        yield Result(step, outcome, detail, output, stack, forks=tuple(forks[-1]))
+
+
+def tidy_stack(dump: str, ours: Path) -> str:
+    """What ``faulthandler`` wrote, without the frames of the import system and of ``ours``."""
+    lines = dump.partition("\nExtension mod")[0].splitlines(keepends=True)
+    return "".join(each for each in lines if f"{ours}/" not in each and "<frozen imp" not in each)
+
+
+def signal_name(number: int) -> str:
+    """``SIGSEGV``, or ``signal 40``."""
+    return {each.value: each.name for each in signal.Signals}.get(number, f"signal {number}")
 
 
 def _location(line: tuple[str, int] | None, label: Callable[[str], str]) -> Location | None:
@@ -115,8 +124,7 @@ def _death(ending: Ending, timeout: float) -> tuple[Outcome, str]:
     if ending.stopped == "flood":
         return "error", f"stopped after printing {MOST_OUTPUT >> 20} MB"
     if ending.status < 0:
-        names = {each.value: each.name for each in signal.Signals}
-        return "crash", f"killed by {names.get(-ending.status, f'signal {-ending.status}')}"
+        return "crash", f"killed by {signal_name(-ending.status)}"
     outcome: Outcome = "crash" if ending.status else "error"
     return outcome, f"the process ended abruptly with status {ending.status}"
 

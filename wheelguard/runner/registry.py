@@ -33,6 +33,12 @@ def decoding_module(package: str) -> str | None:
     return next((module for module in modules if _within(module, package)), None)
 
 
+def one_liner(probe: str) -> str | None:
+    """Python that sends the bytes ``data`` down the same path as a probe, if its file has that."""
+    lines = (getattr(file, "ONE_LINERS", {}).get(probe) for file in _probe_files())
+    return next(filter(None, lines), None)
+
+
 def steps_for(order: Sequence[str], samples: Sequence[Sample]) -> tuple[Step, ...]:
     """In each stage, the probes of each module in turn, and then those that every run gets."""
     chosen: dict[ModuleType, str | None] = {}

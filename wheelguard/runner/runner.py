@@ -22,7 +22,7 @@ from wheelguard.runner.treatment import Treatment
 from wheelguard.sources.interpreter import Interpreter
 from wheelguard.sources.site import Site
 
-CHILD = Path(__file__).with_name("child.py")
+CHILD = events.INSIDE / "child.py"
 _PLAIN = Treatment()
 _MOST_RESTARTS = 4
 
@@ -133,7 +133,7 @@ class Runner:
                     cancel=self._cancel,
                     deadline=deadline,
                 )
-            seen = events.read_events(files)
+            seen = events.read_events(files["events"])
             results = tuple(events.results(steps, seen, ending, files, self.timeout, self._label))
             written = Path(f"{files['trace']}.{ending.pid}")
             bindings = self._bindings(written, steps, seen) if written.exists() else None

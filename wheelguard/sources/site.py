@@ -69,6 +69,18 @@ class Site(Memo):
             found += [other for other in here if other and other not in found]
         return found[1:], sorted(absent)
 
+    def required_by(self, dist: Dist) -> tuple[str, ...]:
+        """The shortest chain of requirements that leads to it from one that nothing requires."""
+        chains: list[tuple[str, ...]] = [(dist.name,)]
+        seen = {dist.name}
+        for chain in chains:
+            users = [name for name, each in self.distributions.items() if chain[0] in each.requires]
+            if not users:
+                return chain[:-1]
+            chains += [(name, *chain) for name in sorted(users) if name not in seen]
+            seen.update(users)
+        return chains[-1][:-1]  # a cycle
+
     def variable_names(self, dist: Dist) -> set[str]:
         """The quoted words in those of a distribution's sources that use the environment."""
         if dist not in self._variables:

@@ -9,11 +9,11 @@ from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.runner.steps import Execution, Result
 
 #: Exceptions that Python code raises all the time without any help from the loader.
-_ORDINARY = frozenset(
+ORDINARY = frozenset(
     {"ArithmeticError", "FileNotFoundError", "LookupError", "NameError", "PermissionError"}
     | {"SyntaxError", "TypeError", "MemoryError"}
 )
-_MOST_SUSPECTS = 3
+MOST_SUSPECTS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ def find_failures(observations: Sequence[Observation]) -> list[Failure]:
             best = [h for h in best if first.setdefault(h.library, h).rule == h.rule]
         best.sort(key=lambda hazard: (not hazard.formats, -len(hazard.symbols)))
         passes = bool(_passing(result, observations))
-        failures.append(Failure(order, result, passes, tuple(best[:_MOST_SUSPECTS])))
+        failures.append(Failure(order, result, passes, tuple(best[:MOST_SUSPECTS])))
     return failures
 
 
@@ -156,7 +156,7 @@ def _candidates(
             return True
         if result.outcome == "crash" and not hazard.is_mild:  # Python code does not crash
             return hazard.risk >= Risk.POSSIBLE
-        return hazard.risk is Risk.LIKELY and _ORDINARY.isdisjoint(result.error)
+        return hazard.risk is Risk.LIKELY and ORDINARY.isdisjoint(result.error)
 
     return [
         hazard

@@ -44,6 +44,20 @@ def judge_runs(
 
     findings = [_error(cases, targets, runs) for cases in blamed.values()]
     findings += [_mystery(key, cases, targets, runs) for key, cases in mysteries.items()]
+    harmless = unblamed(observations, blamed, modules, runs, published, has_targets)
+    return ranked([*findings, *harmless])
+
+
+def unblamed(
+    observations: Sequence[Observation],
+    blamed: Collection[str],
+    modules: tuple[str, ...],
+    runs: Sequence[Run],
+    published: Collection[str] = (),
+    has_targets: bool = False,
+) -> list[Finding]:
+    """The warnings and notes: a finding for each hazard whose id is not among the ``blamed``."""
+    findings = []
     others = defaultdict(list)
     for observation in observations:
         for hazard in observation.hazards:
@@ -66,7 +80,7 @@ def judge_runs(
                 and reorder_fix(hazard.reorder, modules, runs, [o for _, o in seen]),
             )
         )
-    return ranked(findings)
+    return findings
 
 
 def _error(
@@ -128,7 +142,7 @@ def _mystery(
     dists = tuple(dict.fromkeys(dist.name for name in modules if (dist := targets[name])))
     fix = reorder_fix(None, tuple(targets), runs)
     return Finding(
-        id=_identifier("unexplained-failure", None, modules),
+        id=identifier("unexplained-failure", None, modules),
         rule="unexplained-failure",
         severity="error",
         evidence="observed",
@@ -166,10 +180,10 @@ def finding(
 
 def identify(hazard: Hazard) -> str:
     """The id of a hazard's finding."""
-    return _identifier(hazard.rule, hazard.library, hazard.subjects or hazard.distributions)
+    return identifier(hazard.rule, hazard.library, hazard.subjects or hazard.distributions)
 
 
-def _identifier(rule: str, library: str | None, parties: Iterable[str]) -> str:
+def identifier(rule: str, library: str | None, parties: Iterable[str]) -> str:
     """Made of names alone, so that it outlasts new versions and new hashes in file names."""
     text = "\0".join([rule, library or "", *sorted(parties)])
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]

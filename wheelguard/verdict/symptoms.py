@@ -5,7 +5,7 @@ from __future__ import annotations
 from wheelguard.prose import listing
 from wheelguard.verdict.blame import Failure
 
-_VERBS = {
+VERBS = {
     "error": "fails",
     "crash": "crashes",
     "timeout": "hangs",
@@ -16,7 +16,7 @@ _VERBS = {
 def symptom(failure: Failure, pair: tuple[str, str] | None = None) -> str:
     """What failed, and when. ``pair`` is the order that a hazard says would have been right."""
     step, order = failure.result.step, failure.order
-    verb = _VERBS[failure.result.outcome]
+    verb = VERBS[failure.result.outcome]
     if step.kind == "start":
         return f"the interpreter {verb} before the first import"
     if step.kind == "exit":

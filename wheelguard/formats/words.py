@@ -1,0 +1,62 @@
+"""The phrases that all formats for people share."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+from wheelguard.model import Finding, Origin, Report, Run
+from wheelguard.prose import counted, listing
+
+_LONGEST_DETAIL, _LONGEST_COMMAND = 240, 40
+
+
+def is_prominent(finding: Finding, report: Report) -> bool:
+    """Errors, the reassurance about an alarming message, and what a worker failed of."""
+    if finding.severity == "error" or finding.rule == "noisy-fallback":
+        return True
+    is_coped_with = report.ok and any(run.process and run.outcome != "ok" for run in report.runs)
+    return is_coped_with and finding is report.findings[0]
+
+
+def process_name(run: Run) -> str:
+    """The id and the command of a process of ``wheelguard run``."""
+    assert run.process is not None
+    process = run.process
+    words = " ".join([*map(os.path.basename, process.command[:1]), *process.command[1:]])
+    words = " ".join(words.split()) or "Python"
+    if len(words) > _LONGEST_COMMAND:
+        words = f"{words[: _LONGEST_COMMAND - 3]}..."
+    if process.is_fork or "--multiprocessing-fork" in process.command:
+        words = f"{'forked' if process.is_fork else 'spawned'} by {process.parent}"
+    return f"{process.pid} {words}" + (f", and {process.count - 1} alike" * (process.count > 1))
+
+
+def origin_lines(origin: Origin) -> Iterator[str]:
+    """One for each import, and one for the requirements."""
+    for step in origin.imports:
+        yield f"{step.location} " + (
+            f"imports {step.module}" if step.module else "leads to the import"
+        )
+    if origin.required_by:
+        yield f"installed for {' > '.join(origin.required_by)}"
+
+
+def what_happened(run: Run) -> str:
+    """A run's result in a line or two."""
+    if run.process and run.outcome == "ok":
+        return run.detail or (f"imported {listing(run.order, 5)}" if run.order else "")
+    counts = Counter(probe.outcome for probe in run.probes)
+    if run.outcome == "ok":
+        unavailable = f", {counts['unavailable']} unavailable" if counts["unavailable"] else ""
+        return f"{counted(counts['ok'], 'probe')} passed{unavailable}"
+    detail = (
+        run.detail if len(run.detail) <= _LONGEST_DETAIL else run.detail[:_LONGEST_DETAIL] + "..."
+    )
+    if run.process:
+        where = f" in {os.path.basename(run.process.library)}" if run.process.library else ""
+        return f"{run.step}: " * str(run.step).startswith("import ") + detail + where
+    failed = [p.name for p in run.probes if p.outcome not in ("ok", "unavailable")]
+    others = [name for name in failed if name != run.step]
+    return f"{run.step}: {detail}" + (f"\nalso {listing(others, 4)}" if others else "")
