@@ -86,6 +86,7 @@ class Catalog:
     def reading_ahead(self, dists: Sequence[Dist]) -> Iterator[None]:
         """Read their files in threads, the largest first, while the caller goes on."""
         paths = [path for dist in dists for path in self._paths_of(dist)]
+        paths = [path for path in paths if path not in self._files]
         paths.sort(key=self.site.size, reverse=True)
         pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
         try:

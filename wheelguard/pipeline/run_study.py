@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelguard import model
 from wheelguard.errors import WheelguardError
 from wheelguard.imports.uses import packages_behind
-from wheelguard.inventory.catalog import Catalog
-from wheelguard.loader.hosts import search_of
-from wheelguard.loader.search import Search
+from wheelguard.pipeline.run_settings import Setting, Settings
 from wheelguard.rules import find_hazards
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.publisher import audit
@@ -23,33 +20,14 @@ from wheelguard.rules.publisher.subject import Subject
 from wheelguard.rules.scene import Scene
 from wheelguard.runner.events import signal_name
 from wheelguard.runner.steps import Result, Step
-from wheelguard.sources.interpreter import Interpreter, find_interpreter
-from wheelguard.sources.site import installed
 from wheelguard.verdict.blame import Observation
 from wheelguard.verdict.incidents import Incident
 from wheelguard.watch import endings
 from wheelguard.watch.endings import Trouble
-from wheelguard.watch.journals import Journal
 from wheelguard.watch.process import Process
 from wheelguard.watch.session import Session
 
 _OUTPUT = 16_000
-_PREFIX = re.compile(rb"calling init: (/.*)/lib(?:64)?/python[\d.]+t?/(?:site|dist)-packages/")
-
-
-@dataclass(frozen=True, eq=False)
-class Setting:
-    """An interpreter and its packages, with the variables that a process gave them."""
-
-    interpreter: Interpreter
-    search: Search
-    variables: Mapping[str, str]
-
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        """The stages take ``PYTHONPATH`` and the loader's variables from the environment."""
-        with _environment(self.variables):
-            yield
 
 
 @dataclass(eq=False)
@@ -101,9 +79,9 @@ class Study:
 
 @dataclass
 class Studies:
-    """Each environment is read once, however many processes and reruns use it."""
+    """Reads the sessions of one command."""
 
-    settings: dict[object, Setting] = field(default_factory=dict)
+    settings: Settings
     skipped: list[model.Skipped] = field(default_factory=list)
 
     def of(self, session: Session) -> list[Study]:
@@ -112,52 +90,17 @@ class Studies:
         for journal in session.journals:
             troubles = endings.troubles(journal, session)
             try:
-                setting = self._setting(journal, session)
+                setting = self.settings.of(journal)
             except WheelguardError as error:
                 self.skipped.append(model.Skipped(f"process {journal.pid}", str(error)))
                 continue
             process = Process(journal, setting.interpreter, setting.search.catalog.site)
             process.is_repeat = not troubles and any(process.repeats(s.process) for s in studies)
-            incidents = [_incident(process, trouble, session) for trouble in troubles]
-            studies.append(Study(process, setting, incidents, _run(process, troubles, session)))
+            loaded = process.site.behind(each["file"] for each in journal.all("open"))
+            with setting.search.catalog.reading_ahead(loaded):
+                incidents = [_incident(process, trouble, session) for trouble in troubles]
+                studies.append(Study(process, setting, incidents, _run(process, troubles, session)))
         return studies
-
-    def _setting(self, journal: Journal, session: Session) -> Setting:
-        if starts := journal.all("start"):
-            python, variables = starts[0]["executable"], dict(starts[0]["environment"])
-            folders = variables.get("PYTHONPATH", "").split(os.pathsep)
-            folders = [os.path.join(starts[0]["cwd"], each) for each in folders if each]
-        elif found := _PREFIX.search(journal.whole_trace()):
-            python, variables, folders = os.fsdecode(found[1]), dict(os.environ), []
-        else:
-            raise WheelguardError("this Python could not be watched, and loaded no package")
-        # The program may have added a folder of packages to its path.
-        for entry in (entry for event in journal.all("path") for entry in event["entries"]):
-            if not entry.endswith("-packages") and any(Path(entry).glob("*.dist-info")):
-                folders.append(entry)
-        folders = [each for each in dict.fromkeys(folders) if each != str(session.hooks)]
-        variables["PYTHONPATH"] = os.pathsep.join(folders)
-        for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):
-            variables.pop(name, None)
-        key = python, *map(variables.get, ["PYTHONPATH", "LD_LIBRARY_PATH"])
-        if key not in self.settings:
-            with _environment(variables):
-                interpreter = find_interpreter(python)
-                search = search_of(interpreter, Catalog(installed(interpreter)))
-            self.settings[key] = Setting(interpreter, search, variables)
-        return self.settings[key]
-
-
-@contextlib.contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.clear()
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
 
 
 def name_of(command: Sequence[str]) -> str:

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from wheelguard.loader.record import Cause
 from wheelguard.model import Location, Outcome
 from wheelguard.runner.process import MOST_OUTPUT, Ending, Files
@@ -111,6 +109,8 @@ def _finished(step: Step, end: Event, output: str, pixels: Path) -> Result:
     if "unavailable" in end:
         return Result(step, "unavailable", end["unavailable"], output)
     if step.sample is not None:
+        import numpy as np  # not sooner: `run` starts its command before that
+
         decoded = np.fromfile(pixels, end["format"]).reshape(end["shape"])
         mismatch, distance = step.sample.mismatch(decoded), step.sample.distance(decoded)
         outcome: Outcome = "wrong-result" if mismatch else "ok"

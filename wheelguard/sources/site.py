@@ -69,6 +69,12 @@ class Site(Memo):
             found += [other for other in here if other and other not in found]
         return found[1:], sorted(absent)
 
+    def behind(self, paths: Iterable[str]) -> list[Dist]:
+        """The owners of some files, and all that those depend on."""
+        owners = dict.fromkeys(filter(None, (self.owner(self.resolve(path)) for path in paths)))
+        needs = (dist for owner in owners for dist in self.dependencies(owner)[0])
+        return list(dict.fromkeys([*owners, *needs]))
+
     def required_by(self, dist: Dist) -> tuple[str, ...]:
         """The shortest chain of requirements that leads to it from one that nothing requires."""
         chains: list[tuple[str, ...]] = [(dist.name,)]

@@ -41,12 +41,13 @@ class Process:
         self.cwd: str = start["cwd"]
         self.command: list[str] = start["command"]
         self._targets = [self._target(event) for event in journal.events]
-        self._loads = [(each["file"], each["is_global"]) for each in journal.all("open")]
+        opens = (each for each in journal.all("open") if self.owner(each["file"]))
+        self._loads = [(each["file"], each["is_global"]) for each in opens]
         #: Another process has shown all that its trace would.
         self.is_repeat = False
 
     def repeats(self, other: Process) -> bool:
-        """Whether all that it loaded is in the other too, and in the same order."""
+        """Whether all that it loaded of any package is in the other too, and in the same order."""
         rest = iter(other._loads)
         is_part = all(load in rest for load in self._loads)
         return bool(self.journal.events) and self.site is other.site and is_part

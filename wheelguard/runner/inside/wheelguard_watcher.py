@@ -332,7 +332,7 @@ def start(folder: str) -> None:
         faulthandler.enable(journal.stacks)
     journal.begin(is_fork=False)
     about = {"command": words_of("cmdline"), "environment": environment, "cwd": os.getcwd()}
-    journal.send("start", executable=sys.executable, **about)
+    journal.send("start", executable=sys.executable, hooks=folder, **about)
     hooks.guard_descriptors({journal.stacks, *journal.loaders})
     watch_imports(journal)
     watch_ending(journal)

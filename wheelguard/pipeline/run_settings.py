@@ -1,0 +1,105 @@
+"""The environments that a command's processes ran in."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wheelguard.cache import stamp
+from wheelguard.errors import WheelguardError
+from wheelguard.inventory.catalog import Catalog
+from wheelguard.loader.hosts import search_of
+from wheelguard.loader.search import Search
+from wheelguard.runner.events import read_events
+from wheelguard.sources.interpreter import Interpreter, find_interpreter
+from wheelguard.sources.site import installed
+from wheelguard.watch.journals import Journal
+
+_PREFIX = re.compile(rb"calling init: (/.*)/lib(?:64)?/python[\d.]+t?/(?:site|dist)-packages/")
+_HEAD_START_ROUNDS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """An interpreter and its packages, with the variables that a process gave them."""
+
+    interpreter: Interpreter
+    search: Search
+    variables: Mapping[str, str]
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """The stages take ``PYTHONPATH`` and the loader's variables from the environment."""
+        with _environment(self.variables):
+            yield
+
+
+@dataclass
+class Settings:
+    """Each is read once for all processes and reruns, unless the command installs into it."""
+
+    _known: dict[object, tuple[Setting, list[str]]] = field(default_factory=dict)
+
+    def of(self, journal: Journal) -> Setting:
+        """Raises ``WheelguardError`` if its interpreter is not known, or is gone."""
+        if starts := journal.all("start"):
+            python, variables = starts[0]["executable"], dict(starts[0]["environment"])
+            folders = variables.get("PYTHONPATH", "").split(os.pathsep)
+            folders = [os.path.join(starts[0]["cwd"], each) for each in folders if each]
+            folders = [each for each in folders if each != starts[0]["hooks"]]
+        elif found := _PREFIX.search(journal.whole_trace()):
+            python, variables, folders = os.fsdecode(found[1]), dict(os.environ), []
+        else:
+            raise WheelguardError("this Python could not be watched, and loaded no package")
+        # The program may have added a folder of packages to its path.
+        for entry in (entry for event in journal.all("path") for entry in event["entries"]):
+            if not entry.endswith("-packages") and any(Path(entry).glob("*.dist-info")):
+                folders.append(entry)
+        variables["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(folders))
+        for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):
+            variables.pop(name, None)
+        key = python, *map(variables.get, ["PYTHONPATH", "LD_LIBRARY_PATH"])
+        if (
+            key not in self._known
+            or _stamps(self._known[key][0].interpreter) != self._known[key][1]
+        ):
+            with _environment(variables):
+                interpreter = find_interpreter(python, inert=True)
+                stamps = _stamps(interpreter)
+                search = search_of(interpreter, Catalog(installed(interpreter)))
+            self._known[key] = Setting(interpreter, search, variables), stamps
+        return self._known[key][0]
+
+    def read_ahead(self, folder: Path, has_ended: threading.Event) -> None:
+        """Read what a command loads as it starts, when it hardly uses a second core."""
+        for _ in range(_HEAD_START_ROUNDS):
+            for file in () if has_ended.wait(0.3) else folder.glob("[0-9]*/events"):
+                with contextlib.suppress(OSError, WheelguardError):
+                    journal = Journal(0, file.parent, file.with_name("none"), read_events(file))
+                    if not journal.all("start"):
+                        continue
+                    catalog = self.of(journal).search.catalog
+                    for dist in catalog.site.behind(each["file"] for each in journal.all("open")):
+                        if not has_ended.is_set():
+                            catalog.files(dist)
+
+
+def _stamps(interpreter: Interpreter) -> list[str]:
+    return [stamp(entry) for entry in interpreter.path if entry.endswith("-packages")]
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.clear()
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
