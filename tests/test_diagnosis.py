@@ -151,6 +151,7 @@ def test_the_nearest_pin_that_passes(lab, reported, monkeypatch, tmp_path):
     assert pins() == []
     [pin] = pins("--try-pins")
     assert (pin["status"], pin["apply"]["requirements"]) == ("verified", ["big==2.0"])
+    assert pin["text"].startswith("pin big==2.0:\necho big==2.0 >> constraints.txt\n")
     scratch.install(environment, pin["apply"]["requirements"])
     assert replay(environment / "bin/python", pin["apply"]) == 0
 

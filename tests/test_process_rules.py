@@ -163,6 +163,7 @@ def test_an_extension_for_another_numpy(lab, check, scan, path, oldest, installe
     for result in (check(*packages), scan(*packages)):
         [finding] = result.findings("error")
         assert (finding["rule"], finding["distributions"]) == ("numpy-abi", ["numpy", "frames"])
+        assert any(f"echo '{pin}' >> constraints.txt" in fix["text"] for fix in finding["fixes"])
         assert [apply["requirements"] for apply in users_fixes(finding)] == [[pin]]
 
 

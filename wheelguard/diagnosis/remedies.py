@@ -12,6 +12,7 @@ from wheelguard.diagnosis.bench import Bench
 from wheelguard.diagnosis.pins import Pins
 from wheelguard.model import Apply, Finding, Fix, FixStatus
 from wheelguard.prose import listing
+from wheelguard.rules import lasting
 from wheelguard.rules.undo import Undo
 from wheelguard.runner.runner import Job
 from wheelguard.runner.treatment import Treatment
@@ -82,7 +83,7 @@ class Remedies:
             ):
                 self.pins_tried[error.id] += 1
                 if not self.bench.run(f"Trying {requirement}", self.job(order), Treatment(env)):
-                    text = f"pin {requirement}:\npip install {shlex.quote(requirement)}"
+                    text = lasting.with_lines(f"pin {requirement}", lasting.constraint(requirement))
                     apply = Apply(order, requirements=(requirement,))
                     fixes[:] = [fix for fix in fixes if fix.kind != "pin"]
                     fixes.append(Fix("pin", "user", text, "verified", apply))
@@ -98,8 +99,10 @@ class Remedies:
         failures = self.bench.run(title, self.job(apply.order), Treatment(apply.env, apply.prelude))
         text = fix.text
         if len(apply.order) > 2 and apply.order != self.modules:  # the result may rest on that
-            advice, colon, code = text.partition(":\n")
-            text = f"{advice}, importing {listing(apply.order, 6)} in that order{colon}{code}"
+            advice, _, code = text.partition(":\n")
+            advice += f", importing {listing(apply.order, 6)} in that order"
+            lines = lasting.imports(apply.order) if fix.kind == "reorder" else code.splitlines()
+            text = lasting.with_lines(advice, lines)
         return dataclasses.replace(fix, text=text, status=_status(failures), apply=apply)
 
     def _try_all_preloads(self) -> None:

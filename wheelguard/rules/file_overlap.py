@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from wheelguard.model import Fix
 from wheelguard.prose import counted, listing
-from wheelguard.rules.fixes import command
+from wheelguard.rules import lasting
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.scene import Scene
 from wheelguard.sources.distribution import Dist, is_native
@@ -36,7 +36,6 @@ def _hazard(scene: Scene, pair: list[Dist], files: tuple[str, ...]) -> Hazard:
     names = [dist.name for dist in pair]
     both = listing([f"{dist.name} {dist.version}" for dist in pair])
     shown = list(dict.fromkeys([*native, *code, *files]))
-    steps = command("pip", "uninstall", "--yes", *names), command("pip", "install", names[-1])
     return Hazard(
         rule="file-overlap",
         risk=Risk.LIKELY if native else Risk.POSSIBLE if code else Risk.LOW,
@@ -49,7 +48,7 @@ def _hazard(scene: Scene, pair: list[Dist], files: tuple[str, ...]) -> Hazard:
         distributions=tuple(names),
         is_portable=True,
         fixes=(
-            Fix("uninstall", "user", "remove both, then install only one:\n" + "\n".join(steps)),
+            _removal(scene, *pair),
             *(
                 Fix(
                     "rebuild",
@@ -64,3 +63,21 @@ def _hazard(scene: Scene, pair: list[Dist], files: tuple[str, ...]) -> Hazard:
         or frozenset(scene.targets),
         clues=frozenset(file.partition("/")[0].partition(".")[0] for file in (*native, *code)),
     )
+
+
+def _removal(scene: Scene, one: Dist, other: Dist) -> Fix:
+    """The one to keep is the one that the other requires, or else that anything does."""
+    installed = scene.catalog.site.distributions.values()
+    users = {
+        dist: sorted(each.name for each in installed if dist.name in each.requires)
+        for dist in (one, other)
+    }
+    unwanted, kept = sorted(
+        users,
+        key=lambda dist: (not {one.name, other.name}.isdisjoint(users[dist]), any(users[dist])),
+    )
+    advice = f"remove both, install only {kept.name}, and keep {unwanted.name} out"
+    if users[unwanted]:
+        advice += f" (it is required by {listing(users[unwanted])})"
+    lines = lasting.removal(unwanted.name, kept.name)
+    return Fix("uninstall", "user", lasting.with_lines(advice, lines))

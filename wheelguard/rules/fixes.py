@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import keyword
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from wheelguard.inventory.signature import is_hashed
 from wheelguard.loader.record import GlobalLoad
 from wheelguard.model import Apply, Fix, FixKind, Location
 from wheelguard.prose import listing
+from wheelguard.rules import lasting
 from wheelguard.rules.scene import Scene
 from wheelguard.sources.distribution import Dist
 
@@ -66,15 +66,12 @@ def around_import(
 ) -> Iterator[Fix]:
     """Lines to put around one target's import. There are none for a target that is no module."""
     order = tuple(scene.targets)
-    if target in order and all(
-        p.isidentifier() and not keyword.iskeyword(p) for p in target.split(".")
-    ):
+    if target in order and (lines := lasting.imports([target], before, after)):
         code = f"{before}\nimport {target}\n{after}"
         # Whatever came before the target still does.
         earlier = "".join(f"import {name}\n" for name in order[: order.index(target)])
-        yield Fix(
-            kind, "user", f"{advice}:\n{code}", apply=Apply(order, prelude=f"{earlier}{code}\n")
-        )
+        apply = Apply(order, prelude=f"{earlier}{code}\n")
+        yield Fix(kind, "user", lasting.with_lines(advice, lines), apply=apply)
 
 
 def setting(scene: Scene, kind: FixKind, advice: str, variable: str, value: str) -> Fix:

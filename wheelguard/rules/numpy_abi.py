@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from wheelguard.inventory.catalog import Native
 from wheelguard.model import Apply, Copy, Fix
 from wheelguard.prose import listing
-from wheelguard.rules import fixes
+from wheelguard.rules import fixes, lasting
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.scene import Scene
 from wheelguard.sources.distribution import Dist
@@ -85,7 +85,7 @@ def _hazard(
             Fix(
                 "pin",
                 "user",
-                f"or change NumPy:\n{fixes.command('pip', 'install', requirement)}",
+                lasting.with_lines(f"or pin {requirement}", lasting.constraint(requirement)),
                 apply=Apply(tuple(scene.targets), requirements=(requirement,)),
             ),
             fixes.rebuild(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from wheelguard.model import Apply, Fix, FixStatus, Run
+from wheelguard.rules import lasting
 
 
 def reorder_fix(
@@ -37,7 +38,7 @@ def reorder_fix(
         passed = next((run.order for run in full if run.outcome == "ok"), None)
         if passed is None:
             return None
-        return _fix(f"import in this order: {', '.join(passed)}", "verified", passed)
+        return _fix(f"import {', then '.join(passed)}", passed, "verified", passed)
 
     first, second = pair
     text = f"import {first} before {second}"
@@ -45,16 +46,18 @@ def reorder_fix(
     if passing := [run for run in fitting if run.outcome == "ok"]:
         order = passing[0].order
         if len(passing) < len(fitting):
-            text += f", in this order: {', '.join(order)}"
-        return _fix(text, "verified", order)
+            return _fix(f"{text}, in the order {', '.join(order)}", order, "verified", order)
+        return _fix(text, pair, "verified", order)
     if fitting and all(run.outcome == "ok" for run in runs if len(run.order) == 1):
-        return _fix(text, "failed", fitting[0].order)
-    return _fix(text, "untested", (first, *(name for name in targets if name != first)))
+        return _fix(text, pair, "failed", fitting[0].order)
+    return _fix(text, pair, "untested", (first, *(name for name in targets if name != first)))
 
 
 def _has_before(order: tuple[str, ...], first: str, second: str) -> bool:
     return first in order and second in order and order.index(first) < order.index(second)
 
 
-def _fix(text: str, status: FixStatus, order: tuple[str, ...]) -> Fix:
+def _fix(advice: str, shown: Sequence[str], status: FixStatus, order: tuple[str, ...]) -> Fix:
+    """``shown`` are the modules whose order matters."""
+    text = lasting.with_lines(advice, lasting.imports(shown))
     return Fix("reorder", "user", text, status, Apply(order))
