@@ -196,7 +196,7 @@ def test_pip_and_uv_keep_a_removed_package_out(lab, project, reported):
     refusal = run("pip", "install", "-c", "constraints.txt", "app")
     assert (refusal.returncode, "full<0" in refusal.stdout + refusal.stderr) == (1, True)
     assert project.shell("pip install -c constraints.txt --no-deps app") == without
-    assert project.shell(f"{install} --overrides overrides.txt") == without
+    assert project.shell(f"{install} --override overrides.txt") == without
     assert project.shell(install) == without | {"full-1.0"}
     assert project.sync(code_of(text), "app", "tool") == without
 

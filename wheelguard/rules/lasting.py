@@ -59,7 +59,7 @@ def removal(unwanted: str, kept: str) -> list[str]:
         _append(f"{unwanted}<0", "constraints.txt"),
         "# pip install -c constraints.txt now refuses it; give what requires it --no-deps",
         f'echo "{never}" >> overrides.txt',
-        "# uv pip install --overrides overrides.txt now leaves it out",
+        "# uv pip install --override overrides.txt now leaves it out",
         _uv_setting("override-dependencies", never),
     ]
 
