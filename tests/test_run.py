@@ -2,10 +2,13 @@
 
 import platform
 import subprocess
+import sys
 
 import pytest
 from lab import Package, module
 from specimens import extension, gauge, split_pair, tally
+
+from wheelguard.runner.snippets import snippet
 
 WORKER = """
     import multiprocessing, sys
@@ -234,3 +237,10 @@ def test_a_command_without_python_is_reported_as_that(reported):
     result = reported("run", after=["--", "sh", "-c", "exit 4"])
     assert result.errors == ["unexplained-failure"]
     assert "No Python process" in result["notes"][0]
+
+
+@pytest.mark.parametrize(
+    "probe", ["PIL.Image.open:png-alpha", "PIL.Image.open:jpeg", "zlib.round-trip:zlib"]
+)
+def test_the_lines_of_a_reproduction_pass_where_nothing_collides(probe):
+    assert subprocess.run([sys.executable, "-c", snippet(probe)], check=False).returncode == 0

@@ -74,3 +74,4 @@ PROBES = {
 }
 PLAIN_PROBES = {"imagecodecs.encode": (round_trip, ("png", "jpeg", "webp", "tiff"))}
 FORK_PROBES = {"imagecodecs.fork": (decode, ("png",))}
+SNIPPETS = {"imagecodecs.decode": ("import imagecodecs", "imagecodecs.imread(data)")}

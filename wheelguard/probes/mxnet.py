@@ -49,3 +49,4 @@ PLAIN_PROBES = {
     "mxnet.imread": (imread, ("png", "jpeg")),
     "mxnet.DataLoader": (data_loader, ("png",)),
 }
+SNIPPETS = {"mxnet.imdecode": ("import mxnet", "mxnet.image.imdecode(data).asnumpy()")}

@@ -60,3 +60,9 @@ PROBES = {
 }
 PLAIN_PROBES = {"cv2.imencode": (round_trip, ("png", "jpeg", "webp", "tiff"))}
 FORK_PROBES = {"cv2.fork": (decode, ("png",))}
+SNIPPETS = {
+    "cv2.imdecode": (
+        "import cv2, numpy",
+        'assert cv2.imdecode(numpy.frombuffer(data, "uint8"), 1) is not None',
+    )
+}

@@ -85,3 +85,4 @@ PROBES = {
 }
 PLAIN_PROBES = {"PIL.Image.save": (round_trip, ("png", "jpeg", "webp", "tiff"))}
 FORK_PROBES = {"PIL.Image.fork": (decode, ("png",))}
+SNIPPETS = {"PIL.Image.open": ("import io, PIL.Image", "PIL.Image.open(io.BytesIO(data)).load()")}

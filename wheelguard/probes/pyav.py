@@ -101,3 +101,4 @@ PROBES = {
 }
 PLAIN_PROBES = {"av.encode": (round_trip, ("png", "tiff"))}
 FORK_PROBES = {"av.fork": (video, ("avi",))}
+SNIPPETS = {"av.open": ("import av, io", "next(av.open(io.BytesIO(data)).decode(video=0))")}

@@ -54,3 +54,4 @@ def round_trip(path: str) -> object:
 PROBES = {"pygame.image.load": (decode, ("png", "jpeg", "webp", "tiff", "bmp", "gif"))}
 PLAIN_PROBES = {"pygame.image.save": (round_trip, ("png",))}
 FORK_PROBES = {"pygame.fork": (decode, ("png",))}
+SNIPPETS = {"pygame.image.load": ("import io, pygame", "pygame.image.load(io.BytesIO(data))")}

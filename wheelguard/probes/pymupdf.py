@@ -40,3 +40,4 @@ def round_trip(path: str) -> object:
 PROBES = {"pymupdf.Pixmap": (decode, ("png", "jpeg", "tiff", "bmp", "gif", "jpeg2000"))}
 PLAIN_PROBES = {"pymupdf.Pixmap.tobytes": (round_trip, ("png",))}
 FORK_PROBES = {"pymupdf.fork": (decode, ("png",))}
+SNIPPETS = {"pymupdf.Pixmap": ("import fitz", "fitz.Pixmap(data)")}

@@ -20,3 +20,9 @@ def round_trip(path: str) -> object:
 
 
 PROBES = {"zlib.round-trip": (round_trip, ("zlib",))}
+SNIPPETS = {
+    "zlib.round-trip": (
+        "import zlib",
+        'assert zlib.decompress(zlib.compress(b"x" * 1000)) == b"x" * 1000',
+    )
+}

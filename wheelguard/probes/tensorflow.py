@@ -55,3 +55,4 @@ def round_trip(path: str) -> object:
 
 PROBES = {"tensorflow.decode": (decode, ("png", "jpeg", "webp", "gif"))}
 PLAIN_PROBES = {"tensorflow.encode": (round_trip, ("png", "jpeg"))}
+SNIPPETS = {"tensorflow.decode": ("import tensorflow", "tensorflow.io.decode_image(data)")}

@@ -113,3 +113,9 @@ PROBES = {"torchvision.decode": (decode, ("png", "jpeg", "webp", "gif"))}
 PLAIN_PROBES = {"torchvision.encode": (round_trip, ("png", "jpeg"))}
 FORK_PROBES = {"torchvision.fork": (decode, ("png",))}
 GPU_PROBES = {"torchvision.decode_jpeg.cuda": (on_gpu, ("jpeg",))}
+SNIPPETS = {
+    "torchvision.decode": (
+        "import torch, torchvision",
+        "torchvision.io.decode_image(torch.tensor(list(data), dtype=torch.uint8))",
+    )
+}

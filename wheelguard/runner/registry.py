@@ -33,10 +33,10 @@ def decoding_module(package: str) -> str | None:
     return next((module for module in modules if _within(module, package)), None)
 
 
-def one_liner(probe: str) -> str | None:
+def snippet_of(probe: str) -> str | None:
     """Python that sends the bytes ``data`` down the same path as a probe, if its file has that."""
-    lines = (getattr(file, "ONE_LINERS", {}).get(probe) for file in _probe_files())
-    return next(filter(None, lines), None)
+    lines = (getattr(file, "SNIPPETS", {}).get(probe) for file in _probe_files())
+    return next(map("\n".join, filter(None, lines)), None)
 
 
 def steps_for(order: Sequence[str], samples: Sequence[Sample]) -> tuple[Step, ...]:

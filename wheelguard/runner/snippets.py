@@ -7,7 +7,7 @@ import textwrap
 
 from PIL import Image
 
-from wheelguard.runner.registry import one_liner
+from wheelguard.runner.registry import snippet_of
 
 _FORMATS = ("png", "jpeg", "webp", "tiff")
 
@@ -15,10 +15,12 @@ _FORMATS = ("png", "jpeg", "webp", "tiff")
 def snippet(probe: str) -> str | None:
     """For a probe's full name, such as ``cv2.imdecode:png-alpha``. They hold a tiny image."""
     name, _, sample = probe.partition(":")
-    line, kind = one_liner(name), sample.partition("-")[0]
-    if line is None or kind not in _FORMATS:
-        return line and f"{line}\n" if "data" not in (line or "") else None
+    code, kind = snippet_of(name), sample.partition("-")[0]
+    if code is None or "data" not in code:
+        return code and f"{code}\n"
+    if kind not in _FORMATS:
+        return None
     file = io.BytesIO()
     Image.new("RGB", (2, 2), "teal").save(file, kind, optimize=True)
     rows = "".join(f'    "{row}"\n' for row in textwrap.wrap(file.getvalue().hex(), 76))
-    return f"data = bytes.fromhex(  # a {kind.upper()} image\n{rows})\n{line}\n"
+    return f"data = bytes.fromhex(  # a {kind.upper()} image\n{rows})\n{code}\n"

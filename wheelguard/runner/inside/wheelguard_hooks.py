@@ -184,18 +184,19 @@ def leave_traceback(error: BaseException) -> None:
 def watch_variables(changed: Callable[[str, str | None, str | None], None]) -> None:
     """Tell of each environment variable that is set or removed: its name, and old and new value."""
     environ: Any = type(os.environ)
+    set_real, remove_real = environ.__setitem__, environ.__delitem__
 
-    def telling(real: Callable[..., None]) -> Callable[..., None]:
-        def change(self: Any, key: str, *value: str) -> None:
-            before = self.get(key)
-            real(self, key, *value)
-            if self is os.environ:
-                changed(key, before, self.get(key))
+    def set_variable(self: Any, key: str, value: str) -> None:
+        before = self.get(key)
+        set_real(self, key, value)
+        changed(os.fsdecode(key), before and os.fsdecode(before), os.fsdecode(value))
 
-        return change
+    def remove_variable(self: Any, key: str) -> None:
+        before = self[key]
+        remove_real(self, key)
+        changed(os.fsdecode(key), os.fsdecode(before), None)
 
-    environ.__setitem__ = telling(environ.__setitem__)
-    environ.__delitem__ = telling(environ.__delitem__)
+    environ.__setitem__, environ.__delitem__ = set_variable, remove_variable
 
 
 def waiting_in() -> list[str] | None:
