@@ -54,7 +54,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def typing(session: nox.Session) -> None:
     """Run strict mypy on the source."""
-    session.install("-e", ".[repair]", "mypy~=2.5.0", "types-psutil")
+    session.install("-e", ".[repair]", "mypy~=2.5.0", "types-jsonschema", "types-psutil")
     session.run("mypy")
 
 

@@ -39,6 +39,8 @@ def check(
     diagnose: bool = True,
     budget: float | None = None,
     try_pins: bool = False,
+    with_popular: bool = False,
+    baseline: StrPath | None = None,
 ) -> Report:
     """Import the targets in fresh processes, in every order, and explain what fails.
 
@@ -52,6 +54,7 @@ def check(
         "timeout": timeout,
         "jobs": jobs,
         "budget": budget,
+        "baseline": baseline,
     }
     options = [f"--{name}={_word(value)}" for name, value in single.items() if value is not None]
     options += [f"--with={each}" for each in _words(requirements)]
@@ -61,6 +64,7 @@ def check(
     options += [f"--require={each}" for each in _words(require)]
     options += [] if diagnose else ["--no-diagnose"]
     options += ["--try-pins"] if try_pins else []
+    options += ["--with-popular"] if with_popular else []
     return _run("check", options, targets)
 
 
@@ -71,6 +75,7 @@ def scan(
     requirement_files: StrPath | Iterable[StrPath] = (),
     require: str | Iterable[str] = (),
     cache: bool = True,
+    baseline: StrPath | None = None,
 ) -> Report:
     """List what the targets bundle and predict what collides, without running their code.
 
@@ -81,6 +86,7 @@ def scan(
     options += [f"--requirement={each}" for each in _words(requirement_files)]
     options += [] if python is None else [f"--python={_word(python)}"]
     options += [] if cache else ["--no-cache"]
+    options += [] if baseline is None else [f"--baseline={_word(baseline)}"]
     return _run("scan", options, targets)
 
 

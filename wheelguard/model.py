@@ -16,6 +16,7 @@ Evidence = Literal["predicted", "observed", "proven"]
 Outcome = Literal["ok", "error", "crash", "timeout", "wrong-result", "unavailable"]
 Linkage = Literal["static", "vendored", "system"]
 Presence = Literal["present", "absent", "unknown"]
+ChangeKind = Literal["library", "capability", "system-library"]
 FixStatus = Literal["verified", "failed", "untested"]
 FixKind = Literal[
     "reorder",
@@ -68,6 +69,8 @@ class Distribution:
     libraries: tuple[Library, ...] = ()
     capabilities: dict[str, Presence] = field(default_factory=dict)
     capability_evidence: dict[str, str] = field(default_factory=dict)
+    #: The sonames that it needs from outside.
+    needs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -152,6 +155,8 @@ class Finding:
     origins: tuple[Origin, ...] = ()
     #: Python source that was seen to fail in the same way as the user's command.
     reproduction: str = ""
+    #: Why it does not fail: an ignore's reason, or that the baseline has it. Empty if it counts.
+    accepted: str = ""
 
 
 @dataclass(frozen=True)
@@ -211,6 +216,17 @@ class Skipped:
 
 
 @dataclass(frozen=True)
+class Change:
+    """A difference from the baseline. What came has no ``before``, and what went no ``after``."""
+
+    distribution: str
+    kind: ChangeKind
+    name: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
 class Report:
     """Everything that one command found."""
 
@@ -223,10 +239,15 @@ class Report:
     coverage: str = ""
     notes: tuple[str, ...] = ()
     experiments: tuple[Experiment, ...] = ()
+    changes: tuple[Change, ...] = ()
+    #: The requirements and lock files that were read, as they were named.
+    inputs: tuple[str, ...] = ()
+    #: False if something could not be read, even where an error decides the verdict.
+    is_complete: bool = True
 
     @property
     def ok(self) -> bool:
-        """True when the job was complete and found no error."""
+        """True when the job was complete, and found no error that is not accepted."""
         return self.verdict == "clean"
 
     def to_json(self) -> str:

@@ -15,3 +15,11 @@ def listing(names: Sequence[str], most: int = 3) -> str:
 def counted(number: int, noun: str) -> str:
     """``1 run``, ``2 runs``."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def suggestion(word: str, known: Sequence[str]) -> str:
+    """The nearest known word, or all of them."""
+    import difflib
+
+    close = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Known: {', '.join(known)}."

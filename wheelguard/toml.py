@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 import sys
 from pathlib import Path
 from typing import Any
 
 from wheelguard.errors import WheelguardError
+from wheelguard.prose import suggestion
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -73,16 +73,19 @@ class Table:
 
     def tables(self, key: str) -> list[Table]:
         """An array of tables."""
-        found = self._take(key, list, f"an array of tables, written [[{key}]]", items=dict)
+        found = self._take(
+            key,
+            list,
+            f"an array of tables, written [[{self._prefix.rpartition(': ')[2]}{key}]]",
+            items=dict,
+        )
         return [Table(data, f"{self._prefix}{key}.") for data in found or ()]
 
     def finish(self) -> None:
         """Reject the keys that nobody asked for."""
         for key in self.keys:
             if key not in self._known:
-                close = difflib.get_close_matches(key.lower(), self._known, n=1)
-                hint = f"Did you mean {close[0]}?" if close else f"Known: {', '.join(self._known)}."
-                raise self.error(key, f"is not a known key. {hint}")
+                raise self.error(key, f"is not a known key. {suggestion(key, self._known)}")
 
     def _take(self, key: str, kind: Any, wanted: str, items: type | None = None) -> Any:
         self._known.append(key)

@@ -5,41 +5,47 @@ Each imports its own stages, so that no command waits for another's.
 
 from __future__ import annotations
 
-import difflib
+import dataclasses
 import gc
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 
+from wheelguard.cli.delivery import Delivery
 from wheelguard.cli.output import Output, progress
 from wheelguard.errors import WheelguardError
-from wheelguard.formats import text
-from wheelguard.model import SEVERITIES, Report
+from wheelguard.model import Report
+from wheelguard.prose import suggestion
 
 
 def check(arguments: Namespace) -> int:
     """``wheelguard check``."""
     from wheelguard.pipeline import check as pipeline
 
-    output = Output(arguments.output)
+    delivery = Delivery(arguments)
+    settings = delivery.settings
     options = pipeline.Options(
-        targets=arguments.targets,
         python=arguments.python,
-        requirements=arguments.requirements,
+        requirements=arguments.requirements or settings.requirements,
         requirement_files=arguments.requirement_files,
-        probes=arguments.probes,
+        probes=arguments.probes or settings.probes,
         samples=arguments.samples,
-        require=arguments.require,
+        require=arguments.require or settings.require,
         orders=arguments.orders,
         timeout=arguments.timeout,
         jobs=arguments.jobs,
         diagnose=not arguments.no_diagnose,
         budget=arguments.budget,
         try_pins=arguments.try_pins,
+        with_popular=arguments.with_popular,
     )
-    with progress() as update:
-        report = pipeline.check(options, update)
-    return _deliver(report, output, arguments)
+
+    def job(targets: Sequence[str]) -> Report:
+        with progress() as update:
+            return pipeline.check(dataclasses.replace(options, targets=targets), update)
+
+    return delivery.on_targets(job)
 
 
 def scan(arguments: Namespace) -> int:
@@ -49,17 +55,19 @@ def scan(arguments: Namespace) -> int:
     # A scan starts no user code, keeps nearly all that it allocates, and does no linear algebra.
     gc.set_threshold(200_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    output = Output(arguments.output)
+    delivery = Delivery(arguments)
     options = pipeline.Options(
-        arguments.targets,
-        arguments.python,
-        arguments.require,
+        python=arguments.python,
+        require=arguments.require or delivery.settings.require,
         cache=not arguments.no_cache,
         requirement_files=arguments.requirement_files,
     )
-    with progress() as update:
-        report = pipeline.scan(options, update)
-    return _deliver(report, output, arguments)
+
+    def job(targets: Sequence[str]) -> Report:
+        with progress() as update:
+            return pipeline.scan(dataclasses.replace(options, targets=targets), update)
+
+    return delivery.on_targets(job)
 
 
 def run(arguments: Namespace) -> int:
@@ -69,13 +77,20 @@ def run(arguments: Namespace) -> int:
     command = arguments.words[arguments.words[:1] == ["--"] :]
     if not command:
         raise WheelguardError("run needs a command, as in: wheelguard run -- python train.py")
-    output = Output(arguments.output, sys.stderr if arguments.format == "text" else None)
+    delivery = Delivery(arguments, sys.stderr if arguments.format == "text" else None)
     options = pipeline.Options(command, arguments.timeout, arguments.rerun, arguments.budget)
-    report, is_interrupted = pipeline.run(options, progress)
-    status = _deliver(report, output, arguments)
+    found, is_interrupted = pipeline.run(options, progress)
+    status = delivery.finish(found)
     if is_interrupted:
         raise KeyboardInterrupt
     return status
+
+
+def report(arguments: Namespace) -> int:
+    """``wheelguard report``."""
+    from wheelguard import saved
+
+    return Delivery(arguments).finish(saved.load(arguments.file))
 
 
 def repair(arguments: Namespace) -> int:
@@ -126,21 +141,6 @@ def explain(arguments: Namespace) -> int:
     elif arguments.rule in known:
         Output(None).write(Markdown(f"**{arguments.rule}**\n\n{known[arguments.rule]}"))
     else:
-        close = difflib.get_close_matches(arguments.rule, known, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else "wheelguard explain lists them."
+        hint = suggestion(arguments.rule, list(known))
         raise WheelguardError(f"there is no rule named {arguments.rule!r}. {hint}")
     return 0
-
-
-def _deliver(report: Report, output: Output, arguments: Namespace) -> int:
-    as_json = arguments.format == "json"
-    output.write(report.to_json() if as_json else text.render(report, verbose=arguments.verbose))
-    output.close()
-    if report.verdict == "incomplete":
-        return 2
-    failing = (
-        ()
-        if arguments.fail_on == "never"
-        else SEVERITIES[: SEVERITIES.index(arguments.fail_on) + 1]
-    )
-    return int(any(finding.severity in failing for finding in report.findings))

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import wheelguard
 from wheelguard.errors import WheelguardError
+from wheelguard.formats import FORMATS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,6 +45,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         ("run", _run, "run your own command once, watch it, and explain how it ended"),
         ("repair", _repair, "write a copy of a wheel whose bundled libraries cannot collide"),
         ("matrix", _matrix, "run scenario files and compare them with what they expect"),
+        ("report", _report, "write a report that was saved as JSON in another format"),
         ("explain", _explain, "describe a rule, or list them all"),
     ):
         commands[name] = choices.add_parser(
@@ -61,6 +63,11 @@ def _check(parser: argparse.ArgumentParser) -> None:
     _targets(parser)
     _with(parser, "install this into a scratch environment, and check there")
     _requirement_files(parser, "install what it lists into a scratch environment, and check there")
+    parser.add_argument(
+        "--with-popular",
+        action="store_true",
+        help="also check the targets before and after each of some widely used packages",
+    )
     parser.add_argument(
         "--probe",
         dest="probes",
@@ -95,8 +102,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
         help="download nearby releases of the packages in a conflict, and run them",
     )
     _running(parser)
-    _output(parser)
-    _fail_on(parser)
+    _reporting(parser)
 
 
 def _scan(parser: argparse.ArgumentParser) -> None:
@@ -105,8 +111,7 @@ def _scan(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-cache", action="store_true", help="neither read nor write the cache of scans"
     )
-    _output(parser)
-    _fail_on(parser)
+    _reporting(parser)
 
 
 def _run(parser: argparse.ArgumentParser) -> None:
@@ -129,8 +134,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--budget", type=_seconds, metavar="SECONDS", help="the time for diagnosis (default: 300)"
     )
-    _output(parser)
-    _fail_on(parser)
+    _reporting(parser)
 
 
 def _repair(parser: argparse.ArgumentParser) -> None:
@@ -149,7 +153,12 @@ def _matrix(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--all", action="store_true", help="also run those marked slow")
     _running(parser)
-    _output(parser)
+    _output(parser, FORMATS[:2])
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="REPORT.json", help="what --format json wrote")
+    _reporting(parser)
 
 
 def _explain(parser: argparse.ArgumentParser) -> None:
@@ -213,18 +222,23 @@ def _running(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _output(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=["text", "json"], default="text", help="default: text")
+def _output(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
+    parser.add_argument("--format", choices=formats, default="text", help="default: text")
     parser.add_argument("--output", metavar="FILE", help="write the report to a file")
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="show warnings and notes in full, too"
     )
 
 
-def _fail_on(parser: argparse.ArgumentParser) -> None:
+def _reporting(parser: argparse.ArgumentParser) -> None:
+    _output(parser, FORMATS)
+    parser.add_argument(
+        "--baseline",
+        metavar="FILE",
+        help="a saved report, or the previous release's wheel: only new findings fail",
+    )
     parser.add_argument(
         "--fail-on",
         choices=["error", "warning", "never"],
-        default="error",
         help="the lowest severity that gives exit status 1 (default: error)",
     )

@@ -12,8 +12,15 @@ from rich.table import Table
 from rich.text import Text
 
 from wheelguard.formats.terminal import plain, verbatim
-from wheelguard.formats.words import is_prominent, origin_lines, process_name, what_happened
-from wheelguard.model import SEVERITIES, Distribution, Finding, Fix, Origin, Report, Run
+from wheelguard.formats.words import (
+    changed,
+    is_prominent,
+    origin_lines,
+    process_name,
+    totals,
+    what_happened,
+)
+from wheelguard.model import Change, Distribution, Finding, Fix, Origin, Report, Run
 from wheelguard.prose import counted, listing
 
 _STYLES = {
@@ -46,8 +53,13 @@ def render(report: Report, *, verbose: bool = False) -> RenderableType:
     full = [finding for finding in report.findings if verbose or is_prominent(finding, report)]
     shown: set[str] = set()
     blocks += [_finding(finding, report.runs, shown) for finding in full]
-    if brief := [finding for finding in report.findings if finding not in full]:
+    if brief := [each for each in report.findings if each not in full and not each.accepted]:
         blocks.append(_brief(brief))
+    accepted = [each for each in report.findings if each.accepted and each.severity != "note"]
+    if accepted and not verbose:
+        blocks.append(_accepted(accepted))
+    if report.changes:
+        blocks.append(_changes(report.changes))
     if verbose:
         blocks += [_details(run) for run in report.runs if run.outcome != "ok" and run not in stuck]
     if bundling := [dist for dist in report.distributions if _bundled(dist) or _decodes(dist)]:
@@ -72,12 +84,10 @@ def _grid(columns: int) -> Table:
 
 
 def _verdict(report: Report) -> Text:
-    counts = Counter(finding.severity for finding in report.findings)
-    totals = ", ".join(counted(counts[each], each) for each in SEVERITIES if counts[each])
     names = listing(
         [f"{dist.name} {dist.version}" for dist in report.distributions if dist.target], 4
     )
-    summary = (totals or "no findings") + (f" in {names}" if names else "")
+    summary = totals(report) + (f" in {names}" if names else "")
     return Text.assemble(_styled(report.verdict), ": ", plain(summary))
 
 
@@ -118,6 +128,8 @@ def _heading(finding: Finding) -> Text:
 def _finding(finding: Finding, runs: Sequence[Run], shown: set[str]) -> RenderableType:
     heading = Text.assemble(_heading(finding), plain(f" ({finding.evidence})", "dim"))
     parts: list[RenderableType] = [plain(text) for text in finding.message.split("\n")[1:]]
+    if finding.accepted:
+        parts.append(plain(f"Accepted: {finding.accepted}"))
     if trail := _trail(finding, runs):
         parts.append(plain(trail, "dim"))
     if finding.origins:
@@ -182,6 +194,22 @@ def _brief(findings: Sequence[Finding]) -> RenderableType:
     noun = "more finding" if len(warnings) > _MOST_BRIEF else "note"
     subjects = ["these"] * bool(lines) + [counted(unseen, noun)] * bool(unseen)
     return Group(*lines, plain(f"--verbose explains {listing(subjects)}.", "dim"))
+
+
+def _accepted(findings: Sequence[Finding]) -> RenderableType:
+    lines: list[RenderableType] = []
+    for reason in dict.fromkeys(finding.accepted for finding in findings):
+        lines.append(plain(f"Accepted: {reason}", "bold"))
+        lines += (_indented(_heading(each)) for each in findings if each.accepted == reason)
+    return Group(*lines)
+
+
+def _changes(changes: Sequence[Change]) -> RenderableType:
+    table = _grid(2)
+    for name in dict.fromkeys(change.distribution for change in changes):
+        own = (changed(change) for change in changes if change.distribution == name)
+        table.add_row(plain(name), plain("\n".join(own)))
+    return Group(plain("Since the baseline", "bold"), _indented(table))
 
 
 def _details(run: Run) -> RenderableType:

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-from wheelguard.model import Finding, Origin, Report, Run
+from wheelguard.model import SEVERITIES, Change, Finding, Origin, Report, Run
 from wheelguard.prose import counted, listing
 
 _LONGEST_DETAIL, _LONGEST_COMMAND = 240, 40
@@ -14,10 +14,33 @@ _LONGEST_DETAIL, _LONGEST_COMMAND = 240, 40
 
 def is_prominent(finding: Finding, report: Report) -> bool:
     """Errors, the reassurance about an alarming message, and what a worker failed of."""
+    if finding.accepted:
+        return False
     if finding.severity == "error" or finding.rule == "noisy-fallback":
         return True
     is_coped_with = report.ok and any(run.process and run.outcome != "ok" for run in report.runs)
     return is_coped_with and finding is report.findings[0]
+
+
+def totals(report: Report) -> str:
+    """``1 error, 2 warnings, 3 accepted``."""
+    counts = Counter(each.severity for each in report.findings if not each.accepted)
+    parts = [counted(counts[each], each) for each in SEVERITIES if counts[each]]
+    accepted = len(report.findings) - counts.total()
+    return ", ".join([*parts, *[f"{accepted} accepted"] * bool(accepted)]) or "no findings"
+
+
+def changed(change: Change) -> str:
+    """What happened in a distribution since the baseline."""
+    name, before, after = change.name, change.before, change.after
+    if before and after:
+        return f"{name} changed from {before} to {after}"
+    tense, value = ("now", after) if after else ("no longer", before)
+    if change.kind == "system-library":
+        return f"{tense} needs {value} from outside"
+    if change.kind == "capability":
+        return f"{tense} {'has' if value == 'present' else 'may have'} {name}"
+    return f"{tense} bundles {name} {value}"
 
 
 def process_name(run: Run) -> str:

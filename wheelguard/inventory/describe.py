@@ -30,7 +30,8 @@ def describe(dist: Dist, catalog: Catalog, *, target: bool) -> Distribution:
         if not any(found.whole for found in file.libraries) and _is_vendored(file, dist, needed):
             exported = bool(file.elf.symbols.exported.any())
             libraries.append(Library(stem(file.name), None, "vendored", exported, file.label))
-    for name in needed - {name for file in files for name in (file.name, file.elf.soname)}:
+    outside = needed - {name for file in files for name in (file.name, file.elf.soname)}
+    for name in outside:
         if signature := for_file(name):
             libraries.append(Library(signature.name, None, "system", False, name))
     libraries.sort(key=lambda library: (library.name, library.linkage, library.file))
@@ -43,6 +44,7 @@ def describe(dist: Dist, catalog: Catalog, *, target: bool) -> Distribution:
         libraries=tuple(libraries),
         capabilities={name: each.presence for name, each in capabilities.items()},
         capability_evidence={name: each.evidence for name, each in capabilities.items()},
+        needs=tuple(sorted(outside)),
     )
 
 

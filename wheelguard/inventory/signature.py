@@ -87,6 +87,11 @@ def read_tables(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     return ((name, _frozen(table)) for name, table in toml.load(file).items())
 
 
+def unhashed(name: str) -> str:
+    """A file's name as it was before a repair tool gave it a hash."""
+    return _HASH.sub("", name)
+
+
 def is_hashed(name: str) -> bool:
     """Whether a repair tool has made the name private, as in ``libz-eb09ad1d.so.1``."""
     return _HASH.search(name) is not None

@@ -59,6 +59,7 @@ class Options:
     #: The environment is wheelguard's own, even if nothing is to be installed.
     is_scratch: bool = False
     requirement_files: Sequence[str] = ()
+    with_popular: bool = False
 
 
 def check(options: Options, progress: Progress) -> Report:

@@ -72,11 +72,10 @@ def assemble(
         known = tuple(origin for origin in origins if origin.imports or origin.required_by)
         return dataclasses.replace(finding, origins=known)
 
-    verdict: Verdict = "clean"
+    is_complete = not (is_incomplete or any(reading.is_incomplete for reading in readings))
+    verdict: Verdict = "clean" if is_complete else "incomplete"
     if any(finding.severity == "error" for finding in findings):
         verdict = "conflicts"
-    elif is_incomplete or any(reading.is_incomplete for reading in readings):
-        verdict = "incomplete"
     dists = {(d.name, d.wheel): d for reading in readings for d in reading.distributions}
     unread = dict.fromkeys([*skipped, *(each for reading in readings for each in reading.skipped)])
     return Report(
@@ -89,4 +88,5 @@ def assemble(
         coverage,
         tuple(notes),
         tuple(experiments),
+        is_complete=is_complete,
     )

@@ -1,0 +1,65 @@
+"""From the report of a job to its output and its exit status."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from typing import TextIO
+
+from wheelguard import settings
+from wheelguard.cli.output import Output, progress
+from wheelguard.formats import document, text
+from wheelguard.model import Report
+from wheelguard.verdict.acceptance import accept, exit_status
+
+
+class Delivery:
+    """It is made before the job, so that a bad file or setting costs no time."""
+
+    def __init__(self, arguments: Namespace, stream: TextIO | None = None) -> None:
+        self._arguments = arguments
+        self._output = Output(arguments.output, stream)
+        self.settings = settings.find()
+        self._baseline: Report | None = None
+        self._wheels: str | None = None
+        if file := arguments.baseline:
+            from wheelguard.sources import wheels
+
+            if file.endswith(".whl") or os.path.isdir(file):
+                wheels.wheels_at(file)
+                self._wheels = file
+            else:
+                from wheelguard import saved
+
+                self._baseline = saved.load(file)
+
+    def on_targets(self, job: Callable[[Sequence[str]], Report]) -> int:
+        """Do a job, and for a baseline of wheels, the same job on those."""
+        targets = self._arguments.targets or self.settings.targets
+        report = dataclasses.replace(job(targets), inputs=tuple(self._arguments.requirement_files))
+        if self._wheels:
+            from wheelguard.pipeline.baseline import earlier_targets
+
+            self._baseline = job(earlier_targets(targets, self._wheels))
+        return self.finish(report)
+
+    def finish(self, report: Report) -> int:
+        """Write the report, and return the exit status."""
+        arguments = self._arguments
+        baseline = self._baseline or (_scan(self._wheels) if self._wheels else None)
+        report = accept(report, self.settings.ignores, baseline)
+        if arguments.format == "text":
+            self._output.write(text.render(report, verbose=arguments.verbose))
+        else:
+            self._output.write(document(report, arguments.format))
+        self._output.close()
+        return exit_status(report, arguments.fail_on or self.settings.fail_on)
+
+
+def _scan(wheels: str) -> Report:
+    from wheelguard.pipeline.scan import Options, scan
+
+    with progress() as update:
+        return scan(Options([wheels]), update)

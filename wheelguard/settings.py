@@ -1,0 +1,102 @@
+"""The table ``[tool.wheelguard]`` of the project's ``pyproject.toml``."""
+
+from __future__ import annotations
+
+import glob
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from wheelguard import toml
+from wheelguard.model import Finding
+from wheelguard.pages import pages
+from wheelguard.prose import suggestion
+
+THRESHOLDS = ("error", "warning", "never")
+
+
+@dataclass(frozen=True)
+class Ignore:
+    """It takes the findings that fit all that it names."""
+
+    reason: str
+    id: str | None = None
+    rule: str | None = None
+    distribution: str | None = None
+    library: str | None = None
+
+    def fits(self, finding: Finding) -> bool:
+        """Whether it takes a finding."""
+        return (
+            self.id in (None, finding.id)
+            and self.rule in (None, finding.rule)
+            and self.distribution in (None, *finding.distributions)
+            and self.library in (None, (finding.library or "").lower())
+        )
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Paths are relative to the working folder, or absolute."""
+
+    targets: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    probes: tuple[str, ...] = ()
+    require: tuple[str, ...] = ()
+    fail_on: str = "error"
+    ignores: tuple[Ignore, ...] = ()
+
+
+def find() -> Settings:
+    """Those of the nearest ``pyproject.toml``, in the working folder or above it."""
+    files = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
+    file = next((each for each in files if os.path.isfile(each)), None)
+    return read(Path(os.path.relpath(file))) if file else Settings()
+
+
+def read(file: Path) -> Settings:
+    """Raises ``WheelguardError`` for whatever is wrong in the table."""
+    table = toml.read_table(file).table("tool").table("wheelguard")
+    settings = Settings(
+        targets=tuple(path for name in table.texts("targets") for path in _beside(file, name)),
+        requirements=tuple(path for line in table.texts("with") for path in _beside(file, line)),
+        probes=tuple(str(file.parent / name) for name in table.texts("probes")),
+        require=table.texts("require"),
+        fail_on=table.text("fail-on") or "error",
+        ignores=tuple(map(_ignore, table.tables("ignore"))),
+    )
+    table.finish()
+    if settings.fail_on not in THRESHOLDS:
+        raise table.error(
+            "fail-on", f"is {settings.fail_on!r}. {suggestion(settings.fail_on, THRESHOLDS)}"
+        )
+    return settings
+
+
+def _beside(file: Path, name: str) -> list[str]:
+    """A path is relative to the file, and may have wildcards, since no shell expands it."""
+    if "://" in name or not ("/" in name or name.endswith(".whl")):
+        return [name]
+    found = sorted(glob.glob(name, root_dir=file.parent)) or [name]
+    return [os.path.join(file.parent, each) for each in found]
+
+
+def _ignore(table: toml.Table) -> Ignore:
+    reason, identifier, rule = table.text("reason"), table.text("id"), table.text("rule")
+    distribution, library = table.text("distribution"), table.text("library")
+    table.finish()
+    if not (reason or "").strip():
+        raise table.error("reason", "is missing: each ignore must say why the finding is harmless")
+    if not (identifier or rule):
+        raise table.error("rule", "is missing: each ignore needs a rule or a finding's id")
+    if rule and rule not in pages():
+        raise table.error("rule", f"is {rule!r}. {suggestion(rule, list(pages()))}")
+    return Ignore(
+        " ".join(str(reason).split()),
+        identifier,
+        rule,
+        distribution and canonicalize_name(distribution),
+        library and library.lower(),
+    )

@@ -1,0 +1,46 @@
+"""Mark the findings that the user already knows of, so that only the others fail."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from wheelguard.model import SEVERITIES, Finding, Report, Verdict
+from wheelguard.settings import Ignore
+from wheelguard.verdict.changes import changes
+
+IN_BASELINE = "It is in the baseline."
+
+
+def accept(report: Report, ignores: Sequence[Ignore], baseline: Report | None) -> Report:
+    """A finding that has grown more severe since the baseline is new."""
+    known = (
+        {each.id: SEVERITIES.index(each.severity) for each in baseline.findings} if baseline else {}
+    )
+
+    def reason(finding: Finding) -> str:
+        if ignore := next((each for each in ignores if each.fits(finding)), None):
+            return ignore.reason
+        if known.get(finding.id, len(SEVERITIES)) <= SEVERITIES.index(finding.severity):
+            return IN_BASELINE
+        # A saved report keeps what it had, except where another baseline now has the say.
+        return "" if baseline and finding.accepted == IN_BASELINE else finding.accepted
+
+    findings = tuple(dataclasses.replace(each, accepted=reason(each)) for each in report.findings)
+    verdict: Verdict = "clean" if report.is_complete else "incomplete"
+    if any(each.severity == "error" and not each.accepted for each in findings):
+        verdict = "conflicts"
+    return dataclasses.replace(
+        report,
+        verdict=verdict,
+        findings=findings,
+        changes=tuple(changes(baseline, report)) if baseline else report.changes,
+    )
+
+
+def exit_status(report: Report, fail_on: str) -> int:
+    """The same in every format."""
+    if report.verdict == "incomplete":
+        return 2
+    failing = {"error": ("error",), "warning": ("error", "warning"), "never": ()}[fail_on]
+    return int(any(each.severity in failing and not each.accepted for each in report.findings))
