@@ -77,16 +77,24 @@ class Settings:
 
     def read_ahead(self, folder: Path, has_ended: threading.Event) -> None:
         """Read what a command loads as it starts, when it hardly uses a second core."""
+        sizes: dict[Path, int] = {}
         for _ in range(_HEAD_START_ROUNDS):
-            for file in () if has_ended.wait(0.3) else folder.glob("[0-9]*/events"):
+            if has_ended.wait(0.5):
+                return
+            # Workers mostly load the same again, and they come when the cores are busy.
+            for file in sorted(folder.glob("[0-9]*/events"), key=lambda f: int(f.parent.name))[:1]:
                 with contextlib.suppress(OSError, WheelguardError):
-                    journal = Journal(0, file.parent, file.with_name("none"), read_events(file))
-                    if not journal.all("start"):
-                        continue
-                    catalog = self.of(journal).search.catalog
-                    for dist in catalog.site.behind(each["file"] for each in journal.all("open")):
-                        if not has_ended.is_set():
-                            catalog.files(dist)
+                    if sizes.get(file) != (size := file.stat().st_size):
+                        sizes[file] = size
+                        self._read_libraries(file, has_ended)
+
+    def _read_libraries(self, events: Path, has_ended: threading.Event) -> None:
+        journal = Journal(0, events.parent, events.with_name("no trace"), read_events(events))
+        if opens := journal.all("open"):
+            catalog = self.of(journal).search.catalog
+            for dist in catalog.site.behind(each["file"] for each in opens):
+                if not has_ended.is_set():
+                    catalog.files(dist)
 
 
 def _stamps(interpreter: Interpreter) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import bisect
 import dataclasses
+import functools
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -24,7 +25,14 @@ INSIDE = Path(__file__).resolve().with_name("inside")
 def read_events(file: Path) -> list[Event]:
     """The complete lines: a kill can cut the last one short, and the loader can stray in."""
     lines = file.read_text("ascii", "replace").split("\n")[:-1]
-    return [ast.literal_eval(line) for line in lines if line.startswith("{")]
+    return [_event(line) for line in lines if line.startswith("{")]
+
+
+@functools.lru_cache(maxsize=2048)
+def _event(line: str) -> Event:
+    """A journal is read many times, and each fork has a copy of its parent's."""
+    event: Event = ast.literal_eval(line)
+    return event
 
 
 def pixels_file(files: Files, number: int) -> Path:

@@ -51,7 +51,7 @@ class Relay:
             is_last = False
             while not is_last:
                 is_last = time.monotonic() > self._deadline
-                if select.select([source], [], [], 0.2)[0]:
+                if select.select([source], [], [], _LINGER_SECONDS / 2)[0]:
                     if not (data := source.read(1 << 20)):
                         return
                     self._tail += data

@@ -24,7 +24,7 @@ from wheelguard.runner.treatment import Treatment
 from wheelguard.watch.journals import Journal, Journals, is_alive
 from wheelguard.watch.relay import relays
 
-_POLL_SECONDS, _SWEEP_SECONDS, _STACK_SECONDS = 0.01, 0.5, 0.3
+_POLL_SECONDS, _SWEEP_SECONDS, _STACK_SECONDS = 0.01, 1.0, 0.3
 #: How long the command may clean up after Ctrl-C, and after SIGTERM.
 _INTERRUPT_SECONDS, _TERMINATE_SECONDS = 5.0, 2.0
 
@@ -149,10 +149,12 @@ def _answering(journals: Journals) -> Iterator[None]:
 
 
 def _wait(pid: int, journals: Journals, deadline: float) -> Literal["timeout", "interrupt"] | None:
-    sweep_at = time.monotonic() + _SWEEP_SECONDS
+    began = time.monotonic()
+    sweep_at = began + _SWEEP_SECONDS
     try:
         while not _has_ended(pid):
-            time.sleep(_POLL_SECONDS)
+            # Each time that we wake, a job that fills all cores has to wait for one of its threads.
+            time.sleep(min(_POLL_SECONDS + (time.monotonic() - began) / 50, _SWEEP_SECONDS / 2))
             if time.monotonic() > deadline:
                 return "timeout"
             if time.monotonic() > sweep_at:
