@@ -39,7 +39,7 @@ def changed(change: Change) -> str:
     if change.kind == "system-library":
         return f"{tense} needs {value} from outside"
     if change.kind == "capability":
-        return f"{tense} {'has' if value == 'present' else 'may have'} {name}"
+        return f"{tense} has {name}"
     return f"{tense} bundles {name} {value}"
 
 

@@ -18,6 +18,7 @@ def changes(baseline: Report, report: Report) -> list[Change]:
                 Change(dist.name, *key, old.get(key), new.get(key))
                 for key in sorted(old.keys() | new.keys())
                 if old.get(key) != new.get(key)
+                if key[0] != "capability" or "present" in (old.get(key), new.get(key))
             )
     return list(dict.fromkeys(found))
 
