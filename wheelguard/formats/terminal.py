@@ -1,4 +1,4 @@
-"""Print text that came from wheels without letting it act on the terminal."""
+"""Print text that came from wheels without letting it act on a terminal or a CI log."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ from rich.console import Console, RenderableType
 from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.text import Text
+
+from wheelguard.escapes import printable, without_commands
+
+__all__ = ["WIDTH", "plain", "printable", "to_string", "verbatim"]
 
 WIDTH = 100
 
@@ -22,14 +26,6 @@ def verbatim(text: str, style: str) -> RenderableType:
     """Lines that are never wrapped or cut, so that they can be pasted."""
     lines = (Segment(line, Style.parse(style)) for line in printable(text).split("\n"))
     return Segments([each for line in lines for each in (line, Segment.line())])
-
-
-def printable(text: str) -> str:
-    """Escape all that is not printable, except line ends."""
-    return "".join(
-        char if char.isprintable() or char == "\n" else " " if char == "\t" else ascii(char)[1:-1]
-        for char in text
-    )
 
 
 def to_string(content: RenderableType, like: TextIO | None = None) -> str:
@@ -46,4 +42,6 @@ def to_string(content: RenderableType, like: TextIO | None = None) -> str:
         markup=False,
         emoji=False,
     ).print(content, crop=False)
-    return "".join(line.rstrip() + "\n" for line in buffer.getvalue().splitlines())
+    # Wrapping can put any word at the start of a line.
+    lines = without_commands(buffer.getvalue()).splitlines()
+    return "".join(line.rstrip() + "\n" for line in lines)

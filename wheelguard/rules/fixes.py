@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 
+from wheelguard.escapes import shell_word
 from wheelguard.inventory.catalog import Catalog, Native
 from wheelguard.inventory.signature import is_hashed
 from wheelguard.loader.record import GlobalLoad
@@ -56,8 +56,8 @@ def load_locally(scene: Scene, load: GlobalLoad) -> Iterator[Fix]:
         where = f" ({load.cause.location})" if load.cause.location else ""
         name = (load.root or "the library").rpartition("/")[2]
         text = f"open {name} with RTLD_LOCAL, in every call{where}"
-        if line := _changed_line(scene, opener, load.cause.location):
-            text += f":\n{line}"
+        line = _changed_line(scene, opener, load.cause.location)
+        text = lasting.with_lines(text, [line] if line else [])
         yield Fix("load-local", "publisher", text, distribution=opener.name)
 
 
@@ -69,14 +69,15 @@ def around_import(
     if target in order and (lines := lasting.imports([target], before, after)):
         code = f"{before}\nimport {target}\n{after}"
         # Whatever came before the target still does.
-        earlier = "".join(f"import {name}\n" for name in order[: order.index(target)])
+        modules = filter(lasting.is_module, order[: order.index(target)])
+        earlier = "".join(f"import {name}\n" for name in modules)
         apply = Apply(order, prelude=f"{earlier}{code}\n")
         yield Fix(kind, "user", lasting.with_lines(advice, lines), apply=apply)
 
 
 def setting(scene: Scene, kind: FixKind, advice: str, variable: str, value: str) -> Fix:
     """An environment variable to set before Python starts."""
-    text = f"{advice}:\nexport {variable}={shlex.quote(value)}"
+    text = lasting.with_lines(advice, [f"export {variable}={shell_word(value)}"])
     return Fix(kind, "user", text, apply=Apply(tuple(scene.targets), {variable: value}))
 
 
@@ -96,7 +97,12 @@ def _changed_line(scene: Scene, dist: Dist, location: Location | None) -> str | 
 
 def command(*words: str) -> str:
     """A line for the shell, in which no name from a wheel can be more than one word."""
-    return shlex.join(words)
+    return " ".join(map(shell_word, words))
+
+
+def path(file: Native) -> str:
+    """A file of an unpacked wheel, as an argument that no program takes for an option."""
+    return f"./{file.label}" if file.label.startswith(("-", "@")) else file.label
 
 
 def pin(dists: Sequence[Dist], which: str) -> Fix:
@@ -114,18 +120,18 @@ def rename_library(catalog: Catalog, file: Native, soname: str) -> Fix:
     private = (
         file.name if is_hashed(file.name) else soname.replace(".so", f"-{file.owner.name}.so", 1)
     )
-    commands = [command("patchelf", "--set-soname", private, file.label)]
+    commands = [command("patchelf", "--set-soname", private, path(file))]
     if private != file.name:
-        commands.append(command("mv", file.label, file.label.removesuffix(file.name) + private))
+        commands.append(command("mv", path(file), path(file).removesuffix(file.name) + private))
     for name in dict.fromkeys([soname, file.name]):
-        users = [user.label for user in catalog.files(file.owner) if name in user.elf.needed]
+        users = [path(user) for user in catalog.files(file.owner) if name in user.elf.needed]
         if len(users) > _MOST_FILES:
             rename = command("patchelf", "--replace-needed", name, private)
             commands.append(f"find . -type f -name '*.so*' -exec {rename} {{}} ';'")
         elif users and name != private:
             commands.append(command("patchelf", "--replace-needed", name, private, *users))
-    advice = f"let auditwheel vendor {soname}, or rename it in the unpacked wheel:"
-    return rebuild(file.owner, "\n".join([advice, *commands]))
+    advice = f"let auditwheel vendor {soname}, or rename it in the unpacked wheel"
+    return rebuild(file.owner, lasting.with_lines(advice, commands))
 
 
 def rebuild(dist: Dist, text: str) -> Fix:
@@ -136,7 +142,8 @@ def rebuild(dist: Dist, text: str) -> Fix:
 def hide_symbols(file: Native, library: str | None) -> Fix:
     """Stop exporting what was linked statically."""
     text = f"hide {library or 'these symbols'}: link {file.name} with -Wl,--exclude-libs,ALL"
-    return Fix("rebuild", "publisher", text, distribution=file.owner_name)
+    # A patch is looked up by this text, so it has to be in its final form.
+    return lasting.checked(Fix("rebuild", "publisher", text, distribution=file.owner_name))
 
 
 def update(dist: Dist, libraries: Sequence[str]) -> Fix:

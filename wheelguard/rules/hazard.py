@@ -6,7 +6,9 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from wheelguard.escapes import one_line
 from wheelguard.model import Copy, Fix, Location, Outcome
+from wheelguard.rules import lasting
 from wheelguard.rules.undo import Undo
 
 
@@ -66,3 +68,9 @@ class Hazard:
     interfaces: frozenset[str] = frozenset()
     #: By the text of a publisher's fix, an edit that has the same effect as the rebuild.
     patches: Mapping[str, Undo] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Every rule's words pass through here, so that no name in them starts a line."""
+        object.__setattr__(self, "summary", one_line(self.summary))
+        object.__setattr__(self, "explanation", one_line(self.explanation))
+        object.__setattr__(self, "fixes", tuple(map(lasting.checked, self.fixes)))

@@ -5,19 +5,34 @@ Names come from wheels. One that could be read as anything but a name gets no li
 
 from __future__ import annotations
 
+import dataclasses
 import keyword
 import re
 import shlex
 from collections.abc import Sequence
 
+from wheelguard.escapes import one_line
+from wheelguard.model import Fix
+
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
 _REQUIREMENT = re.compile(rf"({_NAME})(?:[<>]=?|==)[0-9][A-Za-z0-9.!+_-]*")
 
 
+class _Composed(str):
+    """A fix's text whose line ends are all meant."""
+
+
 def with_lines(advice: str, lines: Sequence[str]) -> str:
     """A fix's text. The advice stays on one line, since all that follows is taken for code."""
-    advice = " ".join(advice.split())
-    return "\n".join([f"{advice}:", *lines]) if lines else advice
+    return _Composed("\n".join(map(one_line, [f"{advice}:", *lines] if lines else [advice])))
+
+
+def checked(fix: Fix) -> Fix:
+    """Code comes from :func:`with_lines`, or is the fix's prelude. All other text is advice."""
+    prelude = fix.apply.prelude.rstrip() if fix.apply else ""
+    if isinstance(fix.text, _Composed) or (prelude and fix.text.partition("\n")[2] == prelude):
+        return fix
+    return dataclasses.replace(fix, text=one_line(fix.text))
 
 
 def is_module(name: str) -> bool:

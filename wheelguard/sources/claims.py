@@ -17,6 +17,8 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
+from wheelguard.escapes import one_line
+
 #: Someone who installed a package has nearly all of its files; cleaning may have taken a few.
 _MOST_MISSING = 0.1
 
@@ -47,7 +49,7 @@ def read_claim(info: Path) -> Claim:
     metadata = found.metadata
     if not metadata.get_all("Name"):
         raise ValueError("its metadata has no name")
-    name = canonicalize_name(metadata["Name"])
+    name = canonicalize_name(one_line(metadata["Name"]))
     declared = (found.read_text("top_level.txt") or name.replace("-", "_")).split()
     tops: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
     for row in csv.reader((found.read_text("RECORD") or "").splitlines()):
@@ -61,7 +63,7 @@ def read_claim(info: Path) -> Claim:
     editable = source.get("dir_info", {}).get("editable", False)
     return Claim(
         name=name,
-        version=(metadata.get_all("Version") or ["unknown"])[0],
+        version=one_line((metadata.get_all("Version") or ["unknown"])[0]),
         requirements=tuple(found.requires or ()),
         platforms=frozenset(re.findall(r"Tag: \S+-(\S+)", found.read_text("WHEEL") or "")),
         tops=dict(tops),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from wheelguard.model import Finding, Fix
 from wheelguard.prose import counted
+from wheelguard.rules import lasting
 
 _LEAST_INVASIVE_FIRST = (
     "reorder",
@@ -53,8 +54,8 @@ def with_fixes(finding: Finding, tried: Sequence[Fix] | None, *, pins_tried: int
         # Private names help where the loader mixed up a wheel's copy of a library with another.
         owners = [copy.distribution for copy in finding.copies if copy.distribution]
         if finding.rule in _REPAIRABLE and owners:
-            text = f"give {owners[0]}'s libraries private names:\n"
-            text += "wheelguard repair WHEEL --wheel-dir DIR"
+            advice = f"give {owners[0]}'s libraries private names"
+            text = lasting.with_lines(advice, ["wheelguard repair WHEEL --wheel-dir DIR"])
             fixes.insert(sum(fix.audience == "user" for fix in fixes), Fix("repair", "user", text))
         message += f"\nNo fix for users has passed. {hint}"
     return dataclasses.replace(finding, message=message, fixes=tuple(fixes))

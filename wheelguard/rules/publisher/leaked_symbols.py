@@ -11,6 +11,7 @@ from wheelguard.inventory.catalog import Native
 from wheelguard.inventory.detect import Found
 from wheelguard.model import Copy
 from wheelguard.prose import counted, listing
+from wheelguard.rules import lasting
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.names import by_library, interface, namespace
 from wheelguard.rules.publisher.subject import Subject
@@ -20,12 +21,15 @@ _MOST_SYMBOLS = 200
 _LONGEST_GROUP = 4
 _MOST_SOURCE = 1 << 20
 
-_FLAGS = """\
-hide all that comes from static libraries, with one linker flag:
-LDFLAGS="-Wl,--exclude-libs,ALL"
-target_link_options(TARGET PRIVATE "LINKER:--exclude-libs,ALL")  # CMake
-link_args: ['-Wl,--exclude-libs,ALL']  # Meson
-extra_link_args=["-Wl,--exclude-libs,ALL"]  # setuptools"""
+_FLAGS = lasting.with_lines(
+    "hide all that comes from static libraries, with one linker flag",
+    [
+        'LDFLAGS="-Wl,--exclude-libs,ALL"',
+        'target_link_options(TARGET PRIVATE "LINKER:--exclude-libs,ALL")  # CMake',
+        "link_args: ['-Wl,--exclude-libs,ALL']  # Meson",
+        'extra_link_args=["-Wl,--exclude-libs,ALL"]  # setuptools',
+    ],
+)
 
 
 def find(subject: Subject) -> Iterator[Hazard]:
@@ -65,11 +69,11 @@ def _leaked(file: Native) -> dict[str, list[str]]:
 
 def _script_advice(subject: Subject, file: Native) -> str:
     names = _entry_points(subject, file)
-    lines = "".join(f"    {name};\n" for name in names) or "    /* your own API */\n"
-    return (
+    lines = [f"    {name};" for name in names] or ["    /* your own API */"]
+    return lasting.with_lines(
         f"or export only the {counted(len(names), 'entry point')} of {file.name}: save this as "
-        "exports.map, and link with -Wl,--version-script=exports.map\n"
-        f"{{\n  global:\n{lines}  local: *;\n}};"
+        "exports.map, and link with -Wl,--version-script=exports.map",
+        ["{", "  global:", *lines, "  local: *;", "};"],
     )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from wheelguard.inventory.catalog import Native
 from wheelguard.inventory.signature import stem
 from wheelguard.prose import listing
-from wheelguard.rules import fixes, policy
+from wheelguard.rules import fixes, lasting, policy
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.publisher.subject import Subject
 from wheelguard.sources.distribution import Dist
@@ -88,7 +88,10 @@ def _hazard(
         f"{listing([file.label for file in files])} need{'s' * (len(files) == 1)} it, and "
         f"{policy.title(subject.dist.platforms)} does not promise that a system has it. {rest}"
         + (" This host has it." if is_here else ""),
-        [f"vendor it:\n{repair}", f"or declare a dependency on a wheel that ships {name}"],
+        [
+            lasting.with_lines("vendor it", [repair]),
+            f"or declare a dependency on a wheel that ships {name}",
+        ],
         library=stem(name),
     )
     # On a host that lacks it, this is also the cause of a failed import.

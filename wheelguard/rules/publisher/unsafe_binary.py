@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from wheelguard.inventory.catalog import Native
 from wheelguard.loader.search import expand
 from wheelguard.prose import listing
-from wheelguard.rules import fixes
+from wheelguard.rules import fixes, lasting
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.publisher.subject import Subject
 
@@ -25,10 +25,10 @@ def find(subject: Subject) -> Iterator[Hazard]:
             f"Loading {listing([file.label for file in stacks])} makes every stack of the process "
             "executable. From glibc 2.41 on, the loader refuses such a file.",
             [
-                'link without it:\nLDFLAGS="-Wl,-z,noexecstack"',
-                "or clear the flag of the built file:\n"
-                + "\n".join(
-                    fixes.command("patchelf", "--clear-execstack", f.label) for f in stacks
+                lasting.with_lines("link without it", ['LDFLAGS="-Wl,-z,noexecstack"']),
+                lasting.with_lines(
+                    "or clear the flag of the built file",
+                    [fixes.command("patchelf", "--clear-execstack", fixes.path(f)) for f in stacks],
                 ),
             ],
         )
@@ -42,7 +42,7 @@ def find(subject: Subject) -> Iterator[Hazard]:
         folders = list(
             dict.fromkeys(f or "the working folder" for each in outside.values() for f in each)
         )
-        commands = (_without(file, found) for file, found in outside.items())
+        commands = [_without(file, found) for file, found in outside.items()]
         hazard = subject.hazard(
             "unsafe-binary",
             Risk.POSSIBLE,
@@ -50,7 +50,7 @@ def find(subject: Subject) -> Iterator[Hazard]:
             f"The search path of {listing([file.label for file in outside])} has "
             f"{listing(folders)}. "
             "Whatever is there on a user's machine is loaded instead of the intended library.",
-            ["keep only the entries that start with $ORIGIN:\n" + "\n".join(commands)],
+            [lasting.with_lines("keep only the entries that start with $ORIGIN", commands)],
         )
         yield dataclasses.replace(hazard, subjects=(name, "search path"))
 
@@ -72,5 +72,5 @@ def _outside(file: Native, prefix: str) -> list[str]:
 def _without(file: Native, folders: list[str]) -> str:
     if kept := ":".join(folder for folder in _search_path(file) if folder not in folders):
         force = ["--force-rpath"] if file.elf.runpath is None else []
-        return fixes.command("patchelf", *force, "--set-rpath", kept, file.label)
-    return fixes.command("patchelf", "--remove-rpath", file.label)
+        return fixes.command("patchelf", *force, "--set-rpath", kept, fixes.path(file))
+    return fixes.command("patchelf", "--remove-rpath", fixes.path(file))
