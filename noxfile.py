@@ -44,6 +44,18 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def sarif(session: nox.Session) -> None:
+    """Run the formats' tests with the SARIF schema, which Microsoft's SARIF SDK ships on npm."""
+    folder, package = Path(session.create_tmp()).absolute(), "@microsoft/sarif-multitool-ts"
+    options = ["--silent", "--ignore-scripts", f"--prefix={folder}"]
+    session.run("npm", "install", *options, f"{package}@~5.7.0", external=True)
+    session.install("-e", ".[test]")
+    schema = folder / "node_modules" / package / "assets/sarif-2.1.0.schema.json"
+    files = ["tests/test_formats.py", "tests/test_text_stays_text.py"]
+    session.run("pytest", "-n0", *files, env={"SARIF_SCHEMA": str(schema)})
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff on all code."""
     session.install("ruff~=0.17.8")

@@ -1,0 +1,48 @@
+"""The report as workflow commands, which GitHub Actions shows as annotations."""
+
+from __future__ import annotations
+
+from wheelguard.escapes import clipped, one_line, printable
+from wheelguard.formats import alerts
+from wheelguard.formats.places import Places
+from wheelguard.formats.words import changed, totals
+from wheelguard.model import Report
+
+_COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
+_IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+_IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
+
+
+def render(report: Report) -> str:
+    """One annotation for each finding that counts. The rest is plain lines of the log."""
+    places, lines = Places(report), []
+    skipped = [one_line(f"skipped {each.file}: {each.reason}") for each in report.skipped]
+    if report.verdict == "incomplete" or not report.is_complete:
+        why = "\n".join([alerts.INCOMPLETE, *skipped, *map(printable, report.notes)])
+        lines.append(_command("error", clipped(why, alerts.LONGEST), title="wheelguard"))
+    for finding in alerts.alerting(report):
+        place = places.of(finding)
+        lines.append(
+            _command(
+                _COMMANDS[finding.severity],
+                alerts.account(finding, report, with_code=True),
+                file=place.file,
+                line=str(place.line),
+                title=f"wheelguard {finding.rule} ({finding.evidence})",
+            )
+        )
+    log = [
+        *(f"accepted {each.rule}: {each.accepted}" for each in report.findings if each.accepted),
+        *(f"since the baseline, {each.distribution} {changed(each)}" for each in report.changes),
+        *skipped,
+        *report.notes,
+        f"{report.verdict}: {totals(report)}",
+    ]
+    # The prefix also keeps a line from starting like a command.
+    lines += (one_line(f"wheelguard: {line}") for line in log)
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _command(name: str, message: str, **properties: str) -> str:
+    pairs = (f"{key}={one_line(text).translate(_IN_PROPERTY)}" for key, text in properties.items())
+    return f"::{name} {','.join(pairs)}::{message.translate(_IN_MESSAGE)}"
