@@ -69,8 +69,7 @@ def around_import(
     if target in order and (lines := lasting.imports([target], before, after)):
         code = f"{before}\nimport {target}\n{after}"
         # Whatever came before the target still does.
-        modules = filter(lasting.is_module, order[: order.index(target)])
-        earlier = "".join(f"import {name}\n" for name in modules)
+        earlier = lasting.importing(order[: order.index(target)])
         apply = Apply(order, prelude=f"{earlier}{code}\n")
         yield Fix(kind, "user", lasting.with_lines(advice, lines), apply=apply)
 

@@ -40,6 +40,13 @@ def is_module(name: str) -> bool:
     return all(part.isidentifier() and not keyword.iskeyword(part) for part in name.split("."))
 
 
+def importing(modules: Sequence[str]) -> str:
+    """Source that imports modules of any name."""
+    return "".join(
+        f"import {name}\n" if is_module(name) else f"__import__({name!a})\n" for name in modules
+    )
+
+
 def imports(modules: Sequence[str], before: str = "", after: str = "") -> list[str]:
     """Imports that isort and ruff neither move nor remove as unused, with any code around them."""
     if not all(map(is_module, modules)):
