@@ -57,7 +57,7 @@ def assert_stays_text(cli, report):
     Path("saved.json").write_text(json.dumps(report))
     outputs = {
         name: cli("report", "saved.json", "--verbose", "--format", name).out
-        for name in ("text", "sarif", "github", "markdown", "cyclonedx")
+        for name in ("text", "json", "sarif", "github", "markdown", "cyclonedx")
     }
     for name, output in outputs.items():
         assert output.replace("\n", "").isprintable(), name

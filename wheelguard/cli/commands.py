@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from wheelguard.cli.delivery import Delivery
 from wheelguard.cli.output import Output, progress
 from wheelguard.errors import WheelguardError
+from wheelguard.escapes import json_without_commands
 from wheelguard.model import Report
 from wheelguard.prose import suggestion
 
@@ -123,7 +124,7 @@ def matrix(arguments: Namespace) -> int:
     if arguments.format == "text":
         output.write(summary.render(results, left_out))
     else:
-        output.write(summary.to_json(results))
+        output.write(json_without_commands(summary.to_json(results)))
     output.close()
     return exit_status(results)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from wheelguard.diagnosis.bench import Bench
 from wheelguard.diagnosis.pins import Pins
+from wheelguard.escapes import shell_word
 from wheelguard.model import Apply, Finding, Fix, FixStatus
 from wheelguard.prose import listing
 from wheelguard.rules import lasting
@@ -116,7 +116,9 @@ class Remedies:
         names = dict.fromkeys(apply.env["LD_PRELOAD"] for apply in failed.values())
         if len(names) > 1:
             value, order = ":".join(names), next(iter(failed.values())).order
-            text = f"preload them together:\nexport LD_PRELOAD={shlex.quote(value)}"
+            text = lasting.with_lines(
+                "preload them together", [f"export LD_PRELOAD={shell_word(value)}"]
+            )
             together = self._tried(
                 Fix("preload", "user", text, apply=Apply(order, {"LD_PRELOAD": value}))
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 
+from wheelguard.escapes import json_without_commands
 from wheelguard.model import Report
 
 #: All but the first two are modules here, each with a function ``render(report)``.
@@ -13,6 +14,6 @@ FORMATS = ("text", "json", "sarif", "github", "markdown", "html", "cyclonedx")
 def document(report: Report, name: str) -> str:
     """The report in any format but text, which is laid out for its terminal."""
     if name == "json":
-        return report.to_json()
+        return json_without_commands(report.to_json())
     rendered: str = importlib.import_module(f"{__name__}.{name}").render(report)
     return rendered

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelguard.pipeline.run_study import Studies, bare_incident
+from wheelguard.rules import lasting
 from wheelguard.rules.hazard import Hazard
 from wheelguard.runner.process import CancelledError
 from wheelguard.runner.runner import Job
@@ -35,7 +36,7 @@ class Repeater:
     ) -> Execution:
         """Run the command once more. Raises ``CancelledError`` at the deadline."""
         if job.order != self.order:
-            imports = "".join(f"import {name}\n" for name in job.order)
+            imports = lasting.importing(job.order)
             treatment = dataclasses.replace(treatment, prelude=treatment.prelude + imports)
         rerun = Rerun(treatment, frozenset(name.partition(".")[0] for name in job.order))
         left = max(deadline - time.monotonic(), 0.001)

@@ -14,6 +14,7 @@ from wheelguard.pipeline import Progress, check
 from wheelguard.pipeline.orders import Order, reduce_order
 from wheelguard.pipeline.run_study import Study
 from wheelguard.pipeline.workspace import Workspace
+from wheelguard.rules import lasting
 from wheelguard.runner.process import CancelledError
 from wheelguard.runner.runner import Job, Runner
 from wheelguard.runner.snippets import snippet
@@ -64,6 +65,8 @@ def reproduce(
             modules = reduce_order(incident.order, step, guess, fails_alike)
             if not fails_alike(modules):
                 return None
+        if not all(map(lasting.is_module, modules)):
+            return None
         options = check.Options(
             targets=modules,
             python=process.interpreter.executable,
