@@ -50,7 +50,7 @@ def test_version():
             ["check", "--orders=all", *["os", "re", "io", "abc", "sys", "ast", "dis", "csv"]],
             "40,320 orders",
         ),
-        (["explain", "split-libary"], "Did you mean 'split-library'?"),
+        (["explain", "split-libary"], "Did you mean split-library?"),
         ([], "required: COMMAND"),
     ],
 )

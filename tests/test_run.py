@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from lab import Package, module
+from lab import Package, module, site_packages
 from specimens import extension, gauge, split_pair, tally
 
 from wheelguard.runner.snippets import snippet
@@ -116,6 +116,8 @@ def test_rerun_clears_a_suspect_that_is_not_the_cause(run, quiet_pair):
         ("assert os.path.exists('data'), 'libtally is not to blame'", "AssertionError"),
         ("import absent", "absent is not installed"),
         ("sys.exit(3)", "exit status 3"),
+        ("sys.exit('usage: main.py libtally')", "exit status 1"),
+        ("os.kill(os.getpid(), 15)", "no fault of native code"),
         ("new.add(2, 3); os.kill(os.getpid(), 9)", "when memory runs out"),
         ("os.kill(os.getpid(), 7 + 0 * new.add(2, 3))", "shared memory"),
         ("raise RuntimeError(f'{new.add(2, 3)}: out of shared memory')", "--shm-size"),
@@ -128,6 +130,35 @@ def test_an_ordinary_failure_is_not_put_down_to_a_hazard(run, quiet_pair, line, 
     assert "probably no conflict" in error["message"]
     assert reason in error["message"]
     assert result.findings("warning", "split-library")
+
+
+def test_a_crash_in_another_library_is_not_put_down_to_a_hazard(run, lab, quiet_pair):
+    script = "import old, new, bomb\nbomb.lib.crash(new.add(2, 3) * 0)"
+    assert run(script, *quiet_pair, lab.native("bomb", CRASH)).errors == ["unexplained-failure"]
+
+
+def test_a_value_is_followed_through_arguments_and_past_a_killed_helper(run, quiet_pair):
+    script = """
+        import subprocess, sys, old, new
+        def verify(total):
+            assert total == 5
+        command = [sys.executable, "-c", "print(flush=True); input()"]
+        helper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        helper.stdout.readline()
+        helper.kill()
+        verify(new.add(2, 3))
+    """
+    assert run(script, *quiet_pair).errors == ["split-library"]
+
+
+def test_a_later_failure_in_pytest_does_not_hide_the_conflict(
+    lab, reported, quiet_pair, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", str(site_packages(lab.environment(*quiet_pair))))
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    tests = "import old, new\ndef test_a(): assert new.add(2, 3) == 5\ndef test_b(): assert 1 == 2"
+    command = [sys.executable, "-m", "pytest", lab.file("test_it.py", tests)]
+    assert reported("run", after=["--", *command]).errors == ["split-library"]
 
 
 def test_a_command_that_succeeds_gets_only_warnings(run, quiet_pair):

@@ -49,7 +49,7 @@ def test_arguments_input_and_output_pass_through(lab):
     data = bytes(range(256)) * 4000
     result = subprocess.run([*RUN, "--", *command], input=data, capture_output=True, check=False)
     assert (result.returncode, result.stdout) == (1, data)
-    assert result.stderr.startswith(b"['--timeout', 'a b', '--', '']\nconflicts: 1 error")
+    assert result.stderr.startswith(b"['--timeout', 'a b', '--', '']\nfailed: 1 error")
 
 
 def test_the_program_finds_its_process_as_it_would_be(lab, tmp_path, monkeypatch, capfd):
@@ -82,6 +82,36 @@ def test_a_shell_script_keeps_its_descriptors_and_its_pythons_are_watched(lab, t
         assert log.read() == "one\ntwo\n"
     assert [each.all("start")[0]["command"][-1] for each in watched.journals] == [inner, "1"]
     assert all(b"libc.so" in each.whole_trace() for each in watched.journals)
+
+
+def test_what_a_program_may_do_with_descriptors_signals_and_os(lab, tmp_path):
+    script = """
+        import os, pickle, signal
+        file = os.open("data", os.O_WRONLY | os.O_CREAT)
+        assert file == 3
+        for number in range(4, 100):
+            os.dup2(file, number)
+        import _decimal
+        assert not os.path.getsize("data")
+        class Holder:
+            close = os.close
+        Holder().close(file)
+        assert pickle.loads(pickle.dumps(os._exit)) is os._exit
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise SystemExit(42)
+    """
+    command = f"{lab.environment()}/bin/python {lab.file('main.py', script)} 3<&-"
+    assert session(tmp_path, "sh", "-c", f"env > variables; {command}").status == 42
+    with open("variables") as variables:
+        assert "LD_DEBUG" not in variables.read()
+
+
+def test_a_checkpoint_signal_is_passed_on_and_a_closed_stream_does_no_harm(lab):
+    code = "import os, signal; signal.signal(10, lambda *_: os._exit(0)); os.kill(os.getppid(), 10)"
+    command = [*RUN, "--", lab.environment() / "bin/python", "-c", f"{code}; signal.pause()"]
+    assert subprocess.run(["sh", "-c", '"$@" >&- 2>&-', "-", *command], check=False).returncode == 0
 
 
 def test_a_terminal_stays_a_terminal(lab):

@@ -1,8 +1,6 @@
 """``python -m wheelguard``."""
 
-import sys
-
-from wheelguard.cli import main
+from wheelguard.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

@@ -16,6 +16,11 @@ INTERRUPTED = 130
 
 def program() -> NoReturn:
     """The installed command. It skips Python's clean-up, which only frees millions of names."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:  # it was closed, and the next file would take its place
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r"))
     status = main()
     sys.stderr.flush()
     os._exit(status)

@@ -88,7 +88,11 @@ def _verdict(report: Report) -> Text:
         [f"{dist.name} {dist.version}" for dist in report.distributions if dist.target], 4
     )
     summary = totals(report) + (f" in {names}" if names else "")
-    return Text.assemble(_styled(report.verdict), ": ", plain(summary))
+    rules = {each.rule for each in report.findings if each.severity == "error"}
+    is_mere_failure = report.verdict == "conflicts" and rules == {"unexplained-failure"}
+    return Text.assemble(
+        _styled("failed" if is_mere_failure else report.verdict), ": ", plain(summary)
+    )
 
 
 def _runs(runs: Sequence[Run], verbose: bool) -> RenderableType:

@@ -6,31 +6,60 @@ import ast
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+_TINY_NAMES = ("tiny", "smallest_normal", "smallest_subnormal", "nextafter", "float_info", "ulp")
 
 
-def packages_behind(
-    source: bytes, line: int, own_source: Callable[[str], bytes | None]
-) -> set[str]:
-    """The top-level names that the statement and its conditions lead back to.
+@dataclass(frozen=True)
+class Uses:
+    """What a statement and its conditions lead back to."""
 
-    Names are followed through every assignment and definition in the file, whatever their order.
-    ``own_source`` gives one of the user's modules, which stands for all that it imports.
+    #: Top-level names.
+    packages: frozenset[str] = frozenset()
+    #: It depends on what its caller passed.
+    takes_arguments: bool = False
+    #: It computes near the smallest floating-point numbers.
+    has_tiny_floats: bool = False
+
+
+def uses(
+    source: bytes, line: int, own_source: Callable[[str], bytes | None], *, is_call: bool = False
+) -> Uses:
+    """Names are followed through every assignment and definition in the file, in any order.
+
+    ``own_source`` gives one of the user's modules, which stands for all that it imports. Of a line
+    that ``is_call`` only the arguments count.
     """
     tree = _parse(source)
     meanings: dict[str, list[ast.AST]] = defaultdict(list)
     for node in ast.walk(tree):
         for name, meaning in _definitions(node):
             meanings[name].append(meaning)
-    pending, modules = list(_parts_at(tree, line)), list[str]()
+    pending, modules, nodes = list(_parts_at(tree, line)), list[str](), list[ast.AST]()
+    if is_call:
+        calls = [node for part in pending for node in ast.walk(part) if isinstance(node, ast.Call)]
+        pending = [each for call in calls for each in (*call.args, *call.keywords)]
     for part in pending:
         modules += _imported(part)
+        nodes += ast.walk(part)
         for node in ast.walk(part):
             if isinstance(node, ast.Name):
                 pending += meanings.pop(node.id, ())
     for module in modules:
         if own := own_source(module):
             modules += set(_imported(_parse(own))).difference(modules)
-    return {module.partition(".")[0] for module in modules}
+    return Uses(
+        frozenset(module.partition(".")[0] for module in modules),
+        any(isinstance(part, ast.arg) for part in pending),
+        any(map(_is_tiny, nodes)),
+    )
+
+
+def _is_tiny(node: ast.AST) -> bool:
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, float) and 0 < node.value < 1e-30
+    return isinstance(node, ast.Attribute) and node.attr in _TINY_NAMES
 
 
 def _parse(source: bytes) -> ast.Module:
@@ -64,6 +93,8 @@ def _definitions(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
             yield alias.asname or alias.name, ast.ImportFrom(node.module, [alias], node.level)
     elif isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
         yield node.name, node
+    elif isinstance(node, ast.arg):
+        yield node.arg, node
     elif isinstance(node, ast.Assign):
         targets, value = node.targets, node.value
     elif isinstance(node, (ast.AnnAssign, ast.AugAssign, ast.NamedExpr)):

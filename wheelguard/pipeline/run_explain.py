@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +14,9 @@ from wheelguard.diagnosis.remedies import Remedies
 from wheelguard.model import Experiment, Finding, Run
 from wheelguard.pipeline import Progress
 from wheelguard.pipeline.run_again import Repeater
+from wheelguard.pipeline.run_incidents import bare_incident
 from wheelguard.pipeline.run_reproduce import reproduce
-from wheelguard.pipeline.run_study import Studies, Study, bare_incident
+from wheelguard.pipeline.run_study import Studies, Study
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.runner.runner import Job
 from wheelguard.verdict import command, incidents
@@ -22,9 +24,6 @@ from wheelguard.verdict.findings import identify
 from wheelguard.verdict.fixes import with_fixes
 from wheelguard.verdict.incidents import Incident
 from wheelguard.watch.session import Session
-
-#: A worker's crash is the reason for its parent's exception, and not the other way round.
-_ROOTS_FIRST = ("crash", "timeout", "error")
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,8 @@ class Inquiry:
 
     def __post_init__(self) -> None:
         found = [incident for study in self.studies for incident in study.incidents]
-        found.sort(key=lambda i: (_ROOTS_FIRST.index(i.result.outcome), not i.result.error))
-        self.incidents = found or [bare_incident(self.session)]
-        self.reason = incidents.shortage(self.incidents)
+        self.incidents = incidents.in_order(found) or [bare_incident(self.session)]
+        self.reason = incidents.outside_cause(self.incidents[0])
         self.lead = None if self.reason else self._lead()
         if self.lead and not self.lead.is_doubtful:
             self.errors = self._suspected(self.lead, self.lead.hazards)
@@ -70,11 +68,16 @@ class Inquiry:
         is_risky = any(each.risk > Risk.LOW and not each.is_mild for each in hazards)
         first = [self.lead.incident] if self.lead else []
         failed = [*first, *self.incidents]
-        return self.errors or [command.unexplained(failed, self.reason, has_hazards=is_risky)]
+        return self.errors or [
+            command.unexplained(
+                failed, self.reason, has_hazards=is_risky, is_watched=bool(self.studies)
+            )
+        ]
 
     def reproduce(self) -> None:
         """Where the imports fail without the program, ``check`` has the last word on them."""
-        if not (lead := self.lead):
+        lead = self.lead
+        if not lead or (self.session.stopped and lead.is_doubtful):  # a slow import is no lead
             return
         guess = lead.study.modules_of(lead.hazards)
         found = reproduce(
@@ -88,9 +91,10 @@ class Inquiry:
         is_same = not {each.id for each in found.errors}.isdisjoint(map(identify, lead.hazards))
         if found.errors and (found.is_exact or (is_same and not lead.is_doubtful)):
             explained = [each for each in found.errors if each.rule != "unexplained-failure"]
+            is_tied = found.is_exact or any(map(lead.incident.names, lead.hazards))
             if explained or not self.errors:
                 self.errors = [
-                    command.reproduced(lead.incident, each, found.source)
+                    command.reproduced(lead.incident, each, found.source, is_tied=is_tied)
                     for each in explained or found.errors
                 ]
 
@@ -121,7 +125,7 @@ class Inquiry:
 
     def _lead(self) -> Lead | None:
         leads = []
-        for incident in self.incidents:
+        for incident in itertools.filterfalse(incidents.outside_cause, self.incidents):
             own = [study for study in self.studies if incident in study.incidents]
             # A parent may fail on what its worker has returned.
             others = self.studies if incident.result.outcome == "error" else []

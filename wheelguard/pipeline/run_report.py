@@ -96,11 +96,14 @@ def _notes(session: Session, studies: Sequence[Study]) -> Iterator[str]:
     """What limits the result."""
     journals = [study.process.journal for study in studies]
     if not journals:
-        yield "No Python process of version 3.7 or later was seen in the command."
+        yield (
+            "No Python process was seen in the command. If a script sets PYTHONPATH, let it keep "
+            "what is there, as in PYTHONPATH=src:$PYTHONPATH. -I, -E and -S hide a Python too."
+        )
     if blind := [str(journal.pid) for journal in journals if not journal.events]:
         yield (
-            f"Only the loader's trace is known of process {listing(blind)}, which ran with -I, -E "
-            "or -S, or had its PYTHONPATH replaced. Add to that variable to keep it watched."
+            f"Only the loader's trace is known of process {listing(blind)}, since -I, -E and -S "
+            "keep the watcher out."
         )
     if any(not study.process.interpreter.is_glibc for study in studies):
         yield "The loader is not glibc's and gave no trace, so no hazard could be seen."

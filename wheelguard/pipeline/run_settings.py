@@ -61,7 +61,7 @@ class Settings:
             if not entry.endswith("-packages") and any(Path(entry).glob("*.dist-info")):
                 folders.append(entry)
         variables["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(folders))
-        for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):
+        for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT", "WHEELGUARD_PADDING"):
             variables.pop(name, None)
         key = python, *map(variables.get, ["PYTHONPATH", "LD_LIBRARY_PATH"])
         if (

@@ -82,6 +82,7 @@ def _floats(scene: Scene, dist: Dist, files: list[Native], mode: str, target: st
         ),
         affects=frozenset(scene.targets),
         outcomes=frozenset(["wrong-result"]),
+        clues=frozenset(["subnormal", "denormal", "rounding"]),
         undo=Undo(around=((target, "import ctypes", _RESET_FLOATS),)),
         is_portable=True,
     )

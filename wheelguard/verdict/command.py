@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from wheelguard.model import Finding
 from wheelguard.rules.hazard import Hazard
 from wheelguard.verdict.findings import finding, identifier
-from wheelguard.verdict.incidents import Incident
+from wheelguard.verdict.incidents import Incident, outside_cause
 from wheelguard.verdict.reorder import reorder_fix
 from wheelguard.verdict.symptoms import VERBS
 
@@ -20,7 +20,12 @@ def headline(incident: Incident) -> str:
     result = incident.result
     where = f" at {incident.location}" if incident.location else ""
     where = f" in {result.step.name}" if result.step.kind == "import" else where
-    return f"{incident.who} {VERBS[result.outcome]}{where}"
+    verb = VERBS[result.outcome]
+    if result.outcome == "timeout" and "SIGALRM" not in result.detail:  # it may only be slow
+        verb = "was stopped"
+    elif outside_cause(incident) and incident.signal:
+        verb = "was killed"
+    return f"{incident.who} {verb}{where}"
 
 
 def account(incident: Incident) -> str:
@@ -28,7 +33,8 @@ def account(incident: Incident) -> str:
     detail = incident.result.detail.partition("\n")[0].rstrip(".")
     if incident.result.error or incident.result.outcome == "error":
         return f"It ended with {detail}."
-    return f"It was {detail}{f', in {incident.library}' if incident.library else ''}."
+    place = ", probably called from ".join(incident.files)
+    return f"It was {detail}{f', in {place}' if place else ''}."
 
 
 def suspected(incident: Incident, hazard: Hazard, modules: tuple[str, ...], proof: str) -> Finding:
@@ -44,8 +50,11 @@ def suspected(incident: Incident, hazard: Hazard, modules: tuple[str, ...], proo
     )
 
 
-def reproduced(incident: Incident, checked: Finding, source: str) -> Finding:
-    """One that ``check`` found on the imports that matter."""
+def reproduced(incident: Incident, checked: Finding, source: str, *, is_tied: bool) -> Finding:
+    """One that ``check`` found on the imports that matter.
+
+    Its proof holds for the command only if the failure ``is_tied`` to it by its place or its words.
+    """
     title, _, rest = checked.message.partition("\n")
     happened = headline(incident)
     message = (
@@ -54,16 +63,23 @@ def reproduced(incident: Incident, checked: Finding, source: str) -> Finding:
         f"What follows was tested on them; {_RERUN.replace('that', 'it')}\n{rest}"
     )
     orders = tuple(dict.fromkeys([incident.order, *checked.orders]))
-    return dataclasses.replace(checked, message=message, orders=orders, reproduction=source)
+    evidence = checked.evidence if is_tied else "observed"
+    return dataclasses.replace(
+        checked, evidence=evidence, message=message, orders=orders, reproduction=source
+    )
 
 
-def unexplained(incidents: Sequence[Incident], reason: str | None, *, has_hazards: bool) -> Finding:
+def unexplained(
+    incidents: Sequence[Incident], reason: str | None, *, has_hazards: bool, is_watched: bool
+) -> Finding:
     """``reason`` is what speaks against a conflict, beyond the kind of the failure."""
     first = incidents[0]
     result = first.result
     if result.missing is not None:
         reason = f"The module {result.missing} is not installed."
-    if reason or result.outcome == "error":
+    if not is_watched:
+        title, reason = headline(first), "No Python process was watched, so the cause is unknown."
+    elif reason or result.outcome == "error":
         title = f"{headline(first)}, which is probably no conflict"
         reason = reason or "Nothing leads from there to the native libraries of two packages."
     else:

@@ -69,8 +69,7 @@ def troubles(journal: Journal, session: Session) -> list[Trouble]:
     if not journal.events:  # not watched: all that is known is how the command ended
         return [ending(session)] if session.failed else []
     if journal.is_running:
-        why = f"after {session.seconds:.0f} seconds"
-        return [_stuck(journal, session, f"still running {why}")] if session.stopped else []
+        return [_stuck(journal, session, ending(session).detail)] if session.stopped else []
     number = _fatal_signal(journal, status)
     if number == signal.SIGALRM:
         return [_stuck(journal, session, "killed by SIGALRM")]
@@ -92,7 +91,8 @@ def quiet_end(journal: Journal, session: Session) -> str:
 def ending(session: Session) -> Trouble:
     """What the status and the output say, where there is no journal to tell more."""
     if session.stopped:
-        return Trouble("timeout", f"still running after {session.seconds:.0f} seconds")
+        how = "interrupted" if session.stopped == "interrupt" else "still running"
+        return Trouble("timeout", f"{how} after {session.seconds:.1f} seconds")
     # A shell adds 128 to the number of the signal that killed its last command.
     number = -session.status if session.status < 0 else session.status - 128
     if session.status < 0 or number in (*_SIGNALS.values(), signal.SIGKILL):
@@ -137,7 +137,12 @@ def _exceptions(journal: Journal, session: Session, status: int | None) -> Itera
         others = (event for each in session.journals for event in each.all("exception"))
         said = [f"{event['detail']}\n{event['causes']}" for event in others if event["is_fatal"]]
         # A pool passes a worker's exception on to the parent.
-        passed_on = [e for e in events if any(e["detail"].split("\n")[0] in text for text in said)]
+        messages = (event["detail"].split("\n")[0].partition(": ") for event in events)
+        passed_on = [
+            event
+            for event, (kind, _, words) in zip(events, messages, strict=True)
+            if any(kind in text and words in text for text in said)
+        ]
         events = [] if not session.status or session.stopped else passed_on if said else events
     return (_exception(event, session) for event in events[-_MOST_EXCEPTIONS:])
 

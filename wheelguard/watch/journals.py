@@ -119,11 +119,12 @@ class Journals:
         journal = self._read(pid, is_running=False)
         self.tracers.pop(pid, None)
         self._trimmed.pop(pid, None)
-        if journal and (twin := self._kept.get(_likeness(journal))):
-            twin.twins += 1
+        key = journal and _likeness(journal)
+        if key in self._kept:
+            self._kept[key].twins += 1
         elif journal:
             self._count += 1
-            key, folder = _likeness(journal), self.folder / f"ended-{self._count}"
+            folder = self.folder / f"ended-{self._count}"
             journal.folder.mkdir(exist_ok=True)
             journal.folder = journal.folder.rename(folder)
             if journal.trace.exists():

@@ -152,7 +152,8 @@ class Process:
         first = next((at for at, line in enumerate(stack) if line.module), len(stack))
         names = [line.module for line in stack]
         last = names.index(target) + 1 if target and target in names else len(stack)
-        own = [line for line in stack[: first + 1] if self.is_users(line.file)][-1:]
+        before = (line for line in stack[: first + 1] if line.module or line.file[0] != "<")
+        own = [line for line in before if self.is_users(line.file)][-1:]
         lines = dict.fromkeys([*own, *(line for line in stack[first:last] if line.module)])
         return tuple(Import(e.module, Location(self.label(e.file), e.number)) for e in lines)
 

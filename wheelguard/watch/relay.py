@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-_KEPT = 64_000
+_KEPT = 16_000
 #: How long helpers such as multiprocessing's tracker may take to follow the command.
 _LINGER_SECONDS = 1.0
 

@@ -1,11 +1,13 @@
-"""Start the command, wait for it, and stop it when time is up or the user has had enough."""
+"""Start the command, wait for it and keep its journals."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import os
+import re
 import signal
 import threading
 import time
@@ -14,19 +16,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import psutil
-
 from wheelguard.errors import WheelguardError
 from wheelguard.loader.trace import LD_DEBUG
 from wheelguard.runner.events import INSIDE
 from wheelguard.runner.process import STACK_SIGNAL
 from wheelguard.runner.treatment import Treatment
-from wheelguard.watch.journals import Journal, Journals, is_alive
+from wheelguard.watch.journals import Journal, Journals
 from wheelguard.watch.relay import relays
+from wheelguard.watch.stopping import kill, stop
 
-_POLL_SECONDS, _SWEEP_SECONDS, _STACK_SECONDS = 0.01, 1.0, 0.3
-#: How long the command may clean up after Ctrl-C, and after SIGTERM.
-_INTERRUPT_SECONDS, _TERMINATE_SECONDS = 5.0, 2.0
+_POLL_SECONDS, _SWEEP_SECONDS = 0.01, 1.0
+_REQUESTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,22 @@ def watch(
     """Run a command once. Its journals stay in ``folder``, which must be empty."""
     journals, tail, began = Journals(folder), bytearray(), time.monotonic()
     env = _prepare(folder, rerun or Rerun(Treatment(), frozenset()))
-    with _answering(journals), relays(tail, is_shown=rerun is None) as (stdout, stderr):
-        pid = _start(command, env, {1: stdout, 2: stderr, **({0: None} if rerun else {})})
-        stopped = _wait(pid, journals, began + (timeout or math.inf))
-        seconds = time.monotonic() - began
-        seen = _stop(pid, journals, stopped) if stopped else None
-        if rerun:
-            _end(_family(pid, journals), signal.SIGKILL, 1)
+    if _ignores_watcher(command):  # then at least the loader can tell
+        env.update(LD_DEBUG=LD_DEBUG, LD_DEBUG_OUTPUT=str(folder / "trace"))
+    with (
+        open(os.devnull, "rb") as nothing,
+        _answering(journals),
+        relays(tail, is_shown=rerun is None) as (stdout, stderr),
+    ):
+        pid = _start(
+            command, env, {1: stdout, 2: stderr} | ({0: nothing.fileno()} if rerun else {})
+        )
+        with _taking_signals(pid) as requests:
+            stopped = _wait(pid, journals, began + (timeout or math.inf), requests)
+            seconds = time.monotonic() - began
+            seen = stop(pid, journals, requests) if stopped else None
+            if rerun:
+                kill(pid, journals)
         if tracer := journals.tracers.get(pid):
             tracer.thread.join(1)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -101,24 +110,20 @@ def _prepare(folder: Path, rerun: Rerun) -> dict[str, str]:
     (hooks / "plan").write_text(ascii(plan), "ascii")
     env = {**os.environ, **treatment.env}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(hooks), env.get("PYTHONPATH")]))
-    # Even a Python that ignores PYTHONPATH, or is given another, is traced this way.
-    return {**env, "LD_DEBUG": LD_DEBUG, "LD_DEBUG_OUTPUT": str(folder / "trace")}
+    return env
 
 
-def _start(command: Sequence[str], env: dict[str, str], streams: dict[int, int | None]) -> int:
-    """It stays in our process group, and so keeps the terminal. None stands for ``/dev/null``."""
-    # The loader writes to the first free descriptor, and shell scripts claim 3 to 9 unasked.
-    for number in range(3, 10):
-        streams[number] = None
-        with contextlib.suppress(OSError):
-            if os.get_inheritable(number):
-                del streams[number]
-    actions = [
-        (os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDONLY, 0)
-        if source is None
-        else (os.POSIX_SPAWN_DUP2, source, number)
-        for number, source in streams.items()
-    ]
+def _ignores_watcher(command: Sequence[str]) -> bool:
+    options = itertools.takewhile(
+        lambda word: word[:1] == "-" and word[-1] not in "cm", command[1:]
+    )
+    is_python = os.path.basename(command[0]).startswith("python")
+    return is_python and any(re.fullmatch(r"-[A-Za-z]*[IES][A-Za-z]*", word) for word in options)
+
+
+def _start(command: Sequence[str], env: dict[str, str], streams: dict[int, int]) -> int:
+    """It stays in our process group, and so keeps the terminal."""
+    actions = [(os.POSIX_SPAWN_DUP2, source, number) for number, source in streams.items()]
     ignored_by_python = signal.SIGPIPE, signal.SIGXFSZ
     try:
         return os.posix_spawnp(
@@ -127,6 +132,27 @@ def _start(command: Sequence[str], env: dict[str, str], streams: dict[int, int |
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise WheelguardError(f"cannot run {command[0]}: {reason}") from None
+
+
+@contextlib.contextmanager
+def _taking_signals(pid: int) -> Iterator[list[int]]:
+    """The list fills with the requests to stop. Signals that mean something else are passed on."""
+    requests: list[int] = []
+
+    def take(number: int, frame: object) -> None:
+        if number in _REQUESTS:
+            requests.append(number)
+        else:
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+
+    numbers = (*_REQUESTS, signal.SIGUSR1, signal.SIGUSR2)
+    before = {n: signal.signal(n, take) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    try:
+        yield requests
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 @contextlib.contextmanager
@@ -148,63 +174,23 @@ def _answering(journals: Journals) -> Iterator[None]:
             thread.join()
 
 
-def _wait(pid: int, journals: Journals, deadline: float) -> Literal["timeout", "interrupt"] | None:
+def _wait(
+    pid: int, journals: Journals, deadline: float, requests: Sequence[int]
+) -> Literal["timeout", "interrupt"] | None:
     began = time.monotonic()
     sweep_at = began + _SWEEP_SECONDS
-    try:
-        while not _has_ended(pid):
-            # Each time that we wake, a job that fills all cores has to wait for one of its threads.
-            time.sleep(min(_POLL_SECONDS + (time.monotonic() - began) / 50, _SWEEP_SECONDS / 2))
-            if time.monotonic() > deadline:
-                return "timeout"
-            if time.monotonic() > sweep_at:
-                journals.sweep()
-                sweep_at = time.monotonic() + _SWEEP_SECONDS
-    except KeyboardInterrupt:
-        return "interrupt"
-    return None
+    while not (requests or _has_ended(pid)):
+        if time.monotonic() > deadline:
+            return "timeout"
+        if time.monotonic() > sweep_at:
+            journals.sweep()
+            sweep_at = time.monotonic() + _SWEEP_SECONDS
+        # Each time that we wake, a job that fills all cores has to wait for one of its threads.
+        time.sleep(min(_POLL_SECONDS + (time.monotonic() - began) / 50, _SWEEP_SECONDS / 4))
+    return "interrupt" if requests else None
 
 
 def _has_ended(pid: int) -> bool:
     """This only looks: ``waitpid`` would take a signal that is meant for the tracer."""
     change = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     return change is not None and change.si_code not in (os.CLD_TRAPPED, os.CLD_STOPPED)
-
-
-def _stop(pid: int, journals: Journals, why: str) -> list[Journal]:
-    """Take the stack of every process, and then end them all. Another Ctrl-C hurries that."""
-    family, tracers, seen = _family(pid, journals), list(journals.tracers.values()), None
-    journals.is_interrupted = why == "interrupt"
-    with contextlib.suppress(KeyboardInterrupt):
-        for tracer in tracers:
-            if not tracer.was_interrupted:
-                tracer.ask_for_stack()
-        time.sleep(_STACK_SECONDS)
-        seen = journals.collect()
-        if why == "interrupt":
-            # Ctrl-C reaches them from the terminal. A signal to wheelguard alone does not.
-            has_arrived = any(tracer.was_interrupted for tracer in tracers)
-            _end(family, 0 if has_arrived else signal.SIGINT, _INTERRUPT_SECONDS)
-        _end(family, signal.SIGTERM, _TERMINATE_SECONDS)
-    _end([*family, *_family(pid, journals)], signal.SIGKILL, _TERMINATE_SECONDS)
-    return seen or journals.collect()
-
-
-def _family(pid: int, journals: Journals) -> list[psutil.Process]:
-    """The command, its watched processes wherever they went, and all their descendants."""
-    family: list[psutil.Process] = []
-    watched = (each.pid for each in list(journals.tracers.values()) if each.status is None)
-    for each in (pid, *watched):
-        with contextlib.suppress(psutil.Error):
-            if (process := psutil.Process(each)) not in family:
-                family += [process, *process.children(recursive=True)]
-    return family
-
-
-def _end(family: Sequence[psutil.Process], number: int, patience: float) -> None:
-    for process in dict.fromkeys(family):
-        with contextlib.suppress(psutil.Error):
-            process.send_signal(number)
-    deadline = time.monotonic() + patience
-    while any(is_alive(process.pid) for process in family) and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)

@@ -21,7 +21,7 @@ from wheelguard.watch.whereabouts import files_running
 FATAL = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 _LIBC = ctypes.CDLL(None)
 _STOPS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-_CONT, _SEIZE, _LISTEN, _ANY_CHILD = 7, 0x4206, 0x4208, 0x40000000
+_CONT, _GETSIGINFO, _SEIZE, _LISTEN, _ANY_CHILD = 7, 0x4202, 0x4206, 0x4208, 0x40000000
 #: Some runtimes fault as a matter of course. A fault counts if the process ends this soon after.
 _DYING_SECONDS = 5.0
 _DUMP_SECONDS = 0.1
@@ -107,9 +107,10 @@ class Tracer:
 
     def _pass_on(self, number: int) -> None:
         """The first Ctrl-C, and an alarm that will kill it, wait a moment for its stack."""
-        self.was_interrupted |= number == signal.SIGINT
+        is_ctrl_c = number == signal.SIGINT and self._is_from_outside()
+        self.was_interrupted |= is_ctrl_c
         is_last = number == signal.SIGALRM and not self._catches(number)
-        if (number == signal.SIGINT or is_last) and number not in self._delayed:
+        if (is_ctrl_c or is_last) and number not in self._delayed:
             self._delayed.add(number)
             if self._ready_for_stack():
                 self._request(_CONT, STACK_SIGNAL)
@@ -117,6 +118,13 @@ class Tracer:
                 os.kill(self.pid, number)
                 return
         self._request(_CONT, number)
+
+    def _is_from_outside(self) -> bool:
+        """Whether neither wheelguard nor a watched process sent the signal that is held."""
+        info = (ctypes.c_int * 32)()
+        self._request(_GETSIGINFO, ctypes.addressof(info))
+        sender = info[4 if ctypes.sizeof(ctypes.c_void_p) == 8 else 3]
+        return sender != os.getpid() and not self._folder.with_name(str(sender)).exists()
 
     def _read(self, name: str) -> str:
         return os.fsdecode(Path(f"/proc/{self.pid}/{name}").read_bytes())

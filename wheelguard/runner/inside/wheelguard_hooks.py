@@ -50,6 +50,20 @@ def descriptors_of(path: str) -> set[int]:
     return {int(name) for name in os.listdir(folder) if os.path.realpath(folder + name) == real}
 
 
+class StandIn:
+    """Takes the place of a function of ``os``. Like that, it can be pickled and is no method."""
+
+    def __init__(self, name: str, function: Callable[..., None]) -> None:
+        self.function, self.__module__, self.__name__ = function, "os", name
+        setattr(os, name, self)
+
+    def __call__(self, *arguments: Any, **options: Any) -> None:
+        self.function(*arguments, **options)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
 def guard_descriptors(kept: set[int]) -> None:
     """Keep ours open: else the loader would write its trace into whichever file is opened next."""
     close, close_range = os.close, os.closerange
@@ -61,7 +75,8 @@ def guard_descriptors(kept: set[int]) -> None:
                 low = number + 1
         close_range(low, high)
 
-    vars(os).update(close=lambda fd: None if fd in kept else close(fd), closerange=closerange)
+    StandIn("close", lambda fd: None if fd in kept else close(fd))
+    StandIn("closerange", closerange)
 
 
 def is_go_between(frame: Any) -> bool:

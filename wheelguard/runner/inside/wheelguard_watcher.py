@@ -22,6 +22,8 @@ else:
     import wheelguard_hooks as hooks
 
 MOST_FRAMES, LONGEST_MESSAGE = 60, 4000
+#: Programs and shells claim low descriptors unasked, so ours start here.
+FIRST_DESCRIPTOR = 230
 
 
 class Journal:
@@ -214,7 +216,9 @@ def watch_ending(journal: Journal) -> None:
         module.TracebackException.__init__ = initialise
 
     def at_exit() -> None:
-        tell(getattr(sys, "last_value", None), is_fatal=True)
+        error = getattr(sys, "last_value", None)  # pytest also puts a test's failure there
+        if error and error.__traceback__ and error.__traceback__.tb_frame.f_back is None:
+            tell(error, is_fatal=True)
         journal.send("exit", status=None)
 
     def exit_at_once(status: int) -> None:
@@ -222,7 +226,7 @@ def watch_ending(journal: Journal) -> None:
         real_exit(status)
 
     real_exit = os._exit
-    vars(os)["_exit"] = exit_at_once
+    hooks.StandIn("_exit", exit_at_once)
     atexit.register(quietly(at_exit))
     AfterImport("traceback", patch_traceback)
 
@@ -305,11 +309,25 @@ def words_of(name: str) -> list[str]:
 
 
 def start_again_traced(plan: dict[str, Any], environment: dict[str, str]) -> None:
-    """The loader reads ``LD_DEBUG`` only at the start. A program that embeds Python stays."""
+    """The loader reads ``LD_DEBUG`` only at the start. A program that embeds Python stays.
+
+    No other program gets the variable: one that cannot open the file prints the trace instead.
+    """
     program = os.readlink("/proc/self/exe")
-    if "LD_DEBUG" not in environment and os.path.basename(program).startswith("python"):
-        traced = {**environment, "LD_DEBUG": plan["debug"], "LD_DEBUG_OUTPUT": plan["trace"]}
-        os.execve(program, words_of("cmdline"), traced)
+    if "LD_DEBUG" in environment or not os.path.basename(program).startswith("python"):
+        return
+    padding = [os.open(os.devnull, os.O_RDONLY)]  # the loader takes the first free descriptor
+    try:
+        while padding[-1] < FIRST_DESCRIPTOR - 1:
+            padding.append(os.dup(padding[0]))
+        for number in padding:
+            os.set_inheritable(number, True)
+        traced = {"LD_DEBUG": plan["debug"], "LD_DEBUG_OUTPUT": plan["trace"]}
+        traced["WHEELGUARD_PADDING"] = " ".join(map(str, padding))
+        os.execve(program, words_of("cmdline"), {**environment, **traced})
+    finally:
+        for number in padding:
+            os.close(number)
 
 
 @quietly
@@ -319,12 +337,13 @@ def start(folder: str) -> None:
     pairs = (word.partition("=") for word in words_of("environ"))
     environment = {name: value for name, _, value in pairs if name}
     quietly(start_again_traced)(plan, environment)
-    # Other programs are not traced: one that closes the loader's descriptor would get its lines.
     if os.environ.get("LD_DEBUG_OUTPUT") == plan["trace"]:
         del os.environ["LD_DEBUG"], os.environ["LD_DEBUG_OUTPUT"]
     sys.path[:] = [entry for entry in sys.path if entry != folder]
 
     journal = Journal(plan)
+    for word in os.environ.pop("WHEELGUARD_PADDING", "").split():
+        os.close(int(word))
     for number in journal.loaders:
         os.set_inheritable(number, False)
     faulthandler.register(plan["stack_signal"], journal.stacks)

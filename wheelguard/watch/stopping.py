@@ -1,0 +1,73 @@
+"""End a command when its time is up or the user has had enough, and take its stacks first."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import time
+from collections.abc import Sequence
+
+import psutil
+
+from wheelguard.watch.journals import Journal, Journals, is_alive
+
+_STACK_SECONDS, _POLL_SECONDS = 0.3, 0.02
+#: How long it may clean up: after it last wrote something, and in all.
+_IDLE_SECONDS, _MOST_SECONDS = 5.0, 120.0
+
+
+def stop(pid: int, journals: Journals, requests: Sequence[int]) -> list[Journal]:
+    """``requests`` are the signals that wheelguard got, if any. One more ends it at once."""
+    family, tracers = _family(pid, journals), list(journals.tracers.values())
+    journals.is_interrupted, known = bool(requests), len(requests[:1])
+    for tracer in tracers:
+        if not tracer.was_interrupted:
+            tracer.ask_for_stack()
+    time.sleep(_STACK_SECONDS)
+    seen = journals.collect()
+    # Ctrl-C has reached them from the terminal. A signal to wheelguard alone has not.
+    if not any(tracer.was_interrupted for tracer in tracers):
+        _send(family, requests[0] if requests else signal.SIGTERM)
+    written, active = _written(family), time.monotonic()
+    deadline = active + (_MOST_SECONDS if requests else _IDLE_SECONDS)
+    while is_alive(pid) and len(requests) == known:
+        time.sleep(_POLL_SECONDS)
+        if (now := _written(family)) != written:  # it may be saving a checkpoint
+            written, active = now, time.monotonic()
+        if time.monotonic() > min(active + _IDLE_SECONDS, deadline):
+            break
+    kill(pid, journals, family)
+    return seen
+
+
+def kill(pid: int, journals: Journals, known: Sequence[psutil.Process] = ()) -> None:
+    """Leave nothing of a command running."""
+    family, deadline = [*known, *_family(pid, journals)], time.monotonic() + _IDLE_SECONDS
+    _send(family, signal.SIGKILL)
+    while any(is_alive(process.pid) for process in family) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+
+
+def _family(pid: int, journals: Journals) -> list[psutil.Process]:
+    """The command, its watched processes wherever they went, and all their descendants."""
+    family: list[psutil.Process] = []
+    watched = (each.pid for each in list(journals.tracers.values()) if each.status is None)
+    for each in (pid, *watched):
+        with contextlib.suppress(psutil.Error):
+            if (process := psutil.Process(each)) not in family:
+                family += [process, *process.children(recursive=True)]
+    return family
+
+
+def _send(family: Sequence[psutil.Process], number: int) -> None:
+    for process in dict.fromkeys(family):
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def _written(family: Sequence[psutil.Process]) -> int:
+    total = 0
+    for process in family:
+        with contextlib.suppress(psutil.Error, AttributeError):  # some kernels do not count
+            total += process.io_counters().write_bytes
+    return total
