@@ -1,0 +1,62 @@
+"use strict";
+// The page is whole without this: it only adds the copy buttons and the search.
+
+const announcement = document.getElementById("announcement");
+
+for (const button of document.querySelectorAll("button.copy")) {
+  const code = button.parentElement.querySelector("code");
+  let timer;
+  button.hidden = false;
+  button.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(code.textContent);
+      button.textContent = "Copied";
+    } catch {
+      // A page from plain HTTP, or in a frame, has no clipboard.
+      getSelection().selectAllChildren(code);
+      button.textContent = "Selected";
+    }
+    announcement.textContent = button.textContent;
+    clearTimeout(timer);
+    timer = setTimeout(() => {
+      button.textContent = "Copy";
+      announcement.textContent = "";
+    }, 2000);
+  });
+}
+
+const search = document.getElementById("search");
+if (search) {
+  const textOf = (element) => element.textContent.toLowerCase();
+  const packages = [...document.querySelectorAll(".package")].map((element) => ({
+    element,
+    name: textOf(element.querySelector(".name")),
+    rows: [...element.querySelectorAll(".body > table tbody tr")].map((row) => [row, textOf(row)]),
+  }));
+
+  search.closest(".search").hidden = false;
+  search.addEventListener("input", () => {
+    const terms = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    let found = 0;
+    for (const { element, name, rows } of packages) {
+      const rest = terms.filter((term) => !name.includes(term));
+      for (const [row, text] of rows) row.hidden = !rest.every((term) => text.includes(term));
+      for (const table of element.querySelectorAll(".body > table")) {
+        table.hidden = !table.querySelector("tbody tr:not([hidden])");
+      }
+      for (const lacking of element.querySelectorAll(".rest")) lacking.hidden = rest.length > 0;
+      element.hidden = rest.length > 0 && rows.every(([row]) => row.hidden);
+      element.open = terms.length > 0;
+      found += !element.hidden;
+    }
+    const count = found ? `${found} of ${packages.length} packages` : "Nothing matches";
+    document.getElementById("matches").textContent = terms.length ? count : "";
+  });
+
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "/" && event.target !== search && !event.ctrlKey && !event.metaKey) {
+      event.preventDefault();
+      search.focus();
+    }
+  });
+}
