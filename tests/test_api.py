@@ -48,6 +48,12 @@ def test_bad_input_raises(options, message):
         wheelguard.check("zlib", **options)
 
 
+def test_every_public_name_is_there():
+    assert set(wheelguard.__all__) <= set(dir(wheelguard))
+    assert all(hasattr(wheelguard, name) for name in wheelguard.__all__)
+    assert not hasattr(wheelguard, "from_document")
+
+
 def test_the_working_folder_cannot_shadow_a_dependency():
     Path("numpy.py").write_text("raise SystemExit('the wrong one')")
 

@@ -6,22 +6,14 @@ change the very import order that its tests depend on.
 
 from __future__ import annotations
 
-import json
 import os
-import sys
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from wheelguard.errors import WheelguardError
+from wheelguard import outside
 from wheelguard.model import Report, from_document
 
 StrPath = str | os.PathLike[str]
-
-# The working folder comes off the path: it may hold the sources of a package that wheelguard uses.
-_MAIN = (
-    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
-    "from wheelguard.cli import main; sys.exit(main())"
-)
 
 
 def check(
@@ -110,26 +102,5 @@ def _words(values: StrPath | Iterable[StrPath]) -> list[str]:
 
 
 def _run(command: str, options: list[str], targets: StrPath | Iterable[StrPath]) -> Report:
-    import subprocess
-
-    home = os.path.dirname(os.path.dirname(__file__))
     arguments = [command, "--format=json", *options, "--", *_words(targets)]
-    with subprocess.Popen(
-        [sys.executable, "-c", _MAIN, home, *arguments],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        errors="replace",
-    ) as process:
-        try:
-            output, errors = process.communicate()
-        except BaseException:
-            process.terminate()  # not kill: it has children to end, and folders to remove
-            process.communicate()
-            raise
-    _, found, document = output.partition('{\n  "schema_version"')  # a .pth file may print too
-    if not found:
-        message = errors.rpartition("wheelguard: error: ")[2].strip()
-        raise WheelguardError(message or f"wheelguard ended with status {process.returncode}")
-    return from_document(json.loads(found + document))
+    return from_document(outside.call("wheelguard.cli", arguments))

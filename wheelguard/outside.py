@@ -1,0 +1,43 @@
+"""Do wheelguard's work outside the caller's process, which must not load NumPy or Pillow."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from wheelguard.errors import WheelguardError
+
+# The working folder comes off the path: it may hold the sources of a package that wheelguard uses.
+_MAIN = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
+    "from {module} import main; sys.exit(main())"
+)
+
+
+def call(module: str, arguments: Sequence[str]) -> dict[str, Any]:
+    """Run a module's ``main``, and give the JSON document that it prints, or raise its error."""
+    home = os.path.dirname(os.path.dirname(__file__))
+    with subprocess.Popen(
+        [sys.executable, "-c", _MAIN.format(module=module), home, *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    ) as process:
+        try:
+            output, errors = process.communicate()
+        except BaseException:
+            process.terminate()  # not kill: it has children to end, and folders to remove
+            process.communicate()
+            raise
+    _, found, rest = output.partition('{\n  "schema_version"')  # a .pth file may print too
+    if not found:
+        message = errors.rpartition("wheelguard: error: ")[2].strip()
+        raise WheelguardError(message or f"wheelguard ended with status {process.returncode}")
+    document: dict[str, Any] = json.JSONDecoder().raw_decode(found + rest)[0]
+    return document
