@@ -57,6 +57,11 @@ def browser(session: nox.Session) -> None:
     """Test the HTML report in a headless browser. It needs chromium on the PATH."""
     session.install("-e", ".[test]", "playwright>=1.45")
     session.run("pytest", "-n0", "tests/browser/browse_report.py", *session.posargs)
+def plugin(session: nox.Session) -> None:
+    """Run the pytest plugin with real xdist workers, and the examples of docs/test-suites.md."""
+    session.install("-e", ".[test]")
+    arguments = ["tests/slow_plugin.py", *session.posargs]
+    session.run("pytest", *arguments, env={"PYTHONDONTWRITEBYTECODE": None})
 
 
 @nox.session
@@ -71,6 +76,7 @@ def lint(session: nox.Session) -> None:
 def typing(session: nox.Session) -> None:
     """Run strict mypy on the source."""
     session.install("-e", ".[repair]", "mypy~=2.5.0", "types-jsonschema", "types-psutil")
+    session.install("pytest>=8")
     session.run("mypy")
 
 

@@ -34,6 +34,7 @@ class Needs:
 class Case:
     """One environment to check: a whole scenario, or one cell of its grid."""
 
+    file: Path
     scenario: str
     description: str
     #: The version of each package of the grid.
@@ -109,6 +110,7 @@ def read(file: Path) -> list[Case]:
 
     requirements = table.texts("requirements")
     shared: dict[str, Any] = {
+        "file": file.absolute(),
         "scenario": file.stem,
         "description": (table.text("description") or "").strip(),
         "python": python,

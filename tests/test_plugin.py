@@ -1,0 +1,224 @@
+import os
+import sys
+
+import pytest
+from suites import FINDING, collected, outcomes
+
+pytest_plugins = ["pytester", "suites"]
+
+
+def test_only_the_order_at_fault_fails(suite):
+    result = suite("--wheelguard=old,new", "-v")
+
+    assert outcomes(result) == {
+        "alone[old]": "PASSED",
+        "alone[new]": "PASSED",
+        "order[old-new]": "FAILED",
+        "order[new-old]": "PASSED",
+    }
+    assert FINDING in result.outlines
+    assert "verified  import new before old" in result.stdout.str()
+
+
+def test_unasked_it_loads_next_to_nothing(pytester):
+    pytester.makepyfile("""
+        import sys
+
+        def test_modules(request):
+            assert request.config.pluginmanager.has_plugin("wheelguard")
+            ours = sorted(name for name in sys.modules if name.startswith("wheelguard"))
+            assert ours == ["wheelguard", "wheelguard.errors", "wheelguard.plugin"]
+    """)
+
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_selection_beside_a_projects_own_tests(suite, pytester):
+    pytester.makepyfile(test_own="def test_own(): pass")
+    pytester.makeini("[pytest]\nwheelguard = a, b")
+
+    def chosen(*arguments):
+        return collected(suite("--collect-only", "-q", *arguments))
+
+    everything = ["test_own", "alone[a]", "alone[b]", "order[a-b]", "order[b-a]"]
+    assert chosen() == chosen(".") == chosen("test_own.py", "--wheelguard=a,b") == everything
+    assert chosen("test_own.py") == chosen("-m", "not wheelguard") == ["test_own"]
+    assert chosen("-k", "b-a") == chosen("wheelguard::order[b-a]") == ["order[b-a]"]
+    assert chosen("--deselect", "wheelguard::order") == everything[:3]
+    assert chosen("wheelguard::alone", "test_own.py") == everything[:3]
+
+
+def test_a_target_that_fails_alone_fails_only_its_control_and_lf_repeats_it(suite, pytester):
+    pytester.makepyfile(test_own="def test_own(): pass")
+    options = "--wheelguard=a,broken", "--wheelguard-orders=given", "-v"
+    result = suite(*options, "-rs")
+
+    assert outcomes(result) == {
+        "test_own": "PASSED",
+        "alone[a]": "PASSED",
+        "alone[broken]": "FAILED",
+        "order[a-broken]": "SKIPPED",
+    }
+    assert "ValueError: no good" in result.stdout.str()
+    assert "broken fails alone too" in result.stdout.str()
+    assert collected(suite(*options[:2], "--lf", "--collect-only", "-q")) == ["alone[broken]"]
+
+
+def test_a_failure_that_does_not_come_back_still_fails(suite, pytester):
+    marker = pytester.path / "tried"
+    pytester.makepyfile(
+        smoke=f"f = open('{marker}', 'a'); f.write('x'); f.flush(); assert f.tell() > 2"
+    )
+    pytester.makepyprojecttoml('[tool.wheelguard]\nprobes = ["smoke.py"]')
+    result = suite("--wheelguard=a")
+
+    result.assert_outcomes(failed=1)
+    assert "It is flaky" in result.stdout.str()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--wheelguard=old,neww", "Did you mean 'new'?"),
+        ("--wheelguard=old,a.nothing", "there is no module named 'a.nothing'"),
+        ("--wheelguard=,", "--wheelguard needs targets"),
+        ("--wheelguard=dist/a.whl", "install the wheel"),
+        ("--wheelguard-python=/no/such", "there is no Python interpreter"),
+        ("--wheelguard=a --wheelguard-orders=some", "must be auto, all or given"),
+        ("--wheelguard=a --wheelguard-timeout=soon", "a positive number of seconds"),
+        ("--wheelguard=a,b,c,old,new,os,re,io --wheelguard-orders=all", "at most 7 targets"),
+        ("--wheelguard=a,b wheelguard::order[a-c]", "there is no test wheelguard::order[a-c]"),
+        ("--wheelguard-scenarios=gone.toml", "cannot read"),
+    ],
+)
+def test_bad_input_is_one_usage_error(suite, arguments, message):
+    result = suite(*arguments.split())
+
+    assert (result.ret, result.stdout.str()) == (pytest.ExitCode.USAGE_ERROR, "")
+    assert message in result.stderr.str()
+
+
+def test_bad_input_stops_xdist_before_it_starts_workers(pytester, python_option):
+    result = pytester.runpytest_inprocess("--wheelguard=neww", python_option, "-n2")
+
+    assert (result.ret, result.stdout.str()) == (pytest.ExitCode.USAGE_ERROR, "")
+    assert result.stderr.str().startswith("ERROR: wheelguard: no distribution or module is named")
+
+
+def test_paths_in_the_ini_file_are_relative_to_it(suite, pytester, plugin_packages, monkeypatch):
+    os.symlink(plugin_packages[0], "é env")
+    pytester.makeini("[pytest]\nwheelguard = new\nwheelguard_python = é env")
+    monkeypatch.chdir(pytester.mkdir("below"))
+
+    suite("--wheelguard-python=").assert_outcomes(passed=1)
+
+
+def test_off_linux_it_skips(suite, pytester, monkeypatch):
+    pytester.makepyfile("def test_own(import_order): import_order.run('pass')")
+    monkeypatch.setattr(sys, "platform", "darwin")
+    result = suite("--wheelguard=old,new", "-rs")
+
+    result.assert_outcomes(skipped=2)
+    assert "on Linux only" in result.stdout.str()
+
+
+def test_scenarios_that_fail_or_cannot_run(suite, pytester):
+    clean = 'modules = ["zlib"]\n'
+    pytester.makefile(
+        ".toml",
+        wrong=clean + 'expect = "split-library"',
+        slow=clean + "slow = true",
+        vax=clean + 'grid = { a = ["1", "2"] }\nhost.machines = ["vax"]',
+        typo=clean + 'requirements = ["no-such-thing"]',
+    )
+    result = suite("--wheelguard-scenarios=.", "-v", "-rs")
+
+    assert outcomes(result) == {
+        "scenario[slow]": "SKIPPED",
+        "scenario[typo]": "FAILED",
+        "scenario[vax-a-1]": "SKIPPED",
+        "scenario[vax-a-2]": "SKIPPED",
+        "scenario[wrong]": "FAILED",
+    }
+    for text in ("marked slow", "could not install", "needs vax", "but expected split-library"):
+        assert text in result.stdout.str()
+    suite("--wheelguard-scenarios=.", "--wheelguard-slow", "-k", "slow]").assert_outcomes(
+        passed=1, deselected=4
+    )
+
+
+def test_the_fixture_runs_code_in_the_order_on_the_interpreter(suite, pytester, plugin_packages):
+    pytester.makepyfile(
+        script="import sys; assert __name__ == '__main__' and 'a' in sys.modules",
+        test_own=f"""
+        import sys
+        from pathlib import Path
+
+        def test_function(import_order, tmp_path):
+            def note(file: Path, text):
+                import sys
+                assert text == '''two
+                lines'''
+                order = [name for name in sys.modules if name in ("a", "b")]
+                file.write_text(" ".join([sys.prefix, *order]))
+
+            import_order.run(note, tmp_path / "note", "two\\n        lines")
+            expected = [{str(plugin_packages[0])!r}, *import_order.modules]
+            assert (tmp_path / "note").read_text().split() == expected
+            assert "a" not in sys.modules
+
+        def test_script(import_order):
+            import_order.run(Path("script.py"))
+        """,
+    )
+
+    assert outcomes(suite("--wheelguard=a,b", "-v", "-k", "test_")) == {
+        f"test_{kind}[{order}]": "PASSED"
+        for kind in ("function", "script")
+        for order in ("a-b", "b-a")
+    }
+
+
+def test_the_fixture_names_what_went_wrong(suite, pytester):
+    pytester.makepyfile("""
+        import os, pytest
+        one = pytest.mark.wheelguard("a")
+
+        def outer(): os.getpid()
+        def lazy(): yield
+        def takes(value): pass
+
+        @one
+        @pytest.mark.parametrize("call", [
+            [outer], [lazy], [lambda: 0], [takes], [takes, object()], ["gone.py"], ["pass", 1],
+            ["print('said so'); 1 / 0"], ["def ("],
+        ])
+        def test_code(import_order, call): import_order.run(*call)
+
+        @pytest.mark.wheelguard("neww", "old")
+        def test_name(import_order): pass
+
+        @pytest.mark.wheelguard("a", order="given")
+        def test_keyword(import_order): pass
+
+        def test_no_targets(import_order): pass
+    """)
+    result = suite("-rs", "--tb=short")
+
+    result.assert_outcomes(failed=9, errors=2, skipped=1)
+    for message in (
+        "outer runs in another process, where it cannot see os",
+        "lazy is async or a generator",
+        "run takes source text, a path or a def",
+        "cannot run takes: missing a required argument",
+        "an argument must be a literal or a path",
+        "the script gone.py is not a file",
+        "only a function takes arguments",
+        "ZeroDivisionError",
+        "said so",
+        "is not valid Python",
+        "Did you mean 'new'?",
+        "the marker takes orders and python, not order",
+        "import_order needs targets",
+    ):
+        assert message in result.stdout.str()

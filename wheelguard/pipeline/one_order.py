@@ -1,0 +1,69 @@
+"""Plan import orders, and run one at a time, for a caller that makes a test of each."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from wheelguard.errors import WheelguardError
+from wheelguard.imports.modules import Modules
+from wheelguard.imports.reach import Reach
+from wheelguard.model import Run
+from wheelguard.pipeline.check import DEFAULT_TIMEOUT
+from wheelguard.pipeline.entry_points import modules_to_import
+from wheelguard.pipeline.orders import Order
+from wheelguard.pipeline.workspace import Workspace, prepare
+from wheelguard.runner import registry
+from wheelguard.runner.runner import Job, Runner
+from wheelguard.runner.samples import make_samples
+from wheelguard.runner.steps import Step
+from wheelguard.sources import wheels
+from wheelguard.verdict.runs import summarise
+
+
+def modules_of(targets: Sequence[str], python: str, timeout: float | None) -> Order:
+    """What ``check`` would import for installed targets. Raises if one does not exist."""
+    if path := next(filter(wheels.is_path, targets), None):
+        raise WheelguardError(f"{path} is a path: install the wheel, and name it as a target")
+    with _prepared(targets, python, timeout) as (workspace, runner):
+        if idle := next((each for each in workspace.targets if not each.imports), None):
+            raise WheelguardError(f"{idle.module} has no module to import")
+        files = Modules(workspace.site, workspace.interpreter.suffixes)
+        modules = tuple(modules_to_import(workspace.targets, Reach(files)))
+        # A package can make a submodule as it is imported, so one with no file must be tried.
+        for name in (name for name in modules if "." in name and not files.get(name)):
+            missing = runner.run(Job((name,), ()))[0].results[0].missing
+            if missing and f"{name}.".startswith(f"{missing}."):
+                raise WheelguardError(f"there is no module named {missing!r}")
+    return modules
+
+
+def run_order(
+    order: Order, python: str, timeout: float | None, scripts: Sequence[str], *, probed: bool
+) -> Run:
+    """The imports, the scripts, and if ``probed`` the built-in probes. Nothing is explained."""
+    with _prepared(order, python, timeout) as (_, runner):
+        steps = [Step("script", os.path.basename(f), file=os.path.abspath(f)) for f in scripts]
+        if probed:
+            steps += registry.steps_for(order, make_samples(runner.scratch))
+        return summarise(runner.run(Job(order, tuple(steps), traced=False)))[0]
+
+
+@contextlib.contextmanager
+def _prepared(
+    targets: Sequence[str], python: str, timeout: float | None
+) -> Iterator[tuple[Workspace, Runner]]:
+    with tempfile.TemporaryDirectory(prefix="wheelguard-", ignore_cleanup_errors=True) as name:
+        workspace = prepare(targets, python, (), Path(name, "env"), False)
+        runner = Runner(
+            workspace.interpreter,
+            workspace.site,
+            Path(name),
+            timeout or DEFAULT_TIMEOUT,
+            workspace.variables(),
+            Path.cwd(),
+        )
+        yield workspace, runner

@@ -1,0 +1,71 @@
+"""The pytest plugin. Every start of pytest loads this file, so the rest waits until it is asked."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from wheelguard.plugin.fixture import ImportOrder
+
+#: The options that ask for tests.
+_LISTS = ("wheelguard", "wheelguard_scenarios")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    """Each option has an ini key of the same name, which it overrides."""
+    group = parser.getgroup("wheelguard", "conflicts between native libraries")
+    for name, metavar, summary in (
+        ("wheelguard", "TARGET,...", "make a test of each import order of these packages"),
+        ("wheelguard_python", "PATH", "the environment under test (default: pytest's own)"),
+        ("wheelguard_orders", "auto|all|given", "which orders to test (default: auto)"),
+        ("wheelguard_timeout", "SECONDS", "the limit for one import or probe (default: 90)"),
+        ("wheelguard_scenarios", "PATH", "make a test of each scenario in this file or folder"),
+    ):
+        flag = f"--{name.replace('_', '-')}"
+        if name in _LISTS:
+            group.addoption(flag, action="append", metavar=metavar, help=summary)
+            parser.addini(name, summary, "args")
+        else:
+            group.addoption(flag, metavar=metavar, help=summary)
+            parser.addini(name, summary)
+    summary = "also run the scenarios that are marked slow"
+    group.addoption("--wheelguard-slow", action="store_true", help=summary)
+    parser.addini("wheelguard_slow", summary, "bool", default=False)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Declare the marker."""
+    config.addinivalue_line(
+        "markers",
+        "wheelguard(*targets, orders=None, python=None): the packages for the import_order fixture",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Plan the tests before xdist starts its workers, so that bad input is one error."""
+    config = session.config
+    if config.getoption("wheelguard_python") or any(
+        config.getoption(name) or config.getini(name) for name in _LISTS
+    ):
+        from wheelguard.plugin.collection import Collection
+
+        config.pluginmanager.register(Collection(config), "wheelguard-collection")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Repeat a test that takes the fixture for each order."""
+    if "_wheelguard_order" in metafunc.fixturenames:
+        from wheelguard.plugin.fixture import parameters
+
+        metafunc.parametrize("_wheelguard_order", parameters(metafunc))
+
+
+@pytest.fixture
+def import_order(_wheelguard_order: ImportOrder | str) -> ImportOrder:
+    """One order of the targets. ``import_order.run(code)`` runs code after those imports."""
+    if isinstance(_wheelguard_order, str):
+        pytest.fail(f"wheelguard: {_wheelguard_order}", pytrace=False)
+    return _wheelguard_order

@@ -1,0 +1,83 @@
+"""Turn what a test hands to the fixture into a script for another interpreter."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import inspect
+import os
+import re
+import symtable
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from wheelguard.errors import WheelguardError
+from wheelguard.prose import listing
+
+Code = str | os.PathLike[str] | Callable[..., object]
+
+
+def as_file(code: Code, arguments: Sequence[object], folder: Path) -> Path:
+    """The script's own file, or a new one in the folder."""
+    __tracebackhide__ = True
+    if not isinstance(code, (str, os.PathLike)):
+        source = _calling(code, arguments)
+    elif arguments:
+        raise WheelguardError("only a function takes arguments")
+    elif not isinstance(code, str) or re.fullmatch(r"\S+\.py", code):
+        if not os.path.isfile(code):
+            raise WheelguardError(f"the script {os.fspath(code)} is not a file")
+        return Path(code).absolute()
+    else:
+        source = textwrap.dedent(code)
+    file = folder / "test-code.py"  # its folder goes on sys.path, so no import may find this name
+    file.write_text(source, "utf-8")
+    return file
+
+
+def _calling(function: Callable[..., object], arguments: Sequence[object]) -> str:
+    """A function's source on its original line numbers, and a call to it."""
+    __tracebackhide__ = True
+    if not inspect.isfunction(function) or not function.__name__.isidentifier():
+        raise WheelguardError(f"run takes source text, a path or a def, not {function!r}")
+    name = function.__name__
+    if function.__code__.co_flags & (
+        inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+    ):
+        raise WheelguardError(f"{name} is async or a generator, so a call would not run it")
+    try:
+        lines, first = inspect.getsourcelines(function)
+        inspect.signature(function).bind(*arguments)
+    except (OSError, TypeError) as error:
+        raise WheelguardError(f"cannot run {name}: {error}") from None
+    opening = ["from __future__ import annotations\n"]
+    if lines[0][0].isspace():  # dedenting would change the strings that span lines
+        opening.append("if True:\n")
+    source = "".join([*opening, "\n" * (first - 1 - len(opening)), *lines])
+    used = set(_globals(symtable.symtable(source, name, "exec"))) - {*dir(builtins), "__file__"}
+    if outer := sorted({*used, *function.__code__.co_freevars} - {name}):
+        raise WheelguardError(
+            f"{name} runs in another process, where it cannot see {listing(outer, 6)}. "
+            "Import inside it, and pass values as arguments."
+        )
+    return f"{source}\n{name}({', '.join(map(_literal, arguments))})\n"
+
+
+def _globals(table: symtable.SymbolTable) -> Iterator[str]:
+    for symbol in table.get_symbols():
+        if symbol.is_global() and symbol.is_referenced() and not symbol.is_assigned():
+            yield symbol.get_name()
+    for child in table.get_children():
+        yield from _globals(child)
+
+
+def _literal(value: object) -> str:
+    __tracebackhide__ = True
+    if isinstance(value, os.PathLike):
+        return f"__import__('pathlib').Path({os.fspath(value)!r})"
+    with contextlib.suppress(ValueError, SyntaxError):
+        if ast.literal_eval(repr(value)) == value:
+            return repr(value)
+    raise WheelguardError(f"an argument must be a literal or a path, not {value!r}")
