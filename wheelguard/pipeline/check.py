@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,23 +13,20 @@ from wheelguard.errors import WheelguardError
 from wheelguard.imports.modules import Modules
 from wheelguard.imports.reach import Reach
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.loader.hosts import search_of
 from wheelguard.model import Report, Skipped
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.diagnose import DEFAULT_BUDGET, Diagnosis, diagnose
 from wheelguard.pipeline.entry_points import modules_to_import, native_submodule
+from wheelguard.pipeline.examiner import Examiner
 from wheelguard.pipeline.orders import check_feasible
 from wheelguard.pipeline.report import Reading, assemble
 from wheelguard.pipeline.trials import Trials
-from wheelguard.pipeline.workspace import Workspace, prepare
+from wheelguard.pipeline.workspace import Workspace
 from wheelguard.prose import listing
 from wheelguard.rules import missing_capability
-from wheelguard.runner.runner import Runner
 from wheelguard.runner.samples import make_samples, read_samples
 from wheelguard.runner.steps import Step
-from wheelguard.verdict.findings import judge_runs, ranked
+from wheelguard.verdict.findings import ranked
 from wheelguard.verdict.predictions import Prediction, judge_predictions
-from wheelguard.verdict.runs import summarise
 
 DEFAULT_TIMEOUT = 90.0
 
@@ -71,14 +66,8 @@ def check(options: Options, progress: Progress) -> Report:
         progress("Preparing the environment", 0, 0)
         folder = Path(name)
         samples = [*make_samples(folder), *read_samples(options.samples, folder)]
-        workspace = prepare(
-            options.targets,
-            options.python,
-            options.requirements,
-            folder / "env",
-            options.is_scratch,
-            options.requirement_files,
-        )
+        examiner = Examiner(options, scripts, samples, options.timeout or DEFAULT_TIMEOUT)
+        workspace = examiner.prepare(folder)
         interpreter, catalog = workspace.interpreter, Catalog(workspace.site)
         reach = Reach(Modules(workspace.site, interpreter.suffixes))
         targets = modules_to_import(workspace.targets, reach)
@@ -89,38 +78,21 @@ def check(options: Options, progress: Progress) -> Report:
                 interpreter.host(), [], skipped=skipped, is_incomplete=True, coverage=nothing
             )
         check_feasible(tuple(targets), options.orders)
-        jobs = options.jobs or len(os.sched_getaffinity(0))
-        runner = Runner(
-            interpreter,
-            workspace.site,
-            folder,
-            options.timeout or DEFAULT_TIMEOUT,
-            {**workspace.variables(), **options.env},
-            options.workdir,
-            threading.Semaphore(jobs),
-        )
-        search = search_of(interpreter, catalog)
-        trials = Trials(runner, search, targets, scripts, samples, jobs, progress)
+        if options.with_popular and not workspace.held:
+            raise WheelguardError(
+                "--with-popular installs packages beside the targets, and your environment is "
+                "never changed. Give a wheel as the target, or add --with NAME==VERSION to take "
+                "it from the index."
+            )
+        trials = examiner.trials(workspace, catalog, targets, folder, progress)
         dists = list(dict.fromkeys(target.dist for target in workspace.targets if target.dist))
         with catalog.reading_ahead(dists):
             coverage = trials.run_all(options.orders, diagnose=options.diagnose)
 
-        runs = summarise(each.execution for each in trials.observations)
         lacking = map(Prediction, missing_capability.required(require, dists, catalog))
         required = judge_predictions(list(lacking), has_targets=True)
-        judge = functools.partial(
-            judge_runs,
-            targets,
-            trials.observations,
-            runs,
-            workspace.published,
-            bool(options.targets),
-        )
-        if options.diagnose and any(run.outcome != "ok" for run in runs):
-            diagnosis = diagnose(trials, judge, options.budget or DEFAULT_BUDGET, options.try_pins)
-        else:
-            diagnosis = Diagnosis(judge())
-        return assemble(
+        runs, diagnosis = examiner.judge(workspace, trials)
+        report = assemble(
             interpreter.host(),
             [Reading.of(catalog, dists, trials.loaded())],
             findings=ranked([*diagnosis.findings, *required]),
@@ -130,6 +102,11 @@ def check(options: Options, progress: Progress) -> Report:
             notes=[*workspace.notes, *trials.notes, *_notes(trials, reach), *diagnosis.notes],
             experiments=diagnosis.experiments,
         )
+        if not options.with_popular:
+            return report
+        from wheelguard.pipeline.popular import add_popular
+
+        return add_popular(report, examiner, workspace, trials, progress)
 
 
 def _scripts(files: Sequence[str]) -> tuple[Step, ...]:

@@ -40,12 +40,14 @@ def diagnose(
     judge: Callable[[Sequence[Proof]], Sequence[Finding]],
     budget: float,
     try_pins: bool,
+    spent: float = 0.0,
 ) -> Diagnosis:
     """Causes come first, then the user's fixes, and then whatever there is time for."""
     results = [result for each in trials.observations for result in each.execution.results]
     patience = max(_LEAST_SECONDS, *(_PATIENCE * result.seconds for result in results))
     runner = dataclasses.replace(trials.runner, timeout=min(trials.runner.timeout, patience))
-    bench = Bench(runner, time.monotonic() + budget, lambda title: trials.progress(title, 0, 0))
+    deadline = time.monotonic() + budget - spent
+    bench = Bench(runner, deadline, lambda title: trials.progress(title, 0, 0))
     proofs: list[Proof] = []
     with contextlib.suppress(OutOfTimeError):
         _prove_all(trials, bench, proofs)

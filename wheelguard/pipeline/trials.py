@@ -42,6 +42,8 @@ class Trials:
     progress: Progress
     observations: list[Observation] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    #: The names of probes that are not to run.
+    left_out: set[str] = field(default_factory=set)
     _jobs: dict[Order, Job] = field(default_factory=dict)
     _controls: dict[str, Scene] = field(default_factory=dict)
     _audits: dict[Dist, tuple[Hazard, ...]] = field(default_factory=dict)
@@ -69,13 +71,24 @@ class Trials:
             return plan.coverage
         return f"{plan.coverage} Those leave out {listing(broken)}, whose import fails alone."
 
+    def run_controls(self, order: Order, neighbour: str) -> None:
+        """Start afresh, with an order of the other targets and then the neighbour on its own."""
+        self.observations.clear()
+        self._execute("Running each side alone", [self.full_job(order), self._job((neighbour,))])
+
+    def run_beside(self, order: Order, neighbour: str, *, diagnose: bool) -> None:
+        """Run that order before and after the neighbour."""
+        self._run("Running the orders", [(*order, neighbour), (neighbour, *order)], 0)
+        if diagnose:
+            self._repeat_collisions()
+
     def job_of(self, order: Order) -> Job:
         """What was run in an order."""
         return self._jobs[order]
 
     def full_job(self, order: Order) -> Job:
         """An order with every probe, the user's included."""
-        return Job(order, self.scripts + registry.steps_for(order, self.samples))
+        return self._job(order, self.scripts)
 
     def broken(self) -> list[str]:
         """The targets that cannot be imported alone."""
@@ -90,14 +103,14 @@ class Trials:
 
     def _run(self, title: str, orders: Sequence[Order], full: int, *, traced: bool = True) -> None:
         """The user's scripts run after the orders that have at least ``full`` modules."""
-        jobs = [
-            Job(
-                order,
-                self.scripts * (len(order) >= full) + registry.steps_for(order, self.samples),
-                traced,
-            )
-            for order in orders
-        ]
+        jobs = [self._job(order, self.scripts * (len(order) >= full), traced) for order in orders]
+        self._execute(title, jobs)
+
+    def _job(self, order: Order, scripts: tuple[Step, ...] = (), traced: bool = True) -> Job:
+        steps = scripts + registry.steps_for(order, self.samples)
+        return Job(order, tuple(step for step in steps if step.name not in self.left_out), traced)
+
+    def _execute(self, title: str, jobs: Sequence[Job]) -> None:
         self._jobs.update((job.order, job) for job in jobs)
         executions = self.runner.run_all(
             jobs, self.parallel, lambda done: self.progress(title, done, len(jobs))
@@ -180,9 +193,7 @@ class Trials:
 
         def fails(order: Order) -> bool:
             self.progress(f"Reducing the order in which {step.name} fails", 0, 0)
-            job = Job(
-                order, (step,) * (step.kind == "script") + registry.steps_for(order, self.samples)
-            )
+            job = self._job(order, (step,) * (step.kind == "script"))
             made[order] = job, self.runner.run(job)
             return any(r.step.name == step.name for each in made[order][1] for r in each.failures)
 

@@ -12,10 +12,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelguard.cache import cache_folder
-from wheelguard.errors import WheelguardError
 from wheelguard.model import Skipped
-from wheelguard.prose import listing
-from wheelguard.sources import requirement_files, scratch, targets, wheels
+from wheelguard.prose import counted, listing
+from wheelguard.sources import fitting, requirement_files, scratch, targets, wheels
 from wheelguard.sources.interpreter import Interpreter, find_interpreter
 from wheelguard.sources.site import Site, installed
 
@@ -33,6 +32,8 @@ class Workspace:
     notes: tuple[str, ...] = ()
     #: The distributions that were given as wheel files, presumably by their publisher.
     published: frozenset[str] = frozenset()
+    #: For a scratch environment made here, the requirements that keep what the user chose for it.
+    held: tuple[str, ...] = ()
 
     def variables(self) -> dict[str, str]:
         """What makes a child act as if the environment were activated, and write nothing there."""
@@ -67,7 +68,7 @@ def prepare(
     """Wheels, requirements and the ``listed`` files go into a new environment in ``folder``."""
     interpreter = find_interpreter(python, isolated=is_scratch)
     wanted: list[str] = []
-    files: dict[str, wheels.Wheel] = {}
+    offered: dict[str, list[wheels.Wheel]] = {}
     skipped = []
     for name in names:
         if not wheels.is_path(name):
@@ -76,20 +77,23 @@ def prepare(
         for wheel in wheels.wheels_at(name):
             if not wheel.runs_on_linux:
                 skipped.append(Skipped(str(wheel.path), "it is not a wheel for Linux"))
-            elif not files.setdefault(wheel.name, wheel).path.samefile(wheel.path):
-                raise WheelguardError(
-                    f"{files[wheel.name].path} and {wheel.path} are both wheels of {wheel.name}, "
-                    "and only one can be installed. Name the one to check."
-                )
             else:
+                offered.setdefault(wheel.name, []).append(wheel)
                 wanted.append(wheel.name)
     if names and not wanted:
         return Workspace(interpreter, Site([]), (), skipped=tuple(skipped))
 
-    if files or requirements or listed:
+    files = {name: fitting.best_wheel(each, interpreter) for name, each in offered.items()}
+    notes = [
+        f"{wheel.path.name} fits this interpreter best, so {counted(others, 'other wheel')} of "
+        f"{name} went unchecked. scan reads them all."
+        for name, wheel in files.items()
+        if (others := len({each.path.name for each in offered[name]}) - 1)
+    ]
+    direct = [*(str(wheel.path.absolute()) for wheel in files.values()), *requirements]
+    if direct or listed:
         is_scratch = True
         scratch.create(folder, interpreter.executable)
-        direct = [*(str(w.path.absolute()) for w in files.values()), *requirements]
         requirement_files.install(folder, listed, direct, replaced=files)
         interpreter = find_interpreter(str(folder), isolated=True)
     site = installed(interpreter)
@@ -107,15 +111,19 @@ def prepare(
         idle |= {name for name, dist in site.distributions.items() if dist.native_files}
     idle -= {target.dist.name for target in chosen if target.dist}
     idle -= {name for target in chosen if target.dist for name in target.dist.requires}
-    notes = []
     if idle and wanted:
         notes.append(
             f"{origin} installed {listing(sorted(idle), 6)}, but only targets are imported and "
             "permuted. Name a package as a target to test it."
         )
-    return Workspace(
-        interpreter, site, tuple(chosen), is_scratch, tuple(skipped), tuple(notes), frozenset(files)
-    )
+    own = _names(requirements) | {target.dist.name for target in chosen if target.dist}
+    held = [
+        str(files[name].path.absolute()) if name in files else f"{name}=={dist.version}"
+        for name, dist in site.distributions.items()
+        if listed or (direct and name in own)
+    ]
+    about = tuple(skipped), tuple(notes), frozenset(files), tuple(held)
+    return Workspace(interpreter, site, tuple(chosen), is_scratch, *about)
 
 
 def _names(requirements: Sequence[str]) -> set[str]:
