@@ -37,6 +37,13 @@ def benchmark(session: nox.Session) -> None:
 
 
 @nox.session
+def recipes(session: nox.Session) -> None:
+    """Run the publishers' recipes in the docs, and actionlint if it is on the PATH."""
+    session.install("cibuildwheel~=4.4", "nox")
+    session.run("python", "tools/check_recipes.py")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests. They need a C compiler, and no network."""
     session.install("-e", ".[test]")

@@ -1,0 +1,146 @@
+"""Run the recipes in the docs, as far as that goes without a container: ``nox -s recipes``."""
+
+import dataclasses
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from cibuildwheel.audit import needs_audit
+from cibuildwheel.options import CommandLineArguments, compute_options
+from cibuildwheel.util.helpers import prepare_command
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGE = ROOT / "docs/publishers.md"
+
+PROJECT = """\
+[build-system]
+requires = ["setuptools>=74.1"]
+build-backend = "setuptools.build_meta"
+
+[project]
+name = "mine"
+version = "1.0"
+
+[tool.setuptools]
+packages = ["mine"]
+ext-modules = [{ name = "mine.core", sources = ["core.c"] }]
+
+[tool.cibuildwheel]
+test-command = "python -c 'print(42)'"
+"""
+CORE = """\
+#include <Python.h>
+#include <stdlib.h>
+int inflate(void) { return rand(); }
+int inflateEnd(void) { return 0; }
+static struct PyModuleDef core = {PyModuleDef_HEAD_INIT, "core"};
+PyMODINIT_FUNC PyInit_core(void) { return PyModule_Create(&core); }
+"""
+SOUND = "from . import core\n"
+#: For scan it makes a zlib global, and for check it crashes.
+FAULTY = f"import os, sys\nsys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL)\n{SOUND}os.abort()\n"
+
+
+def blocks(page: Path, language: str) -> list[str]:
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", page.read_text("utf-8"))
+
+
+def require(condition: object, claim: str) -> None:
+    print(f"{'ok' if condition else 'FAILED'}: {claim}", flush=True)
+    if not condition:
+        sys.exit(1)
+
+
+def run(command: str, folder: Path, *, status: int = 0, says: str = "", **env: str) -> None:
+    result = subprocess.run(
+        ["sh", "-c", command],
+        cwd=folder,
+        env={**os.environ, **env},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=900,
+        check=False,
+    )
+    if not (is_right := result.returncode == status and says in result.stdout):
+        print(result.stdout)
+    require(is_right, f"{command} exits with {status}" + f", and says {says}" * bool(says))
+
+
+def make_project(folder: Path) -> Path:
+    project = folder / "project"
+    (project / "mine").mkdir(parents=True)
+    (project / "tools").mkdir()
+    (project / "tools/wheelguard").symlink_to(ROOT)
+    (project / "core.c").write_text(CORE)
+    (project / "pyproject.toml").write_text("\n".join([PROJECT, *blocks(PAGE, "toml")]))
+    (project / "noxfile.py").write_text("\n".join(blocks(PAGE, "python")))
+    return project
+
+
+def nox_recipe(project: Path, source: str, status: int, says: str) -> Path:
+    """Returns the repaired wheel."""
+    (project / "mine/__init__.py").write_text(source)
+    shutil.rmtree(project / "build", ignore_errors=True)
+    run("nox --reuse-existing-virtualenvs -s native", project, status=status, says=says)
+    [wheel] = project.glob(".nox/native/tmp/wheels/repaired/*.whl")
+    return Path(shutil.copy(wheel, tempfile.mkdtemp(dir=project.parent)))
+
+
+def cibuildwheel_recipe(project: Path, sound: Path, faulty: Path) -> None:
+    arguments = dataclasses.replace(CommandLineArguments.defaults(), package_dir=project)
+    for platform, build in (("macos", "cp312-macosx_arm64"), ("windows", "cp312-win_amd64")):
+        other = compute_options(platform, arguments, {}).build_options(build)
+        commands = [*other.audit_command, other.before_all, other.test_command]
+        require("wheelguard" not in str(commands), f"{build} is left alone")
+    options = compute_options("linux", arguments, {}).build_options("cp312-manylinux_x86_64")
+    require(needs_audit(options.audit_command, sound.name), "cibuildwheel audits the wheel")
+    require("abi3audit" in options.audit_requires, "abi3audit is still installed")
+    require("abi3audit" in options.audit_command[0], "abi3audit still runs")
+
+    def activated(name: str) -> dict[str, str]:
+        environment = project.parent / name
+        run(f"python -m venv {environment}", project)
+        return {"VIRTUAL_ENV": str(environment), "PATH": f"{environment}/bin:{os.environ['PATH']}"}
+
+    def on_host(command: str, wheel: Path) -> str:
+        """This Python stands in for the image's, and our folder for the container's /tmp."""
+        command = command.replace("python3.12", "python").replace("/tmp/", f"{project.parent}/")
+        return prepare_command(command, project=project, package=project, wheel=wheel)
+
+    audit, test = activated("audit"), activated("test")
+    run(f"pip install {' '.join(options.audit_requires)}", project, **audit)
+    for command in (each for each in options.audit_command if "{wheel}" in each):
+        run(on_host(command, sound), project, says="clean", **audit)
+        run(on_host(command, faulty), project, status=1, says="error[global-load]", **audit)
+    run(on_host(options.before_all, sound), project)
+    run(on_host(options.test_command, sound), project.parent, says="42\nclean", **test)
+    run(on_host(options.test_command, faulty), project.parent, status=1, says="crash", **test)
+
+
+def workflows(folder: Path) -> None:
+    if not shutil.which("actionlint"):
+        print("NOT RUN: the workflows were not linted, since actionlint is not on the PATH")
+        return
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+        for number, workflow in enumerate(b for b in blocks(page, "yaml") if "\njobs:" in b):
+            (folder / f"{page.stem}-{number}.yml").write_text(workflow, "utf-8")
+            run(f"actionlint {page.stem}-{number}.yml", folder)
+    require(any(folder.glob("publishers-*.yml")), "the publishers' workflow was among them")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory(prefix="recipes-") as name:
+        workflows(Path(name))
+        project = make_project(Path(name))
+        sound = nox_recipe(project, SOUND, 0, "The target ran alone")
+        faulty = nox_recipe(project, FAULTY, 1, "error[global-load]")
+        cibuildwheel_recipe(project, sound, faulty)
+
+
+if __name__ == "__main__":
+    main()
