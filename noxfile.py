@@ -60,10 +60,16 @@ def sarif(session: nox.Session) -> None:
     schema = folder / "node_modules" / package / "assets/sarif-2.1.0.schema.json"
     files = ["tests/test_formats.py", "tests/test_text_stays_text.py"]
     session.run("pytest", "-n0", *files, env={"SARIF_SCHEMA": str(schema)})
+
+
+@nox.session
 def browser(session: nox.Session) -> None:
     """Test the HTML report in a headless browser. It needs chromium on the PATH."""
     session.install("-e", ".[test]", "playwright>=1.45")
     session.run("pytest", "-n0", "tests/browser/browse_report.py", *session.posargs)
+
+
+@nox.session
 def plugin(session: nox.Session) -> None:
     """Run the pytest plugin with real xdist workers, and the examples of docs/test-suites.md."""
     session.install("-e", ".[test]")

@@ -148,6 +148,7 @@ class Finding:
     distributions: tuple[str, ...]
     library: str | None = None
     symbols: tuple[str, ...] = ()
+    #: Where bindings cross, the copy that was used comes before the one that was meant.
     copies: tuple[Copy, ...] = ()
     location: Location | None = None
     orders: tuple[tuple[str, ...], ...] = ()
