@@ -6,6 +6,8 @@ import nox
 
 nox.options.sessions = ["lint", "typing", "tests"]
 nox.options.reuse_existing_virtualenvs = True
+#: The tests start hundreds of interpreters, which are much quicker with bytecode.
+BYTECODE = {"PYTHONDONTWRITEBYTECODE": None}
 
 
 @nox.session
@@ -47,7 +49,21 @@ def recipes(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. They need a C compiler, and no network."""
     session.install("-e", ".[test]")
-    session.run("pytest", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+    session.run("pytest", *session.posargs, env=BYTECODE)
+
+
+@nox.session
+def coverage(session: nox.Session) -> None:
+    """Run all tests that need no network, the slow ones too, and demand 90% of the branches."""
+    session.install("-e", ".[test]", "coverage>=7.10")
+    notes = Path(session.create_tmp(), "children.txt").absolute()
+    notes.write_text("")
+    env = {**BYTECODE, "CHILD_COVERAGE_FILE": str(notes)}
+    session.run("coverage", "erase")
+    session.run("coverage", "run", "-m", "pytest", "-m", "", *session.posargs, env=env)
+    session.run("python", "tests/child_coverage.py", env=env)
+    session.run("coverage", "combine", "--quiet")
+    session.run("coverage", "report")
 
 
 @nox.session
@@ -74,13 +90,14 @@ def plugin(session: nox.Session) -> None:
     """Run the pytest plugin with real xdist workers, and the examples of docs/test-suites.md."""
     session.install("-e", ".[test]")
     arguments = ["tests/slow_plugin.py", *session.posargs]
-    session.run("pytest", *arguments, env={"PYTHONDONTWRITEBYTECODE": None})
+    session.run("pytest", *arguments, env=BYTECODE)
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code."""
-    session.install("ruff~=0.17.8")
+    """Run ruff on all code, and keep the imports between the stages one-way."""
+    session.install("ruff~=0.17.8", "import-linter~=2.18")
+    session.run("lint-imports", "--no-cache", silent=True)
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
 

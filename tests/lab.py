@@ -12,6 +12,7 @@ import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import child_coverage
 import pytest
 
 TAG = "py3-none-" + sysconfig.get_platform().replace("-", "_")
@@ -131,6 +132,8 @@ class Lab:
             venv.create(folder, symlinks=True)
         else:
             subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
+        if line := child_coverage.pth_line():
+            (site_packages(folder) / "child_coverage.pth").write_text(line)
         for package in packages:
             for member, data in package.members().items():
                 path = site_packages(folder) / member
