@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+from lab import module
 from specimens import gauge, split_pair
 
 from wheelguard import settings
@@ -151,3 +152,31 @@ def test_the_example_in_the_docs_is_valid():
     Path("pyproject.toml").write_text(example)
     found = settings.find()
     assert (found.fail_on, found.ignores[0].library) == ("warning", "zlib")
+
+
+def test_a_wheel_is_not_its_own_baseline(lab, cli):
+    wheel = zlib_user(lab, "1.0", "1.2.11")
+    result = cli("scan", wheel, "--baseline", wheel.parent)
+    assert result.status == 2
+    assert "has no wheel but the targets themselves" in result.err
+
+
+def test_a_global_load_that_exposes_one_more_library_is_new(lab, cli, reported):
+    wheel = zlib_user(lab, "1.0", "1.2.11")
+    known = reported("scan", wheel).report
+    known["findings"][0]["copies"][0]["library"] = "xz"
+    Path("known.json").write_text(json.dumps(known))
+    assert cli("scan", wheel, "--baseline=known.json").status == 1
+
+
+def test_an_unexplained_failure_does_not_excuse_another(check):
+    old = check(module("kit", ""), probe="assert False")
+    Path("known.json").write_text(json.dumps(old.report))
+    options = ["--baseline=known.json", "--no-diagnose"]
+    assert check(module("kit", ""), probe="assert False", options=options).status == 0
+    assert check(module("kit", "import os; os.abort()"), options=options).status == 1
+
+
+def test_companions_do_not_replace_the_environment_that_was_named(check, lab):
+    configure("with = ['absent']\ntargets = ['absent']")
+    assert check(*split_pair(lab), options=["--no-diagnose"]).errors == ["split-library"]

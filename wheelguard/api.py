@@ -7,6 +7,7 @@ change the very import order that its tests depend on.
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -90,6 +91,9 @@ def assert_no_conflicts(*targets: StrPath, **options: Any) -> Report:
         from wheelguard.formats import terminal, text
 
         raise AssertionError(terminal.to_string(text.render(report)).rstrip())
+    for note in report.notes:  # nobody reads the report of an assertion that holds
+        if "NOT tested" in note:
+            warnings.warn(note, stacklevel=2)
     return report
 
 

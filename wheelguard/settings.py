@@ -49,11 +49,15 @@ class Settings:
     ignores: tuple[Ignore, ...] = ()
 
 
-def find() -> Settings:
-    """Those of the nearest ``pyproject.toml``, in the working folder or above it."""
-    files = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
+def find(start: Path | None = None) -> Settings:
+    """Those of the nearest ``pyproject.toml``, in a folder or above it."""
+    start = start or Path.cwd()
+    files = (folder / "pyproject.toml" for folder in (start, *start.parents))
     file = next((each for each in files if os.path.isfile(each)), None)
-    return read(Path(os.path.relpath(file))) if file else Settings()
+    # A file that is broken for reasons of its own must not stand in the way.
+    if file is None or b"wheelguard" not in file.read_bytes().replace(b"\0", b""):
+        return Settings()
+    return read(Path(os.path.relpath(file)))
 
 
 def read(file: Path) -> Settings:
@@ -77,7 +81,8 @@ def read(file: Path) -> Settings:
 
 def _beside(file: Path, name: str) -> list[str]:
     """A path is relative to the file, and may have wildcards, since no shell expands it."""
-    if "://" in name or not ("/" in name or name.endswith(".whl")):
+    is_path = "/" in name or name.endswith(".whl") or any(Path(file.parent, name).glob("*.whl"))
+    if "://" in name or not is_path:
         return [name]
     found = sorted(glob.glob(name, root_dir=file.parent)) or [name]
     return [os.path.join(file.parent, each) for each in found]

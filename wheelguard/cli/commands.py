@@ -18,6 +18,7 @@ from wheelguard.errors import WheelguardError
 from wheelguard.escapes import json_without_commands
 from wheelguard.model import Report
 from wheelguard.prose import suggestion
+from wheelguard.sources.wheels import is_path
 
 
 def check(arguments: Namespace) -> int:
@@ -25,10 +26,12 @@ def check(arguments: Namespace) -> int:
     from wheelguard.pipeline import check as pipeline
 
     delivery = Delivery(arguments)
-    settings = delivery.settings
+    settings, targets = delivery.settings, delivery.targets
+    # Companions mean a scratch environment, which would stand in for the one that was named.
+    is_own_project = targets is settings.targets or any(map(is_path, targets))
     options = pipeline.Options(
         python=arguments.python,
-        requirements=arguments.requirements or settings.requirements,
+        requirements=arguments.requirements or (settings.requirements if is_own_project else ()),
         requirement_files=arguments.requirement_files,
         probes=arguments.probes or settings.probes,
         samples=arguments.samples,
@@ -46,7 +49,7 @@ def check(arguments: Namespace) -> int:
         with progress() as update:
             return pipeline.check(dataclasses.replace(options, targets=targets), update)
 
-    return delivery.on_targets(job)
+    return delivery.on_targets(job, targets)
 
 
 def scan(arguments: Namespace) -> int:
@@ -68,7 +71,10 @@ def scan(arguments: Namespace) -> int:
         with progress() as update:
             return pipeline.scan(dataclasses.replace(options, targets=targets), update)
 
-    return delivery.on_targets(job)
+    targets = delivery.targets
+    if targets is delivery.settings.targets and delivery.settings.requirements:
+        targets = [*filter(is_path, targets)] or targets  # only check installs the companions
+    return delivery.on_targets(job, targets)
 
 
 def run(arguments: Namespace) -> int:

@@ -10,8 +10,11 @@ from typing import TextIO
 
 from wheelguard import settings
 from wheelguard.cli.output import Output, progress
+from wheelguard.errors import WheelguardError
 from wheelguard.formats import document, text
 from wheelguard.model import Report
+from wheelguard.pipeline.baseline import earlier_targets
+from wheelguard.sources import wheels
 from wheelguard.verdict.acceptance import accept, exit_status
 
 
@@ -25,8 +28,6 @@ class Delivery:
         self._baseline: Report | None = None
         self._wheels: str | None = None
         if file := arguments.baseline:
-            from wheelguard.sources import wheels
-
             if file.endswith(".whl") or os.path.isdir(file):
                 wheels.wheels_at(file)
                 self._wheels = file
@@ -35,20 +36,35 @@ class Delivery:
 
                 self._baseline = saved.load(file)
 
-    def on_targets(self, job: Callable[[Sequence[str]], Report]) -> int:
-        """Do a job, and for a baseline of wheels, the same job on those."""
-        targets = self._arguments.targets or self.settings.targets
-        report = dataclasses.replace(job(targets), inputs=tuple(self._arguments.requirement_files))
-        if self._wheels:
-            from wheelguard.pipeline.baseline import earlier_targets
+    @property
+    def targets(self) -> Sequence[str]:
+        """Those that were typed. With neither these nor ``-r``, those of the settings."""
+        typed: Sequence[str] = self._arguments.targets
+        return typed if typed or self._arguments.requirement_files else self.settings.targets
 
-            self._baseline = job(earlier_targets(targets, self._wheels))
-        return self.finish(report)
+    def on_targets(self, job: Callable[[Sequence[str]], Report], targets: Sequence[str]) -> int:
+        """Do a job, and for a baseline of wheels, the same job on those."""
+        earlier = earlier_targets(targets, self._wheels) if self._wheels else []
+        report = job(targets)
+        notes = list(report.notes)
+        if targets and not self._arguments.targets:
+            notes.append("The targets are those of [tool.wheelguard] in pyproject.toml.")
+        if earlier:
+            try:
+                self._baseline = job(earlier)
+            except WheelguardError as error:
+                notes.append(f"The baseline was only scanned: {str(error).splitlines()[0]}")
+        inputs = tuple(self._arguments.requirement_files)
+        return self.finish(dataclasses.replace(report, inputs=inputs, notes=tuple(notes)))
 
     def finish(self, report: Report) -> int:
         """Write the report, and return the exit status."""
         arguments = self._arguments
         baseline = self._baseline or (_scan(self._wheels) if self._wheels else None)
+        names = {dist.name for dist in report.distributions}
+        if baseline and names and names.isdisjoint(dist.name for dist in baseline.distributions):
+            note = f"The baseline {arguments.baseline} has none of these distributions."
+            report = dataclasses.replace(report, notes=(*report.notes, note))
         report = accept(report, self.settings.ignores, baseline)
         if arguments.format == "text":
             self._output.write(text.render(report, verbose=arguments.verbose))

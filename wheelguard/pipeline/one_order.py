@@ -13,7 +13,7 @@ from wheelguard.imports.modules import Modules
 from wheelguard.imports.reach import Reach
 from wheelguard.model import Run
 from wheelguard.pipeline.check import DEFAULT_TIMEOUT
-from wheelguard.pipeline.entry_points import modules_to_import
+from wheelguard.pipeline.entry_points import modules_to_import, native_submodule
 from wheelguard.pipeline.orders import Order
 from wheelguard.pipeline.workspace import Workspace, prepare
 from wheelguard.runner import registry
@@ -24,15 +24,28 @@ from wheelguard.sources import wheels
 from wheelguard.verdict.runs import summarise
 
 
-def modules_of(targets: Sequence[str], python: str, timeout: float | None) -> Order:
-    """What ``check`` would import for installed targets. Raises if one does not exist."""
+def modules_of(targets: Sequence[str], python: str, timeout: float | None) -> dict[str, str]:
+    """What ``check`` would import for installed targets. Raises if one does not exist.
+
+    A module whose import is seen to test nothing has a warning.
+    """
     if path := next(filter(wheels.is_path, targets), None):
         raise WheelguardError(f"{path} is a path: install the wheel, and name it as a target")
     with _prepared(targets, python, timeout) as (workspace, runner):
         if idle := next((each for each in workspace.targets if not each.imports), None):
             raise WheelguardError(f"{idle.module} has no module to import")
         files = Modules(workspace.site, workspace.interpreter.suffixes)
-        modules = tuple(modules_to_import(workspace.targets, Reach(files)))
+        reach = Reach(files)
+        dists = modules_to_import(workspace.targets, reach)
+        modules = dict.fromkeys(dists, "")
+        for name, dist in dists.items():
+            if dist and (better := native_submodule(name, dist, reach)):
+                trace = runner.run(Job((name,), ()))[0].bindings
+                if trace and dist not in map(workspace.site.owner, trace.objects):
+                    modules[name] = (
+                        f"import {name} loads none of {dist.name}'s native code, so that is NOT "
+                        f"tested. Name a module that does, such as {better}."
+                    )
         # A package can make a submodule as it is imported, so one with no file must be tried.
         for name in (name for name in modules if "." in name and not files.get(name)):
             missing = runner.run(Job((name,), ()))[0].results[0].missing

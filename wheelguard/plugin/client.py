@@ -27,6 +27,7 @@ def plan(chosen: Options) -> Any:
         python=chosen.python,
         mode=chosen.orders,
         timeout=chosen.timeout,
+        root=chosen.root,
     )
 
 

@@ -26,6 +26,7 @@ class _Planned:
     job: str = ""
     arguments: dict[str, object] = field(default_factory=dict)
     skip: str = ""
+    warning: str = ""
 
     @property
     def nodeid(self) -> str:
@@ -80,6 +81,8 @@ class Check(pytest.Item):
 
     def runtest(self) -> None:
         """All the work is the worker's."""
+        if self._test.warning:
+            self.warn(pytest.PytestWarning(self._test.warning))
         client.conclude(self._test.job, **self._test.arguments)
 
     def reportinfo(self) -> tuple[Path, int, str]:
@@ -114,11 +117,15 @@ def _selected(config: pytest.Config) -> list[_Planned]:
 
 def _orders(chosen: options.Options) -> Iterator[_Planned]:
     plan = client.plan(chosen)
-    modules, common = plan["modules"], {"python": chosen.python, "timeout": chosen.timeout}
+    modules, common = (
+        plan["modules"],
+        {"python": chosen.python, "timeout": chosen.timeout, "root": chosen.root},
+    )
     for order in (*([name] for name in modules), *plan["orders"]):
         name = f"{'alone' if len(order) == 1 else 'order'}[{'-'.join(order)}]"
         arguments = {"modules": order, "is_full": len(order) == len(modules), **common}
-        yield _Planned(name, "order", arguments)
+        warning = plan["warnings"][order[0]] if len(order) == 1 else ""
+        yield _Planned(name, "order", arguments, warning=warning)
     if plan["has_pairs"]:
         yield _Planned("suspect-pairs", "pairs", {"modules": modules, **common})
 

@@ -26,6 +26,8 @@ class Options:
     timeout: float | None
     scenarios: tuple[str, ...]
     slow: bool
+    #: pytest's root folder, from which the project's settings are looked for.
+    root: str
 
     def __post_init__(self) -> None:
         if self.orders not in _MODES:
@@ -51,6 +53,7 @@ def read(config: pytest.Config) -> Options:
         timeout=_seconds(setting("wheelguard_timeout")[0]),
         scenarios=tuple(str(folder / os.path.expanduser(each)) for each in scenarios),
         slow=setting("wheelguard_slow")[0],
+        root=str(config.rootpath),
     )
 
 

@@ -44,24 +44,34 @@ def main() -> int:
     return 0
 
 
-def plan(targets: list[str], python: str, mode: str, timeout: float | None) -> dict[str, object]:
+def plan(
+    targets: list[str], python: str, mode: str, timeout: float | None, root: str
+) -> dict[str, object]:
     """The suspect pairs are known only after the controls, so they get one test between them."""
     if not targets:
         find_interpreter(python)
         return {"modules": [], "orders": [], "has_pairs": False}
-    for file in settings.find().probes:
+    for file in settings.find(Path(root)).probes:
         if not os.path.isfile(file):
             raise WheelguardError(f"the probe {file} is not a file")
-    modules = modules_of(targets, python, timeout)
+    warnings = modules_of(targets, python, timeout)
+    modules = tuple(warnings)
     check_feasible(modules, mode)
     unknown: Order = ()
     orders = plan_orders(modules, mode, lambda: [unknown]).orders
-    return {"modules": modules, "orders": [*filter(None, orders)], "has_pairs": unknown in orders}
+    return {
+        "modules": modules,
+        "warnings": warnings,
+        "orders": [*filter(None, orders)],
+        "has_pairs": unknown in orders,
+    }
 
 
-def order(modules: list[str], is_full: bool, python: str, timeout: float | None) -> Answer:
+def order(
+    modules: list[str], is_full: bool, python: str, timeout: float | None, root: str
+) -> Answer:
     """An order that passes costs one process. One that fails gets a whole check to explain it."""
-    project = settings.find()
+    project = settings.find(Path(root))
     probes = project.probes if is_full else ()
     run = run_order(tuple(modules), python, timeout, probes, probed=True)
     if run.outcome == "ok":
@@ -76,9 +86,9 @@ def order(modules: list[str], is_full: bool, python: str, timeout: float | None)
     return "failed", f"{_what_failed(run)}\n\nIt is flaky: it passed when it was run again."
 
 
-def pairs(modules: list[str], python: str, timeout: float | None) -> Answer:
+def pairs(modules: list[str], python: str, timeout: float | None, root: str) -> Answer:
     """A third package can hide a conflict, so the pairs at risk also run by themselves."""
-    report = accept(_check(modules, python, timeout, ()), settings.find().ignores, None)
+    report = accept(_check(modules, python, timeout, ()), settings.find(Path(root)).ignores, None)
     return _verdict(report, _errors(report, lambda part: len(part) == 2))
 
 

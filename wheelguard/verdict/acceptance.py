@@ -13,15 +13,27 @@ IN_BASELINE = "It is in the baseline."
 
 
 def accept(report: Report, ignores: Sequence[Ignore], baseline: Report | None) -> Report:
-    """A finding that has grown more severe since the baseline is new."""
-    known = (
-        {each.id: SEVERITIES.index(each.severity) for each in baseline.findings} if baseline else {}
-    )
+    """A finding that has grown more severe since the baseline, or takes in more libraries, is new."""
+    known = {each.id: each for each in baseline.findings} if baseline else {}
+    differences = tuple(changes(baseline, report)) if baseline else report.changes
+
+    def is_known(finding: Finding) -> bool:
+        if (old := known.get(finding.id)) is None:
+            return False
+        # An id is the same for all of a release's wheels, and whatever a global load exposes.
+        needs = (c for c in differences if c.kind == "system-library" and not c.before)
+        return (
+            SEVERITIES.index(old.severity) <= SEVERITIES.index(finding.severity)
+            and _libraries(finding) <= _libraries(old)
+            and not any(
+                c.name == finding.library and c.distribution in finding.distributions for c in needs
+            )
+        )
 
     def reason(finding: Finding) -> str:
         if ignore := next((each for each in ignores if each.fits(finding)), None):
             return ignore.reason
-        if known.get(finding.id, len(SEVERITIES)) <= SEVERITIES.index(finding.severity):
+        if is_known(finding):
             return IN_BASELINE
         # A saved report keeps what it had, except where another baseline now has the say.
         return "" if baseline and finding.accepted == IN_BASELINE else finding.accepted
@@ -34,8 +46,12 @@ def accept(report: Report, ignores: Sequence[Ignore], baseline: Report | None) -
         report,
         verdict=verdict,
         findings=findings,
-        changes=tuple(changes(baseline, report)) if baseline else report.changes,
+        changes=differences,
     )
+
+
+def _libraries(finding: Finding) -> set[str]:
+    return {copy.library for copy in finding.copies if copy.library}
 
 
 def exit_status(report: Report, fail_on: str) -> int:

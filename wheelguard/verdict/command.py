@@ -87,7 +87,9 @@ def unexplained(
     if has_hazards and result.missing is None:
         reason += " The hazards in the warnings were present, but are not seen to be its cause."
     return Finding(
-        id=identifier("unexplained-failure", None, [result.step.name]),
+        id=identifier(
+            "unexplained-failure", f"{result.step.name} {result.outcome}", result.error[:1]
+        ),
         rule="unexplained-failure",
         severity="error",
         evidence="observed",

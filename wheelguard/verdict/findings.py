@@ -142,7 +142,9 @@ def _mystery(
     dists = tuple(dict.fromkeys(dist.name for name in modules if (dist := targets[name])))
     fix = reorder_fix(None, tuple(targets), runs)
     return Finding(
-        id=identifier("unexplained-failure", None, modules),
+        id=identifier(
+            "unexplained-failure", f"{first.result.step.name} {first.result.outcome}", modules
+        ),
         rule="unexplained-failure",
         severity="error",
         evidence="observed",
