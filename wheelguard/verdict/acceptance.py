@@ -13,7 +13,7 @@ IN_BASELINE = "It is in the baseline."
 
 
 def accept(report: Report, ignores: Sequence[Ignore], baseline: Report | None) -> Report:
-    """A finding that has grown more severe since the baseline, or takes in more libraries, is new."""
+    """A finding that is more severe than in the baseline, or about more libraries, is new."""
     known = {each.id: each for each in baseline.findings} if baseline else {}
     differences = tuple(changes(baseline, report)) if baseline else report.changes
 
