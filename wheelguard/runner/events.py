@@ -45,8 +45,8 @@ def printed(files: Files, start: int = 0, end: int | None = None) -> str:
     end = files["output"].stat().st_size if end is None else end
     with files["output"].open("rb") as file:
         file.seek(start)
-        if end - start <= _KEPT_OUTPUT:
-            return file.read(end - start).decode(errors="replace")
+        if end - start <= _KEPT_OUTPUT:  # below 0 if a package has opened /dev/stdout anew
+            return file.read(max(end - start, 0)).decode(errors="replace")
     half = _KEPT_OUTPUT // 2
     gap = f"\n[{end - start - _KEPT_OUTPUT} bytes left out]\n"
     return printed(files, start, start + half) + gap + printed(files, end - half, end)
@@ -120,7 +120,7 @@ def _finished(step: Step, end: Event, output: str, pixels: Path) -> Result:
         import numpy as np  # not sooner: `run` starts its command before that
 
         decoded = np.fromfile(pixels, end["format"]).reshape(end["shape"])
-        mismatch, distance = step.sample.mismatch(decoded), step.sample.distance(decoded)
+        mismatch, distance = step.sample.judge(decoded)
         outcome: Outcome = "wrong-result" if mismatch else "ok"
         return Result(step, outcome, mismatch or "", output, distance=distance)
     return Result(step, "ok", output=output)

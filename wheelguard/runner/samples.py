@@ -43,19 +43,13 @@ class Sample:
         """Whether it is the built-in sample of its format that has no special feature."""
         return self.name == self.format and not self.is_users
 
-    def distance(self, decoded: Decoded) -> Distance | None:
-        """How far a decoder's result is off, on average and at most; None for another shape."""
-        comparison = self.reference.compare(decoded)
-        return comparison.distance if comparison else None
-
-    def mismatch(self, decoded: Decoded) -> str | None:
-        """What is wrong with a decoder's result, if anything is."""
+    def judge(self, decoded: Decoded) -> tuple[str | None, Distance | None]:
+        """What is wrong with a decoder's result, if anything is, and how far it is off."""
         if (comparison := self.reference.compare(decoded)) is None:
-            return f"the result has shape {decoded.shape}, not {self.reference.pixels.shape}"
-        if comparison.is_right:
-            return None
+            return f"the result has shape {decoded.shape}, not {self.reference.pixels.shape}", None
         mean, most = comparison.distance
-        return f"the pixels are wrong, by {mean:.1f} of 255 on average and by up to {most:.0f}"
+        wrong = f"the pixels are wrong, by {mean:.1f} of 255 on average and by up to {most:.0f}"
+        return None if comparison.is_right else wrong, comparison.distance
 
 
 def make_samples(folder: Path) -> list[Sample]:
