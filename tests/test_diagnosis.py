@@ -193,12 +193,16 @@ def test_the_environment_and_uvs_cache_stay_as_they_were(lab, tmp_path, monkeypa
     before = snapshot()
     command = [sys.executable, "-m", "wheelguard", "check", "--python", environment]
     env = {**os.environ, "TMPDIR": str(scratch_folder)}
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=env) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=env
+    ) as process:
         while interrupted and not mark.exists() and process.poll() is None:
             time.sleep(0.02)
         if interrupted:
             process.send_signal(signal.SIGTERM)
+        errors = process.stderr.read()
 
+    assert errors == b"wheelguard: interrupted\n" * interrupted
     assert (process.returncode, mark.exists()) == (130 if interrupted else 1, True)
     assert (snapshot(), os.listdir(scratch_folder)) == (before, [])
 

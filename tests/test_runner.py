@@ -11,6 +11,7 @@ from lab import Package, module, site_packages
 from wheelguard.runner import process
 
 CRASH = "void crash(void) { *(volatile int *)0 = 0; }"
+slow = pytest.mark.slow
 
 
 def is_gone(pid):
@@ -78,16 +79,103 @@ def test_a_hang_in_native_code_gives_its_stack_and_ends_its_workers(lab, check, 
     package = lab.native(
         "bad", "#include <unistd.h>\nvoid spin(void) { for (;;) pause(); }", then=then
     )
-    run = check(package, options=["--timeout=2"]).run("bad")
+    result = check(package, options=["--timeout=2"])
 
-    assert (run["outcome"], run["step"]) == ("timeout", "import bad")
+    run = result.run("bad")
+    assert (result.status, run["outcome"], run["step"]) == (1, "timeout", "import bad")
+    assert run["detail"] == "still running after 2 seconds"
     assert 'bad/__init__.py", line 7' in run["stack"]
     assert is_gone((tmp_path / "pid").read_text())
 
 
-@pytest.mark.parametrize("source", ["import os; os._exit(0)", "import sys; sys.exit(0)"])
-def test_leaving_early_is_no_pass(check, source):
-    assert check(module("bad", source)).outcomes == {"bad": "error"}
+@pytest.mark.parametrize(
+    ("source", "detail"),
+    [
+        ("import os; os._exit(0)", "the process ended abruptly with status 0"),
+        ("import sys; sys.exit(0)", "SystemExit: 0"),
+        ("import os; os.fork() and os._exit(0)", "the process ended abruptly with status 0"),
+        ("input()", "EOFError: EOF when reading a line"),
+    ],
+)
+def test_leaving_early_is_no_pass(check, source, detail):
+    result = check(module("bad", source), options=["--no-diagnose"])
+
+    assert (result.status, result.outcomes) == (1, {"bad": "error"})
+    assert result.run("bad")["detail"] == detail
+
+
+DAEMON = """
+    import os, signal
+    ready, done = os.pipe()
+    if not os.fork():
+        os.setsid()
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if not os.fork():
+            print(os.getpid(), file=open({pids!r}, "a"), flush=True)
+            os.execve("/bin/sleep", ["sleep", "99"], {{}})
+        os._exit(0)
+    os.close(done)
+    os.read(ready, 1)
+"""
+
+
+@pytest.mark.parametrize("place", ["odd/__init__.py", pytest.param("odd_hook.py", marks=slow)])
+def test_a_daemon_is_ended_and_no_other_process(check, tmp_path, place):
+    files = {"odd/__init__.py": "", place: DAEMON.format(pids=str(tmp_path / "pids"))}
+    if place == "odd_hook.py":  # it also starts when the interpreter is asked about itself
+        files["odd.pth"] = "import odd_hook\n"
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        result = check(Package("odd", files))
+        assert bystander.poll() is None
+
+    assert (result.status, result.outcomes) == (0, {"odd": "ok"})
+    assert {is_gone(pid) for pid in (tmp_path / "pids").read_text().split()} == {True}
+
+
+@slow
+def test_a_daemon_lives_as_long_as_its_own_run(check, tmp_path):
+    pids = str(tmp_path / "pids")
+    waits = f"""
+    import time
+    while not os.path.exists({pids!r} + "-quick"):
+        time.sleep(0.01)
+    while os.path.exists(open({pids!r} + "-quick").read() or "/"):
+        time.sleep(0.01)
+    assert open(f"/proc/{{open({pids!r}).read().split()[-1]}}/cmdline").read()
+    """
+    quick = f"""
+    import os, time
+    while not os.path.exists({pids!r}):
+        time.sleep(0.01)
+    if not os.path.exists({pids!r} + "-quick"):
+        with open({pids!r} + "-quick", "w") as file:
+            file.write(os.getcwd())
+    """
+    packages = module("waits", DAEMON.format(pids=pids) + waits), module("quick", quick)
+    result = check(*packages, options=["--jobs=2", "--orders=given", "--no-diagnose"])
+
+    assert set(result.outcomes.values()) == {"ok"}
+
+
+CLOSE = "#include <unistd.h>\nvoid shut(void) { for (int n = 3; n < 256; n++) close(n); }"
+
+
+def test_descriptors_closed_from_c_give_no_false_finding(lab, check):
+    then = "lib.shut(); mine = open('mine', 'w'); import select; assert not os.stat('mine').st_size"
+    result = check(lab.native("odd", CLOSE, then=then))
+
+    assert (result.status, result.outcomes, result.findings()) == (0, {"odd": "ok"}, [])
+    [note] = result["notes"]
+    assert note.startswith("Native code closed the loader's trace after import odd,")
+
+
+@slow
+def test_a_crash_after_descriptors_were_closed_from_c_keeps_its_stack(lab, check):
+    package = lab.native("bad", CLOSE + CRASH, then="lib.shut()")
+    result = check(package, probe="import bad; bad.lib.crash()", options=["--no-diagnose"])
+
+    assert (result.status, result.outcomes) == (1, {"bad": "crash"})
+    assert 'mine.py", line 1' in result.run("bad")["stack"]
 
 
 @pytest.mark.parametrize(
@@ -100,21 +188,30 @@ def test_leaving_early_is_no_pass(check, source):
         "import sys; assert sys.stdin.read() == ''",
         "import os; pid = os.fork(); pid and os.waitpid(pid, 0)",
         "import os; os.chdir('/')",
+        "import sys; sys.stdout.close(); sys.stderr.close()",
         "import sys; sys.stdout.buffer.write(bytes(range(256)))",
     ],
 )
 def test_unruly_but_working_packages_pass(check, source):
     result = check(module("odd", source))
 
-    assert result.outcomes == {"odd": "ok"}
+    assert (result.status, result.outcomes, result["notes"]) == (0, {"odd": "ok"}, [])
     assert len(result.run("odd")["probes"]) == 1
+
+
+def test_output_that_is_cut_back_by_the_package(check):
+    result = check(module("odd", "print('x' * 99)"), probe="open('/dev/stdout', 'w').close()")
+
+    assert (result.status, result.outcomes) == (0, {"odd": "ok"})
 
 
 def test_a_flood_is_stopped_and_cut_short(check, monkeypatch):
     monkeypatch.setattr(process, "MOST_OUTPUT", 1 << 20)
-    run = check(module("loud", "while True: print('x' * 999)")).run("loud")
+    result = check(module("loud", "while True: print('x' * 999)"))
 
-    assert run["outcome"] == "error"
+    run = result.run("loud")
+    assert (result.status, run["outcome"]) == (1, "error")
+    assert run["detail"].startswith("stopped after printing")
     assert "bytes left out" in run["output"]
     assert len(run["output"]) < 20_000
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from wheelguard.cli.parser import parse
+from wheelguard.cli.interrupts import Interrupts
 from wheelguard.errors import WheelguardError
 
 INTERRUPTED = 130
@@ -21,24 +21,24 @@ def program() -> NoReturn:
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
             os.set_inheritable(number, True)
             setattr(sys, name, os.fdopen(number, "w" if number else "r"))
-    status = main()
-    sys.stderr.flush()
+    status = INTERRUPTED
+    with contextlib.suppress(KeyboardInterrupt, OSError):  # after the job, neither matters
+        status = main()
+        sys.stderr.flush()
     os._exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status."""
-    for each in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that no child or folder stays behind
-        if signal.getsignal(each) == signal.SIG_DFL:
-            signal.signal(each, signal.default_int_handler)
+    interrupts = Interrupts()
     try:
-        arguments = parse(sys.argv[1:] if argv is None else argv)
-        from wheelguard.cli import commands
-
-        status: int = getattr(commands, arguments.command)(arguments)
-        sys.stdout.flush()
+        try:
+            return _run(sys.argv[1:] if argv is None else argv)
+        finally:
+            if interrupts.have_come:
+                raise KeyboardInterrupt
     except KeyboardInterrupt:
-        print("wheelguard: interrupted", file=sys.stderr)
+        _say("interrupted")
         return INTERRUPTED
     except BrokenPipeError:  # the reader has left; keep Python's last flush from complaining
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -46,6 +46,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (WheelguardError, OSError) as error:
         from wheelguard.formats.terminal import printable
 
-        print(f"wheelguard: error: {printable(str(error))}", file=sys.stderr)
+        _say(f"error: {printable(str(error))}")
         return 2
+
+
+def _run(argv: Sequence[str]) -> int:
+    from wheelguard.cli.parser import parse
+
+    arguments = parse(argv)
+    from wheelguard.cli import commands
+    from wheelguard.disk import naming_full_disk
+
+    with naming_full_disk():  # whatever writes outside the temporary folder names its own place
+        status: int = getattr(commands, arguments.command)(arguments)
+    sys.stdout.flush()
     return status
+
+
+def _say(message: str) -> None:
+    with contextlib.suppress(OSError):  # the status must be right even if this disk is full too
+        print(f"wheelguard: {message}", file=sys.stderr)

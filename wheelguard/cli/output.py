@@ -11,6 +11,7 @@ from typing import TextIO
 
 from rich.console import RenderableType
 
+from wheelguard import disk
 from wheelguard.errors import WheelguardError
 from wheelguard.formats import terminal
 
@@ -33,28 +34,38 @@ class Output:
         if self._path:
             self._parts.append(content)
         else:
-            self._stream.buffer.write(content.encode(self._stream.encoding, "backslashreplace"))
-            self._stream.flush()
+            data = content.encode(self._stream.encoding, "backslashreplace")
+            with disk.naming_full_disk("the output"):
+                while data:  # unbuffered, a disk that fills up takes a part without an error
+                    data = data[self._stream.buffer.write(data) :]
+                self._stream.flush()
 
     def close(self) -> None:
         """Put the file in place."""
         if self._path is None:
             return
-        content = "".join(self._parts)
-        if self._path.exists() and not self._path.is_file():  # a device or a pipe
-            self._path.write_text(content, "utf-8")
-            return
-        final = self._path.resolve()
-        draft = final.with_name(f".{final.name}.{os.getpid()}")
         try:
-            draft.write_text(content, "utf-8")
-            draft.replace(final)
+            with disk.naming_full_disk(self._path):
+                _replace(self._path, "".join(self._parts))
+        except BrokenPipeError:
+            raise
         except OSError as error:
             raise WheelguardError(
                 f"cannot write the report to {self._path}: {error.strerror}"
             ) from None
-        finally:
-            draft.unlink(missing_ok=True)
+
+
+def _replace(path: Path, content: str) -> None:
+    if path.exists() and not path.is_file():  # a device or a pipe
+        path.write_text(content, "utf-8")
+        return
+    final = path.resolve()
+    draft = final.with_name(f".{final.name}.{os.getpid()}")
+    try:
+        draft.write_text(content, "utf-8")
+        draft.replace(final)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

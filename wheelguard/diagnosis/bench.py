@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from wheelguard import disk
 from wheelguard.diagnosis.mirror import mirror
 from wheelguard.model import Experiment
 from wheelguard.rules.undo import Edit, Undo
@@ -88,7 +89,8 @@ class Bench:
         """The steps that failed with some hazards undone; None if they could not be undone."""
         self.check_time()
         try:
-            return self.run(title, job, _treatment(undo), undo.edits, afresh=afresh)
+            with disk.naming_full_disk():
+                return self.run(title, job, _treatment(undo), undo.edits, afresh=afresh)
         except OSError:
             return None
 

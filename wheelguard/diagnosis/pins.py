@@ -31,6 +31,8 @@ class Pins:
     folder: Path
     #: The child's ``PYTHONPATH`` without a pin.
     search_path: str
+    #: What uv said when it failed for another reason than that there is no such release.
+    trouble: str | None = None
     _installed: dict[str, Path | None] = field(default_factory=dict)
 
     def nearby(
@@ -66,7 +68,8 @@ class Pins:
         way = f"--resolution={'highest' if is_older else 'lowest'}"
         try:
             uv("pip", "compile", wanted, "--output-file", pinned, way, *self._options(), failure="")
-        except WheelguardError:
+        except WheelguardError as error:
+            self._note(error)
             return None
         found = re.search(r"(?m)^[\w.-]+==\S+", pinned.read_text("utf-8"))
         return found[0] if found else None
@@ -77,9 +80,14 @@ class Pins:
             try:
                 uv("pip", "install", "--target", folder, *self._options(), requirement, failure="")
                 self._installed[requirement] = folder if self._fits(folder) else None
-            except (WheelguardError, ValueError):
+            except (WheelguardError, ValueError) as error:
+                self._note(error)
                 self._installed[requirement] = None
         return self._installed[requirement]
+
+    def _note(self, error: Exception) -> None:
+        if isinstance(error, WheelguardError) and "No solution found" not in str(error):
+            self.trouble = " ".join(str(error).split()).lstrip(":, ")
 
     def _fits(self, folder: Path) -> bool:
         """Whether what is installed meets its requirements, so that a user's pip adds nothing."""

@@ -7,11 +7,11 @@ import fcntl
 import hashlib
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelguard.cache import cache_folder
+from wheelguard.cache import writable_folder
+from wheelguard.disk import naming_full_disk, scratch_folder
 from wheelguard.matrix.host import interpreter_for
 from wheelguard.matrix.scenario import Case
 from wheelguard.sources import scratch
@@ -22,12 +22,12 @@ def environment(case: Case) -> Iterator[Path]:
     """A complete environment. One with wheels from this disk is made anew, as they may change."""
     python = None if case.conda else interpreter_for(case.python, case.needs.unlinked)
     executable = python.executable if python else None
-    if case.build or any(
-        line.endswith(".whl") for line in (*case.requirements, *case.then_install)
-    ):
-        with tempfile.TemporaryDirectory(prefix="wheelguard-") as temporary:
-            _fill(Path(temporary, "env"), case, executable, _build(case, Path(temporary)))
-            yield Path(temporary, "env")
+    lines = (*case.requirements, *case.then_install)
+    is_local = case.build or any(line.endswith(".whl") for line in lines)
+    if is_local or not (cache := writable_folder("environments")):
+        with scratch_folder() as temporary:
+            _fill(temporary / "env", case, executable, _build(case, temporary))
+            yield temporary / "env"
         return
 
     recipe = (
@@ -38,9 +38,8 @@ def environment(case: Case) -> Iterator[Path]:
         case.requirements,
         *case.then_install,
     )
-    folder = cache_folder("environments") / hashlib.sha256(ascii(recipe).encode()).hexdigest()[:16]
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
+    folder = cache / hashlib.sha256(ascii(recipe).encode()).hexdigest()[:16]
+    with naming_full_disk(cache), folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / ".complete").exists():
             shutil.rmtree(folder, ignore_errors=True)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
+from wheelguard.disk import scratch_folder
 from wheelguard.errors import WheelguardError
 from wheelguard.matrix import host
 from wheelguard.matrix.environments import environment
@@ -35,9 +34,9 @@ def run_case(case: Case, timeout: float | None, jobs: int | None, progress: Prog
         with (
             environment(case) as python,
             host.display(case) as env,
-            tempfile.TemporaryDirectory(prefix="wheelguard-") as folder,
+            scratch_folder() as folder,
         ):
-            probe = Path(folder, "probe.py")
+            probe = folder / "probe.py"
             probe.write_text(case.probe or "", "utf-8")
             options = Options(
                 targets=case.modules,

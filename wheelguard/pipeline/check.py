@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from wheelguard.disk import scratch_folder
 from wheelguard.errors import WheelguardError
 from wheelguard.imports.modules import Modules
 from wheelguard.imports.reach import Reach
@@ -62,9 +62,8 @@ def check(options: Options, progress: Progress) -> Report:
     if sys.platform != "linux":
         raise WheelguardError("check works on Linux only")
     scripts, require = _scripts(options.probes), missing_capability.validate(options.require)
-    with tempfile.TemporaryDirectory(prefix="wheelguard-", ignore_cleanup_errors=True) as name:
+    with scratch_folder() as folder:
         progress("Preparing the environment", 0, 0)
-        folder = Path(name)
         samples = [*make_samples(folder), *read_samples(options.samples, folder)]
         examiner = Examiner(options, scripts, samples, options.timeout or DEFAULT_TIMEOUT)
         workspace = examiner.prepare(folder)
@@ -130,6 +129,14 @@ def _notes(trials: Trials, reach: Reach) -> Iterator[str]:
     """What limits the result, as far as the runs show."""
     site = reach.modules.site
     traces = [each.execution.bindings for each in trials.observations if each.execution.bindings]
+    lost = [each.execution.order for each in trials.observations if each.execution.lost_trace]
+    if lost:
+        yield (
+            f"Native code closed the loader's trace after import {', '.join(lost[0])}, "
+            "so failures in such runs were found but not explained."
+        )
+    if lost and not traces:
+        return
     if not traces:
         libc = trials.runner.interpreter.libc
         yield f"The loader ({libc}) gave no trace, so failures were found but not explained."
@@ -145,8 +152,9 @@ def _notes(trials: Trials, reach: Reach) -> Iterator[str]:
             "That can hide a conflict, or cause one."
         )
     used = {site.owner(path) for trace in traces for path in trace.objects}
+    unknown = {*trials.broken(), *(name for order in lost for name in order)}
     for name, dist in trials.targets.items():
-        if dist and dist.native_files and dist not in used and name not in trials.broken():
+        if dist and dist.native_files and dist not in used and name not in unknown:
             example = native_submodule(name.partition(".")[0], dist, reach)
             yield (
                 f"import {name} loads none of {dist.name}'s native code, so that was NOT tested. "

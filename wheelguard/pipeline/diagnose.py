@@ -65,15 +65,11 @@ def diagnose(
         remedies.try_users()
         if try_pins:
             search_path = runner.env.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
-            remedies.try_pins(
-                Pins(
-                    runner.interpreter.executable,
-                    runner.interpreter.version,
-                    runner.site,
-                    runner.scratch / "pins",
-                    search_path,
-                )
-            )
+            python, folder = runner.interpreter, runner.scratch / "pins"
+            pins = Pins(python.executable, python.version, runner.site, folder, search_path)
+            remedies.try_pins(pins)
+            if pins.trouble:
+                notes.append(f"--try-pins could not get every nearby release: {pins.trouble}")
         for proof in proofs:
             narrow(bench, proof)
         remedies.try_patches({identify(hazard): hazard.patches for hazard in hazards})

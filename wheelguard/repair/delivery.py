@@ -7,6 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
+from wheelguard.disk import naming_full_disk
 from wheelguard.errors import WheelguardError
 
 
@@ -23,6 +24,14 @@ def destination(wheel: Path, folder: Path) -> Path:
 
 def deliver(draft: Path, path: Path) -> None:
     """A file that is already there is never replaced, and will do if it is the same."""
+    try:
+        with naming_full_disk(path.parent):
+            _copy(draft, path)
+    except OSError as error:
+        raise WheelguardError(f"cannot write into {path.parent}: {error.strerror}") from None
+
+
+def _copy(draft: Path, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".wheelguard-{os.getpid()}.part")
     try:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import errno
 import resource
-import signal
 import subprocess
 import threading
 import time
@@ -14,11 +13,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from wheelguard import disk
+from wheelguard.family import started
+
 #: Asks the child for its Python stack. Packages claim SIGUSR1 and SIGUSR2, but hardly this one.
 STACK_SIGNAL = 60
 MOST_OUTPUT = 256 << 20
 _POLL_SECONDS = 0.005
 _STACK_SECONDS = 1.0
+_ROOM_SECONDS = 0.25
 
 
 class CancelledError(Exception):
@@ -56,27 +59,36 @@ def supervise(
 ) -> Ending:
     """Run a child until it really exits. The time limit starts again with each of its steps."""
     # A file, not a pipe: a worker that outlives the child cannot make anyone wait.
-    with files["output"].open("ab") as output:
-        process = subprocess.Popen(
+    with (
+        files["output"].open("ab") as output,
+        started(
             command,
+            detached=True,
             env=env,
             cwd=cwd,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            start_new_session=True,
-        )
-    try:
+        ) as family,
+    ):
+        process = family.process
         with contextlib.suppress(OSError):
             resource.prlimit(process.pid, resource.RLIMIT_CORE, (0, 0))
+        assert process.stdin is not None
+        process.stdin.close()  # the child waits for this, so its limits are set before it forks
         stopped = _wait(process, files, timeout, cancel, deadline)
         if stopped == "timeout":
             _ask_for_stack(process, files["stacks"])
-    finally:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    _require_whole(files)
     return Ending(process.pid, process.returncode, stopped)
+
+
+def _require_whole(files: Files) -> None:
+    """The loader ignores a failed write, so its trace would just end, or have a gap."""
+    disk.require_room(files.folder)
+    largest = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    if largest >= 0 and any(file.stat().st_size >= largest for file in files.folder.iterdir()):
+        raise disk.full(None, errno.EFBIG)
 
 
 def _wait(
@@ -86,7 +98,7 @@ def _wait(
     cancel: threading.Event,
     last: float,
 ) -> Literal["timeout", "flood"] | None:
-    deadline = time.monotonic() + timeout
+    deadline, room_seen = time.monotonic() + timeout, time.monotonic()
     with files["events"].open("rb") as events:
         while process.poll() is None:
             if cancel.wait(_POLL_SECONDS) or time.monotonic() > last:
@@ -97,6 +109,9 @@ def _wait(
                 return "timeout"
             if files["output"].stat().st_size > MOST_OUTPUT:
                 return "flood"
+            if time.monotonic() > room_seen + _ROOM_SECONDS:  # it may be free again by the end
+                disk.require_room(files.folder)
+                room_seen = time.monotonic()
     return None
 
 

@@ -13,11 +13,13 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from wheelguard import disk
+from wheelguard.errors import WheelguardError
 from wheelguard.loader import trace
 from wheelguard.loader.record import Bindings
 from wheelguard.runner import events
 from wheelguard.runner.process import STACK_SIGNAL, Files, supervise
-from wheelguard.runner.steps import Execution, Step
+from wheelguard.runner.steps import Execution, Result, Step
 from wheelguard.runner.treatment import Treatment
 from wheelguard.sources.interpreter import Interpreter
 from wheelguard.sources.site import Site
@@ -133,13 +135,18 @@ class Runner:
                     cancel=self._cancel,
                     deadline=deadline,
                 )
-            seen = events.read_events(files["events"])
-            results = tuple(events.results(steps, seen, ending, files, self.timeout, self._label))
-            written = Path(f"{files['trace']}.{ending.pid}")
-            bindings = self._bindings(written, steps, seen) if written.exists() else None
-            return Execution(job.order, results, events.printed(files), bindings)
+            seen = _read_events(files)
+            if not any(event["lost_trace"] for event in seen):
+                told = events.results(steps, seen, ending, files, self.timeout, self._label)
+                results = tuple(map(_unless_disk_full, told))
+                written = Path(f"{files['trace']}.{ending.pid}")
+                bindings = self._bindings(written, steps, seen) if written.exists() else None
+                return Execution(job.order, results, events.printed(files), bindings)
         finally:
             shutil.rmtree(files.folder, ignore_errors=True)
+        # The rest of the trace may have gone into a file of the package's, and made it fail.
+        untraced = self._execute(job, treatment, insist=insist, deadline=deadline)
+        return dataclasses.replace(untraced, lost_trace=True)
 
     def _working_folder(self, files: Files, steps: list[Step]) -> Path:
         """A folder for each run, so that the files which parallel runs make do not collide."""
@@ -156,6 +163,21 @@ class Runner:
 
     def _label(self, path: str) -> str:
         return self.site.label(self.site.resolve(path))
+
+
+def _read_events(files: Files) -> list[events.Event]:
+    try:
+        return events.read_events(files["events"])
+    except (SyntaxError, ValueError):  # a line was cut short, and then there was room again
+        raise disk.full(None) from None
+
+
+def _unless_disk_full(result: Result) -> Result:
+    """A full disk says nothing about a package."""
+    if result.failed and disk.says_full(result.text):
+        said = next(filter(disk.says_full, result.text.splitlines()))
+        raise WheelguardError(f"{result.step.name} failed, since a disk is full: {said.strip()}")
+    return result
 
 
 def _write_plan(files: Files, steps: list[Step], treatment: Treatment, insist: bool) -> None:

@@ -101,6 +101,8 @@ class Execution:
     output: str
     #: None where the loader cannot be traced.
     bindings: Bindings | None
+    #: Native code closed the trace's descriptor, so this process ran without one.
+    lost_trace: bool = False
 
     @property
     def failures(self) -> list[Result]:

@@ -6,16 +6,16 @@ import json
 import os
 import platform
 import shutil
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from wheelguard import disk
 from wheelguard.errors import WheelguardError
 from wheelguard.model import Host
+from wheelguard.sources.scratch import run_tool
 
 _QUERY = Path(__file__).with_name("query.py")
 _QUERY_SECONDS = 60
@@ -94,25 +94,19 @@ def _executable(python: str) -> str:
 
 def _ask(executable: str, names: list[str], isolated: bool, inert: bool) -> dict[str, Any]:
     problem = f"{executable} is not a working Python interpreter of version 3.7 or later"
-    with tempfile.TemporaryDirectory(prefix="wheelguard-") as folder:
-        answer_file = Path(folder, "answer.json")
+    env = {**os.environ, "PYTHONPATH": ""} if isolated else None
+    with disk.scratch_folder() as folder:
+        answer_file = folder / "answer.json"
+        command = [executable, "-BS" if inert else "-B", str(_QUERY), str(answer_file), *names]
         try:
-            result = subprocess.run(
-                [executable, "-BS" if inert else "-B", _QUERY, answer_file, *names],
-                env={**os.environ, "PYTHONPATH": ""} if isolated else None,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=_QUERY_SECONDS,
-                check=False,
-            )
-        except OSError as error:
-            raise WheelguardError(f"{problem}: {error.strerror}") from None
-        except subprocess.TimeoutExpired:
-            raise WheelguardError(f"{problem}: no answer in {_QUERY_SECONDS} seconds") from None
-        if result.returncode or not answer_file.exists():
-            raise WheelguardError(": ".join([problem, *result.stderr.strip().splitlines()[-1:]]))
+            run_tool(command, problem, env, _QUERY_SECONDS)
+        except WheelguardError as error:
+            if disk.says_full(str(error)):
+                raise disk.full(None) from None
+            first, *traceback = str(error).splitlines()
+            raise WheelguardError(" ".join([first, *traceback[-1:]])) from None
+        if not answer_file.exists():
+            raise WheelguardError(problem)
         answer: dict[str, Any] = json.loads(answer_file.read_bytes())
     if tuple(map(int, answer["version"].split(".")[:2])) < (3, 7):
         raise WheelguardError(f"{problem}: it is {answer['version']}")

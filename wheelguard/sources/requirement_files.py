@@ -22,6 +22,11 @@ def split(files: Sequence[str]) -> tuple[list[str], list[str]]:
     locks, lists = [], []
     for file in dict.fromkeys(files):
         name = os.path.basename(file)
+        if Path(file).is_fifo():
+            raise WheelguardError(
+                f"-r needs a file that can be read more than once, and {file} is a pipe. "
+                "Save the requirements in a file first."
+            )
         if not os.path.isfile(file):
             raise WheelguardError(f"-r needs a file, and there is none at {file}")
         if re.fullmatch(r"pylock\.([^.]+\.)?toml", name):

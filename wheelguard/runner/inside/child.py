@@ -34,17 +34,48 @@ class Channel:
         self.plan = plan
         self.pid = os.getpid()
         self.trace = f"{plan['trace']}.{self.pid}"
-        self.stacks = os.open(plan["stacks"], os.O_WRONLY | os.O_APPEND)
+        self.traces = hooks.descriptors_of(self.trace)
+        self.open_stacks()
+
+    def open_stacks(self) -> None:
+        self.stacks = os.open(self.plan["stacks"], os.O_WRONLY | os.O_APPEND)
         faulthandler.enable(self.stacks)
-        faulthandler.register(plan["stack_signal"], self.stacks)
+        faulthandler.register(self.plan["stack_signal"], self.stacks)
 
     def send(self, event: str, **fields: object) -> None:
         if os.getpid() == self.pid:
+            # Native code can close descriptors behind the back of guard_descriptors.
+            fields["lost_trace"] = not all(leads_to(each, self.trace) for each in self.traces)
+            if not leads_to(self.stacks, self.plan["stacks"]):
+                self.open_stacks()
             sizes = {"time": hooks.size(self.trace), "printed": hooks.size(self.plan["output"])}
             hooks.append(self.plan["events"], {**fields, "event": event, **sizes})
         if self.plan["insist"]:  # take the fatal signals back from a package that handles them
             faulthandler.disable()
             faulthandler.enable(self.stacks)
+
+
+def leads_to(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except OSError:
+        return False
+
+
+def guard_bytecode() -> None:
+    """On a full disk, many Pythons keep half a .pyc file, which then fails every later import."""
+    machinery: Any = sys.modules["_frozen_importlib_external"]
+    write = machinery._write_atomic
+
+    def write_whole(path: str, data: bytes, mode: int = 0o666) -> None:
+        draft = f"{path}.{os.getpid()}.{id(data)}"
+        write(draft, data, mode)
+        if hooks.size(draft) == len(data):
+            os.replace(draft, path)
+        else:
+            os.unlink(draft)
+
+    machinery._write_atomic = write_whole
 
 
 def execute(path: str, namespace: dict[str, Any]) -> None:
@@ -155,8 +186,12 @@ def main() -> None:
         plan = ast.literal_eval(file.read())
     for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):  # programs that the packages start are not traced
         os.environ.pop(name, None)
+    os.read(0, 1)  # it ends once wheelguard can find whatever this process starts
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    guard_bytecode()
     channel = Channel(plan)
-    hooks.guard_descriptors({channel.stacks, *hooks.descriptors_of(channel.trace)})
+    hooks.guard_descriptors({channel.stacks, *channel.traces})
     hooks.watch_loads(
         plan, lambda **call: channel.send("open", **call), lambda: channel.send("opened")
     )
