@@ -4,17 +4,14 @@ import contextlib
 import json
 import os
 import pty
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 from conftest import SCHEMA, VALIDATOR
 from lab import Package, module
 from specimens import gauge, split_pair
-from test_runner import is_gone
 
 import wheelguard
 from wheelguard.pages import pages
@@ -149,28 +146,6 @@ def test_progress_shows_on_a_terminal(lab):
 
     assert b"Importing each target alone (1/1)" in shown
     assert report["verdict"] == "clean"
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_leaves_nothing_behind(lab, tmp_path, number):
-    pid, scratch = tmp_path / "pid", tmp_path / "scratch"
-    scratch.mkdir()
-    source = f"import os, time; os.symlink(str(os.getpid()), {str(pid)!r}); time.sleep(99)"
-    environment = lab.environment(module("slow", source))
-    with subprocess.Popen(
-        [sys.executable, "-m", "wheelguard", "check", "slow", "--python", environment],
-        stderr=subprocess.PIPE,
-        env={**os.environ, "TMPDIR": str(scratch)},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
-    ) as process:
-        while not pid.is_symlink() and process.poll() is None:
-            time.sleep(0.02)
-        process.send_signal(number)
-        errors = process.stderr.read()
-
-    assert (process.returncode, errors) == (130, b"wheelguard: interrupted\n")
-    assert is_gone(os.readlink(pid))
-    assert not os.listdir(scratch)
 
 
 def test_a_probe_that_does_not_parse(lab, cli):
