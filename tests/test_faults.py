@@ -108,12 +108,15 @@ def mounted(tmp_path):
     """Run wheelguard with a small disk of its own. Gives the result and the files left there."""
 
     def run(folder, options, *arguments):
+        """With the options ``ro``, the folder keeps its contents."""
         folder.mkdir(exist_ok=True)
         place, left = shlex.quote(str(folder)), tmp_path / "left"
         mount = f"mount -t tmpfs -o {options} none {place}"
+        if options == "ro":
+            mount = f"mount --bind -o ro {place} {place}"
         unshare = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
         if not shutil.which("unshare") or finish(start(*unshare, mount)).status:
-            pytest.skip("this host does not let a user mount a tmpfs")
+            pytest.skip("this host does not let a user mount a folder")
         after = f"find {place} -mindepth 1 -printf '%P\\n' > {shlex.quote(str(left))}"
         script = f'{mount} && "$@"; status=$?; {after}; exit $status'
         result = finish(start(*unshare, script, "sh", *WHEELGUARD, *arguments))
@@ -339,14 +342,16 @@ def test_no_room_for_standard_output(streams):
 
 @slow
 @pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.parametrize("home", ["read-only", "missing", "none"])
+@pytest.mark.parametrize("home", ["read-only", "read-only with caches", "missing", "none"])
 def test_a_home_that_cannot_be_written(installing, offer, mounted, monkeypatch, command, home):
     offer(module("pure", ""))
     arguments, folder = installing(command), Path.cwd().with_name("home")
     for name in ("WHEELGUARD_CACHE_DIR", "UV_CACHE_DIR", "XDG_CACHE_HOME", "XDG_DATA_HOME", "HOME"):
         monkeypatch.delenv(name, raising=False)
-    if home == "read-only":
+    if home.startswith("read-only"):
         monkeypatch.setenv("HOME", str(folder))
+        if "caches" in home:
+            assert finish(start(*WHEELGUARD, *arguments)).status == 0
         result = mounted(folder, "ro", *arguments)[0]
     elif home == "missing":
         monkeypatch.setenv("HOME", "/proc/no/home")  # which not even root can make

@@ -14,7 +14,8 @@ from wheelguard import disk
 from wheelguard.errors import WheelguardError
 
 _POLL_SECONDS = 0.5
-_NO_CACHE = "Failed to initialize cache"
+#: uv cannot make its cache, or may not write to one that is there.
+_NO_CACHE = ("Failed to initialize cache", "(os error 13)", "(os error 30)")
 
 
 def run_tool(
@@ -65,7 +66,7 @@ def uv(*arguments: str | Path, failure: str, env: Mapping[str, str] | None = Non
         try:
             return run_tool([*command, *arguments], failure, env)
         except WheelguardError as error:
-            if _NO_CACHE not in str(error):
+            if not any(sign in str(error) for sign in _NO_CACHE):
                 raise
     with disk.scratch_folder() as folder:  # for the cache that uv makes instead
         env = {**(env or os.environ), "TMPDIR": str(folder)}
