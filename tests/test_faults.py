@@ -307,10 +307,19 @@ def test_a_full_cache(lab, offer, mounted, tmp_path):
     result, left = mounted(cache, "size=4k", "scan", *map(lab.wheel, split_pair(lab)))
     assert (result.status, result.err, left) == (1, "", ["scans"])
 
-    environment = lab.environment(big, module("other", ""))
-    result, left = mounted(cache, "size=2m", "check", "pure", "other", "--python", environment)
+    huge = module("pure", "text = '" + "x" * (66 << 20) + "'")
+    environment = lab.environment(huge, module("other", ""))
+    result, left = mounted(cache, "size=65m", "check", "pure", "other", "--python", environment)
     assert (result.status, result.err) == (0, "")
     assert not [name for name in left if "/pure/" in name]  # half a .pyc would fail the next import
+
+
+@slow
+def test_a_nearly_full_cache_gets_no_bytecode(lab, mounted, tmp_path):
+    arguments = ["check", "pure", "--python", lab.environment(module("pure", ""))]
+    result, left = mounted(tmp_path / "cache", "size=24k", *arguments)
+
+    assert (result.status, result.err, left) == (0, "", ["bytecode"])
 
 
 @slow

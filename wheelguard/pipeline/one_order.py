@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from wheelguard.disk import scratch_folder
 from wheelguard.errors import WheelguardError
 from wheelguard.imports.modules import Modules
 from wheelguard.imports.reach import Reach
@@ -69,12 +69,12 @@ def run_order(
 def _prepared(
     targets: Sequence[str], python: str, timeout: float | None
 ) -> Iterator[tuple[Workspace, Runner]]:
-    with tempfile.TemporaryDirectory(prefix="wheelguard-", ignore_cleanup_errors=True) as name:
-        workspace = prepare(targets, python, (), Path(name, "env"), False)
+    with scratch_folder() as folder:
+        workspace = prepare(targets, python, (), folder / "env", False)
         runner = Runner(
             workspace.interpreter,
             workspace.site,
-            Path(name),
+            folder,
             timeout or DEFAULT_TIMEOUT,
             workspace.variables(),
             Path.cwd(),

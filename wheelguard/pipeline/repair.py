@@ -7,7 +7,6 @@ import hashlib
 import importlib.util
 import json
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from wheelguard.disk import naming_full_disk, scratch_folder
 from wheelguard.errors import WheelguardError
 from wheelguard.imports.modules import Modules
 from wheelguard.imports.reach import Reach
@@ -70,11 +70,12 @@ def repair(options: Options, progress: Progress) -> Repaired:
     if not importlib.util.find_spec("wheel"):
         raise WheelguardError(f"repair needs the package wheel. Run: {patchelf.INSTALL}")
     interpreter = find_interpreter(options.python, isolated=True)
-    with tempfile.TemporaryDirectory(prefix="wheelguard-", ignore_cleanup_errors=True) as name:
-        job = _Job(wheel, options.requirements, interpreter, Path(name), progress)
+    with scratch_folder() as folder:
+        job = _Job(wheel, options.requirements, interpreter, folder, progress)
         try:
-            plan = job.build(program)
-            checked = list(job.verify(neighbours))
+            with naming_full_disk():
+                plan = job.build(program)
+                checked = list(job.verify(neighbours))
         except (WheelguardError, OSError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             raise WheelguardError(f"cannot repair {wheel.path.name}: {reason}") from None

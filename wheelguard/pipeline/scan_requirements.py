@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
+from wheelguard.disk import scratch_folder
 from wheelguard.model import Report, Skipped, as_document, from_document
 from wheelguard.pipeline import Progress
 from wheelguard.pipeline.scan_inputs import arrange
@@ -31,9 +30,9 @@ def scan_requirements(
 ) -> Report:
     """Unless ``names`` narrows it, all that has native code is a target, beside the ``wheels``."""
     missing_capability.validate(require)  # before the downloads
-    with tempfile.TemporaryDirectory(prefix="wheelguard-", ignore_cleanup_errors=True) as name:
+    with scratch_folder() as scratch:
         progress("Fetching the wheels", 0, 0)
-        folder, given = Path(name).resolve(), {wheel.name for wheel in wheels}
+        folder, given = scratch.resolve(), {wheel.name for wheel in wheels}
         fetched = fetch(files, interpreter, folder, given)
         site = installed(fetched.interpreter)
         place = f"the wheels of {listing(files)}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +12,15 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheelguard.cache import cache_folder
+from wheelguard.cache import writable_folder
 from wheelguard.model import Skipped
 from wheelguard.prose import counted, listing
 from wheelguard.sources import fitting, requirement_files, scratch, targets, wheels
 from wheelguard.sources.interpreter import Interpreter, find_interpreter
 from wheelguard.sources.site import Site, installed
+
+#: On a full disk, Python can keep half a .pyc file of its own start-up, which fails every run.
+_ROOM_FOR_BYTECODE = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,10 @@ class Workspace:
         # A prefix hides the bytecode that is there, so it pays only where there is none.
         if self.interpreter.version.startswith("3.7.") or all(map(_has_bytecode, self.targets)):
             return {**env, "PYTHONDONTWRITEBYTECODE": "1"}
-        return {**env, "PYTHONPYCACHEPREFIX": str(cache_folder("bytecode"))}
+        cache = writable_folder("bytecode")
+        if cache is None or shutil.disk_usage(cache).free < _ROOM_FOR_BYTECODE:
+            return {**env, "PYTHONDONTWRITEBYTECODE": "1"}
+        return {**env, "PYTHONPYCACHEPREFIX": str(cache)}
 
 
 def _has_bytecode(target: targets.Target) -> bool:
