@@ -6,7 +6,8 @@ import enum
 import os
 from collections.abc import Iterator
 
-from wheelguard.elf.image import PT_DYNAMIC, ElfError, Image
+from wheelguard import limits
+from wheelguard.elf.image import PT_DYNAMIC, ElfError, Image, at_most
 
 
 class Tag(enum.IntEnum):
@@ -38,7 +39,21 @@ class Tag(enum.IntEnum):
 
 
 VER_FLG_BASE, VER_FLG_WEAK = 1, 2
-_MOST_VERSIONS = 0x8000  # a version index has 15 bits
+
+
+def read_entries(image: Image) -> list[list[int]]:
+    """Each tag with its value. As in glibc, the last dynamic segment counts."""
+    segments = image.of_type(PT_DYNAMIC)
+    if not segments or not segments[-1].file_size:  # debug information keeps only the header
+        return []
+    what, word = "the dynamic segment", image.bits // 8
+    at = image.offset_of(segments[-1].address, what)
+    pairs = image.array(f"u{word}", at, segments[-1].file_size // word // 2 * 2, what)
+    pairs = pairs.reshape(-1, 2)[: limits.MOST_TAGS + 1]
+    ends = (pairs[:, 0] == 0).nonzero()[0]
+    entries: list[list[int]] = pairs[: ends[0] if len(ends) else None].tolist()
+    at_most(limits.MOST_TAGS, len(entries), "dynamic tags")
+    return entries
 
 
 class Dynamic:
@@ -46,15 +61,7 @@ class Dynamic:
 
     def __init__(self, image: Image) -> None:
         self.image = image
-        self._entries: list[list[int]] = []
-        for segment in image.of_type(PT_DYNAMIC)[-1:]:
-            if not segment.file_size:  # a file of debug information keeps only the header
-                break
-            what, word = "the dynamic segment", image.bits // 8
-            at = image.offset_of(segment.address, what)
-            pairs = image.array(f"u{word}", at, segment.file_size // word // 2 * 2, what)
-            ends = (pairs[::2] == 0).nonzero()[0]
-            self._entries = pairs.reshape(-1, 2)[: ends[0] if len(ends) else None].tolist()
+        self._entries = read_entries(image)
         self.tags = {entry[0]: entry[1] for entry in self._entries}
         self.strings = b""
         if Tag.STRTAB in self.tags:
@@ -65,16 +72,23 @@ class Dynamic:
         """The file offset of the table that a tag points to."""
         return self.image.offset_of(self.tags[tag], f"DT_{tag.name}")
 
-    def string(self, at: int) -> str:
+    def string(self, at: int, longest: int = limits.LONGEST_NAME) -> str:
         """An entry of the string table."""
         end = self.strings.find(b"\0", at) if at < len(self.strings) else -1
         if end < 0:
             raise ElfError("a name lies outside the string table")
+        at_most(longest, end - at, "bytes in one name")
         return os.fsdecode(self.strings[at:end])
 
     def strings_of(self, tag: Tag) -> tuple[str, ...]:
         """The value of each entry with this tag, as a string."""
         return tuple(self.string(value) for key, value in self._entries if key == tag)
+
+    def folders(self, tag: Tag) -> tuple[str, ...]:
+        """A search path. The last entry with its tag counts."""
+        path = self.string(self.tags[tag], limits.LONGEST_SEARCH_PATH) if tag in self.tags else ""
+        at_most(limits.MOST_SEARCH_FOLDERS, path.count(":") + 1, "folders in its search path")
+        return tuple(path.split(":")) if path else ()
 
     def defined_versions(self) -> dict[int, str]:
         """The versions that the object defines, by index."""
@@ -96,14 +110,15 @@ class Dynamic:
                 if index in versions:
                     raise ElfError("two needed versions have one index")
                 versions[index] = self.string(file), self.string(name), bool(flags & VER_FLG_WEAK)
+            at_most(limits.MOST_VERSIONS, len(versions), "symbol versions")
         return versions
 
     def _chain(self, layout: str, at: int) -> Iterator[tuple[int, tuple[int, ...]]]:
         """Follow a list of records whose last field is the distance to the next."""
-        for _ in range(_MOST_VERSIONS):
+        for _ in range(limits.MOST_VERSIONS):
             record = self.image.unpack(layout, at, "a version table")
             yield at, record
             if not record[-1]:
                 return
             at += record[-1]
-        raise ElfError("a version table has no end")
+        raise ElfError(f"it has more than {limits.MOST_VERSIONS:,} symbol versions")

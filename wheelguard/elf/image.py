@@ -9,16 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from wheelguard import limits
+
 Buffer = bytes | bytearray | mmap.mmap
 
 MAGIC = b"\x7fELF"
 PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_STACK, PT_GNU_RELRO = 1, 2, 7, 0x6474E551, 0x6474E552
 PF_X, PF_W = 1, 2
 _PAGE = 4096
+_LONGEST_SECTION_NAME = 32  # of those that are looked for
 
 
 class ElfError(Exception):
     """The bytes are not a well-formed ELF object."""
+
+
+def at_most(limit: int, count: int, what: str) -> None:
+    """Refuse a table that no real file has."""
+    if count > limit:
+        raise ElfError(f"it has more than {limit:,} {what}")
 
 
 class Segment(NamedTuple):
@@ -55,6 +64,9 @@ class Image:
         header = self.unpack("HHIwwwIHHHHHH", 16, "the ELF header")
         self.type, self.machine, _, _, table, sections, _, _, entry_size, count = header[:10]
         self._section_table = (sections, *header[10:])
+        if count and entry_size != (56 if self.bits == 64 else 32):
+            raise ElfError("its program headers have the wrong size")
+        at_most(limits.MOST_SEGMENTS, count, "segments")
         self.segments = [self._segment(table + i * entry_size) for i in range(count)]
         for segment in self.of_type(PT_LOAD):
             self._require(segment.offset, segment.file_size, "a loadable segment")
@@ -108,7 +120,10 @@ class Image:
             names = self.slice(rows[names_index][4], rows[names_index][5], "")
         except ElfError:
             return []
-        return [Section(names[row[0] : names.find(b"\0", row[0])], *row[4:]) for row in rows]
+        return [
+            Section(names[at : at + _LONGEST_SECTION_NAME].partition(b"\0")[0], offset, size)
+            for at, _, _, _, offset, size in rows
+        ]
 
     def _segment(self, at: int) -> Segment:
         what = "the program header table"

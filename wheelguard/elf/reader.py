@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from wheelguard.elf.dynamic import Dynamic, Tag
@@ -10,6 +11,7 @@ from wheelguard.elf.relocations import constructors, read_relocations
 from wheelguard.elf.symbols import Symbols, read_symbols
 
 _DF_SYMBOLIC = 2
+_ET_EXEC, _ET_DYN = 2, 3
 _X86 = (3, 62)
 
 
@@ -20,6 +22,8 @@ class Elf:
     machine: int
     bits: int
     little_endian: bool
+    #: It is a shared object or a program, and has something to map.
+    is_loadable: bool
     soname: str | None
     needed: tuple[str, ...]
     rpath: tuple[str, ...]
@@ -59,10 +63,11 @@ def read(data: Buffer) -> Elf:
         machine=image.machine,
         bits=image.bits,
         little_endian=image.order == "<",
+        is_loadable=image.type in (_ET_EXEC, _ET_DYN) and bool(image.of_type(PT_LOAD)),
         soname=sonames[-1] if sonames else None,
         needed=dynamic.strings_of(Tag.NEEDED),
-        rpath=_folders(dynamic, Tag.RPATH),
-        runpath=_folders(dynamic, Tag.RUNPATH) if Tag.RUNPATH in tags else None,
+        rpath=dynamic.folders(Tag.RPATH),
+        runpath=dynamic.folders(Tag.RUNPATH) if Tag.RUNPATH in tags else None,
         symbolic=Tag.SYMBOLIC in tags or bool(tags.get(Tag.FLAGS, 0) & _DF_SYMBOLIC),
         executable_stack=_has_executable_stack(image),
         packed=_is_packed(image),
@@ -76,12 +81,6 @@ def read(data: Buffer) -> Elf:
         defined_versions=dynamic.defined_versions(),
         needed_versions=dynamic.needed_versions(),
         constants=_constants(image),
-    )
-
-
-def _folders(dynamic: Dynamic, tag: Tag) -> tuple[str, ...]:
-    return tuple(
-        folder for path in dynamic.strings_of(tag)[-1:] if path for folder in path.split(":")
     )
 
 
@@ -105,9 +104,20 @@ def _constants(image: Image) -> tuple[tuple[int, int], ...]:
         if section.name in (b".rodata", b".lrodata")
     ]
     if named and all(end <= len(image.data) for _, end in named):
-        return tuple(named)
-    return tuple(
+        return _merged(named)
+    return _merged(
         (segment.offset, segment.offset + segment.file_size)
         for segment in image.of_type(PT_LOAD)
         if not segment.flags & PF_W
     )
+
+
+def _merged(ranges: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+    """No byte is to be searched twice, however many headers name it."""
+    merged: list[tuple[int, int]] = []
+    for start, end in sorted(ranges):
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end)
+        elif start < end:
+            merged.append((start, end))
+    return tuple(merged)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
+from wheelguard import limits
 from wheelguard.elf.dynamic import Dynamic, Tag
-from wheelguard.elf.image import ElfError
+from wheelguard.elf.image import ElfError, at_most
 
 #: By ELF machine, the relocations that reach a thread-local variable at a fixed offset.
 _INITIAL_EXEC = {
@@ -55,6 +56,7 @@ def read_relocations(dynamic: Dynamic) -> Relocations:
         if table in tags and tags.get(size):
             count = tags[size] // (word * words) * words
             rows = image.array(f"u{word}", dynamic.offset(table), count, "a relocation table")
+            at_most(limits.MOST_RELOCATIONS, sum(map(len, tables)) + count // words, "relocations")
             rows = rows.reshape(-1, words).astype(np.uint64, copy=False)
             tables.append(rows if words == 3 else np.pad(rows, ((0, 0), (0, 1))))
     address, info, addend = np.concatenate(tables).T

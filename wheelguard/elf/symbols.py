@@ -9,15 +9,23 @@ from functools import cached_property
 import numpy as np
 import numpy.typing as npt
 
+from wheelguard import limits
 from wheelguard.elf.dynamic import Dynamic, Tag
-from wheelguard.elf.image import PF_W, PT_GNU_RELRO, PT_LOAD, ElfError, Image
+from wheelguard.elf.image import PF_W, PT_GNU_RELRO, PT_LOAD, ElfError, Image, at_most
 from wheelguard.elf.relocations import Relocations
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 STT_FUNC, STT_TLS, STT_GNU_IFUNC = 2, 6, 10
 STV_DEFAULT, STV_HIDDEN, STV_PROTECTED = 0, 2, 3
-_SHN_UNDEF, _SHN_ABS = 0, 0xFFF1
+_SHN_UNDEF = 0
 _EM_S390, _EM_ALPHA = 22, 0x9026
+#: By ``st_info``, whether glibc binds to such a symbol: never to a section's or a file's name.
+_BINDABLE = np.array(
+    [
+        info >> 4 in (STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE) and info & 0xF in (0, 1, 2, 5, 6, 10)
+        for info in range(256)
+    ]
+)
 
 _HEAD = [("name", "u4")]
 _KIND = [("info", "u1"), ("other", "u1"), ("section", "u2")]
@@ -112,28 +120,29 @@ def read_symbols(dynamic: Dynamic, relocations: Relocations) -> Symbols:
         at = dynamic.offset(Tag.SYMTAB)
     elif len(relocated):
         raise ElfError("there are relocations but no symbol table")
+    at_most(limits.MOST_SYMBOLS, count, "symbols")
     table = image.array(_LAYOUTS[image.bits], at, count, "the symbol table")
-    if count and int(table["name"].max()) >= len(dynamic.strings):
-        raise ElfError("a symbol's name lies outside the string table")
+    names = table["name"].astype(np.uint32)
+    if count:
+        _check_names(dynamic.strings, names)
 
     version = np.ones(count, np.uint16)
     if Tag.VERSYM in dynamic.tags:
         version[:] = image.array("u2", dynamic.offset(Tag.VERSYM), count, "the version table")
     binding, kind, visibility = table["info"] >> 4, table["info"] & 0xF, table["other"] & 3
-    # The linker adds an absolute symbol of value 0 for each version; it is no real export.
-    marker = (table["section"] == _SHN_ABS) & (table["value"] == 0)
-    defined = table["section"] != _SHN_UNDEF
+    # A value of 0 is no address. The linker adds such a symbol for each version.
+    defined = (table["section"] != _SHN_UNDEF) & ((table["value"] != 0) | (kind == STT_TLS))
     visible = (visibility == STV_DEFAULT) | (visibility == STV_PROTECTED)
     referenced = np.zeros(count, np.bool_)
     referenced[relocated] = True
     fixed = np.zeros(count, np.bool_)
     fixed[relocations.initial_exec(image.machine)[: None if count else 0]] = True
-    exported = defined & ~marker & visible & (binding != STB_LOCAL)
+    exported = defined & visible & _BINDABLE.take(table["info"])
     return Symbols(
         strings=dynamic.strings,
         strings_offset=dynamic.offset(Tag.STRTAB) if dynamic.strings else 0,
         places=range(at + (5 if image.bits == 64 else 13), at + table.nbytes, table.itemsize),
-        name=table["name"].astype(np.uint32),
+        name=names,
         binding=binding,
         type=kind,
         visibility=visibility,
@@ -143,6 +152,18 @@ def read_symbols(dynamic: Dynamic, relocations: Relocations) -> Symbols:
         mutable=exported & ((kind == STT_TLS) | _is_writable(image, table["value"])),
         referenced=referenced & visible & (binding != STB_LOCAL),
     )
+
+
+def _check_names(strings: bytes, names: npt.NDArray[np.uint32]) -> None:
+    """Names that share their bytes could add up to the square of the table's size."""
+    if strings.find(b"\0", int(names.max())) < 0:
+        raise ElfError("a symbol's name lies outside the string table")
+    starts = np.sort(names)
+    is_inside = np.frombuffer(strings, np.uint8).take(starts[1:].astype(np.intp) - 1) != 0
+    left = limits.MB + limits.MOST_NAME_SHARING * len(strings)
+    for at in starts[1:][is_inside | (starts[1:] == starts[:-1])].tolist():
+        if (left := left - (strings.find(b"\0", at) - at)) < 0:
+            raise ElfError("its symbols' names overlap too much")
 
 
 def _is_writable(image: Image, addresses: npt.NDArray[np.uint64]) -> npt.NDArray[np.bool_]:
@@ -164,11 +185,18 @@ def _hashed_count(dynamic: Dynamic) -> int:
         last = int(image.array("u4", buckets, bucket_count, what).max(initial=0))
         if last < max(first, 1):
             return first
-        chains = buckets + 4 * bucket_count
-        while not image.unpack("I", chains + 4 * (last - first), what)[0] & 1:
-            last += 1
-        return last + 1
+        return last + _chain_length(image, buckets + 4 * (bucket_count + last - first))
     if Tag.HASH in dynamic.tags:
         wide = image.bits == 64 and image.machine in (_EM_S390, _EM_ALPHA)
         return image.unpack("QQ" if wide else "II", dynamic.offset(Tag.HASH), what)[1]
     return 0
+
+
+def _chain_length(image: Image, at: int) -> int:
+    """An odd word ends a chain of the GNU hash table."""
+    room = max(len(image.data) - at, 0) // 4
+    for most in (64, limits.MOST_SYMBOLS):
+        ends = image.array("u4", at, min(room, most), "the hash table") & 1
+        if ends.any():
+            return int(ends.argmax()) + 1
+    raise ElfError("a chain of the hash table has no end")

@@ -122,6 +122,12 @@ class Catalog:
             self._capabilities[dist] = found
         return self._capabilities[dist]
 
+    def give_up(self, path: str, reason: str) -> None:
+        """Note that a file cannot be read."""
+        label, owner = self.site.label(path), self.site.owner(path)
+        where = f"{owner.wheel}: {label}" if owner and owner.wheel else label
+        self.unreadable.setdefault(path, Skipped(where, reason))
+
     def _paths_of(self, dist: Dist) -> list[str]:
         if dist not in self._paths:
             # Programs have no suffix, or one that is part of a version.
@@ -144,20 +150,23 @@ class Catalog:
 
     def _read(self, path: str) -> Native | None:
         label, owner = self.site.label(path), self.site.owner(path)
-        where = f"{owner.wheel}: {label}" if owner and owner.wheel else label
         try:
             data = self.site.read(path)
             if data[:4] in _OTHER_SYSTEMS or _is_pointer(data):
                 return None
             parsed = elf.read(data)
+            if is_native(path) and not parsed.is_loadable:
+                raise elf.ElfError("it is no shared object, or has no loadable segment")
             contents = detect(path, parsed, data)
             return Native(
                 path, label, owner, parsed, contents.libraries, contents.texts, traits(parsed, data)
             )
         except OSError as error:
-            self.unreadable[path] = Skipped(where, error.strerror or str(error))
+            self.give_up(path, error.strerror or str(error))
+        except MemoryError:
+            self.give_up(path, "there is not enough memory to read it")
         except elf.ElfError as error:
-            self.unreadable[path] = Skipped(where, f"corrupt: {error}")
+            self.give_up(path, f"corrupt: {error}")
         return None
 
 

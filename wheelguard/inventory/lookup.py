@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from wheelguard.elf import Buffer, Elf, ElfError
-from wheelguard.elf.dynamic import Tag
-from wheelguard.elf.image import PT_DYNAMIC, Image
+from wheelguard.elf.dynamic import Tag, read_entries
+from wheelguard.elf.image import Image
 from wheelguard.elf.symbols import STB_GLOBAL
 from wheelguard.inventory.search import every_word, membership, slots
 
@@ -120,11 +119,8 @@ def _mixed(*words: npt.NDArray[np.uint64]) -> npt.NDArray[np.uint64]:
 
 def _dynamic_symbols(image: Image) -> int:
     """The table's offset. Reading the whole dynamic segment again would copy its strings."""
-    segment, word, what = image.of_type(PT_DYNAMIC)[-1], image.bits // 8, "the dynamic segment"
-    at = image.offset_of(segment.address, what)
-    tags = image.array(f"u{word}", at, segment.file_size // word, what).tolist()
-    entries = takewhile(lambda entry: entry[0], zip(tags[::2], tags[1::2], strict=False))
-    return image.offset_of(dict(entries)[Tag.SYMTAB], "the symbol table")
+    tags = {entry[0]: entry[1] for entry in read_entries(image)}
+    return image.offset_of(tags[Tag.SYMTAB], "the symbol table")
 
 
 def _entries(image: Image, offset: int, count: int) -> npt.NDArray[Any]:

@@ -84,8 +84,10 @@ def _of_symbol(source: VersionSource, image: Image, definition: Definition) -> I
 def _code_around(source: VersionSource, image: Image) -> Iterator[Definition]:
     """The code around each instruction that matches, for a function that has lost its name."""
     instruction = re.compile(source.code.encode(), re.DOTALL)
+    left = min(_MOST_CODE, len(image.data))  # segments may overlap
     for segment in image.of_type(PT_LOAD):
-        if segment.flags & PF_X and segment.file_size <= _MOST_CODE:
+        if segment.flags & PF_X and segment.file_size <= left:
+            left -= segment.file_size
             end = segment.offset + segment.file_size
             for match in instruction.finditer(image.data, segment.offset, end):
                 address = segment.address + match.start() - segment.offset
