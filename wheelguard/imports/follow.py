@@ -66,10 +66,12 @@ class Follower:
 
     def module(self, module: Module) -> Iterator[Event]:
         """What importing a module does."""
+        self.values.begin(module)
         return self._block(module.tree.body if module.tree else [], Scope(module), 0)
 
     def functions(self, module: Module) -> Iterator[list[Event]]:
         """What each of a module's functions and handlers would do, if it ran."""
+        self.values.begin(module)
         scope = self.values.scope_of(module)
         for node in ast.walk(module.tree) if module.tree else ():
             if isinstance(node, ast.FunctionDef):
@@ -80,6 +82,7 @@ class Follower:
                 yield list(self._block(node.body, Scope(module, scope), 0))
 
     def _block(self, body: Sequence[ast.stmt], scope: Scope, depth: int) -> Iterator[Event]:
+        self.values.spend(len(body))
         for statement in body:
             match statement:
                 case ast.Import(names):
@@ -128,6 +131,7 @@ class Follower:
 
     def _calls(self, node: ast.AST, scope: Scope, depth: int) -> Iterator[Event]:
         parts = list(ast.walk(node))
+        self.values.spend(len(parts))
         for part in parts:
             if isinstance(part, ast.comprehension):
                 scope.record(part)
@@ -185,6 +189,7 @@ class Follower:
         for each, default in zip(signature.kwonlyargs, signature.kw_defaults, strict=True):
             names.append(each.arg)
             defaults.update({each.arg: default} if default else {})
+        self.values.spend(len(names) * (1 + len(call.keywords)))
         for position, name in enumerate(names):
             if given := _argument(call, position, name):
                 scope.names[name] = [Bound(given, caller)]

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from wheelguard import limits
 from wheelguard.memo import Memo
 from wheelguard.sources.claims import walk
 from wheelguard.sources.distribution import Dist
@@ -49,11 +50,13 @@ class Module(Memo):
 
     @cached_property
     def tree(self) -> ast.Module | None:
-        """None if this Python cannot parse it."""
+        """None if this Python cannot parse it, or it is too large."""
+        if len(source := self.source) > limits.LARGEST_PARSED:
+            return None
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                return ast.parse(self.source)
+                return ast.parse(source)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +12,13 @@ from wheelguard.imports.files import files_named
 from wheelguard.imports.follow import Dlopen, Event, Follower, SetFlags, opens_libraries
 from wheelguard.imports.modules import Module, Modules
 from wheelguard.imports.statements import Import, module_level_imports
-from wheelguard.imports.values import RTLD_DEEPBIND, RTLD_GLOBAL, Values
+from wheelguard.imports.values import RTLD_DEEPBIND, RTLD_GLOBAL, TooIntricate, Values
 from wheelguard.loader.record import Cause, Open
 from wheelguard.model import Location
 from wheelguard.sources.distribution import Dist
 
 _GLOBAL_IN_CODE = re.compile(rb"(?m)^[^#\n]*RTLD_GLOBAL")
+_DEEPEST_PACKAGE = 64
 _UNNAMED: list[str | None] = [None]
 
 
@@ -38,6 +40,7 @@ class Reach:
         self._stdlib = stdlib
         self._follower = Follower(Values(modules))
         self._events: dict[Module, list[Event]] = {}
+        self._followed: set[Module] = set()
         self._global_modules: dict[Dist, list[Module]] = {}
         self._triggers: dict[Dist, list[bytes]] = {}
 
@@ -51,10 +54,16 @@ class Reach:
         """The global loads of a distribution's code, whether or not an import runs it."""
         opens = []
         for module in self._modules_with_flags(dist):
-            if module.tree is None and (found := _GLOBAL_IN_CODE.search(module.source)):
-                line = module.source.count(b"\n", 0, found.end()) + 1  # its syntax is too new
+            courses = [self._events_of(module)]
+            is_followed = module in self._followed
+            try:
+                courses += self._follower.functions(module)
+            except (TooIntricate, RecursionError):
+                is_followed = False
+            if not is_followed and (found := _GLOBAL_IN_CODE.search(module.source)):
+                line = module.source.count(b"\n", 0, found.end()) + 1  # too new or too intricate
                 opens.append(Open(None, True, cause=Cause(target, Location(module.file, line))))
-            for events in (self._events_of(module), *self._follower.functions(module)):
+            for events in courses:
                 if any(not isinstance(e, Import) and e.flags & RTLD_GLOBAL for e in events):
                     process = _Process(target, {module.name})
                     self._run(_while_global(events), process)
@@ -89,7 +98,7 @@ class Reach:
                     process.opens += (_open(file, call.flags, cause) for file in files or _UNNAMED)
 
     def _new_modules(self, statement: Import, process: _Process) -> Iterator[Module]:
-        parts = statement.module.split(".")
+        parts = statement.module.split(".", _DEEPEST_PACKAGE)
         names = [".".join(parts[: depth + 1]) for depth in range(len(parts))]
         for name in (*names, *(f"{statement.module}.{name}" for name in statement.names)):
             if name in process.imported:
@@ -106,8 +115,10 @@ class Reach:
                 and self._opens(module, source)
                 and module.tree
             ):
-                self._events[module] = list(self._follower.module(module))
-            else:
+                with contextlib.suppress(TooIntricate, RecursionError):
+                    self._events[module] = list(self._follower.module(module))
+                    self._followed.add(module)
+            if module not in self._followed:
                 self._events[module] = [
                     each._replace(module=module.absolute(each.module, each.level), level=0)
                     for each in module_level_imports(source)
@@ -129,16 +140,20 @@ class Reach:
     def _triggers_in(self, dist: Dist) -> list[bytes]:
         """Calls of the functions that load globally. A module with one must be read closely."""
         if dist not in self._triggers:
-            self._triggers[dist] = [
-                f"{node.name}(".encode()
-                for module in self._modules_with_flags(dist)
-                for node in (module.tree.body if module.tree else ())
-                if isinstance(node, ast.FunctionDef)
-                if _has_flags(
-                    b"".join(module.source.splitlines()[node.lineno - 1 : node.end_lineno])
-                )
-            ]
+            modules = self._modules_with_flags(dist)
+            names = (name for module in modules for name in _functions_with_flags(module))
+            self._triggers[dist] = [f"{name}(".encode() for name in dict.fromkeys(names)]
         return self._triggers[dist]
+
+
+def _functions_with_flags(module: Module) -> Iterator[str]:
+    if module.tree:
+        lines = module.source.splitlines()
+        for node in module.tree.body:
+            if isinstance(node, ast.FunctionDef) and any(
+                map(_has_flags, lines[node.lineno - 1 : node.end_lineno])
+            ):
+                yield node.name
 
 
 def _has_flags(source: bytes) -> bool:

@@ -12,10 +12,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _STATEMENT = re.compile(
-    rb"([ \t]*)(?:[^\n#'\"]*?[:;][ \t]*)??(?:from[ \t]+(\.*)([\w.]*)[ \t]*import\b|import[ \t])"
-    rb"[ \t]*(\([^)]*\)|(?:[^\n#;\\]|\\\r?\n)*)"
+    rb"([ \t]*)(?![ \t])(?:[^\n#'\"]*?[:;][ \t]*)??"
+    rb"(?:from[ \t]+(?![ \t])(\.*)(?!\.)([\w.]*)[ \t]*import\b|import[ \t])"
+    rb"[ \t]*(\([^)]*\)?|(?:[^\n#;\\]|\\\r?\n)*)"
 )
 _NAME = re.compile(rb"#[^\n]*|\bas\s+\w+|([\w.]+|\*)")
+#: An import further than this from the start of its line is not seen.
+_WIDEST = 500
 _NOT_RUN = re.compile(
     rb"(?:async\s+)?def\b|(?:el)?if\s+(?!not\b)(?:[\w.]*TYPE_CHECKING\b|False\b|__name__\s*=="
     rb"|(?:sys\.platform|os\.name|platform\.system\(\))(?:\s*==\s*|\.startswith\()"
@@ -37,8 +40,12 @@ def module_level_imports(source: bytes) -> Iterator[Import]:
     """Those outside functions, strings, and blocks for type checkers or other systems."""
     source = source.removeprefix(b"\xef\xbb\xbf")
     end = counted = double = single = 0
+    parents: dict[int, int] = {}
     while (at := source.find(b"import", end)) >= 0:
         start, end = source.rfind(b"\n", 0, at) + 1, at + 6
+        if at - start > _WIDEST:
+            end = source.find(b"\n", at) + 1 or len(source)
+            continue
         after = source.rfind(b";", start, at) + 1
         if not (found := _STATEMENT.match(source, after or start)) or found.end() < end:
             continue
@@ -47,7 +54,7 @@ def module_level_imports(source: bytes) -> Iterator[Import]:
         counted, end = start, found.end()
         if double % 2 or single % 2:
             continue
-        headers = list(itertools.takewhile(_may_run, _headers(source, start)))
+        headers = list(itertools.takewhile(_may_run, _headers(source, start, parents)))
         if not headers or headers[-1] != b"":
             continue
         is_optional = any(header.startswith(b"try:") for header in headers)
@@ -62,14 +69,26 @@ def _may_run(header: bytes) -> bool:
     return not _NOT_RUN.match(header)
 
 
-def _headers(source: bytes, start: int) -> Iterator[bytes]:
-    """A line, the headers of the blocks that enclose it, and then an empty one for the module."""
-    depth, end = len(source), source.find(b"\n", start) + 1 or len(source)
-    while depth and end:
-        start = source.rfind(b"\n", 0, end - 1) + 1
-        line, end = source[start:end], start
+def _headers(source: bytes, start: int, parents: dict[int, int]) -> Iterator[bytes]:
+    """A line, the headers of the blocks that enclose it, and then an empty one for the module.
+
+    ``parents`` leads from a line's start to that of its header, so that no block is walked twice.
+    """
+    depth, child = _WIDEST + 1, None
+    while start >= 0:
+        line = source[start : start + _WIDEST].partition(b"\n")[0]
         text = line.lstrip()
         if text and text[0] not in b"#)]}" and len(line) - len(text) < depth:
+            if child is not None:
+                parents[child] = start
             yield text
-            depth = len(line) - len(text)
+            depth, child = len(line) - len(text), start
+            if not depth:
+                break
+        if start in parents:
+            start = parents[start]
+        else:
+            start = source.rfind(b"\n", 0, start - 1) + 1 if start else -1
+    if child is not None and depth:
+        parents[child] = -1
     yield b""

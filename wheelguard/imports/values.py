@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from wheelguard import limits
 from wheelguard.imports.modules import Module, Modules
 
 UNKNOWN: Any = type("Unknown", (), {})()
@@ -39,7 +40,12 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: lambda one, other: one + other if isinstance(one, int) else UNKNOWN,
 }
 _DEEPEST = 12
+_MOST_REMEMBERED = 100
 _SMALL_MODULE = 8000
+
+
+class TooIntricate(Exception):
+    """Following a module takes more steps than its size warrants."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +88,7 @@ class Scope:
             case ast.AnnAssign(target, _, ast.expr() as value):
                 self._assign([target], value)
             case ast.AugAssign(ast.Name(name) as target, op, value):
-                before = Scope(self.module, self, {name: list(self.lookup(name))})
+                before = Scope(self.module, self, {name: self.lookup(name)[-_MOST_REMEMBERED:]})
                 self.names[name].append(Bound(ast.BinOp(target, op, value), before))
             case ast.For(target, items) | ast.comprehension(target, items):
                 self._assign([target], ast.Starred(items))  # it has their texts, but no value
@@ -103,6 +109,17 @@ class Values:
     def __init__(self, modules: Modules) -> None:
         self.modules = modules
         self._scopes: dict[Module, Scope] = {}
+        self._steps = 0
+
+    def begin(self, module: Module) -> None:
+        """Allow the steps for one module. Calls that fan out would take exponentially many."""
+        self._steps = limits.STEPS_FOR_A_MODULE + limits.STEPS_FOR_A_BYTE * len(module.source)
+
+    def spend(self, steps: int) -> None:
+        """Raises :class:`TooIntricate` when none are left."""
+        self._steps -= steps
+        if self._steps < 0:
+            raise TooIntricate
 
     def scope_of(self, module: Module) -> Scope:
         """A module's names, without regard to the conditions under which they are bound."""
@@ -133,6 +150,7 @@ class Values:
             module = self.modules.get(package)
             wanted = module is not None and (only is None or only(module))
             found = self.scope_of(module).lookup(name) if module and wanted else []
+        self.spend(1 + len(found))
         return [each for each in found if isinstance(each, Bound)]
 
     def value(self, node: ast.AST, scope: Scope, depth: int = 0) -> Any:
@@ -141,6 +159,7 @@ class Values:
         def of(part: ast.AST) -> Any:
             return self.value(part, scope, depth + 1)
 
+        self.spend(1)
         if depth > _DEEPEST:
             return UNKNOWN
         match node:
@@ -208,6 +227,7 @@ class Values:
                 continue
             seen.add(bound.node)
             for part in ast.walk(bound.node):
+                self.spend(1)
                 if isinstance(part, ast.Constant) and isinstance(part.value, (str, bytes)):
                     found.add(os.fsdecode(part.value))
                 elif isinstance(part, (ast.Name, ast.Attribute)):
