@@ -28,7 +28,7 @@ from wheelguard.repair import STAMP, delivery, patchelf
 from wheelguard.repair.acceptance import accept
 from wheelguard.repair.plan import Plan, make_plan
 from wheelguard.sources import scratch, targets, wheels
-from wheelguard.sources.archive import Archive
+from wheelguard.sources.archive import Archive, objections
 from wheelguard.sources.interpreter import Interpreter, find_interpreter
 from wheelguard.sources.site import Site, installed
 from wheelguard.sources.wheel_site import WheelSite
@@ -101,6 +101,9 @@ class _Job:
 
         self.progress("Reading the wheel", 0, 0)
         _check_host(self.wheel, self.interpreter)
+        for wheel in (self.wheel, *wheels.among(self.requirements)):
+            for skipped in objections(wheel):
+                raise WheelguardError(f"{skipped.file} is refused: {skipped.reason}")
         archive = Archive(self.wheel)
         _check_contents(archive)
         site = WheelSite([archive], installed(self._install("original", self.wheel.path)))
@@ -192,8 +195,6 @@ def _check_host(wheel: wheels.Wheel, interpreter: Interpreter) -> None:
 
 def _check_contents(archive: Archive) -> None:
     """Refuse what is hopeless before anything is installed."""
-    for skipped in archive.unsafe:
-        raise WheelguardError(f"{skipped.file} is {skipped.reason}")
     if any(name.endswith(f".dist-info/{STAMP}") for name in archive.members):
         raise WheelguardError("there is nothing to do: it has been repaired already")
     catalog = Catalog(WheelSite([archive], Site([])))

@@ -15,6 +15,7 @@ from wheelguard.pipeline.predict import Predictor, party
 from wheelguard.pipeline.report import Reading, assemble
 from wheelguard.pipeline.scan_inputs import Group, Inputs
 from wheelguard.rules import missing_capability
+from wheelguard.sources.wheel_site import WheelSite
 from wheelguard.verdict.findings import ranked
 from wheelguard.verdict.predictions import Prediction, judge_predictions
 
@@ -90,6 +91,9 @@ def _analyse(
             each for each in predictions if each.hazard.is_portable or each.hazard.for_publisher
         ]
     predictions += map(Prediction, missing_capability.required(require, dists, catalog))
+    if isinstance(group.site, WheelSite):  # a source that could not be read may hide a load
+        for path, reason in list(group.site.damaged.items()):
+            catalog.give_up(path, reason)
     return Reading.of(catalog, dists, loaded), predictions, note if files else ""
 
 

@@ -91,6 +91,9 @@ def prepare(
         return Workspace(interpreter, Site([]), (), skipped=tuple(skipped))
 
     files = {name: fitting.best_wheel(each, interpreter) for name, each in offered.items()}
+    # One wheel may need another, so none is installed if one is bad.
+    if refused := _objections([*files.values(), *wheels.among(requirements)]):
+        return Workspace(interpreter, Site([]), (), skipped=(*skipped, *refused))
     notes = [
         f"{wheel.path.name} fits this interpreter best, so {counted(others, 'other wheel')} of "
         f"{name} went unchecked. scan reads them all."
@@ -131,6 +134,14 @@ def prepare(
     ]
     about = tuple(skipped), tuple(notes), frozenset(files), tuple(held)
     return Workspace(interpreter, site, tuple(chosen), is_scratch, *about)
+
+
+def _objections(given: Sequence[wheels.Wheel]) -> list[Skipped]:
+    if not given:
+        return []
+    from wheelguard.sources.archive import objections
+
+    return [each for wheel in dict.fromkeys(given) for each in objections(wheel)]
 
 
 def _names(requirements: Sequence[str]) -> set[str]:

@@ -58,10 +58,12 @@ class Links:
     def tree(self, file: Native) -> list[Native]:
         """All that a file needs, directly or not, in the order of lookup."""
         if file not in self._trees:
-            tree = [file]
+            tree, seen = [file], {file}
             for each in tree:
-                needs = dict.fromkeys(self.find(each, name) for name in each.elf.needed)
-                tree += [need for need in needs if need and need not in tree]
+                for name in each.elf.needed:
+                    if (need := self.find(each, name)) and need not in seen:
+                        seen.add(need)
+                        tree.append(need)
             self._trees[file] = tree[1:]
         return self._trees[file]
 

@@ -95,15 +95,15 @@ class Scene(Memo):
 
     def chain(self, file: Native) -> list[Native]:
         """An object, the one that needed it, and so on up to the one that was opened."""
-        files, loaded = [file], self.bindings.objects[file.path]
+        files, loaded = {file: None}, self.bindings.objects[file.path]
         while (
             loaded.path != loaded.root and loaded.parent and loaded.parent in self.bindings.objects
         ):
             loaded = self.bindings.objects[loaded.parent]
             if not (parent := self.catalog.get(loaded.path)) or parent in files:
                 break
-            files.append(parent)
-        return files
+            files[parent] = None
+        return list(files)
 
     def opener(self, load: GlobalLoad) -> Dist | None:
         """Who asked for a global load: the owner of the line, or else of the file."""
@@ -140,12 +140,14 @@ class Scene(Memo):
     def closure(self, path: str) -> list[Native]:
         """An object and all that it needs, in the order in which the loader would search them."""
         if path not in self._closures:
-            paths, files = [path], []
+            paths, seen, files = [path], {path}, []
             for each in paths:
                 if file := self.catalog.get(each):
                     files.append(file)
-                    needs = (self.by_name.get(name) for name in file.elf.needed)
-                    paths += [need for need in dict.fromkeys(needs) if need and need not in paths]
+                    for need in map(self.by_name.get, file.elf.needed):
+                        if need and need not in seen:
+                            seen.add(need)
+                            paths.append(need)
             self._closures[path] = files
         return self._closures[path]
 

@@ -27,6 +27,8 @@ class WheelSite(Site):
         self._archives: dict[Dist, Archive] = {}
         self._texts: dict[str, bytes] = {}
         self._ahead: dict[str, Future[bytes]] = {}
+        #: By path, why a member that was wanted could not be unpacked.
+        self.damaged: dict[str, str] = {}
         overlaps = _overlaps(archives)
         for number, archive in enumerate(archives):
             wheel, shared = archive.wheel, overlaps[archive]
@@ -86,7 +88,11 @@ class WheelSite(Site):
 
     def _member(self, path: str, most: int | None = None) -> bytes:
         dist, name = self._files[path]
-        return self._archives[dist].read(name, most)
+        try:
+            return self._archives[dist].read(name, most)
+        except OSError as error:
+            self.damaged[path] = error.strerror or str(error)
+            raise
 
 
 def _overlaps(archives: Sequence[Archive]) -> dict[Archive, dict[str, tuple[str, ...]]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -65,6 +66,12 @@ def wheels_at(target: str, skipped: list[Skipped] | None = None) -> list[Wheel]:
                 raise
             skipped.append(Skipped(str(each), "it is not named like a wheel"))
     return found
+
+
+def among(requirements: Iterable[str]) -> list[Wheel]:
+    """The requirements that are paths of wheel files."""
+    paths = (Path(line) for line in requirements if line.endswith(".whl"))
+    return [_wheel(path) for path in paths if os.path.exists(path)]
 
 
 def _wheel(path: Path) -> Wheel:

@@ -49,7 +49,8 @@ def _out_of_reach(subject: Subject, shipped: set[str | None]) -> Iterator[Hazard
         if (f := subject.catalog.get(path))
         for name in (f.name, f.elf.soname)
     }
-    lost = {name: file for file in loaded for name in file.elf.needed if name in shipped - present}
+    absent = shipped - present
+    lost = {name: file for file in loaded for name in file.elf.needed if name in absent}
     for name, file in lost.items():
         # A search path is inherited from whoever needed the file.
         if not any(subject.search.find(name, [file, other]) for other in loaded):

@@ -1,0 +1,105 @@
+"""Unpack one member of a zip archive, never to more than the size that it declares.
+
+This goes past ``zipfile``, which sets no bound on bzip2 and LZMA, and reads the whole directory on
+each opening. ISA-L's inflate also takes half the time of zlib's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import struct
+import zipfile
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from wheelguard.limits import GB, MB
+
+try:
+    from isal import isal_zlib
+except ImportError:  # it has no wheels for some machines
+    import zlib as isal_zlib  # type: ignore[no-redef]
+
+LOCAL_HEADER = struct.Struct("<4s22xHH")
+_ENCRYPTED, _UTF_8 = 1, 0x800
+_PIECE = 32 << 10
+
+
+def read(file: BinaryIO, entry: zipfile.ZipInfo, most: int | None = None) -> bytes:
+    """A member, or its start. Raises ``OSError`` if it is damaged."""
+    size = entry.compress_size
+    if most:  # bzip2 gives nothing before the end of a block
+        size = min(size, MB if entry.compress_type == zipfile.ZIP_BZIP2 else most + 4096)
+    _seek_to_data(file, entry)
+    packed = file.read(size)
+    with _unpacking():
+        data = _unpack(entry.compress_type, packed, most or entry.file_size + 1)
+    if not most:
+        _compare(entry, len(data), isal_zlib.crc32(data))
+    return data
+
+
+def verify(file: BinaryIO, entry: zipfile.ZipInfo) -> None:
+    """The same check as :func:`read` makes, in little memory."""
+    if entry.compress_type != zipfile.ZIP_DEFLATED:
+        read(file, entry)
+        return
+    _seek_to_data(file, entry)
+    stream, size, checksum = isal_zlib.decompressobj(-15), 0, 0
+    for left in range(entry.compress_size, 0, -_PIECE):
+        packed = file.read(min(left, _PIECE))
+        with _unpacking():
+            data = stream.decompress(packed)
+        size, checksum = size + len(data), isal_zlib.crc32(data, checksum)
+        if size > entry.file_size or stream.eof:
+            break
+    _compare(entry, size, checksum)
+
+
+def _seek_to_data(file: BinaryIO, entry: zipfile.ZipInfo) -> None:
+    """An installer that unpacks as it downloads goes by the name in the member's own header."""
+    if entry.flag_bits & _ENCRYPTED:
+        raise OSError(errno.EINVAL, "it is encrypted")
+    file.seek(entry.header_offset)
+    header = file.read(LOCAL_HEADER.size).ljust(LOCAL_HEADER.size)
+    magic, name_size, extra_size = LOCAL_HEADER.unpack(header)
+    name = entry.orig_filename.encode("utf-8" if entry.flag_bits & _UTF_8 else "cp437")
+    if magic != b"PK\3\4" or file.read(name_size) != name:
+        raise OSError(errno.EINVAL, "corrupt: its header does not match the archive's directory")
+    file.seek(extra_size, os.SEEK_CUR)
+
+
+def _unpack(method: int, packed: bytes, most: int) -> bytes:
+    if method == zipfile.ZIP_STORED:
+        return packed[:most]
+    if method == zipfile.ZIP_DEFLATED:
+        return isal_zlib.decompressobj(-15).decompress(packed, most)
+    if method == zipfile.ZIP_BZIP2:
+        import bz2
+
+        return bz2.BZ2Decompressor().decompress(packed, most)
+    if method == zipfile.ZIP_LZMA:
+        import lzma
+
+        # After four bytes of zip's own come the properties. The size is given as unknown.
+        stream = packed[4:9] + b"\xff" * 8 + packed[9:]
+        return lzma.LZMADecompressor(lzma.FORMAT_ALONE, GB).decompress(stream, most)
+    raise NotImplementedError(f"compression method {method} is not supported")
+
+
+@contextlib.contextmanager
+def _unpacking() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise OSError(errno.ENOMEM, "there is not enough memory to unpack it") from None
+    except Exception as error:  # each compression method has errors of its own
+        raise OSError(errno.EINVAL, f"corrupt: it cannot be unpacked: {error}") from None
+
+
+def _compare(entry: zipfile.ZipInfo, size: int, checksum: int) -> None:
+    if size > entry.file_size:
+        raise OSError(errno.EINVAL, "corrupt: it is larger than the archive says")
+    if (size, checksum) != (entry.file_size, entry.CRC):
+        raise OSError(errno.EINVAL, "corrupt: its size or checksum does not match")
