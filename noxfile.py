@@ -39,6 +39,13 @@ def benchmark(session: nox.Session) -> None:
 
 
 @nox.session
+def fuzz(session: nox.Session) -> None:
+    """Send 10,000 mutated libraries through the ELF reader, and some through the whole scan."""
+    session.install("-e", ".", "pyelftools>=0.30")
+    session.run("python", "tools/fuzz.py", *session.posargs)
+
+
+@nox.session
 def recipes(session: nox.Session) -> None:
     """Run the publishers' recipes in the docs, and actionlint if it is on the PATH."""
     session.install("cibuildwheel~=4.4", "nox")

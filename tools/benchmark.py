@@ -15,9 +15,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+
+import synthetic
 
 from wheelguard.cache import cache_folder
 from wheelguard.matrix.environments import environment
@@ -97,6 +100,21 @@ def scanning(name: str) -> Iterator[bool]:
     yield goal("memory in GB", cost["scan"].megabytes / 1024, at_most=1)
 
 
+def scale() -> Iterator[bool]:
+    """Growth is counted above a scan of two tiny wheels, so that start-up does not flatter it."""
+    sizes = {"tiny": (1, 1), "usual": (50, 2000), "libraries": (500, 2000), "symbols": (50, 20_000)}
+    print("Scanning two wheels of 50 libraries with 2,000 symbols each, and ten times either")
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as pool:
+        # A child's peak of memory starts at this process's, so the wheels are made elsewhere.
+        wheels = {n: pool.submit(synthetic.pair, Path(folder, n), *s) for n, s in sizes.items()}
+        scan = [BIN / "wheelguard", "scan", "--no-cache"]
+        cost = race(3, **{name: [*scan, *made.result()] for name, made in wheels.items()})
+    for name in ("libraries", "symbols"):
+        for what, field in (("CPU time", "cpu_seconds"), ("memory", "megabytes")):
+            tiny, usual, large = (getattr(cost[each], field) for each in ("tiny", "usual", name))
+            yield goal(f"{what}, ten times the {name}", (large - tiny) / (usual - tiny), at_most=15)
+
+
 def checking(name: str, targets: Sequence[str], *, alone: bool, at_most: float) -> Iterator[bool]:
     """Against plain imports of the same orders, or only of each target ``alone``."""
     with _environment(name) as folder:
@@ -165,6 +183,7 @@ def main(chosen: list[str]) -> int:
         "scan-wheel": one_wheel(),
         "scan-many": scanning("many"),
         "scan-huge": scanning("huge"),
+        "scale": scale(),
         "check-decoders": checking(
             "decoders", ["PIL.Image", "cv2", "imagecodecs"], alone=False, at_most=3
         ),
