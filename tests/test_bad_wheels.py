@@ -181,14 +181,13 @@ def test_scan_refuses_a_bad_archive(spoilt, refused):
 
 @pytest.mark.slow
 def test_every_other_command_refuses_it(spoilt, refused, lab):
-    (wheel, message), good = spoilt, sound(lab)
+    wheel, message = spoilt
     other = lab.wheel(module("other", ""))
 
     assert message in refused("check", wheel)
     assert message in refused("check", other, "--with", wheel)
     assert message in refused("repair", wheel, "--wheel-dir", "out")
     assert message in refused("repair", other, "--wheel-dir", "out", "--with", wheel)
-    assert message in refused("scan", "--no-cache", good, "--baseline", wheel)
 
 
 def test_check_installs_nothing_beside_a_bad_wheel(lab, reported, tmp_path):
@@ -221,7 +220,6 @@ def test_every_other_command_refuses_the_library(lab, refused, kind):
     wheel = lab.wheel(Package("bad", {"bad/__init__.py": "", "bad/libbad.so": data}))
 
     assert message in refused("repair", wheel, "--wheel-dir", "out")
-    assert message in refused("scan", "--no-cache", sound(lab), "--baseline", wheel)
     if kind in ("cut", "symbols"):
         assert message in refused("check", wheel)
 

@@ -16,8 +16,11 @@ def files_named(texts: set[str], dist: Dist, site: Site) -> list[str]:
     patterns = [word for word in words if "*" in word and ".so" in word]
     stems = {re.split(r"[.*{%]", word)[0].rstrip("-") for word in words - whole} - {"", "lib"}
 
-    def is_whole(file: str) -> bool:
-        return _base(file) in whole
+    by_name = site.shared(_by_name)
+    named = [(each, file) for _, each, file in sorted(e for n in whole for e in by_name.get(n, ()))]
+    if own := [site.path(dist, file) for each, file in named if each is dist]:
+        return own
+    elsewhere = {file for _, file in named}
 
     def has_stem(file: str) -> bool:
         stem = re.split(r"\.|-[0-9a-f]{8}", _base(file))[0]
@@ -32,10 +35,9 @@ def files_named(texts: set[str], dist: Dist, site: Site) -> list[str]:
         )
 
     for test, dists in (
-        (is_whole, [dist]),
         (fits_pattern, [dist]),
         (has_stem, [dist]),
-        (is_whole, site.distributions.values()),
+        (elsewhere.__contains__, dict.fromkeys(each for each, _ in named)),
         (
             fits_pattern,
             [each for each in site.distributions.values() if each.name in dist.requires],
@@ -44,6 +46,15 @@ def files_named(texts: set[str], dist: Dist, site: Site) -> list[str]:
         if found := [site.path(d, file) for d in dists for file in d.native_files if test(file)]:
             return found
     return sorted(whole)[:1] if len(whole) == 1 else []
+
+
+def _by_name(site: Site) -> dict[str, list[tuple[int, Dist, str]]]:
+    """The native files with each name, numbered in the site's order."""
+    files = ((dist, file) for dist in site.distributions.values() for file in dist.native_files)
+    found: dict[str, list[tuple[int, Dist, str]]] = {}
+    for number, (dist, file) in enumerate(files):
+        found.setdefault(_base(file), []).append((number, dist, file))
+    return found
 
 
 def _base(file: str) -> str:
