@@ -51,9 +51,10 @@ def _out_of_reach(subject: Subject, shipped: set[str | None]) -> Iterator[Hazard
     }
     absent = shipped - present
     lost = {name: file for file in loaded for name in file.elf.needed if name in absent}
+    # A search path is inherited from whoever needed the file. Few of them differ.
+    users = {(f.path.rpartition("/")[0], f.elf.rpath, f.elf.runpath): f for f in loaded}.values()
     for name, file in lost.items():
-        # A search path is inherited from whoever needed the file.
-        if not any(subject.search.find(name, [file, other]) for other in loaded):
+        if not any(subject.search.find(name, [file, other]) for other in users):
             hazard = subject.hazard(
                 "missing-library",
                 Risk.POSSIBLE,
