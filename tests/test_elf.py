@@ -121,3 +121,23 @@ def test_damage_raises_nothing_but_elf_error(lab):
             rejected += 1
 
     assert 0 < rejected < 1500
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [(4, b"\x14"), (4, b"\x13"), (4, b"\x32"), (8, bytes(8))]
+)
+def test_what_glibc_never_binds_to_is_no_export(field, value):
+    """A file's name, a section's, an unknown binding, and a function at address 0."""
+    data = bytearray(shared_object("x86_64", "liba.so", ["f", "g"]))
+    at = 256 + 24 + field
+    data[at : at + len(value)] = value
+
+    assert elf.read(data).symbols.exports == {"g"}
+
+
+def test_constants_that_many_segments_name_are_searched_once():
+    data = bytearray(shared_object("x86_64", "liba.so"))
+    data[64 + 2 * 56 : 64 + 3 * 56] = data[64 : 64 + 56]
+    struct.pack_into("<H", data, 56, 3)
+
+    assert elf.read(data).constants == ((0, len(data)),)
