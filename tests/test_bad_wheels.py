@@ -97,7 +97,7 @@ ARCHIVES = {
     "twice by data": (adding("bad-1.0.data/platlib//bad/libbad.so"), "two members of this name"),
     "huge member": (adding("bad/x.so", file_size=5 * GB), "more than 4 GB"),
     "huge wheel": (adding(*"abcdefghi", file_size=4 * GB), "more than 32 GB"),
-    "expansion": (adding(*"abc", file_size=GB // 2), "more than 100 times the packed size"),
+    "expansion": (adding(*"abcd", file_size=GB), "more than 100 times the packed size"),
     "overlap": (adding("bad/x.so", header_offset=0), "its members overlap"),
     "beyond the end": (adding("bad/x.so", compress_size=GB), "a member lies outside the archive"),
     "smaller than said": (claiming("bad/libbad.so", file_size=MB), "size or checksum"),
@@ -197,6 +197,12 @@ def test_check_installs_nothing_beside_a_bad_wheel(lab, reported, tmp_path):
     assert (result.status, result["verdict"], result["runs"]) == (2, "incomplete", [])
     assert result["skipped"][0]["file"] == f"{wheel.name}: bad/data.txt"
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_large_member_that_is_no_library_is_not_unpacked(lab, refused):
+    adding("bad/x.so", data=bytes(10_000), file_size=2 * GB)(wheel := sound(lab))
+
+    assert "not an ELF file" in refused("scan", "--no-cache", wheel)
 
 
 def test_too_many_members(lab, refused, monkeypatch):

@@ -12,7 +12,7 @@ MOST_REQUIREMENTS = 10_000
 MOST_PARENTHESES = 100
 #: Members may grow by this factor, and by an allowance on top, since zeros pack a thousandfold.
 MOST_EXPANSION = 100
-ALLOWANCE = 1 * GB
+ALLOWANCE = 3 * GB
 ALLOWANCE_FOR_SOURCES = 64 * MB
 
 #: In bytes, of a member, a needed library or a symbol version. Linux takes no longer path.

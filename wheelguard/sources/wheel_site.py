@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from wheelguard.elf import Buffer
 
 _PREFIX = "/<wheels>"
+_WORTH_A_LOOK = 16 << 20
 
 
 class WheelSite(Site):
@@ -51,7 +52,7 @@ class WheelSite(Site):
         paths = [self.path(dist, file) for dist in self._archives for file in dist.native_files]
         if paths:
             pool, largest = ThreadPoolExecutor(1), max(paths, key=self.size)
-            self._ahead[largest] = pool.submit(self._member, largest)
+            self._ahead[largest] = pool.submit(self._library, largest)
             pool.shutdown(wait=False)
 
     def resolve(self, path: str) -> str:
@@ -72,7 +73,7 @@ class WheelSite(Site):
     def read(self, path: str) -> Buffer:
         if path in self._ahead:
             return self._ahead.pop(path).result()
-        return self._member(path) if path.startswith(_PREFIX) else super().read(path)
+        return self._library(path) if path.startswith(_PREFIX) else super().read(path)
 
     def read_text(self, path: str) -> bytes:
         if not path.startswith(_PREFIX):
@@ -85,6 +86,14 @@ class WheelSite(Site):
         return (
             self._member(path, size) if path.startswith(_PREFIX) else super().read_start(path, size)
         )
+
+    def _library(self, path: str) -> bytes:
+        """Of a large member that is no ELF file, the start is enough to say so."""
+        if self.size(path) > _WORTH_A_LOOK:
+            start = self._member(path, 4096)
+            if not start.startswith(b"\x7fELF"):
+                return start
+        return self._member(path)
 
     def _member(self, path: str, most: int | None = None) -> bytes:
         dist, name = self._files[path]
