@@ -14,6 +14,8 @@ from wheelguard.inventory.catalog import Native
 
 _HIDDEN_VERSION = 0x8000
 _UNVERSIONED, _FIRST_VERSION = 1, 2
+#: An object is indexed once it was asked in vain for this many times as many names as it has.
+_PATIENCE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,10 @@ class Lookup:
     def __init__(self) -> None:
         self._tables: dict[Native, Table] = {}
         self._results: dict[tuple[Native, tuple[Native, ...]], dict[Native, frozenset[str]]] = {}
+        self._misses: dict[Native, int] = {}
+        self._indexed: set[Native] = set()
+        #: The indexed objects that export each name.
+        self._holders: dict[str, tuple[Native, ...]] = {}
 
     def table(self, file: Native) -> Table:
         """An object's names."""
@@ -88,10 +94,30 @@ class Lookup:
             found = {user: table.protected} if table.protected else {}
             for version, wanted in table.wants.items():
                 left = wanted
-                for provider in key[1]:
-                    if hits := left & self.table(provider).offers(version):
+                for provider in self._worth_asking(key[1], wanted):
+                    offered = self.table(provider).offers(version)
+                    if not (hits := left & offered):
+                        self._missed(provider, min(len(left), len(offered)))
+                    else:
                         found[provider] = found[provider] | hits if provider in found else hits
                         if not (left := left - hits):
                             break
             self._results[key] = found
         return self._results[key]
+
+    def _worth_asking(self, scope: Sequence[Native], wanted: frozenset[str]) -> Sequence[Native]:
+        """Asking every object for every name takes the square of a large scope's size."""
+        if self._indexed.isdisjoint(scope):
+            return scope
+        groups = filter(None, set(map(self._holders.get, wanted)))
+        holders = {file for group in groups for file in group}
+        return [file for file in scope if file in holders or file not in self._indexed]
+
+    def _missed(self, file: Native, names: int) -> None:
+        misses = self._misses[file] = self._misses.get(file, 0) + names
+        if misses > _PATIENCE * len(file.elf.symbols.name) and file not in self._indexed:
+            self._indexed.add(file)
+            exports = file.elf.symbols.exports
+            before = list(map(self._holders.get, exports))
+            after = {group: (*(group or ()), file) for group in set(before)}
+            self._holders.update(zip(exports, map(after.__getitem__, before), strict=True))
