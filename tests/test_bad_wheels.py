@@ -188,6 +188,7 @@ def test_every_other_command_refuses_it(spoilt, refused, lab):
     assert message in refused("check", other, "--with", wheel)
     assert message in refused("repair", wheel, "--wheel-dir", "out")
     assert message in refused("repair", other, "--wheel-dir", "out", "--with", wheel)
+    assert message in refused("scan", "--no-cache", sound(lab), "--baseline", wheel)
 
 
 def test_check_installs_nothing_beside_a_bad_wheel(lab, reported, tmp_path):
@@ -226,6 +227,7 @@ def test_every_other_command_refuses_the_library(lab, refused, kind):
     wheel = lab.wheel(Package("bad", {"bad/__init__.py": "", "bad/libbad.so": data}))
 
     assert message in refused("repair", wheel, "--wheel-dir", "out")
+    assert message in refused("scan", "--no-cache", sound(lab), "--baseline", wheel)
     if kind in ("cut", "symbols"):
         assert message in refused("check", wheel)
 
@@ -259,6 +261,12 @@ def test_cycles_of_needs_requirements_and_imports_end(scan):
     result = scan(package("one", "two"), package("two", "one"))
 
     assert (result.status, result["findings"], result["skipped"]) == (0, [], [])
+
+
+def test_a_requirement_that_cannot_be_evaluated_is_left_out(scan):
+    result = scan(Package("odd", {}, requires=["a; 'x' in extras", "b; 'x' == 'y'", "?"]))
+
+    assert (result.status, result["skipped"]) == (0, [])
 
 
 FANS = "".join(f"def f{n}():\n" + f"    f{n + 1}()\n" * 40 for n in range(7))

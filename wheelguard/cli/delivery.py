@@ -61,6 +61,9 @@ class Delivery:
         """Write the report, and return the exit status."""
         arguments = self._arguments
         baseline = self._baseline or (_scan(self._wheels) if self._wheels else None)
+        if self._wheels and baseline and not baseline.is_complete:
+            for each in (each for each in baseline.skipped if each not in report.skipped):
+                raise WheelguardError(f"the baseline cannot be read: {each.file}: {each.reason}")
         names = {dist.name for dist in report.distributions}
         if baseline and names and names.isdisjoint(dist.name for dist in baseline.distributions):
             note = f"The baseline {arguments.baseline} has none of these distributions."

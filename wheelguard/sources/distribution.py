@@ -24,7 +24,7 @@ def required_names(requirements: Iterable[str]) -> frozenset[str]:
     """What ``Requires-Dist`` lines name, without those of extras and other systems."""
     names = set()
     for line in requirements:
-        with contextlib.suppress(ValueError):  # a line that cannot be parsed or evaluated
+        with contextlib.suppress(ValueError, KeyError, RecursionError):  # it cannot be evaluated
             requirement = Requirement(line)
             # The machine and the Python that a wheel is for need not be this host's.
             marker = str(requirement.marker)
@@ -80,7 +80,7 @@ class Dist:
             if (top := _top_module(name, packages))
         }
         names = sorted(set(tops.values()))
-        chosen = [n for n in names if any(tops.get(file) == n for file in self.native_files)]
+        chosen = sorted({tops[file] for file in self.native_files if file in tops})
         public = [n for n in chosen if not n.startswith("_")]
         namesakes = [n for n in names if canonicalize_name(n) == self.name]
         if public:
