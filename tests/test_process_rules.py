@@ -168,7 +168,9 @@ def test_an_extension_for_another_numpy(lab, check, scan, path, oldest, installe
 
 
 @pytest.mark.parametrize(
-    ("path", "installed"), [("numpy.core", "1.26.4"), ("numpy._core", "2.1.0")]
+    ("path", "installed"),
+    # The last is as in Rust's bindings, which choose between two names at run time.
+    [("numpy.core", "1.26.4"), ("numpy._core", "2.1.0"), ("numpy.corenumpy._core{}", "2.1.0")],
 )
 def test_an_extension_for_this_numpy(lab, check, scan, path, installed):
     packages = numpy_like(lab, installed), numpy_user(lab, path)

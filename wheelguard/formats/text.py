@@ -53,7 +53,8 @@ def render(report: Report, *, verbose: bool = False) -> RenderableType:
     full = [finding for finding in report.findings if verbose or is_prominent(finding, report)]
     shown: set[str] = set()
     blocks += [_finding(finding, report.runs, shown) for finding in full]
-    if brief := [each for each in report.findings if each not in full and not each.accepted]:
+    shown_ids = {each.id for each in full}
+    if brief := [each for each in report.findings if not (each.id in shown_ids or each.accepted)]:
         blocks.append(_brief(brief))
     accepted = [each for each in report.findings if each.accepted and each.severity != "note"]
     if accepted and not verbose:

@@ -50,9 +50,12 @@ def traits(elf: Elf, data: Buffer) -> Traits:
     registry = _REGISTRY.match(after(b"__pybind11_internals_") or after(b"__nb_internals_"))
     uses_numpy = bool(after(b"module compiled against ABI version"))
     release = _NUMPY_RELEASE.search(after(b"against NumPy C-API")) if uses_numpy else None
+    # An extension that puts the module's name together at run time may know both places.
+    old_places = (b"numpy.core._multiarray_umath", b"numpy.core.multiarray")
+    is_old = uses_numpy and any(map(after, old_places))
     return Traits(
         fast_math,
         registry[0].decode() if registry else None,
-        numpy_1_only=uses_numpy and not after(b"numpy._core._multiarray_umath"),
+        numpy_1_only=is_old and not after(b"numpy._core._multiarray_umath"),
         oldest_numpy=(int(release[1]), int(release[2])) if release else None,
     )
