@@ -73,6 +73,20 @@ def coverage(session: nox.Session) -> None:
     session.run("coverage", "report")
 
 
+@nox.session(python="3.10", venv_backend="uv", reuse_venv=False)
+def oldest(session: nox.Session) -> None:
+    """Run the tests on the oldest Python, with the lowest declared version of each dependency."""
+    session.install("--resolution=lowest-direct", "-e", ".[test]")
+    session.run("pytest", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+
+
+@nox.session(python="3.14", venv_backend="micromamba", venv_params=["--channel=conda-forge"])
+def newest(session: nox.Session) -> None:
+    """Run the tests on the newest Python, from conda-forge. It needs micromamba on the PATH."""
+    session.install("-e", ".[test]")
+    session.run("pytest", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+
+
 @nox.session
 def sarif(session: nox.Session) -> None:
     """Run the formats' tests with the SARIF schema, which Microsoft's SARIF SDK ships on npm."""
