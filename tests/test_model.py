@@ -1,9 +1,10 @@
 """The model of the loader against the real one, on generated sets of libraries."""
 
+import os
 import random
 
 import pytest
-from lab import Package
+from lab import Package, site_packages
 
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.hosts import model_of
@@ -12,6 +13,7 @@ from wheelguard.runner.runner import Job, Runner
 from wheelguard.sources.interpreter import find_interpreter
 from wheelguard.sources.site import installed
 
+QUICK, SEEDS = 6, int(os.environ.get("MODEL_SEEDS", "40"))
 NAMES = [f"s{number}" for number in range(8)]
 KINDS = {
     "plain": "",
@@ -22,40 +24,43 @@ KINDS = {
 }
 
 
-def random_library(lab, dice, name, needs):
-    """Some of the names, defined in any way and perhaps versioned; weak references to others."""
-    source, defined = "", dice.sample(NAMES, dice.randrange(1, 6))
+def source_of(defined, used=NAMES):
+    """``defined`` has the directives for each name. References to other names are weak."""
+    source = ""
     for symbol in NAMES:
         if symbol in defined:
-            kind = KINDS[dice.choice(["plain", "plain", *KINDS])].replace("NAME", symbol)
+            kind = defined[symbol].replace("NAME", symbol)
             source += f'extern int {symbol}; __asm__(".data\\n.globl {symbol}\\n{kind}'
-            source += f'{symbol}: .long 1\\n.text");\n'
+            source += f'{symbol}: .long 1\\n.size {symbol}, 4\\n.text");\n'
         else:
             source += f"extern int {symbol} __attribute__((weak));\n"
-    used = ", ".join(f"&{symbol}" for symbol in dice.sample(NAMES, 5))
-    source += f"__attribute__((used)) static int *used[] = {{{used}}};"
-    flags = [f"-Wl,-rpath,$ORIGIN:$ORIGIN/{dice.choice('ab')}"] * (dice.random() < 0.8)
+    addresses = ", ".join(f"&{symbol}" for symbol in used)
+    return source + f"__attribute__((used)) static int *used[] = {{{addresses}}};"
+
+
+def random_library(lab, dice, name, needs):
+    """Some of the names, defined in any way and perhaps versioned, with any search path."""
+    kinds = [*KINDS.values(), "", KINDS["unique"], KINDS["unique"] + KINDS["protected"]]
+    defined = {symbol: dice.choice(kinds) for symbol in dice.sample(NAMES, dice.randrange(1, 6))}
+    source = source_of(defined, dice.sample(NAMES, 5))
+    folders = dice.sample(["$ORIGIN/../p", "${ORIGIN}/../q", "$ORIGIN/../r", "$ORIGIN/none"], 2)
+    folders.insert(dice.randrange(3), "$ORIGIN")
+    flags = [f"-Wl,-rpath,{':'.join(folders)}"] * (dice.random() < 0.8)
     flags += [f"-Wl,--{dice.choice(['enable', 'disable'])}-new-dtags"]
-    flags += ["-Wl,-Bsymbolic"] * (dice.random() < 0.15)
+    flags += ["-Wl,-Bsymbolic"] * (dice.random() < 0.25)
     if dice.random() < 0.4:
-        script = f"V_{dice.randrange(2)} {{ global: {dice.choice(['*', defined[0]])}; }};"
+        chosen = dice.choice(["*", *defined])
+        script = dice.choice([f"V_0 {{ {chosen}; }}; V_1 {{}};", f"V_0 {{}}; V_1 {{ {chosen}; }};"])
         flags.append(f"-Wl,--version-script={lab.file('versions', script)}")
+        # A definition that is kept for old users, and is not the default.
+        old = dice.choice([symbol for symbol in NAMES if symbol not in defined])
+        source += f'int kept = 1; __asm__(".symver kept, {old}@V_{dice.randrange(2)}");'
     return lab.compile(name, source, *needs, *flags)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_the_model_agrees_with_the_loader(lab, tmp_path, seed):
-    dice, files, calls = random.Random(seed), {}, []
-    for folder in ("p", "q", "r"):
-        built = []
-        for number in range(3):  # sonames repeat between the folders
-            needs = dice.sample(built, dice.randrange(len(built) + 1))
-            built.append(random_library(lab, dice, f"lib{dice.choice('xy')}{number}.so", needs))
-            files[f"pkg/{folder}/{built[-1].name}"] = built[-1]
-        top = lab.compile("top.so", "", *built[::-1], "-Wl,-rpath,$ORIGIN,--disable-new-dtags")
-        files[f"pkg/{folder}/top.so"] = top
-        calls.append((f"{folder}/top.so", dice.random() < 0.4, dice.random() < 0.25))
-    files["pkg/__init__.py"] = f"""
+def compare(lab, files, calls, links=()):
+    """Make the calls in the model and in a process, and return the record that both give."""
+    script = f"""
         import ctypes, os
         for file, is_global, is_deep in {calls!r}:
             try:
@@ -63,24 +68,81 @@ def test_the_model_agrees_with_the_loader(lab, tmp_path, seed):
                 ctypes.CDLL(os.path.join(__path__[0], file), mode)
             except OSError:  # a version that the reused file lacks
                 break
-            print(file)
+            print("opened")
     """
-    interpreter = find_interpreter(str(lab.environment(Package("pkg", files))))
+    members = {"pkg/__init__.py": script, **{f"pkg/{name}": file for name, file in files.items()}}
+    environment = lab.environment(Package("pkg", members))
+    for link, *names in links:
+        link(*(site_packages(environment) / "pkg" / name for name in names))
+    interpreter = find_interpreter(str(environment))
     site = installed(interpreter)
-    [execution] = Runner(interpreter, site, tmp_path, 60, {}, None).run(Job(("pkg",), ()))
+    [execution] = Runner(interpreter, site, lab.folder, 60, {}, None).run(Job(("pkg",), ()))
     root = site.path(site.distributions["pkg"], "pkg")
-    done = [Open(f"{root}/{file}", *flags) for file, *flags in calls if file in execution.output]
+    done = [Open(f"{root}/{file}", *flags) for file, *flags in calls]
+    del done[execution.output.count("opened") :]
     predicted = model_of(interpreter, Catalog(site)).predict(done)
 
     def facts(record):
         roots = {call.file for call in done}
         loaded = [path for path, each in record.objects.items() if each.root in roots]
-        return loaded, {
-            (user, provider, symbol)
+        bound = {
+            (user.removeprefix(root), provider.removeprefix(root), symbol)
             for user in loaded
             for provider, symbols in record.bound.get(user, {}).items()
             for symbol in symbols.intersection(NAMES)
         }
+        return loaded, [load.paths for load in record.global_loads], bound
 
-    assert facts(predicted) == facts(execution.bindings)
-    assert facts(predicted)[1]
+    for ours, real in zip(facts(predicted), facts(execution.bindings), strict=True):
+        assert ours == real
+    assert facts(predicted)[2]
+    return predicted
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n >= QUICK)) for n in range(SEEDS)]
+)
+def test_the_model_agrees_with_the_loader(lab, seed):
+    dice, files, calls = random.Random(seed), {}, []
+    for folder in ("p", "q", "r"):
+        # Sonames repeat between the folders. A stand-in to link with closes a cycle.
+        names, built = [f"lib{dice.choice('xy')}{number}.so" for number in range(3)], []
+        top = f"top{folder}.so"
+        later = [lab.compile(dice.choice([names[-1], top]), "")] if dice.random() < 0.4 else []
+        for name in names:
+            needs = dice.sample(built, dice.randrange(len(built) + 1)) if built else later
+            built.append(random_library(lab, dice, name, needs))
+            files[f"{folder}/{name}"] = built[-1]
+        needs = [*dice.sample(built, dice.randrange(1, 4)), "-Wl,-rpath,$ORIGIN"]
+        files[f"{folder}/{top}"] = random_library(lab, dice, top, needs)
+        calls.append((f"{folder}/{top}", dice.random() < 0.4, dice.random() < 0.25))
+    calls += [(file, dice.random() < 0.7, False) for file in dice.sample(sorted(files), 3)]
+    compare(lab, files, calls)
+
+
+def test_a_need_with_origin_is_another_file_in_each_folder(lab):
+    files = {}
+    for folder in "pq":
+        named = lab.compile("libx.so", source_of({"s0": ""}), "-Wl,-soname,$ORIGIN/libx.so")
+        files[f"{folder}/libx.so"] = named
+        files[f"{folder}/top.so"] = lab.compile("top.so", source_of({}), named)
+    record = compare(lab, files, [("p/top.so", False, False), ("q/top.so", False, False)])
+
+    assert sum(path.endswith("/libx.so") for path in record.objects) == 2
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_a_linked_file_is_loaded_once(lab, link):
+    files = {"liba.so": lab.compile("liba.so", source_of({"s0": ""}))}
+    calls = [("liba.so", False, False), ("libb.so", True, False)]
+    record = compare(lab, files, calls, [(link, "liba.so", "libb.so")])
+
+    assert sum("/pkg/" in path for path in record.objects) == 1
+
+
+def test_global_loads_in_a_row_stay_apart(lab):
+    files = {name: lab.compile(name, source_of({"s0": ""})) for name in ("liba.so", "libb.so")}
+    files["top.so"] = lab.compile("top.so", "", files["libb.so"], "-Wl,-rpath,$ORIGIN")
+    calls = [("top.so", False), ("liba.so", False), ("liba.so", True), ("libb.so", True)]
+
+    assert len(compare(lab, files, [(*call, False) for call in calls]).global_loads) == 2

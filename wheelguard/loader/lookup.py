@@ -32,17 +32,16 @@ class Table:
         names = {index: name for index, (_, name, _) in self.elf.needed_versions.items()}
         names.update(self.elf.defined_versions)
         index = symbols.version & (_HIDDEN_VERSION - 1)
-        looked_up = symbols.referenced & (symbols.visibility != STV_PROTECTED)
         wants: dict[str | None, frozenset[str]] = {}
-        for each in set(index[looked_up].tolist()):
-            group = symbols.select(looked_up & (index == each))
+        for each in set(index[symbols.referenced].tolist()):
+            group = symbols.select(symbols.referenced & (index == each))
             version = names.get(each)
             wants[version] = wants[version] | group if version in wants else group
         return wants
 
     @cached_property
     def protected(self) -> frozenset[str]:
-        """The references that end in the object itself, whatever the scope holds."""
+        """The references that end in the object itself, whatever their lookup finds."""
         symbols = self.elf.symbols
         return symbols.select(symbols.referenced & (symbols.visibility == STV_PROTECTED))
 
@@ -88,10 +87,10 @@ class Lookup:
 
     def bind(self, user: Native, scope: Sequence[Native]) -> Mapping[Native, frozenset[str]]:
         """The first definition in the scope wins, even a weak one."""
-        key = user, tuple(dict.fromkeys([user, *scope] if user.elf.symbolic else scope))
+        key = user, tuple(dict.fromkeys(scope))
         if key not in self._results:
             table = self.table(user)
-            found = {user: table.protected} if table.protected else {}
+            found: dict[Native, frozenset[str]] = {}
             for version, wanted in table.wants.items():
                 left = wanted
                 for provider in self._worth_asking(key[1], wanted):

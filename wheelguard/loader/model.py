@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from wheelguard.inventory.catalog import Native
 from wheelguard.loader.lookup import Lookup
 from wheelguard.loader.record import Bindings, Cause, GlobalLoad, Loaded, Open
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import Search, expand
 
 _IMAGINED = "python"
 
@@ -101,18 +101,22 @@ class _Process:
                     scope.append(need)
         order = [*scope, *self._global] if is_deep else [*self._global, *scope]
         for file in self._dependencies_first(new):
-            self._bind(file, order)
+            self._bind(file, [file, *order] if file.elf.symbolic and not is_deep else order)
         return scope
 
     def _need(self, name: str, user: Native, root: str, cause: Cause) -> Native | None:
+        name = expand(name, user.path)
         if name in self._by_name:
             return self._by_name[name]
         file = self.search.find(name, self._chains[user])
         return file and self._map(file, name, self._chains[user], root, cause)
 
     def _dependencies_first(self, new: list[Native]) -> list[Native]:
-        """The order of relocation, which decides whose unique symbols are kept."""
-        order, unseen = [], set(new)
+        """The order of relocation, which decides whose unique symbols are kept.
+
+        This is the sorting of glibc 2.35 and later. The first file is last, even in a cycle.
+        """
+        order, unseen = [], set(new[1:])
         stack = [(file, False) for file in new]
         while stack:
             file, is_done = stack.pop()
@@ -121,7 +125,7 @@ class _Process:
             elif file in unseen:
                 unseen.remove(file)
                 stack += [(file, True), *((need, False) for need in reversed(self._needs[file]))]
-        return order
+        return [*order, *new[:1]]
 
     def _bind(self, user: Native, scope: list[Native]) -> None:
         found = dict(self.lookup.bind(user, scope))
@@ -135,4 +139,7 @@ class _Process:
                 found[provider] = found[provider].difference(*moved.values())
             for keeper, names in moved.items():
                 found[keeper] = found.get(keeper, frozenset()) | names
+        if protected := self.lookup.table(user).protected:
+            found = {file: names - protected for file, names in found.items()}
+            found[user] = found.get(user, frozenset()) | protected
         self.bound[user.path] = {file.path: names for file, names in found.items() if names}

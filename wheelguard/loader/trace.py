@@ -20,7 +20,7 @@ _EVENT = re.compile(
     rb"|(?P<mapped>generating) link map)"
     rb"|  trying file=(?P<tried>[^\n]*)"
     rb"|add (?P<added>[^\n]*?) \[\d+\] to global scope"
-    rb"|(?P<opened>opening) file=)"
+    rb"|opening file=|object=)"  # one of these parts the additions of two calls
 )
 _EDGE = re.compile(rb"(.*?) \[\d+\] to (.*) \[\d+\]: \w+", re.DOTALL)
 
