@@ -32,7 +32,45 @@ def test_a_reduction_finds_just_the_modules_that_matter(seed):
         return set(needed) <= set(order)
 
     assert reduce_order(MODULES, step, dice.sample(MODULES, 2), fails) == needed
-    assert len(tried) <= 1 + 6 * len(needed)
+    assert len(tried) <= 1 + 7 * len(needed)  # a search of 5 steps and 2 trials for each
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_plan_covers_each_pair_and_each_suspect_once(seed):
+    dice = random.Random(seed)
+    modules = tuple(dice.sample(MODULES, dice.randrange(2, 12)))
+    suspects = dice.sample(list(itertools.permutations(modules, 2)), 2)
+    orders = plan_orders(modules, "auto", lambda: suspects).orders
+
+    full = [order for order in orders if sorted(order) == sorted(modules)]
+    pairs = {pair for order in full for pair in itertools.combinations(order, 2)}
+    assert pairs == set(itertools.permutations(modules, 2))
+    assert len(set(orders)) == len(orders)
+    assert orders[0] == modules
+    assert len(modules) <= 4 or set(orders) - set(full) == set(suspects)
+
+
+@pytest.mark.parametrize("has_shields", [False, True])
+def test_no_module_can_be_taken_from_a_reduced_order(has_shields):
+    """A failure may have several causes, and another module may shield from one of them."""
+    for seed in range(500):
+        dice = random.Random(seed)
+        order = tuple(dice.sample(MODULES, dice.randrange(2, 10)))
+
+        def some(least, dice=dice, order=order):
+            return set(dice.sample(order, dice.randrange(least, min(len(order), 3) + 1)))
+
+        causes = [(some(1), some(0) if has_shields else set()) for _ in range(3)]
+
+        def fails(part, causes=causes):
+            return any(cause <= set(part) and shield.isdisjoint(part) for cause, shield in causes)
+
+        causes.append((some(2), set()))  # so that the whole order fails
+        reduced = reduce_order(order, Step("script", "mine.py"), some(0), fails)
+
+        assert fails(reduced), seed
+        assert reduced == tuple(name for name in order if name in reduced), seed
+        assert not any(map(fails, itertools.combinations(reduced, len(reduced) - 1))), seed
 
 
 def fails_after(name, *others):

@@ -80,4 +80,9 @@ def reduce_order(
         )
         needed.add(rest[last])
         del rest[last:]
+    # The search is misled where one module shields from a failure that others cause.
+    while spare := next(
+        (name for name in part(needed - {step.target}) if known(part(needed - {name}))), None
+    ):
+        needed.remove(spare)
     return part(needed)
