@@ -103,14 +103,21 @@ def settle(root: str, top: str, rivals: list[Claim]) -> dict[str, list[Claim]]:
 
     believed = list(filter(is_believable, rivals)) or rivals
     believed.sort(key=lambda claim: (is_namesake(claim), share(claim)), reverse=True)
+    # With no list of files, a part of a namespace package goes by its name.
+    unlisted = {claim.name: [claim] for claim in rivals if not claim.tops[top]}
     owners = {}
     for file in sorted(on_disk):
         installers = [claim for claim in believed if file in claim.tops[top]]
         if len(installers) > 1:
             installers.sort(key=lambda claim: not fits(claim, file))
         if installers or top != "..":
-            owners[file] = installers or believed[:1]
+            owners[file] = installers or unlisted.get(_part(file)) or believed[:1]
     return owners
+
+
+def _part(file: str) -> str:
+    """The name of the distribution that is called after the first two levels of a path."""
+    return canonicalize_name("-".join(re.split("[/.]", file)[:2]))
 
 
 def walk(root: str, top: str) -> list[str]:

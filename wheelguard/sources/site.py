@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from wheelguard.cache import stamp
 from wheelguard.memo import Memo
 from wheelguard.model import Skipped
-from wheelguard.sources.claims import Claim, read_claim, settle, walk
+from wheelguard.sources.claims import Claim, read_claim, settle
 from wheelguard.sources.distribution import Dist
 from wheelguard.sources.interpreter import Interpreter
 
@@ -34,6 +34,7 @@ class Site(Memo):
         self._folders: dict[str, str] = {}
         self._variables: dict[Dist, set[str]] = {}
         self._identities: dict[str, str] = {}
+        self._inodes: dict[tuple[int, int], str] = {}
         #: The stamp of each file that was read or looked for, from just before.
         self.seen: dict[str, str] = {}
         for dist in dists:
@@ -109,9 +110,13 @@ class Site(Memo):
         return path
 
     def identity(self, path: str) -> str:
-        """The same for all links to one file."""
+        """The same for all links to one file, hard ones too: the loader compares inodes."""
         if path not in self._identities:
-            self._identities[path] = os.path.realpath(path) if os.path.islink(path) else path
+            real = os.path.realpath(path) if os.path.islink(path) else path
+            with contextlib.suppress(OSError):
+                status = os.stat(real)
+                real = self._inodes.setdefault((status.st_dev, status.st_ino), real)
+            self._identities[path] = real
         return self._identities[path]
 
     def exists(self, path: str) -> bool:
@@ -146,6 +151,7 @@ def installed(interpreter: Interpreter) -> Site:
     """Read the metadata on the interpreter's path. Nothing is imported."""
     dists: list[Dist] = []
     skipped: list[Skipped] = []
+    elsewhere: set[str] = set()
     for root in dict.fromkeys(map(os.path.realpath, interpreter.path)):
         claims = []
         for info in sorted([*Path(root).glob("*.dist-info"), *Path(root).glob("*.egg-info")]):
@@ -153,8 +159,14 @@ def installed(interpreter: Interpreter) -> Site:
                 claims.append(read_claim(info))
             except (OSError, ValueError, csv.Error) as error:
                 skipped.append(Skipped(str(info), f"unreadable metadata: {error}"))
-        dists += _distributions(root, claims, interpreter)
-    return Site(dists, skipped)
+        for dist in _distributions(root, claims, interpreter):
+            dists.append(dist)
+            if dist.root != root:
+                elsewhere.update(os.path.dirname(f"{dist.root}/{file}") for file in dist.files)
+    site = Site(dists, skipped)
+    # A build adds files to the folders of an editable install.
+    site.seen.update({folder: stamp(folder) for folder in sorted(elsewhere)})
+    return site
 
 
 def _distributions(root: str, claims: list[Claim], interpreter: Interpreter) -> list[Dist]:
@@ -173,15 +185,16 @@ def _distributions(root: str, claims: list[Claim], interpreter: Interpreter) -> 
 
     located = interpreter.locate(name for claim in claims for name in claim.editable)
     dists = []
+    # An upgrade can leave metadata behind. Of two with one name, the one with the files counts.
+    most: dict[str, int] = defaultdict(int)
     for claim in claims:
+        most[claim.name] = max(most[claim.name], len(files[claim]))
+    for claim in sorted(claims, key=lambda claim: len(files[claim]) < most[claim.name]):
         home, own = root, files[claim]
-        places = [place for name in claim.editable for place in located.get(name, ())]
-        # An import hook in a .pth file may know the place, but an inert interpreter has none.
-        usual = (f"{claim.origin}/{sub}{name}" for name in claim.editable for sub in ("", "src/"))
-        places = places or list(filter(os.path.isdir, usual))
-        if places := [place for place in places if not place.startswith(root + "/")]:
-            home = os.path.dirname(places[0])
-            own = [file for place in places for file in walk(home, os.path.relpath(place, home))]
+        if claim.editable:
+            from wheelguard.sources.editable import files_of
+
+            home, own = files_of(root, claim, located) or (home, own)
         about = claim.requirements, claim.platforms, dict(overlaps[claim])
         dists.append(Dist(claim.name, claim.version, home, tuple(own), *about))
     return dists
