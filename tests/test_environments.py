@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -55,7 +56,8 @@ def finds_it(reported):
 
 
 def execute(*command, **variables):
-    done = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True)  # noqa: PLW1510
+    env = {**os.environ, **variables}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
@@ -184,12 +186,13 @@ def install_editable(environment, project, package, folder, *options):
     declared = (
         "extern void *PyExc_ImportError, PyErr_SetString(void *, char *); long add(long, long);"
     )
-    setup = f"""if True:
+    setup = textwrap.dedent(f"""
         from setuptools import Extension, setup
-        core = Extension({name!r}, ["core.c", "user.c", "tally.c"], define_macros=[("RELEASE", "2")])
+        sources = ["core.c", "user.c", "tally.c"]
+        core = Extension({name!r}, sources, define_macros=[("RELEASE", "2")])
         setup(name="kit", version="1.0", ext_modules=[core], packages={[package] * bool(package)},
               package_dir={folder!r})
-    """
+    """)
     files = {"setup.py": setup, "core.c": declared + code, "user.c": USER, "tally.c": LIBRARY}
     if package:
         top = folder.get(package) or f"{folder.get('', '.')}/{package.replace('.', '/')}"
