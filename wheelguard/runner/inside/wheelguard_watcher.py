@@ -206,14 +206,14 @@ def watch_ending(journal: Journal) -> None:
                 journal.send("exception", is_fatal=is_fatal, **facts)
 
     def patch_traceback(module: ModuleType) -> None:
-        real = module.TracebackException.__init__
+        """Not ``__init__``: before Python 3.11, the backport of exception groups replaces that."""
 
-        def initialise(self: Any, exc_type: Any, exc_value: Any, *rest: Any, **more: Any) -> None:
-            if not more.get("_seen"):  # and not a cause of another
-                quietly(tell)(exc_value)
-            real(self, exc_type, exc_value, *rest, **more)
+        def create(cls: type, *arguments: Any, **options: Any) -> Any:
+            if not options.get("_seen"):  # and not a cause of another
+                quietly(tell)(arguments[1] if len(arguments) > 1 else options.get("exc_value"))
+            return object.__new__(cls)
 
-        module.TracebackException.__init__ = initialise
+        module.TracebackException.__new__ = staticmethod(create)
 
     def at_exit() -> None:
         error = getattr(sys, "last_value", None)  # pytest also puts a test's failure there
