@@ -85,6 +85,7 @@ def newest(session: nox.Session) -> None:
     """Run the tests on the newest Python, from conda-forge. It needs micromamba on the PATH."""
     session.install("-e", ".[test]")
     session.run("pytest", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+    session.run("pytest", "-n0", "-m", "", "tests/test_environments.py::test_a_conda_environment")
 
 
 @nox.session

@@ -3,8 +3,6 @@
 import json
 import os
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
 from lab import EXTENSION, Package, module, record_line, site_packages
@@ -159,27 +157,6 @@ def test_a_corrupt_file_of_a_target_makes_the_check_incomplete(lab, check):
 
     assert (result.status, result["verdict"], result.outcomes) == (2, "incomplete", {"torn": "ok"})
     assert result["skipped"][0]["file"] == "torn/libother.so"
-
-
-def other_pythons():
-    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
-    found = [
-        *pyenv.glob("versions/3.[7-9].*/bin/python"),
-        *pyenv.glob("versions/3.1?.*/bin/python"),
-    ]
-    found += [path for path in [Path("/usr/bin/python3")] if path.exists()]
-    return sorted(str(path) for path in found) or [sys.executable]
-
-
-@pytest.mark.parametrize("python", other_pythons())
-def test_other_interpreters(lab, reported, python):
-    environment = lab.environment(*split_pair(lab), python=python)
-    result = reported("check", "--python", environment)
-    assert reported("scan", "--python", environment).errors == result.errors
-
-    [finding] = result.findings("error")
-    assert finding["location"] == {"file": "old/__init__.py", "line": 2}
-    assert result.outcomes["new old"] == "ok"
 
 
 def lazy(lab):
