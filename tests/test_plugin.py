@@ -17,7 +17,7 @@ def test_only_the_order_at_fault_fails(suite):
         "order[new-old]": "PASSED",
     }
     assert FINDING in result.outlines
-    assert "verified  import new before old" in result.stdout.str()
+    result.stdout.re_match_lines([" *verified +import new before old"])  # rich's padding varies
 
 
 def test_a_target_that_loads_no_native_code_gets_a_warning(suite, lab):

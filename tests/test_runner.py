@@ -219,9 +219,8 @@ def test_a_flood_is_stopped_and_cut_short(check, monkeypatch):
 def test_the_child_loads_nothing_native_of_its_own(lab, reported):
     source = "print(sorted({l.split()[-1] for l in open('/proc/self/maps') if '.so' in l}))"
     python = lab.environment(module("maps", source)) / "bin/python"
-    bare = subprocess.run(
-        [python, "-Bc", "import maps"], capture_output=True, text=True, check=True
-    )
+    command = [python, "-Xfaulthandler", "-Bc", "import maps"]  # from 3.14, that loads libgcc_s
+    bare = subprocess.run(command, capture_output=True, text=True, check=True)
 
     assert reported("check", "maps", "--python", python).run("maps")["output"] == bare.stdout
 

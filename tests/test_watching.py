@@ -67,7 +67,8 @@ def test_the_program_finds_its_process_as_it_would_be(lab, tmp_path, monkeypatch
         """,
     )
     command = [lab.environment() / "bin/python", script]
-    bare = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    env = {**os.environ, "PYTHONFAULTHANDLER": "1"}  # from 3.14, that loads libgcc_s
+    bare = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
     watched = session(tmp_path, *command)
     assert capfd.readouterr() == (bare, "")
     assert [each.twins for each in watched.journals] == [1]
@@ -165,6 +166,7 @@ def test_a_stopped_process_stays_stopped_until_it_is_continued(lab, tmp_path):
 
 def test_what_is_kept_does_not_grow_with_the_job(lab, tmp_path, monkeypatch):
     monkeypatch.setattr("wheelguard.watch.session._SWEEP_SECONDS", 0.02)
+    monkeypatch.setenv("LD_BIND_NOW", "1")  # a late first call keeps the repeats before it
     script = """
         import ctypes, os, sys, time
         for _ in range(int(sys.argv[1])):

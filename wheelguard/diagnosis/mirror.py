@@ -65,6 +65,7 @@ def _write_copy(file: Native, edits: list[Edit], copy: Path) -> None:
             for at in symbols.visibility_offsets(edit.names):
                 if edit.action == "hide":
                     data[at] = data[at] & ~3 | STV_HIDDEN
+                    data[at - 1] &= 0xF  # and local: glibc before 2.24 ignores visibility
                 else:  # the byte before has the binding in its upper half
                     data[at - 1] = STB_GLOBAL << 4 | data[at - 1] & 0xF
 

@@ -146,6 +146,8 @@ def _notes(trials: Trials, reach: Reach) -> Iterator[str]:
         for path, loaded in traces[0].objects.items()
         if loaded.cause.at_startup and loaded.root != traces[0].executable
         if "/lib-dynload/" not in path
+        # From Python 3.14, faulthandler has the C library load its unwinder.
+        if not (loaded.name == "libgcc_s.so.1" and loaded.root == path)
     ]:
         yield (
             f"A .pth file or sitecustomize loads {listing(early)} before any import. "

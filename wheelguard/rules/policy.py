@@ -32,9 +32,15 @@ def allowed_libraries(platforms: frozenset[str]) -> frozenset[str]:
     return frozenset(_policy(platforms)["lib_whitelist"])
 
 
+def _release(name: str) -> tuple[int, ...]:
+    """Empty for a name that has none."""
+    found = re.match(r"(?:many|musl)linux_(\d+)_(\d+)", name)
+    return tuple(map(int, found.groups())) if found else ()
+
+
 @functools.cache
 def _policy(platforms: frozenset[str]) -> dict[str, Any]:
-    """The newest policy that a tag names; the newest of all for a tag that names none."""
+    """The newest policy that a tag's C library meets; the newest of all if no tag names one."""
     family = "musllinux" if any(tag.startswith("musllinux") for tag in platforms) else "manylinux"
     spec = importlib.util.find_spec("auditwheel")
     if spec is None or spec.origin is None:
@@ -44,8 +50,8 @@ def _policy(platforms: frozenset[str]) -> dict[str, Any]:
     named = [
         policy
         for policy in policies
-        for name in (policy["name"], *policy["aliases"])
-        if any(tag.startswith(f"{name}_") for tag in platforms)
+        for tag in platforms
+        if tag.partition("_")[0] in policy["aliases"] or _release(policy["name"]) <= _release(tag)
     ]
     chosen: dict[str, Any] = min(named or policies, key=lambda policy: policy["priority"])
     return chosen

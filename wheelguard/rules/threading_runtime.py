@@ -56,6 +56,8 @@ def _duplicates(scene: Scene, files: list[Native], *, is_refused: bool) -> Hazar
     dists = dists if len(files) > 1 else scene.suspects_of(scene.failure_saying(_REFUSAL))
     names = [dist.name for dist in dists]
     preload = files[0].path if files and files[0].owner and not files[0].owner.wheel else None
+    if preload and (" " in preload or ":" in preload):  # LD_PRELOAD is split at these
+        preload = None
     advice = [fixes.pin(dists, "that share one OpenMP runtime")]
     if preload:
         advice.insert(

@@ -27,7 +27,6 @@ GO_BETWEENS = (
 )
 # The line that last set the dlopen flags.
 FLAGS_SET_AT: list[tuple[str, int] | None] = [None]
-STV_HIDDEN = b"\2"
 
 
 def append(path: str, event: dict[str, Any]) -> None:
@@ -104,7 +103,11 @@ def mirrored(plan: dict[str, Any], path: Any) -> Any:
 
 
 def veil(plan: dict[str, Any], path: Any) -> list[tuple[int, bytes]]:
-    """Hide the symbols that opening this file must not find, and return how to show them again."""
+    """Hide the symbols that opening this file must not find, and return how to show them again.
+
+    They are made local, since glibc before 2.24 ignores visibility. The binding is the upper half
+    of the byte before the visibility.
+    """
     name = (
         os.path.basename(os.fsdecode(path)) if isinstance(path, (str, bytes, os.PathLike)) else None
     )
@@ -115,8 +118,12 @@ def veil(plan: dict[str, Any], path: Any) -> list[tuple[int, bytes]]:
                 rows = [line.rstrip("\n").split(None, 5) for line in maps]
             for row in (row for row in rows if row[5:] == [os.path.realpath(provider)]):
                 low, high = (int(end, 16) for end in row[0].split("-"))
-                places = (low + offset - int(row[2], 16) for offset in offsets)
-                changes += [(place, STV_HIDDEN) for place in places if low <= place < high]
+                with open(provider, "rb") as file:
+                    for at in (offset - 1 for offset in offsets):
+                        place = low + at - int(row[2], 16)
+                        if low <= place < high:
+                            kind = os.pread(file.fileno(), 1, at)[0] & 0xF
+                            changes.append((place, bytes([kind])))
     return write_memory(changes)[::-1]
 
 
