@@ -6,7 +6,7 @@ import random
 import pytest
 from lab import module
 
-from wheelguard.pipeline.orders import plan_orders, reduce_order
+from wheelguard.pipeline.checking.orders import plan_orders, reduce_order
 from wheelguard.runner.steps import Step
 
 MODULES = tuple(f"m{number}" for number in range(30))

@@ -15,12 +15,12 @@ from wheelguard.imports.reach import Reach
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.model import Report, Skipped
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.entry_points import modules_to_import, native_submodule
-from wheelguard.pipeline.examiner import Examiner
-from wheelguard.pipeline.orders import check_feasible
+from wheelguard.pipeline.checking.entry_points import modules_to_import, native_submodule
+from wheelguard.pipeline.checking.examiner import Examiner
+from wheelguard.pipeline.checking.orders import check_feasible
+from wheelguard.pipeline.checking.trials import Trials
+from wheelguard.pipeline.checking.workspace import Workspace
 from wheelguard.pipeline.report import Reading, assemble
-from wheelguard.pipeline.trials import Trials
-from wheelguard.pipeline.workspace import Workspace
 from wheelguard.prose import listing
 from wheelguard.rules import missing_capability
 from wheelguard.runner.samples import make_samples, read_samples
@@ -103,7 +103,7 @@ def check(options: Options, progress: Progress) -> Report:
         )
         if not options.with_popular:
             return report
-        from wheelguard.pipeline.popular import add_popular
+        from wheelguard.pipeline.checking.popular import add_popular
 
         return add_popular(report, examiner, workspace, trials, progress)
 

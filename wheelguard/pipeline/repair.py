@@ -22,7 +22,7 @@ from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.search import Search
 from wheelguard.model import Report, Run
 from wheelguard.pipeline import Progress, check
-from wheelguard.pipeline.entry_points import modules_to_import
+from wheelguard.pipeline.checking.entry_points import modules_to_import
 from wheelguard.prose import counted, listing
 from wheelguard.repair import STAMP, delivery, patchelf
 from wheelguard.repair.acceptance import accept

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import importlib
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,13 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wheelguard.disk import require_room, scratch_folder
 from wheelguard.errors import WheelguardError
 from wheelguard.model import Report
 from wheelguard.pipeline import Progress
 from wheelguard.watch.session import watch
 
 if TYPE_CHECKING:
-    from wheelguard.pipeline.run_settings import Settings
+    from wheelguard.pipeline.running.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -42,27 +42,29 @@ def run(
     gc.set_threshold(200_000)  # the stages keep nearly all that they allocate
     has_ended = threading.Event()
     with (
-        tempfile.TemporaryDirectory(prefix="wheelguard-", ignore_cleanup_errors=True) as name,
+        scratch_folder() as folder,
         ThreadPoolExecutor(1) as pool,
     ):
-        (first := Path(name, "command")).mkdir()
+        (first := folder / "command").mkdir()
+        require_room(folder)
         ahead = pool.submit(_get_ready, first, has_ended)
         try:
             session = watch(options.command, first, options.timeout)
         finally:
             has_ended.set()
+        require_room(folder)  # a journal or a trace that was cut short would mislead
         settings, limits = ahead.result(), {"timeout": options.timeout, "budget": options.budget}
-        from wheelguard.pipeline.run_report import analyse
+        from wheelguard.pipeline.running.report import analyse
 
         with progress() as update:
-            return analyse(session, settings, Path(name), update, rerun=options.rerun, **limits)
+            return analyse(session, settings, folder, update, rerun=options.rerun, **limits)
 
 
 def _get_ready(folder: Path, has_ended: threading.Event) -> Settings:
     """The stages are imported while the command starts, and not before."""
     has_ended.wait(0.05)
-    importlib.import_module("wheelguard.pipeline.run_report")
-    from wheelguard.pipeline.run_settings import Settings
+    importlib.import_module("wheelguard.pipeline.running.report")
+    from wheelguard.pipeline.running.settings import Settings
 
     (settings := Settings()).read_ahead(folder, has_ended)
     return settings

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from wheelguard.model import Report, Skipped
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.scan_cache import Entry
+from wheelguard.pipeline.scanning.cache import Entry
 from wheelguard.sources import wheels
 from wheelguard.sources.interpreter import find_interpreter, own_host
 
@@ -33,7 +33,7 @@ def scan(options: Options, progress: Progress) -> Report:
         {os.path.abspath(w.path): w for p in paths for w in wheels.wheels_at(p, misnamed)}.values()
     )
     if options.requirement_files:  # not cached: the same file may resolve otherwise tomorrow
-        from wheelguard.pipeline.scan_requirements import scan_requirements
+        from wheelguard.pipeline.scanning.requirements import scan_requirements
 
         python = find_interpreter(options.python, inert=True)
         return scan_requirements(
@@ -55,14 +55,14 @@ def scan(options: Options, progress: Progress) -> Report:
         if report := entry.load():
             return report
 
-    from wheelguard.pipeline.scan_inputs import gather
+    from wheelguard.pipeline.scanning.inputs import gather
 
     progress("Listing the files", 0, 0)
     inputs = gather(files, names, interpreter, misnamed)
     for group in inputs.groups[:1]:
         group.site.start_reading()
 
-    from wheelguard.pipeline.scan_report import analyse
+    from wheelguard.pipeline.scanning.report import analyse
 
     report = analyse(inputs, host, options.require, bool(options.targets), progress)
     if entry:

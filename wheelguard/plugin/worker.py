@@ -19,8 +19,8 @@ from wheelguard.matrix import scenario as scenario_files
 from wheelguard.matrix.run import run_case
 from wheelguard.model import SCHEMA_VERSION, Finding, Report, Run
 from wheelguard.pipeline.check import Options, check
-from wheelguard.pipeline.one_order import modules_of, run_order
-from wheelguard.pipeline.orders import Order, check_feasible, plan_orders
+from wheelguard.pipeline.checking.one_order import modules_of, run_order
+from wheelguard.pipeline.checking.orders import Order, check_feasible, plan_orders
 from wheelguard.sources.interpreter import find_interpreter
 from wheelguard.verdict.acceptance import accept
 

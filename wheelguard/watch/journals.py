@@ -180,4 +180,4 @@ def _likeness(journal: Journal) -> object:
     keys = ("executable", "file", "is_global", "frames", "status", "waiting")
     told = [[event.get(key) for key in keys] for event in journal.events]
     is_stuck = journal.is_running and journal.pid
-    return repr(told), journal.status, journal.fault and journal.fault.files, is_stuck
+    return repr(told), journal.status or 0, journal.fault and journal.fault.files, is_stuck

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from wheelguard import model
 from wheelguard.errors import WheelguardError
-from wheelguard.pipeline.run_incidents import incident, name_of
-from wheelguard.pipeline.run_settings import Setting, Settings
+from wheelguard.pipeline.running.incidents import incident, name_of
+from wheelguard.pipeline.running.settings import Setting, Settings
 from wheelguard.rules import find_hazards
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.publisher import audit

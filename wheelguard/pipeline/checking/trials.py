@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from wheelguard.errors import WheelguardError
 from wheelguard.loader.search import Search
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.orders import Order, plan_orders, reduce_order
+from wheelguard.pipeline.checking.orders import Order, plan_orders, reduce_order
 from wheelguard.prose import listing
 from wheelguard.rules import find_hazards, is_suspect, noisy_fallback
 from wheelguard.rules.hazard import Hazard

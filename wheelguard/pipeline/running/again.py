@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheelguard.pipeline.run_incidents import bare_incident
-from wheelguard.pipeline.run_study import Studies
+from wheelguard.pipeline.running.incidents import bare_incident
+from wheelguard.pipeline.running.study import Studies
 from wheelguard.rules import lasting
 from wheelguard.rules.hazard import Hazard
 from wheelguard.runner.process import CancelledError

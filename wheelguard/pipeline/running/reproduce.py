@@ -11,9 +11,9 @@ from pathlib import Path
 
 from wheelguard.model import Finding, Report
 from wheelguard.pipeline import Progress, check
-from wheelguard.pipeline.orders import Order, reduce_order
-from wheelguard.pipeline.run_study import Study
-from wheelguard.pipeline.workspace import Workspace
+from wheelguard.pipeline.checking.orders import Order, reduce_order
+from wheelguard.pipeline.checking.workspace import Workspace
+from wheelguard.pipeline.running.study import Study
 from wheelguard.rules import lasting
 from wheelguard.runner.process import CancelledError
 from wheelguard.runner.runner import Job, Runner

@@ -11,9 +11,9 @@ from wheelguard.loader.hosts import bare_model, model_of
 from wheelguard.loader.model import Model
 from wheelguard.model import Finding, Host, Report
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.predict import Predictor, party
 from wheelguard.pipeline.report import Reading, assemble
-from wheelguard.pipeline.scan_inputs import Group, Inputs
+from wheelguard.pipeline.scanning.inputs import Group, Inputs
+from wheelguard.pipeline.scanning.predict import Predictor, party
 from wheelguard.rules import missing_capability
 from wheelguard.sources.wheel_site import WheelSite
 from wheelguard.verdict.findings import ranked

@@ -15,11 +15,11 @@ from wheelguard.errors import WheelguardError
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.model import Finding, Report, Run, Skipped
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.examiner import Examiner
-from wheelguard.pipeline.orders import Order
+from wheelguard.pipeline.checking.examiner import Examiner
+from wheelguard.pipeline.checking.orders import Order
+from wheelguard.pipeline.checking.trials import Trials
+from wheelguard.pipeline.checking.workspace import Workspace
 from wheelguard.pipeline.report import Reading, assemble
-from wheelguard.pipeline.trials import Trials
-from wheelguard.pipeline.workspace import Workspace
 from wheelguard.prose import counted, listing
 from wheelguard.sources import popular
 from wheelguard.sources.distribution import Dist, is_native

@@ -14,7 +14,7 @@ from wheelguard.diagnosis.pins import Pins
 from wheelguard.diagnosis.proof import Proof, narrow, prove
 from wheelguard.diagnosis.remedies import Remedies
 from wheelguard.model import Experiment, Finding
-from wheelguard.pipeline.trials import Trials
+from wheelguard.pipeline.checking.trials import Trials
 from wheelguard.rules.hazard import Hazard
 from wheelguard.runner.steps import Execution
 from wheelguard.verdict.blame import find_failures

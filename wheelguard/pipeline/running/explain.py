@@ -13,10 +13,10 @@ from wheelguard.diagnosis.proof import Proof, prove
 from wheelguard.diagnosis.remedies import Remedies
 from wheelguard.model import Experiment, Finding, Run
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.run_again import Repeater
-from wheelguard.pipeline.run_incidents import bare_incident
-from wheelguard.pipeline.run_reproduce import reproduce
-from wheelguard.pipeline.run_study import Studies, Study
+from wheelguard.pipeline.running.again import Repeater
+from wheelguard.pipeline.running.incidents import bare_incident
+from wheelguard.pipeline.running.reproduce import reproduce
+from wheelguard.pipeline.running.study import Studies, Study
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.runner.runner import Job
 from wheelguard.verdict import command, incidents

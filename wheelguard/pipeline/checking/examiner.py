@@ -15,9 +15,9 @@ from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.hosts import search_of
 from wheelguard.model import Run
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.diagnose import DEFAULT_BUDGET, Diagnosis, diagnose
-from wheelguard.pipeline.trials import Trials
-from wheelguard.pipeline.workspace import Workspace, prepare
+from wheelguard.pipeline.checking.diagnose import DEFAULT_BUDGET, Diagnosis, diagnose
+from wheelguard.pipeline.checking.trials import Trials
+from wheelguard.pipeline.checking.workspace import Workspace, prepare
 from wheelguard.runner.runner import Runner
 from wheelguard.runner.samples import Sample
 from wheelguard.runner.steps import Step

@@ -14,6 +14,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import wheelguard
 from wheelguard.cache import cache_folder, stamp
 from wheelguard.model import Report, as_document, from_document
 
@@ -25,7 +26,7 @@ class Entry:
 
     def __init__(self, question: object, files: Sequence[str], search_path: Sequence[str]) -> None:
         policies = importlib.util.find_spec("auditwheel")
-        own = [os.path.dirname(os.path.dirname(__file__))]
+        own = [os.path.dirname(wheelguard.__file__)]
         roots = [root for root in search_path if _has_packages(root)]
         named = [*files, *search_path, "/etc/ld.so.cache", (policies and policies.origin) or ""]
         self._state = _digest([*named, *_tree([*own, *roots])])

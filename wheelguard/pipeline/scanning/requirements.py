@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from wheelguard.disk import scratch_folder
 from wheelguard.model import Report, Skipped, as_document, from_document
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.scan_inputs import arrange
-from wheelguard.pipeline.scan_report import analyse
+from wheelguard.pipeline.scanning.inputs import arrange
+from wheelguard.pipeline.scanning.report import analyse
 from wheelguard.prose import listing
 from wheelguard.rules import missing_capability
 from wheelguard.sources import targets

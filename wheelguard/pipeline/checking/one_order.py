@@ -13,9 +13,9 @@ from wheelguard.imports.modules import Modules
 from wheelguard.imports.reach import Reach
 from wheelguard.model import Run
 from wheelguard.pipeline.check import DEFAULT_TIMEOUT
-from wheelguard.pipeline.entry_points import modules_to_import, native_submodule
-from wheelguard.pipeline.orders import Order
-from wheelguard.pipeline.workspace import Workspace, prepare
+from wheelguard.pipeline.checking.entry_points import modules_to_import, native_submodule
+from wheelguard.pipeline.checking.orders import Order
+from wheelguard.pipeline.checking.workspace import Workspace, prepare
 from wheelguard.runner import registry
 from wheelguard.runner.runner import Job, Runner
 from wheelguard.runner.samples import make_samples

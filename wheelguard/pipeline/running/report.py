@@ -9,11 +9,11 @@ from pathlib import Path
 
 from wheelguard.model import Finding, Import, Report, Run
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.diagnose import DEFAULT_BUDGET
+from wheelguard.pipeline.checking.diagnose import DEFAULT_BUDGET
 from wheelguard.pipeline.report import Reading, assemble
-from wheelguard.pipeline.run_explain import Inquiry
-from wheelguard.pipeline.run_settings import Settings
-from wheelguard.pipeline.run_study import Studies, Study
+from wheelguard.pipeline.running.explain import Inquiry
+from wheelguard.pipeline.running.settings import Settings
+from wheelguard.pipeline.running.study import Studies, Study
 from wheelguard.prose import listing
 from wheelguard.sources.interpreter import own_host
 from wheelguard.verdict.findings import ranked, unblamed
