@@ -63,7 +63,7 @@ def test_a_wheel_that_is_no_archive(lab, cli):
     result = cli("check", lab.file("junk-1.0-py3-none-any.whl", "junk"))
 
     assert result.status == 2
-    assert "could not install" in result.err
+    assert "not a readable zip archive" in " ".join(result.out.split())
 
 
 @pytest.mark.parametrize(("level", "status"), [("error", 0), ("warning", 1), ("never", 0)])

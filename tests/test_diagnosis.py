@@ -117,6 +117,7 @@ def test_a_fix_that_breaks_the_users_probe_has_failed(lab, check):
         (capture_pair, {"reorder", "preload"}),
     ],
 )
+@pytest.mark.slow
 def test_each_kind_of_fix_works_without_wheelguard(lab, reported, build, kinds):
     packages = build(lab)
     python = lab.environment(*packages) / "bin/python"
@@ -129,6 +130,7 @@ def test_each_kind_of_fix_works_without_wheelguard(lab, reported, build, kinds):
     )
 
 
+@pytest.mark.slow
 def test_the_nearest_pin_that_passes(lab, reported, monkeypatch, tmp_path):
     index = tmp_path / "index"
     index.mkdir()
@@ -174,6 +176,7 @@ def test_the_budget_ends_a_running_experiment(lab, check, tmp_path):
 
 
 @pytest.mark.parametrize("interrupted", [False, True])
+@pytest.mark.slow
 def test_the_environment_and_uvs_cache_stay_as_they_were(lab, tmp_path, monkeypatch, interrupted):
     cache, mark, scratch_folder = tmp_path / "uv", tmp_path / "in-mirror", tmp_path / "scratch"
     scratch_folder.mkdir()

@@ -212,6 +212,7 @@ def test_a_folder_that_is_no_repository_has_places_too():
     assert place_of(FINDING) == ("requirements.txt", 2)
 
 
+@pytest.mark.slow
 def test_a_huge_report_keeps_to_the_limits_and_to_its_error():
     fixes = (Fix("rebuild", "publisher", "long:\n" + "rm é\n" * 9000), Fix("pin", "user", "a:\nb"))
     warning = dataclasses.replace(FINDING, severity="warning", message="w\n" + "é " * 500)

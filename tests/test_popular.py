@@ -94,6 +94,7 @@ def test_a_publishers_day(lab, serve, reported, monkeypatch):
     assert "before and after 1 popular package: duckdb 1.0." in checked["coverage"]
 
 
+@pytest.mark.slow
 def test_neighbours_that_cannot_be_checked_are_skipped(lab, serve, reported):
     mine = Package("pandas", {"psycopg2/__init__.py": "", "shared.py": "1"}, requires=["helper<2"])
     folder = serve(
