@@ -159,3 +159,18 @@ def test_a_command_to_paste_is_never_wrapped(lab, cli):
     package = Package("mine", {name: lab.compile("a.so", "int x;", "-Wl,-rpath,/opt")})
 
     assert f" patchelf --remove-rpath {name}\n" in cli("scan", "-v", lab.wheel(package)).out
+
+
+def test_a_report_to_a_descriptor_is_appended_and_a_file_keeps_its_mode(lab, cli):
+    wheel, log = lab.wheel(module("kit", "")), lab.file("log", "earlier\n")
+    with log.open("a") as stream:
+        cli("scan", wheel, f"--output=/dev/fd/{stream.fileno()}")
+    assert log.read_text().startswith("earlier\nclean")
+    log.chmod(0o600)
+    cli("scan", wheel, "--output", log)
+    assert (log.read_text()[:5], log.stat().st_mode & 0o777) == ("clean", 0o600)
+
+
+def test_an_error_that_does_not_fail_leaves_a_job_incomplete(lab, cli):
+    wheels = lab.wheel(module("kit", "")), lab.file("torn-1.0-py3-none-any.whl", "torn")
+    assert cli("scan", *wheels, "--require=png", "--fail-on=never").status == 2

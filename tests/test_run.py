@@ -1,5 +1,6 @@
 """What `wheelguard run` blames, and what it does not."""
 
+import json
 import platform
 import subprocess
 import sys
@@ -237,7 +238,7 @@ def test_a_state_that_an_import_leaves_is_seen_and_one_that_it_restores_is_not(r
 def test_a_python_that_ignores_the_watcher_is_judged_by_its_trace(lab, reported, quiet_pair):
     python = lab.environment(*quiet_pair) / "bin/python"
     script = lab.file("main.py", "import old, new\nassert new.add(2, 3) == 5")
-    result = reported("run", after=["--", python, "-I", script])
+    result = reported("run", after=["--", python, "-W", "ignore", "-uI", script])
     assert result.errors == ["split-library"]
     assert "Only the loader's trace is known" in result["notes"][0]
 
@@ -275,3 +276,10 @@ def test_a_command_without_python_is_reported_as_that(reported):
 )
 def test_the_lines_of_a_reproduction_pass_where_nothing_collides(probe):
     assert subprocess.run([sys.executable, "-c", snippet(probe)], check=False).returncode == 0
+
+
+def test_a_baseline_of_one_failure_does_not_excuse_another(run):
+    with open("known.json", "w") as known:
+        json.dump(run("raise ValueError('one')").report, known)
+    assert run("\nraise ValueError('one')", options=["--baseline=known.json"]).status == 0
+    assert run("raise ValueError('two')", options=["--baseline=known.json"]).status == 1

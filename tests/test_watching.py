@@ -12,6 +12,7 @@ import psutil
 import pytest
 from lab import module
 
+from wheelguard.watch.journals import is_alive
 from wheelguard.watch.session import watch
 
 RUN = [sys.executable, "-m", "wheelguard", "run"]
@@ -183,3 +184,10 @@ def test_what_is_kept_does_not_grow_with_the_job(lab, tmp_path, monkeypatch):
     sizes = [len(each.journals[0].whole_trace()) for each in (short, long)]
     assert sizes[1] < sizes[0] + 100_000  # each round writes more than that
     assert len(long.journals[0].events) == len(short.journals[0].events)
+
+
+def test_a_timeout_also_ends_what_has_left_the_command(tmp_path):
+    script = "(setsid sleep 60 & echo $! > orphan); sleep 60"
+    assert session(tmp_path, "sh", "-c", script, timeout=0.3).stopped == "timeout"
+    with open("orphan") as orphan:
+        assert not is_alive(int(orphan.read()))

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from wheelguard import outside
 from wheelguard.model import Report, from_document
+from wheelguard.prose import UNTESTED
 
 StrPath = str | os.PathLike[str]
 
@@ -92,7 +93,7 @@ def assert_no_conflicts(*targets: StrPath, **options: Any) -> Report:
 
         raise AssertionError(terminal.to_string(text.render(report)).rstrip())
     for note in report.notes:  # nobody reads the report of an assertion that holds
-        if "NOT tested" in note:
+        if UNTESTED in note:
             warnings.warn(note, stacklevel=2)
     return report
 

@@ -17,12 +17,36 @@ from typing import Any
 _RLIMIT_LOCKS = 10
 
 
+def _new_mark() -> int:
+    return (1 << 62) | int.from_bytes(os.urandom(7), "big")
+
+
+@contextlib.contextmanager
+def marking() -> Iterator[int]:
+    """The mark of the processes that are started meanwhile."""
+    mark, before = _new_mark(), resource.getrlimit(_RLIMIT_LOCKS)
+    with contextlib.suppress(OSError, ValueError):  # the limit is taken
+        resource.setrlimit(_RLIMIT_LOCKS, (mark, before[1]))
+    try:
+        yield mark
+    finally:
+        resource.setrlimit(_RLIMIT_LOCKS, before)
+
+
+def marked(mark: int) -> Iterator[int]:
+    """The ids of the processes that have a mark."""
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError):
+            if resource.prlimit(pid, _RLIMIT_LOCKS)[0] == mark:
+                yield pid
+
+
 class Family:
     """A process and its descendants."""
 
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self.process = process
-        self._mark = (1 << 62) | int.from_bytes(os.urandom(7), "big")
+        self._mark = _new_mark()
         with contextlib.suppress(OSError, ValueError):  # it has ended, or the limit is taken
             hard = resource.getrlimit(_RLIMIT_LOCKS)[1]
             resource.prlimit(process.pid, _RLIMIT_LOCKS, (self._mark, hard))

@@ -12,8 +12,8 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from wheelguard.cli.delivery import Delivery
 from wheelguard.cli.output import Output, progress
+from wheelguard.cli.reporting import Reporting
 from wheelguard.errors import WheelguardError
 from wheelguard.escapes import json_without_commands
 from wheelguard.model import Report
@@ -25,10 +25,11 @@ def check(arguments: Namespace) -> int:
     """``wheelguard check``."""
     from wheelguard.pipeline import check as pipeline
 
-    delivery = Delivery(arguments)
-    settings, targets = delivery.settings, delivery.targets
+    reporting = Reporting(arguments)
+    settings = reporting.settings
+    targets = settings.targets if reporting.takes_settings else arguments.targets
     # Companions mean a scratch environment, which would stand in for the one that was named.
-    is_own_project = targets is settings.targets or any(map(is_path, targets))
+    is_own_project = reporting.takes_settings or any(map(is_path, targets))
     options = pipeline.Options(
         python=arguments.python,
         requirements=arguments.requirements or (settings.requirements if is_own_project else ()),
@@ -49,7 +50,7 @@ def check(arguments: Namespace) -> int:
         with progress() as update:
             return pipeline.check(dataclasses.replace(options, targets=targets), update)
 
-    return delivery.on_targets(job, targets)
+    return reporting.on_targets(job, targets)
 
 
 def scan(arguments: Namespace) -> int:
@@ -59,10 +60,10 @@ def scan(arguments: Namespace) -> int:
     # A scan starts no user code, keeps nearly all that it allocates, and does no linear algebra.
     gc.set_threshold(200_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    delivery = Delivery(arguments)
+    reporting = Reporting(arguments)
     options = pipeline.Options(
         python=arguments.python,
-        require=arguments.require or delivery.settings.require,
+        require=arguments.require or reporting.settings.require,
         cache=not arguments.no_cache,
         requirement_files=arguments.requirement_files,
     )
@@ -71,10 +72,10 @@ def scan(arguments: Namespace) -> int:
         with progress() as update:
             return pipeline.scan(dataclasses.replace(options, targets=targets), update)
 
-    targets = delivery.targets
-    if targets is delivery.settings.targets and delivery.settings.requirements:
+    targets = reporting.settings.targets if reporting.takes_settings else arguments.targets
+    if reporting.takes_settings and reporting.settings.requirements:
         targets = [*filter(is_path, targets)] or targets  # only check installs the companions
-    return delivery.on_targets(job, targets)
+    return reporting.on_targets(job, targets)
 
 
 def run(arguments: Namespace) -> int:
@@ -84,10 +85,10 @@ def run(arguments: Namespace) -> int:
     command = arguments.words[arguments.words[:1] == ["--"] :]
     if not command:
         raise WheelguardError("run needs a command, as in: wheelguard run -- python train.py")
-    delivery = Delivery(arguments, sys.stderr if arguments.format == "text" else None)
+    reporting = Reporting(arguments, sys.stderr if arguments.format == "text" else None)
     options = pipeline.Options(command, arguments.timeout, arguments.rerun, arguments.budget)
     found, is_interrupted = pipeline.run(options, progress)
-    status = delivery.finish(found)
+    status = reporting.finish(found)
     if is_interrupted:
         raise KeyboardInterrupt
     return status
@@ -97,7 +98,7 @@ def report(arguments: Namespace) -> int:
     """``wheelguard report``."""
     from wheelguard import saved
 
-    return Delivery(arguments).finish(saved.load(arguments.file))
+    return Reporting(arguments).finish(saved.load(arguments.file))
 
 
 def repair(arguments: Namespace) -> int:

@@ -23,8 +23,7 @@ class Output:
         self._stream = stream or sys.stdout
         self._path = Path(file) if file else None
         self._parts: list[str] = []
-        if self._path and (self._path.is_dir() or not self._path.parent.is_dir()):
-            reason = "it is a folder" if self._path.is_dir() else "its folder does not exist"
+        if self._path and (reason := _obstacle(self._path)):
             raise WheelguardError(f"cannot write the report to {file}: {reason}")
 
     def write(self, content: RenderableType) -> None:
@@ -55,14 +54,33 @@ class Output:
             ) from None
 
 
+def _is_stream(path: Path) -> bool:
+    """A device or a pipe, or one of our own descriptors, whatever that leads to."""
+    is_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+    return is_descriptor or (path.exists() and not path.is_file())
+
+
+def _obstacle(path: Path) -> str | None:
+    if path.is_dir():
+        return "it is a folder"
+    if not path.parent.is_dir():
+        return "its folder does not exist"
+    if not _is_stream(path) and not os.access(path.resolve().parent, os.W_OK):
+        return "its folder is read-only"
+    return None
+
+
 def _replace(path: Path, content: str) -> None:
-    if path.exists() and not path.is_file():  # a device or a pipe
-        path.write_text(content, "utf-8")
+    if _is_stream(path):
+        with path.open("a", encoding="utf-8") as stream:
+            stream.write(content)
         return
     final = path.resolve()
     draft = final.with_name(f".{final.name}.{os.getpid()}")
     try:
         draft.write_text(content, "utf-8")
+        if final.exists():
+            draft.chmod(final.stat().st_mode)
         draft.replace(final)
     finally:
         draft.unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from typing import NoReturn
 import wheelguard
 from wheelguard.errors import WheelguardError
 from wheelguard.formats import FORMATS
+from wheelguard.settings import THRESHOLDS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -239,6 +240,6 @@ def _reporting(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--fail-on",
-        choices=["error", "warning", "never"],
+        choices=THRESHOLDS,
         help="the lowest severity that gives exit status 1 (default: error)",
     )

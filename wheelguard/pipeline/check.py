@@ -21,7 +21,7 @@ from wheelguard.pipeline.checking.orders import check_feasible
 from wheelguard.pipeline.checking.trials import Trials
 from wheelguard.pipeline.checking.workspace import Workspace
 from wheelguard.pipeline.report import Reading, assemble
-from wheelguard.prose import listing
+from wheelguard.prose import UNTESTED, listing
 from wheelguard.rules import missing_capability
 from wheelguard.runner.samples import make_samples, read_samples
 from wheelguard.runner.steps import Step
@@ -159,6 +159,6 @@ def _notes(trials: Trials, reach: Reach) -> Iterator[str]:
         if dist and dist.native_files and dist not in used and name not in unknown:
             example = native_submodule(name.partition(".")[0], dist, reach)
             yield (
-                f"import {name} loads none of {dist.name}'s native code, so that was NOT tested. "
+                f"import {name} loads none of {dist.name}'s native code, so that was {UNTESTED}. "
                 f"Name a module that does{f', such as {example}' if example else ''}."
             )

@@ -20,7 +20,7 @@ from wheelguard.pipeline import Progress
 from wheelguard.watch.session import watch
 
 if TYPE_CHECKING:
-    from wheelguard.pipeline.running.settings import Settings
+    from wheelguard.pipeline.running.environments import Environments
 
 
 @dataclass(frozen=True)
@@ -53,18 +53,21 @@ def run(
         finally:
             has_ended.set()
         require_room(folder)  # a journal or a trace that was cut short would mislead
-        settings, limits = ahead.result(), {"timeout": options.timeout, "budget": options.budget}
+        environments, limits = (
+            ahead.result(),
+            {"timeout": options.timeout, "budget": options.budget},
+        )
         from wheelguard.pipeline.running.report import analyse
 
         with progress() as update:
-            return analyse(session, settings, folder, update, rerun=options.rerun, **limits)
+            return analyse(session, environments, folder, update, rerun=options.rerun, **limits)
 
 
-def _get_ready(folder: Path, has_ended: threading.Event) -> Settings:
+def _get_ready(folder: Path, has_ended: threading.Event) -> Environments:
     """The stages are imported while the command starts, and not before."""
     has_ended.wait(0.05)
     importlib.import_module("wheelguard.pipeline.running.report")
-    from wheelguard.pipeline.running.settings import Settings
+    from wheelguard.pipeline.running.environments import Environments
 
-    (settings := Settings()).read_ahead(folder, has_ended)
-    return settings
+    (environments := Environments()).read_ahead(folder, has_ended)
+    return environments

@@ -66,11 +66,16 @@ def _loader_variables() -> dict[str, str]:
     return {name: os.environ[name] for name in sorted(names)}
 
 
+def active_environment() -> str | None:
+    """The folder of the virtual or conda environment that the shell has activated."""
+    return os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+
+
 def find_interpreter(
     python: str | None = None, *, isolated: bool = False, inert: bool = False
 ) -> Interpreter:
     """The interpreter that ``--python`` names, else the active environment's, else this one."""
-    python = python or os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    python = python or active_environment()
     answer = _ask(_executable(python) if python else sys.executable, [], isolated, inert)
     del answer["located"]
     answer.update({key: tuple(value) for key, value in answer.items() if isinstance(value, list)})

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from wheelguard.model import SEVERITIES, Finding, Report, Verdict
-from wheelguard.settings import Ignore
+from wheelguard.settings import THRESHOLDS, Ignore
 from wheelguard.verdict.changes import changes
 
 IN_BASELINE = "It is in the baseline."
@@ -56,7 +56,6 @@ def _libraries(finding: Finding) -> set[str]:
 
 def exit_status(report: Report, fail_on: str) -> int:
     """The same in every format."""
-    if report.verdict == "incomplete":
-        return 2
-    failing = {"error": ("error",), "warning": ("error", "warning"), "never": ()}[fail_on]
-    return int(any(each.severity in failing and not each.accepted for each in report.findings))
+    failing = () if fail_on == "never" else SEVERITIES[: THRESHOLDS.index(fail_on) + 1]
+    fails = any(each.severity in failing and not each.accepted for each in report.findings)
+    return 1 if fails and report.verdict != "incomplete" else 0 if report.is_complete else 2

@@ -12,7 +12,7 @@ from wheelguard.verdict.incidents import Incident, outside_cause
 from wheelguard.verdict.reorder import reorder_fix
 from wheelguard.verdict.symptoms import VERBS
 
-_RERUN = "--rerun tests that on the command itself."
+_RERUN = "--rerun tests it on the command itself."
 
 
 def headline(incident: Incident) -> str:
@@ -60,7 +60,7 @@ def reproduced(incident: Incident, checked: Finding, source: str, *, is_tied: bo
     message = (
         f"{title}\n{happened[0].upper() + happened[1:] if happened[:2] == 'a ' else happened}. "
         f"{account(incident)} The imports that matter fail without the rest of the program. "
-        f"What follows was tested on them; {_RERUN.replace('that', 'it')}\n{rest}"
+        f"What follows was tested on them; {_RERUN}\n{rest}"
     )
     orders = tuple(dict.fromkeys([incident.order, *checked.orders]))
     evidence = checked.evidence if is_tied else "observed"
@@ -86,10 +86,11 @@ def unexplained(
         title, reason = headline(first), "No rule accounts for it."
     if has_hazards and result.missing is None:
         reason += " The hazards in the warnings were present, but are not seen to be its cause."
+    # Neither lines nor numbers, which move, but enough that a baseline excuses no other failure.
+    place = first.location.file if first.location else ""
+    traits = [place, result.symptom[1].partition("\n")[0], *sorted(first.native)]
     return Finding(
-        id=identifier(
-            "unexplained-failure", f"{result.step.name} {result.outcome}", result.error[:1]
-        ),
+        id=identifier("unexplained-failure", f"{result.step.name} {result.outcome}", traits),
         rule="unexplained-failure",
         severity="error",
         evidence="observed",

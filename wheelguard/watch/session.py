@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import math
 import os
 import re
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Literal
 
 from wheelguard.errors import WheelguardError
+from wheelguard.family import marking
 from wheelguard.loader.trace import LD_DEBUG
 from wheelguard.runner.events import INSIDE
 from wheelguard.runner.process import STACK_SIGNAL
@@ -73,15 +73,15 @@ def watch(
         _answering(journals),
         relays(tail, is_shown=rerun is None) as (stdout, stderr),
     ):
-        pid = _start(
-            command, env, {1: stdout, 2: stderr} | ({0: nothing.fileno()} if rerun else {})
-        )
+        streams = {1: stdout, 2: stderr} | ({0: nothing.fileno()} if rerun else {})
+        with marking() as mark:
+            pid = _start(command, env, streams)
         with _taking_signals(pid) as requests:
             stopped = _wait(pid, journals, began + (timeout or math.inf), requests)
             seconds = time.monotonic() - began
-            seen = stop(pid, journals, requests) if stopped else None
+            seen = stop(pid, mark, journals, requests) if stopped else None
             if rerun:
-                kill(pid, journals)
+                kill(pid, mark)
         if tracer := journals.tracers.get(pid):
             tracer.thread.join(1)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -114,11 +114,20 @@ def _prepare(folder: Path, rerun: Rerun) -> dict[str, str]:
 
 
 def _ignores_watcher(command: Sequence[str]) -> bool:
-    options = itertools.takewhile(
-        lambda word: word[:1] == "-" and word[-1] not in "cm", command[1:]
-    )
-    is_python = os.path.basename(command[0]).startswith("python")
-    return is_python and any(re.fullmatch(r"-[A-Za-z]*[IES][A-Za-z]*", word) for word in options)
+    """Whether it is a Python with ``-I``, ``-E`` or ``-S`` among its own options."""
+    if not os.path.basename(command[0]).startswith("python"):
+        return False
+    words = iter(command[1:])
+    for word in words:
+        if not (found := re.fullmatch(r"-([^-cmWX]*)([cmWX]?)(.*)", word)):
+            break
+        if re.search("[IES]", found[1]):
+            return True
+        if found[2] in ("c", "m"):
+            break
+        if found[2] and not found[3]:
+            next(words, None)
+    return False
 
 
 def _start(command: Sequence[str], env: dict[str, str], streams: dict[int, int]) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import psutil
 
+from wheelguard.family import marked
 from wheelguard.watch.journals import Journal, Journals, is_alive
 
 _STACK_SECONDS, _POLL_SECONDS = 0.3, 0.02
@@ -16,9 +17,9 @@ _STACK_SECONDS, _POLL_SECONDS = 0.3, 0.02
 _IDLE_SECONDS, _MOST_SECONDS = 5.0, 120.0
 
 
-def stop(pid: int, journals: Journals, requests: Sequence[int]) -> list[Journal]:
+def stop(pid: int, mark: int, journals: Journals, requests: Sequence[int]) -> list[Journal]:
     """``requests`` are the signals that wheelguard got, if any. One more ends it at once."""
-    family, tracers = _family(pid, journals), list(journals.tracers.values())
+    family, tracers = _family(pid, mark), list(journals.tracers.values())
     journals.is_interrupted, known = bool(requests), len(requests[:1])
     for tracer in tracers:
         if not tracer.was_interrupted:
@@ -36,23 +37,22 @@ def stop(pid: int, journals: Journals, requests: Sequence[int]) -> list[Journal]
             written, active = now, time.monotonic()
         if time.monotonic() > min(active + _IDLE_SECONDS, deadline):
             break
-    kill(pid, journals, family)
+    kill(pid, mark, family)
     return seen
 
 
-def kill(pid: int, journals: Journals, known: Sequence[psutil.Process] = ()) -> None:
+def kill(pid: int, mark: int, known: Sequence[psutil.Process] = ()) -> None:
     """Leave nothing of a command running."""
-    family, deadline = [*known, *_family(pid, journals)], time.monotonic() + _IDLE_SECONDS
+    family, deadline = [*known, *_family(pid, mark)], time.monotonic() + _IDLE_SECONDS
     _send(family, signal.SIGKILL)
     while any(is_alive(process.pid) for process in family) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
 
 
-def _family(pid: int, journals: Journals) -> list[psutil.Process]:
-    """The command, its watched processes wherever they went, and all their descendants."""
+def _family(pid: int, mark: int) -> list[psutil.Process]:
+    """The command, and all that it started, wherever that went."""
     family: list[psutil.Process] = []
-    watched = (each.pid for each in list(journals.tracers.values()) if each.status is None)
-    for each in (pid, *watched):
+    for each in (pid, *marked(mark)):
         with contextlib.suppress(psutil.Error):
             if (process := psutil.Process(each)) not in family:
                 family += [process, *process.children(recursive=True)]

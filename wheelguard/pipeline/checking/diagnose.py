@@ -15,6 +15,7 @@ from wheelguard.diagnosis.proof import Proof, narrow, prove
 from wheelguard.diagnosis.remedies import Remedies
 from wheelguard.model import Experiment, Finding
 from wheelguard.pipeline.checking.trials import Trials
+from wheelguard.prose import OUT_OF_TIME
 from wheelguard.rules.hazard import Hazard
 from wheelguard.runner.steps import Execution
 from wheelguard.verdict.blame import find_failures
@@ -76,7 +77,7 @@ def diagnose(
         if errors or proofs:
             bench.check_time()
     except OutOfTimeError:
-        notes.append(f"Diagnosis stopped at its budget of {budget:g} seconds. --budget sets that.")
+        notes.append(f"Diagnosis stopped at its budget of {budget:g} seconds. {OUT_OF_TIME}")
     findings = [
         with_fixes(
             f, remedies.fixes.get(f.id), pins_tried=remedies.pins_tried[f.id] if try_pins else None

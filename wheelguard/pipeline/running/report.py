@@ -11,8 +11,8 @@ from wheelguard.model import Finding, Import, Report, Run
 from wheelguard.pipeline import Progress
 from wheelguard.pipeline.checking.diagnose import DEFAULT_BUDGET
 from wheelguard.pipeline.report import Reading, assemble
-from wheelguard.pipeline.running.explain import Inquiry
-from wheelguard.pipeline.running.settings import Settings
+from wheelguard.pipeline.running.environments import Environments
+from wheelguard.pipeline.running.inquiry import Inquiry
 from wheelguard.pipeline.running.study import Studies, Study
 from wheelguard.prose import listing
 from wheelguard.sources.interpreter import own_host
@@ -22,7 +22,7 @@ from wheelguard.watch.session import Session
 
 def analyse(
     session: Session,
-    settings: Settings,
+    environments: Environments,
     folder: Path,
     progress: Progress,
     *,
@@ -31,7 +31,7 @@ def analyse(
     budget: float | None,
 ) -> tuple[Report, bool]:
     """The report, and whether Ctrl-C cut the job short."""
-    is_interrupted, reader, inquiry = session.stopped == "interrupt", Studies(settings), None
+    is_interrupted, reader, inquiry = session.stopped == "interrupt", Studies(environments), None
     progress("Reading the traces", 0, 0)
     studies = reader.of(session)
     if session.failed or any(study.incidents for study in studies):
@@ -63,8 +63,8 @@ def _report(
         imports.update(study.process.imports)
     host = own_host()
     for study in [*lead, *studies][:1]:
-        with study.setting.entered():
-            host = study.setting.interpreter.host()
+        with study.environment.entered():
+            host = study.environment.interpreter.host()
     runs: list[Run] = [study.run for study in studies]
     times = f"{inquiry.reruns + 1} times" if inquiry and inquiry.reruns else "once"
     count = sum(run.process.count for run in runs if run.process)
@@ -82,9 +82,9 @@ def _report(
 
 
 def _readings(studies: Sequence[Study]) -> Iterator[Reading]:
-    for setting in dict.fromkeys(study.setting for study in studies):
-        processes = [study.process for study in studies if study.setting is setting]
-        catalog = setting.search.catalog
+    for environment in dict.fromkeys(study.environment for study in studies):
+        processes = [study.process for study in studies if study.environment is environment]
+        catalog = environment.search.catalog
         targets = (dist for each in processes for dist in each.targets.values())
         paths = (path for each in processes if each.bindings for path in each.bindings.objects)
         loaded = dict.fromkeys(filter(None, map(catalog.site.owner, paths)))

@@ -49,7 +49,7 @@ def reproduce(
     """None if the imports pass by themselves, or if time runs out."""
     process, step = study.process, incident.result.step
     targets = tuple(Target(name, dist) for name, dist in process.targets.items())
-    with study.setting.entered(), contextlib.suppress(CancelledError):
+    with study.environment.entered(), contextlib.suppress(CancelledError):
         env = Workspace(process.interpreter, process.site, targets).variables()
         runner = Runner(process.interpreter, process.site, folder, check.DEFAULT_TIMEOUT, env, None)
 

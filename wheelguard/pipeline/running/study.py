@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from wheelguard import model
 from wheelguard.errors import WheelguardError
+from wheelguard.pipeline.running.environments import Environment, Environments
 from wheelguard.pipeline.running.incidents import incident, name_of
-from wheelguard.pipeline.running.settings import Setting, Settings
 from wheelguard.rules import find_hazards
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.publisher import audit
@@ -29,7 +29,7 @@ class Study:
     """One process, with what failed in it and the hazards that were there."""
 
     process: Process
-    setting: Setting
+    environment: Environment
     incidents: list[Incident]
     run: model.Run
     observation: Observation = field(init=False)
@@ -45,11 +45,11 @@ class Study:
     def observe(self, order: Sequence[str]) -> Observation:
         """The hazards, with fixes that speak of these targets only."""
         failures = [each.result for each in self.incidents]
-        execution, search = self.process.execution(order, failures), self.setting.search
+        execution, search = self.process.execution(order, failures), self.environment.search
         if execution.bindings is None or not order:
             return Observation(execution, ())
         targets = {name: self.process.targets[name] for name in order}
-        with self.setting.entered():
+        with self.environment.entered():
             hazards = find_hazards(Scene(targets, execution.bindings, search, execution))
         # A publisher's rule matters here only for an import that failed.
         for dist in {targets.get(each.step.target or "") for each in failures}:
@@ -75,7 +75,7 @@ class Study:
 class Studies:
     """Reads the sessions of one command."""
 
-    settings: Settings
+    environments: Environments
     skipped: list[model.Skipped] = field(default_factory=list)
 
     def of(self, session: Session) -> list[Study]:
@@ -84,16 +84,18 @@ class Studies:
         for journal in session.journals:
             troubles = endings.troubles(journal, session)
             try:
-                setting = self.settings.of(journal)
+                environment = self.environments.of(journal)
             except WheelguardError as error:
                 self.skipped.append(model.Skipped(f"process {journal.pid}", str(error)))
                 continue
-            process = Process(journal, setting.interpreter, setting.search.catalog.site)
+            process = Process(journal, environment.interpreter, environment.search.catalog.site)
             process.is_repeat = not troubles and any(process.repeats(s.process) for s in studies)
             loaded = process.site.behind(each["file"] for each in journal.all("open"))
-            with setting.search.catalog.reading_ahead(loaded):
+            with environment.search.catalog.reading_ahead(loaded):
                 incidents = [incident(process, trouble, session) for trouble in troubles]
-                studies.append(Study(process, setting, incidents, _run(process, troubles, session)))
+                studies.append(
+                    Study(process, environment, incidents, _run(process, troubles, session))
+                )
         return studies
 
 

@@ -25,7 +25,7 @@ _HEAD_START_ROUNDS = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class Environment:
     """An interpreter and its packages, with the variables that a process gave them."""
 
     interpreter: Interpreter
@@ -40,12 +40,12 @@ class Setting:
 
 
 @dataclass
-class Settings:
+class Environments:
     """Each is read once for all processes and reruns, unless the command installs into it."""
 
-    _known: dict[object, tuple[Setting, list[str]]] = field(default_factory=dict)
+    _known: dict[object, tuple[Environment, list[str]]] = field(default_factory=dict)
 
-    def of(self, journal: Journal) -> Setting:
+    def of(self, journal: Journal) -> Environment:
         """Raises ``WheelguardError`` if its interpreter is not known, or is gone."""
         if starts := journal.all("start"):
             python, variables = starts[0]["executable"], dict(starts[0]["environment"])
@@ -72,7 +72,7 @@ class Settings:
                 interpreter = find_interpreter(python, inert=True)
                 stamps = _stamps(interpreter)
                 search = search_of(interpreter, Catalog(installed(interpreter)))
-            self._known[key] = Setting(interpreter, search, variables), stamps
+            self._known[key] = Environment(interpreter, search, variables), stamps
         return self._known[key][0]
 
     def read_ahead(self, folder: Path, has_ended: threading.Event) -> None:

@@ -17,6 +17,7 @@ from wheelguard.pipeline.running.again import Repeater
 from wheelguard.pipeline.running.incidents import bare_incident
 from wheelguard.pipeline.running.reproduce import reproduce
 from wheelguard.pipeline.running.study import Studies, Study
+from wheelguard.prose import OUT_OF_TIME
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.runner.runner import Job
 from wheelguard.verdict import command, incidents
@@ -87,7 +88,7 @@ class Inquiry:
             return
         self.runs += found.report.runs
         self.experiments += found.report.experiments
-        self.notes += (note for note in found.report.notes if "budget" in note)
+        self.notes += (note for note in found.report.notes if OUT_OF_TIME in note)
         is_same = not {each.id for each in found.errors}.isdisjoint(map(identify, lead.hazards))
         if found.errors and (found.is_exact or (is_same and not lead.is_doubtful)):
             explained = [each for each in found.errors if each.rule != "unexplained-failure"]
@@ -118,7 +119,7 @@ class Inquiry:
             if not proof.is_flaky:
                 self._try_fixes(bench)
         except OutOfTimeError:
-            self.notes.append("The reruns stopped at the end of their time. --budget sets that.")
+            self.notes.append(f"The reruns stopped at the end of their time. {OUT_OF_TIME}")
         finally:
             self.experiments += bench.experiments
             self.reruns = repeater.count
