@@ -61,13 +61,15 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def coverage(session: nox.Session) -> None:
-    """Run all tests that need no network, the slow ones too, and demand 90% of the branches."""
+    """Run all tests that need no network, the slow ones too, and demand a coverage of 90%."""
     session.install("-e", ".[test]", "coverage>=7.10")
-    notes = Path(session.create_tmp(), "children.txt").absolute()
+    session.install("opencv-python-headless", "av", "pygame", "pymupdf", "imagecodecs")
+    notes = (session.cache_dir / "children.txt").absolute()
     notes.write_text("")
     env = {**BYTECODE, "CHILD_COVERAGE_FILE": str(notes)}
+    everything = ["-m", "", "-o", "python_files=test_*.py slow_*.py"]
     session.run("coverage", "erase")
-    session.run("coverage", "run", "-m", "pytest", "-m", "", *session.posargs, env=env)
+    session.run("coverage", "run", "-m", "pytest", *everything, *session.posargs, env=env)
     session.run("python", "tests/child_coverage.py", env=env)
     session.run("coverage", "combine", "--quiet")
     session.run("coverage", "report")

@@ -67,6 +67,7 @@ try:
     wheelguard.assert_no_conflicts("old", "new", python={str(lab.environment(*split_pair(lab)))!r})
 except AssertionError:
     maps = [line for line in open("/proc/self/maps") if "site-packages" in line]
+    maps = [line for line in maps if "/coverage/" not in line]
     print(maps, sorted({{"numpy", "PIL"}} & sys.modules.keys()))
 """
 

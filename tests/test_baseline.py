@@ -10,6 +10,8 @@ from lab import module
 from specimens import gauge, split_pair
 
 from wheelguard import settings
+from wheelguard.formats.words import changed
+from wheelguard.model import Change
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -180,3 +182,23 @@ def test_an_unexplained_failure_does_not_excuse_another(check):
 def test_companions_do_not_replace_the_environment_that_was_named(check, lab):
     configure("with = ['absent']\ntargets = ['absent']")
     assert check(*split_pair(lab), options=["--no-diagnose"]).errors == ["split-library"]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (("capability", "png", "present", None), "no longer has png"),
+        (("library", "xz", None, "5.4 (static)"), "now bundles xz 5.4 (static)"),
+        (("library", "xz", "5.2", "5.4"), "xz changed from 5.2 to 5.4"),
+    ],
+)
+def test_a_change_in_words(change, words):
+    assert changed(Change("kit", *change)) == words
+
+
+def test_a_baseline_of_another_package_is_pointed_out(lab, reported):
+    result = reported(
+        "scan", zlib_user(lab, "1.0", "1.2.11"), "--baseline", lab.wheel(module("x", ""))
+    )
+    assert result.status == 1
+    assert "has none of these distributions" in result["notes"][-1]

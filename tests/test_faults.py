@@ -211,6 +211,8 @@ def test_an_interrupt_while_writing(installing, offer, command):
     ids=["reading", "caching", "starting", "cleaning up"],
 )
 def test_an_interrupt_at_an_awkward_moment(lab, tmp_path, command, condition):
+    if "datetime" in condition and "COVERAGE_PROCESS_CONFIG" in os.environ:
+        pytest.skip("coverage.py imports datetime first")
     assert interrupted_at(condition, command, lab.wheel(split_pair(lab)[0])) == INTERRUPTED
     assert list(tmp_path.glob("cache/scans/*")) == []
 

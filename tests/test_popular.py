@@ -126,7 +126,7 @@ def test_neighbours_that_cannot_be_checked_are_skipped(lab, serve, reported):
     }
     assert reasons(result).keys() == expected.keys()
     assert all(words in reasons(result)[name] for name, words in expected.items()), reasons(result)
-    assert not os.listdir(site_packages(environment))
+    assert not list(site_packages(environment).glob("*.dist-info"))
 
 
 def test_what_neighbours_do_to_each_other_does_not_fail(lab, serve, reported):

@@ -283,3 +283,34 @@ def test_a_baseline_of_one_failure_does_not_excuse_another(run):
         json.dump(run("raise ValueError('one')").report, known)
     assert run("\nraise ValueError('one')", options=["--baseline=known.json"]).status == 0
     assert run("raise ValueError('two')", options=["--baseline=known.json"]).status == 1
+
+
+@pytest.mark.slow
+def test_reruns_that_cannot_help_say_so(run, quiet_pair):
+    assert "no hazard to undo" in run("1 / 0", options=["--rerun"])["notes"][0]
+    once = "import os, old, new\nif not os.path.exists('ran'):\n    open('ran', 'w').close()\n"
+    flaky = run(f"{once}    assert new.add(2, 3) == 5", *quiet_pair, options=["--rerun"])
+    assert "A rerun ended differently" in flaky["notes"][0]
+    assert flaky.findings("error")[0]["evidence"] == "observed"
+
+
+@pytest.mark.slow
+def test_an_import_that_fails_only_in_the_program_is_not_reproduced(run, lab):
+    picky = extension(lab, "picky", then="import __main__\nassert not hasattr(__main__, 'MARK')")
+    (error,) = run("MARK = 1\nimport picky", picky).findings("error")
+    assert (error["rule"], error["reproduction"]) == ("unexplained-failure", "")
+
+
+@pytest.mark.slow
+def test_the_text_shows_a_stack_and_what_a_worker_failed_of(lab, cli):
+    script = """
+        import os, signal, time
+        if not os.fork():
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            time.sleep(60)
+        os.wait()
+    """
+    result = cli("run", "--", lab.environment() / "bin/python", lab.file("main.py", script))
+    assert result.status == 0
+    assert 'main.py", line 5 in <module>' in result.err
+    assert "warning[unexplained-failure]: a worker of main.py hangs at" in result.err

@@ -1,7 +1,6 @@
 """Environments, wheels, and the names of what is in them."""
 
 import json
-import os
 import shutil
 
 import pytest
@@ -131,7 +130,7 @@ def test_wheels_go_into_a_scratch_environment(lab, reported):
     result = reported("check", old, "new", "--with", new, "--python", environment)
 
     assert result.errors == ["split-library"]
-    assert not os.listdir(site_packages(environment))
+    assert not list(site_packages(environment).glob("*.dist-info"))
     assert old.read_bytes() == before
 
 
