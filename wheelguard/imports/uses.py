@@ -78,6 +78,8 @@ def _parts_at(tree: ast.Module, line: int) -> Iterator[ast.AST]:
                 yield node.test
             elif not hasattr(node, "body"):
                 yield node
+            elif isinstance(node, (ast.With, ast.AsyncWith)) and node.lineno == line:
+                yield from (item.context_expr for item in node.items)
             elif node.lineno == line:
                 yield from (meaning for _, meaning in _definitions(node))
 
