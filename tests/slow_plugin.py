@@ -46,7 +46,8 @@ def test_real_workers_share_the_tests_and_load_no_native_code(pytester, python_o
         import os, sys
 
         def native():
-            return {line.split()[-1] for line in open("/proc/self/maps") if "site-packages" in line}
+            files = {line.split()[-1] for line in open("/proc/self/maps")}
+            return {file for file in files if "site-packages" in file and "/coverage/" not in file}
 
         def pytest_sessionfinish():
             with open(os.environ.get("PYTEST_XDIST_WORKER", "main") + ".seen", "w") as file:

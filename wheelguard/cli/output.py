@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -63,10 +64,11 @@ def _is_stream(path: Path) -> bool:
 def _obstacle(path: Path) -> str | None:
     if path.is_dir():
         return "it is a folder"
-    if not path.parent.is_dir():
+    if not _is_stream(path) and not path.resolve().parent.is_dir():
         return "its folder does not exist"
     if not _is_stream(path) and not os.access(path.resolve().parent, os.W_OK):
-        return "its folder is read-only"
+        is_mounted_so = os.statvfs(path.resolve().parent).f_flag & os.ST_RDONLY
+        return os.strerror(errno.EROFS if is_mounted_so else errno.EACCES)
     return None
 
 
