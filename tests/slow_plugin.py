@@ -50,7 +50,7 @@ def test_real_workers_share_the_tests_and_load_no_native_code(pytester, python_o
             return {file for file in files if "site-packages" in file and "/coverage/" not in file}
 
         def pytest_sessionfinish():
-            with open(os.environ.get("PYTEST_XDIST_WORKER", "main") + ".seen", "w") as file:
+            with open(f"{os.getpid()}.seen", "w") as file:
                 print(sorted(native() - before), {"numpy", "PIL"} & sys.modules.keys(), file=file)
 
         before = native()
