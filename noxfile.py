@@ -93,7 +93,7 @@ def newest(session: nox.Session) -> None:
 @nox.session
 def sarif(session: nox.Session) -> None:
     """Run the formats' tests with the SARIF schema, which Microsoft's SARIF SDK ships on npm."""
-    folder, package = Path(session.create_tmp()).absolute(), "@microsoft/sarif-multitool-ts"
+    folder, package = (session.cache_dir / "sarif").absolute(), "@microsoft/sarif-multitool-ts"
     options = ["--silent", "--ignore-scripts", f"--prefix={folder}"]
     session.run("npm", "install", *options, f"{package}@~5.7.0", external=True)
     session.install("-e", ".[test]")

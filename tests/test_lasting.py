@@ -17,6 +17,8 @@ from wheelguard.model import Run
 from wheelguard.rules import lasting
 from wheelguard.verdict.reorder import reorder_fix
 
+pytestmark = pytest.mark.slow
+
 SORTERS = {
     "isort": "isort --quiet .",
     "black": "isort --quiet --profile=black .",
@@ -158,7 +160,6 @@ def requiring(name, *requirements):
 
 
 @pytest.mark.parametrize("requirement", ["big==1.0", "big<2"])
-@pytest.mark.slow
 def test_pip_and_uv_hold_a_pin(project, requirement):
     project.publish(
         module("big", ""), Package("big", {"big.py": ""}, "2.0"), requiring("app", "big")
@@ -186,7 +187,6 @@ def removal_in(result):
     return next(fix["text"] for fix in finding["fixes"] if fix["kind"] == "uninstall")
 
 
-@pytest.mark.slow
 def test_pip_and_uv_keep_a_removed_package_out(lab, project, reported):
     project.publish(*variants(lab), requiring("app", "full"), requiring("tool", "lite"))
     install, without = "uv pip install --no-index app tool", {"app-1.0", "tool-1.0", "lite-1.0"}
@@ -203,7 +203,6 @@ def test_pip_and_uv_keep_a_removed_package_out(lab, project, reported):
     assert project.sync(code_of(text), "app", "tool") == without
 
 
-@pytest.mark.slow
 def test_pip_falls_back_to_a_release_that_does_without_the_removed_package(project):
     project.publish(requiring("full"), requiring("lite"), Package("app", {"app.py": ""}, "0.5"))
     project.publish(requiring("app", "full"))

@@ -21,6 +21,8 @@ from wheelguard.sources import popular
 from wheelguard.sources.fitting import supported_tags
 from wheelguard.sources.interpreter import find_interpreter
 
+pytestmark = pytest.mark.slow
+
 HERE = f"cp{sys.version_info.major}{sys.version_info.minor}"
 MACHINE = platform.machine()
 EVERYONE = popular.neighbours()
@@ -94,7 +96,6 @@ def test_a_publishers_day(lab, serve, reported, monkeypatch):
     assert "before and after 1 popular package: duckdb 1.0." in checked["coverage"]
 
 
-@pytest.mark.slow
 def test_neighbours_that_cannot_be_checked_are_skipped(lab, serve, reported):
     mine = Package("pandas", {"psycopg2/__init__.py": "", "shared.py": "1"}, requires=["helper<2"])
     folder = serve(

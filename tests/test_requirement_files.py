@@ -12,6 +12,8 @@ from specimens import split_pair
 
 import wheelguard
 
+pytestmark = pytest.mark.slow
+
 BACKEND = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
 
 
