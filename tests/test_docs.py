@@ -56,5 +56,6 @@ def test_the_examples_for_a_crashing_program(lab, cli, monkeypatch):
             Path(first.removeprefix("# ")).write_text(text)
         else:
             result = cli(*shlex.split(first)[2:])
-            assert [line for line in rest if line not in result.out + result.err] == []
+            words = " ".join((result.out + result.err).split())  # rich's releases pad differently
+            assert [line for line in rest if " ".join(line.split()) not in words] == []
             assert result.status == 1
