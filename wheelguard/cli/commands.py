@@ -26,8 +26,7 @@ def check(arguments: Namespace) -> int:
     from wheelguard.pipeline import check as pipeline
 
     reporting = Reporting(arguments)
-    settings = reporting.settings
-    targets = settings.targets if reporting.takes_settings else arguments.targets
+    settings, targets = reporting.settings, reporting.targets
     # Companions mean a scratch environment, which would stand in for the one that was named.
     is_own_project = reporting.takes_settings or any(map(is_path, targets))
     options = pipeline.Options(
@@ -72,7 +71,7 @@ def scan(arguments: Namespace) -> int:
         with progress() as update:
             return pipeline.scan(dataclasses.replace(options, targets=targets), update)
 
-    targets = reporting.settings.targets if reporting.takes_settings else arguments.targets
+    targets = reporting.targets
     if reporting.takes_settings and reporting.settings.requirements:
         targets = [*filter(is_path, targets)] or targets  # only check installs the companions
     return reporting.on_targets(job, targets)

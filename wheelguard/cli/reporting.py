@@ -30,6 +30,11 @@ class Reporting:
         """Whether the targets are those of the settings: neither others nor ``-r`` were typed."""
         return not (self._arguments.targets or self._arguments.requirement_files)
 
+    @property
+    def targets(self) -> Sequence[str]:
+        """Those of the settings, or those that were typed."""
+        return self.settings.targets if self.takes_settings else self._arguments.targets
+
     def on_targets(self, job: Job, targets: Sequence[str]) -> int:
         """Do a job, and finish."""
         arguments = self._arguments

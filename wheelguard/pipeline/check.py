@@ -15,13 +15,13 @@ from wheelguard.imports.reach import Reach
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.model import Report, Skipped
 from wheelguard.pipeline import Progress
-from wheelguard.pipeline.checking.entry_points import modules_to_import, native_submodule
+from wheelguard.pipeline.checking.entry_points import modules_to_import, native_submodule, untested
 from wheelguard.pipeline.checking.examiner import Examiner
 from wheelguard.pipeline.checking.orders import check_feasible
 from wheelguard.pipeline.checking.trials import Trials
 from wheelguard.pipeline.checking.workspace import Workspace
 from wheelguard.pipeline.report import Reading, assemble
-from wheelguard.prose import UNTESTED, listing
+from wheelguard.prose import listing
 from wheelguard.rules import missing_capability
 from wheelguard.runner.samples import make_samples, read_samples
 from wheelguard.runner.steps import Step
@@ -157,8 +157,4 @@ def _notes(trials: Trials, reach: Reach) -> Iterator[str]:
     unknown = {*trials.broken(), *(name for order in lost for name in order)}
     for name, dist in trials.targets.items():
         if dist and dist.native_files and dist not in used and name not in unknown:
-            example = native_submodule(name.partition(".")[0], dist, reach)
-            yield (
-                f"import {name} loads none of {dist.name}'s native code, so that was {UNTESTED}. "
-                f"Name a module that does{f', such as {example}' if example else ''}."
-            )
+            yield untested(name, dist, native_submodule(name.partition(".")[0], dist, reach))

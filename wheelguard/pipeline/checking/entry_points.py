@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from wheelguard.imports.modules import Module
 from wheelguard.imports.reach import Reach
+from wheelguard.prose import UNTESTED
 from wheelguard.runner import registry
 from wheelguard.sources.distribution import Dist
 from wheelguard.sources.targets import Target
@@ -47,6 +48,14 @@ def native_submodule(package: str, dist: Dist, reach: Reach) -> str | None:
     holders = {file.rpartition("/")[0].replace("/", ".") for file in dist.native_files}
     beside = (m for m in modules if m.is_extension and "." not in m.name)
     return next((m.name for m in (*(m for m in public if m.name in holders), *beside)), None)
+
+
+def untested(module: str, dist: Dist, better: str | None) -> str:
+    """The note on an import that was seen to load none of its distribution's native code."""
+    return (
+        f"import {module} loads none of {dist.name}'s native code, so that was {UNTESTED}. "
+        f"Name a module that does{f', such as {better}' if better else ''}."
+    )
 
 
 def _is_public(name: str) -> bool:

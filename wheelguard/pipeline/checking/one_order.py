@@ -13,7 +13,7 @@ from wheelguard.imports.modules import Modules
 from wheelguard.imports.reach import Reach
 from wheelguard.model import Run
 from wheelguard.pipeline.check import DEFAULT_TIMEOUT
-from wheelguard.pipeline.checking.entry_points import modules_to_import, native_submodule
+from wheelguard.pipeline.checking.entry_points import modules_to_import, native_submodule, untested
 from wheelguard.pipeline.checking.orders import Order
 from wheelguard.pipeline.checking.workspace import Workspace, prepare
 from wheelguard.runner import registry
@@ -42,10 +42,7 @@ def modules_of(targets: Sequence[str], python: str, timeout: float | None) -> di
             if dist and (better := native_submodule(name, dist, reach)):
                 trace = runner.run(Job((name,), ()))[0].bindings
                 if trace and dist not in map(workspace.site.owner, trace.objects):
-                    modules[name] = (
-                        f"import {name} loads none of {dist.name}'s native code, so that is NOT "
-                        f"tested. Name a module that does, such as {better}."
-                    )
+                    modules[name] = untested(name, dist, better)
         # A package can make a submodule as it is imported, so one with no file must be tried.
         for name in (name for name in modules if "." in name and not files.get(name)):
             missing = runner.run(Job((name,), ()))[0].results[0].missing
