@@ -22,28 +22,34 @@ def conflicts(session: nox.Session) -> None:
 def differences(session: nox.Session) -> None:
     """Prove the real scenarios' causes with the rules switched off. Arguments go to pytest."""
     session.install("-e", ".[test]")
-    session.run("pytest", "-n0", "-s", "tests/real_differences.py", *session.posargs, env=BYTECODE)
+    session.run(
+        "pytest", "-n0", "-s", "tests/sessions/real_differences.py", *session.posargs, env=BYTECODE
+    )
 
 
 @nox.session
 def notebook(session: nox.Session) -> None:
     """Run real notebooks with Jupyter and papermill, on real wheels. Arguments go to pytest."""
     session.install("-e", ".[test]")
-    session.run("pytest", "-n0", "tests/real_notebook.py", *session.posargs, env=BYTECODE)
+    session.run("pytest", "-n0", "tests/sessions/real_notebook.py", *session.posargs, env=BYTECODE)
 
 
 @nox.session
 def fixes(session: nox.Session) -> None:
     """Install the wheels of `fix` for the real scenarios, and run them. Arguments go to pytest."""
     session.install("-e", ".[test]")
-    session.run("pytest", "-n0", "-v", "tests/real_fixes.py", *session.posargs, env=BYTECODE)
+    session.run(
+        "pytest", "-n0", "-v", "tests/sessions/real_fixes.py", *session.posargs, env=BYTECODE
+    )
 
 
 @nox.session
 def advice(session: nox.Session) -> None:
     """Try the publishers' advice and --with-popular on real libraries. Arguments go to pytest."""
     session.install("-e", ".[test]")
-    session.run("pytest", "-n0", "-v", "tests/real_advice.py", *session.posargs, env=BYTECODE)
+    session.run(
+        "pytest", "-n0", "-v", "tests/sessions/real_advice.py", *session.posargs, env=BYTECODE
+    )
 
 
 @nox.session
@@ -51,7 +57,7 @@ def wine(session: nox.Session) -> None:
     """Run wheelguard on a Windows Python under Wine. It needs wine, mingw-w64 and micromamba."""
     session.install("-e", ".[test]")
     env = {**BYTECODE, "WINE_FOLDER": str((session.cache_dir / "wine").absolute())}
-    files = session.posargs or ["tests/wine_fixtures.py", "tests/real_wine.py"]
+    files = session.posargs or ["tests/sessions/wine_fixtures.py", "tests/sessions/real_wine.py"]
     session.run("pytest", "-n0", "-v", *files, env=env)
 
 
@@ -60,7 +66,7 @@ def arm(session: nox.Session) -> None:
     """Run conflicts on aarch64 under qemu. `-- -m slow` takes TensorFlow and xgboost instead."""
     session.install("-e", ".[test]")
     env = {**BYTECODE, "ARM_FOLDER": str((session.cache_dir / "arm").absolute())}
-    session.run("pytest", "-n0", "-v", "tests/real_arm.py", *session.posargs, env=env)
+    session.run("pytest", "-n0", "-v", "tests/sessions/real_arm.py", *session.posargs, env=env)
 
 
 @nox.session
@@ -75,14 +81,14 @@ def sboms(session: nox.Session) -> None:
     packages = "--channel=conda-forge", "syft", "jq"
     session.run("micromamba", "create", "-qy", "-p", tools, *packages, external=True)
     env["PATH"] = os.pathsep.join([session.bin, str(tools / "bin"), os.environ["PATH"]])
-    session.run("pytest", "-n0", "tests/real_sboms.py", *session.posargs, env=env)
+    session.run("pytest", "-n0", "tests/sessions/real_sboms.py", *session.posargs, env=env)
 
 
 @nox.session
 def systems(session: nox.Session) -> None:
     """Scan pairs of real wheels for Windows and macOS."""
     session.install("-e", ".[test]")
-    session.run("pytest", "-n0", "tests/real_systems.py", *session.posargs, env=BYTECODE)
+    session.run("pytest", "-n0", "tests/sessions/real_systems.py", *session.posargs, env=BYTECODE)
 
 
 @nox.session
@@ -138,7 +144,7 @@ def coverage(session: nox.Session) -> None:
     everything = ["-m", "", "-o", "python_files=test_*.py slow_*.py"]
     session.run("coverage", "erase")
     session.run("coverage", "run", "-m", "pytest", *everything, *session.posargs, env=env)
-    session.run("python", "tests/child_coverage.py", env=env)
+    session.run("python", "tests/support/child_coverage.py", env=env)
     session.run("coverage", "combine", "--quiet")
     session.run("coverage", "report")
 
@@ -155,7 +161,9 @@ def newest(session: nox.Session) -> None:
     """Run the tests on the newest Python, from conda-forge. It needs micromamba on the PATH."""
     session.install("-e", ".[test]")
     session.run("pytest", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
-    session.run("pytest", "-n0", "-m", "", "tests/test_environments.py::test_a_conda_environment")
+    session.run(
+        "pytest", "-n0", "-m", "", "tests/commands/test_environments.py::test_a_conda_environment"
+    )
 
 
 @nox.session
@@ -166,7 +174,10 @@ def sarif(session: nox.Session) -> None:
     session.run("npm", "install", *options, f"{package}@~5.7.0", external=True)
     session.install("-e", ".[test]")
     schema = folder / "node_modules" / package / "assets/sarif-2.1.0.schema.json"
-    files = ["tests/test_formats.py", "tests/test_text_stays_text.py"]
+    files = [
+        "tests/reporting/formats/test_formats.py",
+        "tests/reporting/formats/test_text_stays_text.py",
+    ]
     session.run("pytest", "-n0", *files, env={"SARIF_SCHEMA": str(schema)})
 
 
@@ -174,14 +185,14 @@ def sarif(session: nox.Session) -> None:
 def browser(session: nox.Session) -> None:
     """Test the HTML report in a headless browser. It needs chromium on the PATH."""
     session.install("-e", ".[test]", "playwright>=1.45")
-    session.run("pytest", "-n0", "tests/browser/browse_report.py", *session.posargs)
+    session.run("pytest", "-n0", "tests/sessions/browse_report.py", *session.posargs)
 
 
 @nox.session
 def plugin(session: nox.Session) -> None:
     """Run the pytest plugin with real xdist workers, and the examples of docs/test-suites.md."""
     session.install("-e", ".[test]")
-    arguments = ["tests/slow_plugin.py", *session.posargs]
+    arguments = ["tests/sessions/slow_plugin.py", *session.posargs]
     session.run("pytest", *arguments, env=BYTECODE)
 
 

@@ -2,64 +2,20 @@ import compileall
 import json
 import signal
 import textwrap
-from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
-import jsonschema
 import pytest
-from lab import Lab
-from specimens import tally
 
+from tests.support.lab import Lab
+from tests.support.results import VALIDATOR, Checked, Result
+from tests.support.specimens import tally
 from wheelguard.cli import main
 from wheelguard.execution import inside
-
-SCHEMA = json.loads(resources.files("wheelguard").joinpath("report.schema.json").read_text())
-VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
 
 
 def pytest_sessionstart():
     """Compile the child's modules, as pip does. The child itself never writes their bytecode."""
     compileall.compile_dir(inside.__path__[0], quiet=2)
-
-
-@dataclass
-class Result:
-    status: int
-    out: str
-    err: str
-
-
-@dataclass
-class Checked:
-    """A JSON report, which has passed the schema."""
-
-    status: int
-    report: dict
-
-    def __getitem__(self, key):
-        return self.report[key]
-
-    def findings(self, severity=None, rule=None):
-        return [
-            finding
-            for finding in self.report["findings"]
-            if severity in (None, finding["severity"]) and rule in (None, finding["rule"])
-        ]
-
-    @property
-    def errors(self):
-        return [finding["rule"] for finding in self.findings("error")]
-
-    @property
-    def outcomes(self):
-        return {" ".join(run["order"]): run["outcome"] for run in self.report["runs"]}
-
-    def run(self, *order):
-        return next(run for run in self.report["runs"] if run["order"] == list(order))
-
-    def libraries(self, name):
-        return next(d["libraries"] for d in self.report["distributions"] if d["name"] == name)
 
 
 @pytest.fixture(autouse=True)

@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from specimens import split_pair
 
 import wheelguard
+from tests.support.specimens import split_pair
 
 
 def test_check_gives_the_command_lines_report(lab, reported):

@@ -6,18 +6,14 @@ import shlex
 from pathlib import Path
 
 import pytest
-from specimens import split_pair
 
+from tests.support.manual import ROOT, blocks
+from tests.support.specimens import split_pair
 from wheelguard.cli.parser import parse
-from wheelguard.pages import pages
+from wheelguard.reporting.pages import pages
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-
-
-def blocks(page):
-    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text())
 
 
 def test_every_command_in_the_manual_parses():

@@ -1,8 +1,7 @@
-"""The source's files have names of their own, and import each other in no circle."""
+"""The source's files import each other in no circle, and keep the formats apart."""
 
 import ast
 import graphlib
-from collections import Counter
 from pathlib import Path
 
 import wheelguard
@@ -24,11 +23,6 @@ def imported_by(file):
             yield from (name if name in MODULES else node.module for name in names)
 
 
-def test_no_two_files_share_a_name():
-    names = Counter(file.name for file in MODULES.values())
-    assert [name for name, count in names.items() if count > 1] == ["__init__.py"]
-
-
 def test_no_imports_run_in_a_circle():
     graph = {name: MODULES.keys() & set(imported_by(file)) for name, file in MODULES.items()}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
@@ -38,14 +32,14 @@ def test_no_imports_run_in_a_circle():
 FOR_EVERY_SYSTEM = (
     "wheelguard.commands.",
     "wheelguard.environment.",
-    "wheelguard.formats.",
+    "wheelguard.reporting.",
     "wheelguard.inventory.",
     "wheelguard.rules.binding_registry",
-    "wheelguard.rules.bundling.",
+    "wheelguard.install.",
     "wheelguard.rules.file_overlap",
     "wheelguard.rules.missing_capability",
     "wheelguard.rules.numpy_abi",
-    "wheelguard.rules.policy",
+    "wheelguard.rules.manylinux",
     "wheelguard.rules.threading_runtime",
 )
 

@@ -22,12 +22,12 @@ from pathlib import Path
 
 import synthetic
 
-from wheelguard.cache import cache_folder
-from wheelguard.commands.matrix.case_environment import environment
+from wheelguard.commands.matrix.environment import environment
 from wheelguard.commands.matrix.scenario import read
 from wheelguard.environment.distribution import is_native
 from wheelguard.environment.installed import installed
 from wheelguard.environment.interpreter import find_interpreter
+from wheelguard.host.cache import cache_folder
 
 HERE = Path(__file__).parent
 WHEEL = "mxnet==1.8.0.post0"

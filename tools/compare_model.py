@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 from wheelguard.commands.matrix import host
-from wheelguard.commands.matrix.case_environment import environment
+from wheelguard.commands.matrix.environment import environment
 from wheelguard.commands.matrix.scenario import collect
 from wheelguard.environment.environment import Environment
 from wheelguard.environment.installed import installed

@@ -40,8 +40,8 @@ def collect(wheels: Sequence[Path], folder: Path, largest: int) -> list[Path]:
 
 
 def _fixtures(folder: Path) -> Iterator[Path]:
-    sys.path.append(str(Path(__file__).parent.parent / "tests"))
-    from foreign_lab import MINGW, ForeignLab, llvm_tool
+    sys.path.append(str(Path(__file__).parent.parent))
+    from tests.support.foreign_lab import MINGW, ForeignLab, llvm_tool
 
     lab, used = ForeignLab(folder), "int used(void) { return 1; }"
     if shutil.which(f"{MINGW}gcc") and llvm_tool("lld-link"):

@@ -30,9 +30,9 @@ from pathlib import Path
 import foreign_libraries
 from elftools.elf.elffile import ELFFile
 
-from wheelguard import limits
 from wheelguard.binary.magic import system_of
 from wheelguard.environment.distribution import is_native
+from wheelguard.host import limits
 
 MEMORY, SECONDS = 2 << 30, 20
 LARGEST_LIBRARY, LIBRARIES_FROM_A_PLACE = 2 << 20, 30

@@ -7,8 +7,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from wheelguard.guard.guard_record import GuardFix
-from wheelguard.guard.guard_wheel import write_guard
+from wheelguard.guard.record import GuardFix
+from wheelguard.guard.wheel import write_guard
 from wheelguard.model import Hook
 
 STARTS = 30

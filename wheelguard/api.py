@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from wheelguard import subprocess_api
+from wheelguard.host import subprocess_api
 from wheelguard.model import Report, from_document
 
 StrPath = str | os.PathLike[str]

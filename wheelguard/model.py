@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Literal
 
-from wheelguard.escapes import one_line
+from wheelguard.text.escapes import one_line
 
 SCHEMA_VERSION = 1
 
@@ -318,7 +318,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Experiment:
+class ExperimentRun:
     """A further run that diagnosis made. ``step`` is the first that failed."""
 
     title: str
@@ -370,7 +370,7 @@ class Report:
     skipped: tuple[Skipped, ...] = ()
     coverage: str = ""
     notes: tuple[str, ...] = ()
-    experiments: tuple[Experiment, ...] = ()
+    experiments: tuple[ExperimentRun, ...] = ()
     changes: tuple[Change, ...] = ()
     #: The requirements and lock files that were read, as they were named.
     inputs: tuple[str, ...] = ()
@@ -392,10 +392,12 @@ class Report:
 
     def __str__(self) -> str:
         """The report as text. Another process renders it, so this one loads no native code."""
-        from wheelguard import subprocess_api
+        from wheelguard.host import subprocess_api
 
         return str(
-            subprocess_api.call("wheelguard.formats.text_worker", [], self.to_json())["text"]
+            subprocess_api.call("wheelguard.reporting.formats.text_worker", [], self.to_json())[
+                "text"
+            ]
         )
 
 

@@ -22,7 +22,7 @@ from wheelguard.execution.executor import Executor
 from wheelguard.execution.records import Job, Order, ProcessRecord, is_part
 from wheelguard.loader.search import Search
 from wheelguard.model import Finding
-from wheelguard.rules import noisy_fallback, rule_registry
+from wheelguard.rules import noisy_fallback, registry
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.publisher.audit import audit
@@ -131,7 +131,7 @@ class Analysis:
         noise = tuple(noisy_fallback.find(record.results or (), record.targets))
         if not (record.bindings and record.search and (record.targets or record.job)):
             return noise
-        hazards = rule_registry.find_hazards(record.shared(ProcessView.of)) + noise
+        hazards = registry.find_hazards(record.shared(ProcessView.of)) + noise
         # For the user's command, a publisher's rule matters only if it explains a failed import.
         audited = [each.step.target for each in record.failures] if record.process else record.order
         for dist in dict.fromkeys(record.targets.get(name or "") for name in audited):

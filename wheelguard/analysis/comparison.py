@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from wheelguard.analysis.cases import Case
 from wheelguard.analysis.experiments import Trial
 from wheelguard.execution.records import ProcessRecord
-from wheelguard.rules.differences import differences
 from wheelguard.rules.hazard import Hazard
+from wheelguard.rules.linux.differences import differences
 from wheelguard.rules.process_view import ProcessView
 
 

@@ -23,7 +23,7 @@ from wheelguard.analysis.promises import RandomizedTest
 from wheelguard.analysis.proof import CauseSearch
 from wheelguard.execution.executor import CancelledError, Executor
 from wheelguard.execution.records import ProcessRecord
-from wheelguard.model import Experiment, Note
+from wheelguard.model import ExperimentRun, Note
 from wheelguard.rules.hazard import Hazard
 
 DEFAULT_BUDGET = 300.0
@@ -35,10 +35,9 @@ class Diagnosis:
 
     budget: float = DEFAULT_BUDGET
     try_pins: bool = False
-    show: Callable[[str], None] = lambda title: None
     test: RandomizedTest = field(default_factory=RandomizedTest)
 
-    experiments: list[Experiment] = field(default_factory=list)
+    experiments: list[ExperimentRun] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     #: By a finding's id and its case.
     verifiers: dict[tuple[str, Case], FixVerifier] = field(default_factory=dict)
@@ -54,7 +53,7 @@ class Diagnosis:
         """Diagnose the cases of one executor. ``records`` are the runs that it has made before."""
         start = time.monotonic()
         deadline = start + self.budget - self.spent
-        runner = ExperimentRunner(executor, deadline, self.show, self.experiments)
+        runner = ExperimentRunner(executor, deadline, self.experiments)
         for record in records:
             if record.job:
                 runner.trials(Variant("", record.job)).append([record])

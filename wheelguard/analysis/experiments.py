@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from wheelguard.analysis.mirror import mirrored
 from wheelguard.analysis.promises import Tally
 from wheelguard.execution.executor import CancelledError, Executor, HiddenSymbols, RunOverrides
 from wheelguard.execution.records import Failure, Job, ProcessRecord
+from wheelguard.host import progress
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.model import Experiment
+from wheelguard.model import ExperimentRun
 from wheelguard.rules.undo import Edit, Undo
 
 #: The processes of one run. An import order has one, and a command may have several.
@@ -58,9 +59,8 @@ class ExperimentRunner:
 
     executor: Executor
     deadline: float
-    show: Callable[[str], None]
     #: Each run is added to this list, for the report.
-    experiments: list[Experiment]
+    experiments: list[ExperimentRun]
     _trials: dict[str, list[Trial]] = field(default_factory=dict)
 
     def check_time(self) -> None:
@@ -75,12 +75,12 @@ class ExperimentRunner:
     def run(self, variant: Variant, *, traced: bool = False) -> Trial:
         """Run a variant once more."""
         self.check_time()
-        self.show(variant.title)
+        progress.show(variant.title)
         with mirrored(variant.edits, self.executor.scratch) as mirrors:
             overrides = dataclasses.replace(variant.overrides, mirrors=mirrors)
             trial = self.executor.run(variant.job, overrides, self.deadline, traced=traced)
         self.trials(variant).append(trial)
-        experiment = Experiment(variant.title, variant.job.order, "ok")
+        experiment = ExperimentRun(variant.title, variant.job.order, "ok")
         for first in [failure for record in trial for failure in record.failures][:1]:
             experiment = dataclasses.replace(
                 experiment, outcome=first.outcome, step=first.step.name, detail=first.summary

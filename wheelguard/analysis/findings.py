@@ -11,12 +11,12 @@ from wheelguard.analysis.blame import Blame
 from wheelguard.analysis.cases import Case
 from wheelguard.analysis.fix_verifier import FixVerifier
 from wheelguard.analysis.reorder import reorder_fix
-from wheelguard.escapes import shell_word
 from wheelguard.execution.records import Order
-from wheelguard.facilities import FACILITIES
+from wheelguard.host.facilities import FACILITIES
 from wheelguard.model import BINDING_RULES, Evidence, Finding, Fix, Severity
-from wheelguard.prose import counted, listing
 from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.text.escapes import shell_word
+from wheelguard.text.prose import counted, listing
 
 _STATUSES = ("verified", "untested", "failed")
 _LEAST_INVASIVE_FIRST = (

@@ -15,15 +15,15 @@ from wheelguard.analysis.history import History
 from wheelguard.analysis.mirror import CannotUndoError
 from wheelguard.analysis.pins import Pins, PinSet
 from wheelguard.analysis.reorder import order_fix, reordered
-from wheelguard.escapes import shell_word
 from wheelguard.execution.executor import RunOverrides
 from wheelguard.execution.records import Failure, Job
 from wheelguard.model import Apply, Fix
-from wheelguard.prose import listing
-from wheelguard.rules import fix_snippets, process_settings, rule_registry
+from wheelguard.rules import fix_snippets, process_settings, registry
+from wheelguard.rules.linux.stdlib_copies import moved_by_fix
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stdlib_copies import moved_by_fix
 from wheelguard.rules.undo import Undo
+from wheelguard.text.escapes import shell_word
+from wheelguard.text.prose import listing
 
 
 def _offered(fixes: Iterable[Fix]) -> list[str]:
@@ -109,7 +109,7 @@ class FixVerifier:
             fix
             for record in trial
             if record.bindings and record.search
-            for hazard in rule_registry.find_hazards(record.shared(ProcessView.of))
+            for hazard in registry.find_hazards(record.shared(ProcessView.of))
             if any(failure.mentions(clue) for failure in record.failures for clue in hazard.clues)
             for fix in hazard.fixes
         )

@@ -10,10 +10,10 @@ from wheelguard.analysis import symptoms
 from wheelguard.analysis.cases import Case, Cause
 from wheelguard.analysis.promises import Tally
 from wheelguard.analysis.ranking import Suspicion
-from wheelguard.facilities import FACILITIES
-from wheelguard.prose import counted, listing
+from wheelguard.host.facilities import FACILITIES
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.names import symbol_listing
+from wheelguard.text.prose import counted, listing
 
 _VERBS = {
     "error": "fails",

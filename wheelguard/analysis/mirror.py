@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wheelguard import disk
 from wheelguard.binary.elf.symbols import STB_GLOBAL, STV_HIDDEN
+from wheelguard.host import disk
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.rules.undo import Edit
 

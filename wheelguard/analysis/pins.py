@@ -13,11 +13,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelguard import disk
 from wheelguard.environment.environment import Environment
-from wheelguard.environment.scratch import uv
-from wheelguard.environment.stand_in import StandIn, StandInBuilder
 from wheelguard.errors import WheelguardError
+from wheelguard.host import disk
+from wheelguard.install.scratch import uv
+from wheelguard.install.stand_in import StandIn, StandInBuilder
 
 #: How many releases to go in each direction, and how many while a rule keeps pointing further.
 _DISTANCE, _ADVISED_DISTANCE = 4, 24

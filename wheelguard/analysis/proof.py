@@ -12,8 +12,8 @@ from wheelguard.analysis.experiments import Arm, Trial
 from wheelguard.analysis.promises import RandomizedTest, keeps_passing, passes_needed
 from wheelguard.analysis.symptoms import is_past
 from wheelguard.execution.records import Failure
-from wheelguard.prose import counted, listing
 from wheelguard.rules.hazard import Hazard, undo_of
+from wheelguard.text.prose import counted, listing
 
 _MOST_SEARCHES, _MOST_ROUNDS = 3, 4
 #: A failure is given up after so many runs without it, and three more for each earlier run.

@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.rule_registry import find_stakes
+from wheelguard.rules.registry import find_stakes
 
 #: Where more pairs contend for just the same names, each target meets only a few partners.
 _MOST_ALIKE, _MOST_PARTNERS = 100, 3

@@ -49,7 +49,7 @@ def with_error_handling(job: Callable[[], int]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 2
     except (WheelguardError, OSError) as error:
-        from wheelguard.escapes import printable
+        from wheelguard.text.escapes import printable
 
         _say(f"error: {printable(str(error))}")
         return 2
@@ -60,7 +60,7 @@ def _run(argv: Sequence[str]) -> int:
 
     arguments = parse(argv)
     from wheelguard.cli import commands
-    from wheelguard.disk import reporting_full_disk
+    from wheelguard.host.disk import reporting_full_disk
 
     with reporting_full_disk():  # code that writes outside the temporary folder names its own path
         status: int = getattr(commands, arguments.command)(arguments)

@@ -15,19 +15,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from wheelguard.analysis.policy_findings import with_denied
 from wheelguard.cli.output import Output, progress
 from wheelguard.cli.reporting import Reporter, selected, uses_configured_targets
 from wheelguard.environment.wheels import is_path, is_wheels
 from wheelguard.errors import WheelguardError
-from wheelguard.escapes import json_without_commands, printable
-from wheelguard.facilities import require_linux
-from wheelguard.prose import suggestion
-from wheelguard.settings import Settings
-from wheelguard.settings import find as find_settings
+from wheelguard.host.facilities import require_linux
+from wheelguard.reporting.policy.findings import with_denied
+from wheelguard.reporting.settings import Settings
+from wheelguard.reporting.settings import find as find_settings
+from wheelguard.text.escapes import json_without_commands, printable
+from wheelguard.text.prose import suggestion
 
 if TYPE_CHECKING:
-    from wheelguard.commands.check import Options as CheckOptions
+    from wheelguard.commands.check.command import CheckOptions
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def _options(kind: Callable[..., T], arguments: Namespace, **overrides: object) 
 
 def check(arguments: Namespace) -> int:
     """Run ``wheelguard check``."""
-    from wheelguard.commands.check import check
+    from wheelguard.commands.check.command import check
 
     reporter = Reporter(arguments)
     settings = reporter.settings
@@ -55,26 +55,26 @@ def check(arguments: Namespace) -> int:
 
 def fix(arguments: Namespace) -> int:
     """Run ``wheelguard fix``."""
-    from wheelguard.commands.fix import fix
-    from wheelguard.commands.fixing import fix_summary, install_lines
+    from wheelguard.commands.fix import install_lines, summary
+    from wheelguard.commands.fix.command import fix
 
     settings = find_settings()
     options, source = selected(_check_options(arguments, settings))
-    with progress() as update:
-        result = fix(options, Path(arguments.wheel_dir), settings, update)
+    with progress():
+        result = fix(options, Path(arguments.wheel_dir), settings)
     steps = install_lines.instructions(result.written, options, result.after.host, result.python)
-    Output(None).write(fix_summary.render(result, steps if result.written else (), source))
+    Output(None).write(summary.render(result, steps if result.written else (), source))
     return result.exit_status
 
 
 def _check_options(arguments: Namespace, settings: Settings) -> CheckOptions:
-    from wheelguard.commands.check import Options
+    from wheelguard.commands.check.command import CheckOptions
 
     targets = settings.targets if uses_configured_targets(arguments) else arguments.targets
     # Requirements from the settings would replace a named environment with a scratch environment.
     is_own_project = uses_configured_targets(arguments) or any(map(is_wheels, targets))
     return _options(
-        Options,
+        CheckOptions,
         arguments,
         targets=targets,
         requirements=arguments.requirements or (settings.requirements if is_own_project else ()),
@@ -85,7 +85,7 @@ def _check_options(arguments: Namespace, settings: Settings) -> CheckOptions:
 
 def scan(arguments: Namespace) -> int:
     """Run ``wheelguard scan``."""
-    from wheelguard.commands.scan import Options, scan
+    from wheelguard.commands.scan.command import ScanOptions, scan
 
     # A scan starts no user code, keeps nearly all that it allocates, and does no linear algebra.
     gc.set_threshold(200_000)
@@ -96,13 +96,15 @@ def scan(arguments: Namespace) -> int:
     if uses_configured_targets(arguments) and settings.requirements:
         targets = [*filter(is_path, targets)] or targets  # only check installs the requirements
     require = arguments.require or settings.require
-    return reporter.run_job(scan, _options(Options, arguments, targets=targets, require=require))
+    return reporter.run_job(
+        scan, _options(ScanOptions, arguments, targets=targets, require=require)
+    )
 
 
 def run(arguments: Namespace) -> int:
     """Run ``wheelguard run``."""
     require_linux("run", "Use check, and give your script with --probe.")
-    from wheelguard.commands.run import Options, run
+    from wheelguard.commands.run.command import RunOptions, run
 
     command = arguments.words[arguments.words[:1] == ["--"] :]
     if not command:
@@ -110,7 +112,8 @@ def run(arguments: Namespace) -> int:
     reporter = Reporter(arguments, sys.stderr if arguments.format == "text" else None)
     if reporter.baseline:
         reporter.baseline.read()  # a bad baseline must not lose the report of a long run
-    result = run(_options(Options, arguments, command=command), progress)
+    with progress():
+        result = run(_options(RunOptions, arguments, command=command))
     status = reporter.write(result.report)
     if arguments.pass_status:
         return result.command_status
@@ -121,7 +124,7 @@ def run(arguments: Namespace) -> int:
 
 def report(arguments: Namespace) -> int:
     """Run ``wheelguard report``."""
-    from wheelguard import saved
+    from wheelguard.reporting import saved
 
     reporter = Reporter(arguments)
     return reporter.write(with_denied(saved.load(arguments.file), reporter.settings.deny))
@@ -130,10 +133,10 @@ def report(arguments: Namespace) -> int:
 def repair(arguments: Namespace) -> int:
     """Run ``wheelguard repair``."""
     require_linux("repair", "Use fix, which writes a guard for your environment.")
-    from wheelguard.commands.repair import Options, repair
+    from wheelguard.commands.repair import RepairOptions, repair
 
-    with progress() as update:
-        summary = repair(_options(Options, arguments), update)
+    with progress():
+        summary = repair(_options(RepairOptions, arguments))
     Output(None).write(printable("\n  ".join(summary)) + "\n")
     return 0
 
@@ -141,15 +144,15 @@ def repair(arguments: Namespace) -> int:
 def matrix(arguments: Namespace) -> int:
     """Run ``wheelguard matrix``."""
     from wheelguard.commands.matrix import scenario, summary
-    from wheelguard.commands.matrix.case_runner import exit_status, run_case
+    from wheelguard.commands.matrix.runner import exit_status, run_case
 
     output = Output(arguments.output)
     cases = scenario.collect(arguments.scenarios or ["matrix"], arguments.all)
     left_out = list(dict.fromkeys(case.scenario for case, is_chosen in cases if not is_chosen))
     results = []
     for case in (case for case, is_chosen in cases if is_chosen):
-        with progress() as update:
-            results.append(run_case(case, arguments.timeout, arguments.jobs, update))
+        with progress():
+            results.append(run_case(case, arguments.timeout, arguments.jobs))
         if arguments.format == "text":
             output.write(summary.render_result(results[-1], verbose=arguments.verbose))
     if arguments.format == "text":
@@ -164,7 +167,7 @@ def explain(arguments: Namespace) -> int:
     """Run ``wheelguard explain``."""
     from rich.markdown import Markdown
 
-    from wheelguard.pages import pages
+    from wheelguard.reporting.pages import pages
 
     known = pages()
     if arguments.rule is None:

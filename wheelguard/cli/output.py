@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import logging
 import os
 import sys
 import time
@@ -13,10 +14,11 @@ from typing import TextIO
 
 from rich.console import RenderableType
 
-from wheelguard import disk
 from wheelguard.errors import WheelguardError
-from wheelguard.escapes import one_line, printable, without_commands
-from wheelguard.formats import terminal
+from wheelguard.host import disk
+from wheelguard.host.progress import LOGGER
+from wheelguard.reporting.formats import terminal
+from wheelguard.text.escapes import one_line, printable, without_commands
 
 SECONDS_BETWEEN_LINES = 15.0
 
@@ -105,7 +107,29 @@ class _ProgressLines:
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[Callable[[str, int, int], None]]:
+def progress() -> Iterator[None]:
+    """Show the progress that is logged."""
+    with contextlib.ExitStack() as stack:
+        handler = _Forwarder(stack)
+        LOGGER.setLevel(logging.INFO)
+        LOGGER.addHandler(handler)
+        stack.callback(LOGGER.removeHandler, handler)
+        yield
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        super().__init__()
+        self._stack = stack
+        self._update: Callable[[str, int, int], None] | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._update = self._update or self._stack.enter_context(_display())
+        self._update(record.getMessage(), vars(record)["done"], vars(record)["total"])
+
+
+@contextlib.contextmanager
+def _display() -> Iterator[Callable[[str, int, int], None]]:
     """Show progress on standard error: a bar in a terminal, and else a line now and then."""
     if not sys.stderr.isatty():
         yield _ProgressLines()

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NoReturn
 
 import wheelguard
-from wheelguard import toml
 from wheelguard.errors import WheelguardError
-from wheelguard.formats import FORMATS
-from wheelguard.settings import ORDERS, THRESHOLDS
+from wheelguard.reporting.formats import FORMATS
+from wheelguard.reporting.settings import ORDERS, THRESHOLDS
+from wheelguard.text import toml
 
 
 class _Parser(argparse.ArgumentParser):

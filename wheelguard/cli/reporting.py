@@ -7,16 +7,15 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 from typing import Any, TextIO, TypeVar
 
-from wheelguard import settings
-from wheelguard.analysis.acceptance import accept
-from wheelguard.analysis.policy_findings import with_denied, with_policy_notes
 from wheelguard.analysis.promises import exit_status
 from wheelguard.cli.output import Output, progress
-from wheelguard.commands import Progress
 from wheelguard.commands.baseline import Baseline, with_note
 from wheelguard.commands.selection import Selection, doubts, select
-from wheelguard.formats import document, text
 from wheelguard.model import Report
+from wheelguard.reporting import settings
+from wheelguard.reporting.acceptance import accept
+from wheelguard.reporting.formats import document, text
+from wheelguard.reporting.policy.findings import with_denied, with_policy_notes
 
 S = TypeVar("S", bound=Selection)
 
@@ -42,16 +41,14 @@ class Reporter:
         self.settings = settings.find()
         self.baseline = Baseline(arguments.baseline, self._scan) if arguments.baseline else None
 
-    def run_job(self, command: Callable[[Any, Progress], Report], options: Any) -> int:
+    def run_job(self, command: Callable[[Any], Report], options: Any) -> int:
         """Run ``check`` or ``scan`` with its options, write the report, and return the status."""
         has_configured = uses_configured_targets(self._arguments) and options.targets
         options, source = selected(options)
 
         def job(targets: Sequence[str]) -> Report:
-            with progress() as update:
-                return self._with_policy(
-                    command(dataclasses.replace(options, targets=targets), update)
-                )
+            with progress():
+                return self._with_policy(command(dataclasses.replace(options, targets=targets)))
 
         targets = options.targets
         report = self.baseline.run_both(job, targets) if self.baseline else job(targets)
@@ -82,10 +79,10 @@ class Reporter:
         return exit_status(report, arguments.fail_on or self.settings.fail_on)
 
     def _scan(self, targets: Sequence[str]) -> Report:
-        from wheelguard.commands.scan import Options, scan
+        from wheelguard.commands.scan.command import ScanOptions, scan
 
-        with progress() as update:
-            return self._with_policy(scan(Options(targets), update))
+        with progress():
+            return self._with_policy(scan(ScanOptions(targets)))
 
     def _with_policy(self, report: Report) -> Report:
         """Apply the policy last, so that no cached report depends on the date or the settings."""

@@ -23,7 +23,7 @@ class Baseline:
         if self._is_wheels:
             wheels.wheels_at(file)
         else:
-            from wheelguard import saved
+            from wheelguard.reporting import saved
 
             self._report = saved.load(file)
 

@@ -10,23 +10,25 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from wheelguard.commands import Progress, check
-from wheelguard.commands.checking.entry_points import EntryPoints
+from wheelguard.commands.check import command as check
+from wheelguard.commands.check.entry_points import EntryPoints
 from wheelguard.commands.selection import Selection, project_folder
-from wheelguard.disk import reporting_full_disk, scratch_folder
-from wheelguard.environment import scratch, targets, wheels
+from wheelguard.environment import targets, wheels
 from wheelguard.environment.archive import Archive, find_problems
-from wheelguard.environment.download import Download, download, installed_wheel
 from wheelguard.environment.environment import Environment
 from wheelguard.environment.installed import installed
 from wheelguard.environment.interpreter import Interpreter, find_interpreter
 from wheelguard.errors import WheelguardError
+from wheelguard.host import progress
+from wheelguard.host.disk import reporting_full_disk, scratch_folder
+from wheelguard.install import scratch
+from wheelguard.install.download import Download, download, installed_wheel
 from wheelguard.model import Report, Run
-from wheelguard.prose import counted, listing
 from wheelguard.repair import delivery
 from wheelguard.repair.building import build_repaired, check_contents, find_tools
 from wheelguard.repair.plan import Plan
 from wheelguard.repair.regressions import accept
+from wheelguard.text.prose import counted, listing
 
 _REBUILD = (
     "If you publish this wheel, rebuild it instead: wheelguard scan says what to change. "
@@ -35,7 +37,7 @@ _REBUILD = (
 
 
 @dataclass(frozen=True)
-class Options:
+class RepairOptions:
     """The options of ``wheelguard repair``."""
 
     wheel: str
@@ -44,7 +46,7 @@ class Options:
     python: str | None = None
 
 
-def repair(options: Options, progress: Progress) -> list[str]:
+def repair(options: RepairOptions) -> list[str]:
     """Write the repaired wheel and return lines that say what was done, or raise an error."""
     if os.path.isdir(options.wheel) and wheels.is_path(options.wheel):
         raise WheelguardError(f"{options.wheel} is a folder. Name one wheel.")
@@ -55,11 +57,11 @@ def repair(options: Options, progress: Progress) -> list[str]:
     program = find_tools()
     interpreter = find_interpreter(options.python, isolated=True)
     with scratch_folder() as folder:
-        original = given or _fetch(options.wheel, interpreter, folder / "download", progress)
+        original = given or _fetch(options.wheel, interpreter, folder / "download")
         wheel = original.wheel
         path = delivery.destination(wheel.path, Path(options.wheel_dir))
         neighbours = [name for name in names if name != wheel.name]
-        job = _RepairJob(original, options.requirements, interpreter, folder, progress)
+        job = _RepairJob(original, options.requirements, interpreter, folder)
         draft = folder / wheel.path.name
         try:
             with reporting_full_disk():
@@ -72,11 +74,9 @@ def repair(options: Options, progress: Progress) -> list[str]:
     return [f"Wrote {path}", *_describe(plan), *dict.fromkeys(checked), _REBUILD]
 
 
-def _fetch(
-    requirement: str, interpreter: Interpreter, folder: Path, progress: Progress
-) -> Download:
+def _fetch(requirement: str, interpreter: Interpreter, folder: Path) -> Download:
     """Fetch a requirement's wheel. A bare name stands for the installed release, if any."""
-    progress(f"Fetching the wheel of {requirement}", 0, 0)
+    progress.show(f"Fetching the wheel of {requirement}")
     folder.mkdir()
     home = project_folder(Selection())
     if dist := installed(interpreter).distributions.get(canonicalize_name(requirement)):
@@ -90,7 +90,6 @@ class _RepairJob:
     requirements: Sequence[str]
     interpreter: Interpreter
     folder: Path
-    progress: Progress
 
     @property
     def wheel(self) -> wheels.Wheel:
@@ -98,14 +97,14 @@ class _RepairJob:
 
     def build(self, program: str, draft: Path) -> Plan:
         """Write the repaired wheel to ``draft``, and return the plan that it follows."""
-        self.progress("Reading the wheel", 0, 0)
+        progress.show("Reading the wheel")
         _check_host(self.wheel, self.interpreter)
         for wheel in (self.wheel, *wheels.from_requirements(self.requirements)):
             for skipped in find_problems(wheel):
                 raise WheelguardError(f"{skipped.file} is refused: {skipped.reason}")
         check_contents(Archive(self.wheel))
         site = installed(self._install("original", self.wheel.path))
-        self.progress("Renaming", 0, 0)
+        progress.show("Renaming")
         return build_repaired(self.original, site, program, draft)
 
     def verify(self, draft: Path, neighbours: Sequence[str]) -> Iterator[str]:
@@ -139,15 +138,15 @@ class _RepairJob:
         yield from notes
 
     def _install(self, name: str, wheel: Path) -> Interpreter:
-        self.progress(f"Installing the {name} wheel", 0, 0)
+        progress.show(f"Installing the {name} wheel")
         scratch.create(self.folder / name, self.interpreter.executable)
         scratch.install(self.folder / name, [str(wheel.absolute()), *self.requirements])
         return find_interpreter(str(self.folder / name), isolated=True)
 
     def _check(self, name: str, modules: Sequence[str]) -> Report:
         python = str(self.folder / name)
-        options = check.Options(modules, python, diagnose=False, workdir=None, is_scratch=True)
-        return check.check(options, self.progress)
+        options = check.CheckOptions(modules, python, diagnose=False, workdir=None, is_scratch=True)
+        return check.check(options)
 
     def _original_runs(self, modules: Sequence[str]) -> Sequence[Run]:
         return self._check("original", modules).runs

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING
 from wheelguard.environment import wheels
 from wheelguard.environment.destination import Destination
 from wheelguard.environment.interpreter import active_environment, find_interpreter, is_environment
-from wheelguard.environment.projects.file_kinds import is_well_known, kind_of, named
-from wheelguard.environment.projects.markers import Parts
 from wheelguard.errors import WheelguardError
-from wheelguard.prose import listing
+from wheelguard.install.projects.file_kinds import is_well_known, kind_of, named
+from wheelguard.install.projects.markers import Parts
+from wheelguard.text.prose import listing
 
 if TYPE_CHECKING:
-    from wheelguard.environment.projects.project import Project
+    from wheelguard.install.projects.project import Project
 
 _OWN_ENVIRONMENT = "No environment is active, so wheelguard's own was used. --python names another."
 
@@ -78,7 +78,7 @@ def select(typed: Selection, *, has_requirements: bool) -> tuple[Selection, str]
     is_open = not (files or is_supplied or places or has_environment)
     project = None
     if folders or is_open or ((typed.extras or typed.groups) and not files):
-        from wheelguard.environment.projects.project import Project  # slow to import
+        from wheelguard.install.projects.project import Project  # slow to import
 
         # A project that cannot be read does not stop a command that names its targets.
         with contextlib.suppress(*[WheelguardError] * bool(names and not folders)):
@@ -115,7 +115,7 @@ def doubts(chosen: Selection) -> list[str]:
     """Say where the chosen files differ from what the project's own installer would take."""
     if not chosen.requirement_files:
         return []
-    from wheelguard.environment.projects.caveats import caveats
+    from wheelguard.install.projects.caveats import caveats
 
     return [text for file in chosen.requirement_files for text in caveats(Path(file))]
 
@@ -167,7 +167,7 @@ def _from_project(project: Project, chosen: Selection) -> tuple[Selection, str]:
 
 
 def _from_files(chosen: Selection, preferred: list[str]) -> tuple[Selection, str]:
-    from wheelguard.environment.projects.project import python_for
+    from wheelguard.install.projects.project import python_for
 
     files = chosen.requirement_files
     if set(map(kind_of, files)) == {"requirements"}:

@@ -13,11 +13,11 @@ from collections.abc import Collection, Mapping, Sequence
 from email.parser import BytesHeaderParser
 from typing import NoReturn
 
-from wheelguard import limits
 from wheelguard.environment import zip_members
 from wheelguard.environment.platforms import HOST
 from wheelguard.environment.wheels import Wheel
-from wheelguard.limits import GB, MB
+from wheelguard.host import limits
+from wheelguard.host.limits import GB, MB
 from wheelguard.model import Skipped
 
 _DATA = re.compile(r"[^/]+\.data/(\w+)/")

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from wheelguard.environment import layout
 from wheelguard.environment.ownership import InstalledMetadata, by_top
-from wheelguard.escapes import one_line
+from wheelguard.text.escapes import one_line
 
 
 def completed(root: str, claims: list[InstalledMetadata]) -> list[InstalledMetadata]:

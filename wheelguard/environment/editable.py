@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from wheelguard import paths
 from wheelguard.environment.ownership import InstalledMetadata, walk
-from wheelguard.python_source import parse_literal
+from wheelguard.host import paths
+from wheelguard.text.python_source import parse_literal
 
 _MAPPING = re.compile(r"(?m)^MAPPING\b[^=\n]*= *(\{.*\})$")
 

@@ -13,9 +13,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelguard import paths
 from wheelguard.environment.ownership import InstalledMetadata, walk
-from wheelguard.python_source import parse_source
+from wheelguard.host import paths
+from wheelguard.text.python_source import parse_source
 
 _MESON_PLAN = "meson-info/intro-install_plan.json"
 _MESON_DESTINATION = re.compile(r"\{py_(?:plat|pure)lib\}/(.+)")

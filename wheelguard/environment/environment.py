@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from wheelguard import paths
 from wheelguard.environment.distribution import (
     STANDARD_LIBRARY,
     SYSTEM,
@@ -17,6 +16,7 @@ from wheelguard.environment.distribution import (
 )
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.site import Site
+from wheelguard.host import paths
 
 
 @dataclass(frozen=True, eq=False)

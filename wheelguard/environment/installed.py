@@ -12,15 +12,15 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from wheelguard import paths
-from wheelguard.cache import stamp
 from wheelguard.environment import conda_meta
 from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.ownership import InstalledMetadata, assign_owners, read_metadata, walk
 from wheelguard.environment.site import Site
-from wheelguard.escapes import one_line
+from wheelguard.host import paths
+from wheelguard.host.cache import stamp
 from wheelguard.model import Skipped
+from wheelguard.text.escapes import one_line
 
 _Files = dict[InstalledMetadata, list[str]]
 

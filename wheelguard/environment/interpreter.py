@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from wheelguard import disk
 from wheelguard.environment import layout, query
 from wheelguard.environment.path_files import with_added_folders
-from wheelguard.environment.scratch import run_tool
 from wheelguard.errors import WheelguardError
-from wheelguard.facilities import FACILITIES
+from wheelguard.host import disk
+from wheelguard.host.facilities import FACILITIES
+from wheelguard.host.tools import run_tool
 from wheelguard.model import Host
 
 _QUERY = Path(query.__file__)

@@ -20,8 +20,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from wheelguard import paths
-from wheelguard.escapes import one_line
+from wheelguard.host import paths
+from wheelguard.text.escapes import one_line
 
 #: The share of a package's listed files that may be missing, since clean-ups remove a few.
 _MAX_MISSING = 0.1

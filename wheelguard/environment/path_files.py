@@ -14,7 +14,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from wheelguard import limits, paths
+from wheelguard.host import limits, paths
 
 _CHANGES_PATH = re.compile(r"\bpath(\.(append|insert|extend)\(|\s*\+=|\[[^]\n]*\]\s*=)|addsitedir")
 _IMPORTED = re.compile(r"""\b(?:import|from)[ \t]+([\w., \t]+)|__import__\(['"]([\w.]+)""")

@@ -9,10 +9,10 @@ import re
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
-from wheelguard import paths
-from wheelguard.cache import stamp
 from wheelguard.environment.distribution import Dist
-from wheelguard.memo import Memo, depend_on
+from wheelguard.host import paths
+from wheelguard.host.cache import stamp
+from wheelguard.host.memo import Memo, depend_on
 from wheelguard.model import Skipped
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from wheelguard.cache import stamp
 from wheelguard.environment.site import Site
+from wheelguard.host.cache import stamp
 
 
 def digest(value: object) -> str:

@@ -11,7 +11,7 @@ from packaging.utils import parse_wheel_filename
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.wheels import Wheel
 from wheelguard.errors import WheelguardError
-from wheelguard.prose import listing
+from wheelguard.text.prose import listing
 
 _LEGACY = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 #: A 32-bit interpreter can run on a kernel that reports a 64-bit machine.

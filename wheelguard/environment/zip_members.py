@@ -14,7 +14,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from wheelguard.limits import GB, MB
+from wheelguard.host.limits import GB, MB
 
 try:
     from isal import isal_zlib

@@ -16,15 +16,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from wheelguard import paths
 from wheelguard.environment.distribution import SYSTEM, Dist, Owner
 from wheelguard.environment.environment import Environment
 from wheelguard.environment.ownership import walk
 from wheelguard.execution.records import StateChange, Step
+from wheelguard.host import paths
 from wheelguard.loader.bindings import Bindings, LoadReason
 from wheelguard.loader.linux import trace
 from wheelguard.model import Import, Location
-from wheelguard.python_source import parse_literal
+from wheelguard.text.python_source import parse_literal
 
 Event = dict[str, Any]
 _SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/lib/")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from wheelguard.environment.stand_in import StandIn
 from wheelguard.execution.records import Job, Order, ProcessRecord
+from wheelguard.install.stand_in import StandIn
 
 #: Asks a process for its Python stack. Packages claim SIGUSR1 and SIGUSR2, but hardly this one.
 STACK_SIGNAL = 60

@@ -12,13 +12,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from wheelguard import paths
 from wheelguard.environment.distribution import STANDARD_LIBRARY, Dist, Owner, is_native
 from wheelguard.execution.events import Event, EventLog
 from wheelguard.execution.records import Failure, FailureSite, Frame, Step
+from wheelguard.host import paths
 from wheelguard.imports.uses import SourceReader, Uses
 from wheelguard.model import Outcome
-from wheelguard.python_source import parse_source
+from wheelguard.text.python_source import parse_source
 
 _HOME = Path(__file__).resolve().parent.parent
 #: The frames of the hooks, the built-in probes and the import system, which no user wants to see.

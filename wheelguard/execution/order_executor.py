@@ -14,8 +14,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from wheelguard import disk, paths
-from wheelguard.cache import writable_folder
 from wheelguard.environment import layout
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.environment import Environment
@@ -29,10 +27,12 @@ from wheelguard.execution.stand_in_runs import with_original_frames
 from wheelguard.execution.step_results import step_results
 from wheelguard.execution.supervisor import HANG_SIGNAL, Files, supervise
 from wheelguard.execution.tracing import tracer_for
-from wheelguard.execution.tracing.load_tracer import LoadTracer
-from wheelguard.facilities import FACILITIES
+from wheelguard.execution.tracing.tracer import LoadTracer
+from wheelguard.host import disk, paths
+from wheelguard.host.cache import writable_folder
+from wheelguard.host.facilities import FACILITIES
+from wheelguard.host.links import link
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.links import link
 from wheelguard.loader.hosts import search_of
 from wheelguard.loader.search import Search
 

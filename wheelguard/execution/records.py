@@ -8,8 +8,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from wheelguard import paths
-from wheelguard.memo import Memo
+from wheelguard.host import paths
+from wheelguard.host.memo import Memo
 from wheelguard.model import Import, Location, Outcome, Process
 
 if TYPE_CHECKING:

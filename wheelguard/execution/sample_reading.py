@@ -12,7 +12,7 @@ from PIL import Image, UnidentifiedImageError
 
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.sample_reference import EXACT, LOSSY, ROUNDED, Pixels, Reference, scaled
-from wheelguard.prose import listing
+from wheelguard.text.prose import listing
 
 #: The formats that the probes accept, each with the suffix by which the probes recognise it.
 SUFFIXES = {

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
-from wheelguard.environment.stand_in import StandIn
 from wheelguard.execution.records import ProcessRecord, StepResult
+from wheelguard.install.stand_in import StandIn
 
 
 def with_original_frames(record: ProcessRecord, stand_in: StandIn) -> ProcessRecord:

@@ -15,11 +15,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from wheelguard import disk
 from wheelguard.execution.executor import STACK_SIGNAL, CancelledError
-from wheelguard.execution.tracing.load_tracer import LoadTracer
-from wheelguard.facilities import FACILITIES
-from wheelguard.process_tree import started
+from wheelguard.execution.tracing.tracer import LoadTracer
+from wheelguard.host import disk
+from wheelguard.host.facilities import FACILITIES
+from wheelguard.host.process_tree import started
 
 MOST_OUTPUT = 256 << 20
 _KEPT_OUTPUT = 16_000

@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from wheelguard import limits
 from wheelguard.environment.distribution import MARKERS
+from wheelguard.host import limits
+from wheelguard.host.memo import cached_method
 from wheelguard.imports.modules import Module, Modules
-from wheelguard.memo import cached_method
 
 UNKNOWN: Any = type("Unknown", (), {})()
 RTLD_GLOBAL, RTLD_DEEPBIND = 0x100, 0x8

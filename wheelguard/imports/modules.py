@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from wheelguard import limits
 from wheelguard.environment.distribution import Dist, extension_name
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.ownership import walk
 from wheelguard.environment.site import Site
-from wheelguard.memo import Memo, cached_method, depend_on
-from wheelguard.python_source import parse_source
+from wheelguard.host import limits
+from wheelguard.host.memo import Memo, cached_method, depend_on
+from wheelguard.text.python_source import parse_source
 
 _NOT_IMPORTED = ("__pycache__", "test", "idlelib", "lib2to3", "ensurepip")
 

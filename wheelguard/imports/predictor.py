@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from wheelguard.environment.distribution import Dist
+from wheelguard.host.memo import cached_method
 from wheelguard.imports.dlopen_targets import files_named, folders_named
 from wheelguard.imports.evaluator import RTLD_DEEPBIND, RTLD_GLOBAL, Evaluator, StepLimitError
 from wheelguard.imports.module_walker import (
@@ -23,7 +24,6 @@ from wheelguard.imports.module_walker import (
 from wheelguard.imports.modules import Module, Modules
 from wheelguard.imports.statements import Import, module_level_imports
 from wheelguard.loader.bindings import LoadReason, Open
-from wheelguard.memo import cached_method
 from wheelguard.model import Location
 
 _GLOBAL_IN_CODE = re.compile(rb"(?m)^[^#\n]*RTLD_GLOBAL")

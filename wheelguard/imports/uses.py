@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from wheelguard.python_source import parse_source
+from wheelguard.text.python_source import parse_source
 
 Span = tuple[tuple[int, int], tuple[int, int]]
 _TINY_NAMES = ("tiny", "smallest_normal", "smallest_subnormal", "nextafter", "float_info", "ulp")

@@ -11,10 +11,10 @@ from wheelguard.binary.macho import MachO
 from wheelguard.binary.native_file import NativeFile
 from wheelguard.binary.pe import Pe
 from wheelguard.environment.distribution import Dist, is_native
+from wheelguard.host.memo import Memo
 from wheelguard.inventory.rust_crates import Crate
 from wheelguard.inventory.signature import Signature, is_hashed
 from wheelguard.inventory.traits import Traits
-from wheelguard.memo import Memo
 
 _Format = TypeVar("_Format", bound=NativeFile)
 

@@ -12,10 +12,10 @@ from wheelguard.binary.native_file import Buffer, FormatError, ReaderError, Syst
 from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.environment.platforms import HOST, SYSTEM_NAMES, platforms_of
 from wheelguard.environment.site import Site
+from wheelguard.host.memo import cached_method, depend_on
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.capabilities import Capability, capabilities
 from wheelguard.inventory.detect import read_binary
-from wheelguard.memo import cached_method, depend_on
 from wheelguard.model import Skipped
 
 _MIN_PROGRAM_SIZE = 8192

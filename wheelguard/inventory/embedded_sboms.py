@@ -16,9 +16,9 @@ from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
-from wheelguard import limits
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
+from wheelguard.host import limits
 
 _MAX_FILES = 64
 _MAX_COMPONENTS = 10_000

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from wheelguard import toml
 from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.environment.site import Site
 from wheelguard.inventory.signature import signatures
 from wheelguard.model import Library
+from wheelguard.text import toml
 
 _NOTICE = re.compile(r"licen[cs]e|copying|copyright|notice|credits|legal|(third|3rd).?party.*\.")
 _PROSE = re.compile(r".*\.(txt|md|rst|html?)")

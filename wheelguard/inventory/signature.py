@@ -10,8 +10,8 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from wheelguard import toml
 from wheelguard.environment.distribution import is_framework
+from wheelguard.text import toml
 
 FOLDER = Path(__file__).with_name("signatures")
 

@@ -7,16 +7,16 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from wheelguard.environment.interpreter import Interpreter, own_host
+from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.loader.linux import glibc_hosts
-from wheelguard.loader.linux.glibc_model import GlibcModel
-from wheelguard.loader.macos.dyld_model import DyldModel
-from wheelguard.loader.macos.dyld_search import DyldSearch
+from wheelguard.loader.linux import hosts as glibc_hosts
+from wheelguard.loader.linux.model import GlibcModel
+from wheelguard.loader.macos.model import DyldModel
+from wheelguard.loader.macos.search import DyldSearch
 from wheelguard.loader.search import Model, Search
-from wheelguard.loader.windows.dll_search import DllSearch
-from wheelguard.loader.windows.windows_model import WindowsModel
-from wheelguard.memo import cached_method
+from wheelguard.loader.windows.model import WindowsModel
+from wheelguard.loader.windows.search import DllSearch
 from wheelguard.model import Host
 
 _WINDOWS = (

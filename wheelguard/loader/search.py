@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from wheelguard.binary.native_file import System
+from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.bindings import Bindings, Open
-from wheelguard.memo import cached_method
 
 
 @dataclass(frozen=True, eq=False)

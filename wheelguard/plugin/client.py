@@ -9,16 +9,16 @@ from typing import Any
 
 import pytest
 
-from wheelguard import subprocess_api
 from wheelguard.errors import WheelguardError
-from wheelguard.plugin.options import Options
+from wheelguard.host import subprocess_api
+from wheelguard.plugin.options import PluginOptions
 
 
 @dataclass(frozen=True)
 class PlannedTest:
     """A test: a job for the worker, or the reason to skip the test."""
 
-    options: Options
+    options: PluginOptions
     name: str
     job: str = ""
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -26,18 +26,18 @@ class PlannedTest:
     warning: str = ""
 
 
-def ask(job: str, options: Options, **arguments: object) -> Any:
+def ask(job: str, options: PluginOptions, **arguments: object) -> Any:
     """Call a function of ``worker.py`` in a new process, and return its result."""
     request = json.dumps([job, asdict(options), arguments])
     return subprocess_api.call("wheelguard.plugin.worker", [request])["answer"]
 
 
-def plan(options: Options) -> list[PlannedTest]:
+def plan(options: PluginOptions) -> list[PlannedTest]:
     """Return the tests for the targets and the scenarios that the options name."""
     return [PlannedTest(options, **test) for test in ask("plan", options)]
 
 
-def run_test(test: pytest.Item, job: str, options: Options, **arguments: object) -> str:
+def run_test(test: pytest.Item, job: str, options: PluginOptions, **arguments: object) -> str:
     """Run a job as a test, and return its output. A failure shows the worker's text only."""
     __tracebackhide__ = True
     try:

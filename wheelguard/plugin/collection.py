@@ -11,7 +11,7 @@ import pytest
 from wheelguard.errors import WheelguardError
 from wheelguard.plugin import client, options
 from wheelguard.plugin.client import PlannedTest
-from wheelguard.prose import suggestion
+from wheelguard.text.prose import suggestion
 
 #: Takes the place of the file name in node ids.
 _ROOT = "wheelguard"

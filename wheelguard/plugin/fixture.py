@@ -15,7 +15,7 @@ from wheelguard.errors import WheelguardError
 from wheelguard.plugin import client, options, scripts
 from wheelguard.plugin.source_map import Place
 
-_PLANS = pytest.StashKey[dict[options.Options, "list[ImportOrder] | str"]]()
+_PLANS = pytest.StashKey[dict[options.PluginOptions, "list[ImportOrder] | str"]]()
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ class ImportOrder:
         """
         __tracebackhide__ = True
         assert self._test is not None
-        chosen = options.Options(self.python, self.timeout, root=str(self._test.config.rootpath))
+        chosen = options.PluginOptions(
+            self.python, self.timeout, root=str(self._test.config.rootpath)
+        )
         with tempfile.TemporaryDirectory(prefix="wheelguard-") as folder:
             script = scripts.as_script(code, arguments, _callers(self._test), Path(folder))
             return client.run_test(
@@ -81,7 +83,7 @@ def parameters(metafunc: pytest.Metafunc) -> list[object]:
     return [parameter(order, "-".join(order.modules)) for order in plan]
 
 
-def _full_orders(chosen: options.Options) -> list[ImportOrder] | str:
+def _full_orders(chosen: options.PluginOptions) -> list[ImportOrder] | str:
     """Return the planned orders that have every target, or the message of an error."""
     try:
         tests = client.plan(replace(chosen, scenarios=()))

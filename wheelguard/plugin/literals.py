@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from wheelguard.plugin.source_map import Place
-from wheelguard.python_source import parse_source
+from wheelguard.text.python_source import parse_source
 
 
 def places_of(text: str, callers: Sequence[Place]) -> list[Place]:

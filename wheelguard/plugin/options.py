@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wheelguard import paths
 from wheelguard.errors import WheelguardError
+from wheelguard.host import paths
 
 if TYPE_CHECKING:  # the worker reads these options too, and does not need pytest
     import pytest
@@ -20,7 +20,7 @@ _MODES = ("auto", "all", "given")
 
 
 @dataclass(frozen=True)
-class Options:
+class PluginOptions:
     """The plugin's options. Paths are absolute, because a test may change the working folder."""
 
     python: str
@@ -38,7 +38,7 @@ class Options:
             raise WheelguardError(f"orders must be auto, all or given, not {self.orders!r}")
 
 
-def read(config: pytest.Config) -> Options:
+def read(config: pytest.Config) -> PluginOptions:
     """Read the options from the command line and the ini file, whose paths are relative to it."""
 
     def setting(name: str) -> tuple[Any, Path]:
@@ -50,7 +50,7 @@ def read(config: pytest.Config) -> Options:
     if words and not _names(words):
         raise WheelguardError("--wheelguard needs targets, as in --wheelguard=decord,mxnet")
     scenarios, folder = setting("wheelguard_scenarios")
-    return Options(
+    return PluginOptions(
         targets=_names(words),
         python=_resolve_python(*setting("wheelguard_python")) or sys.executable,
         orders=setting("wheelguard_orders")[0] or "",
@@ -61,7 +61,7 @@ def read(config: pytest.Config) -> Options:
     )
 
 
-def with_marker(options: Options, marker: pytest.Mark) -> Options:
+def with_marker(options: PluginOptions, marker: pytest.Mark) -> PluginOptions:
     """Return the options, overridden by those that a marker gives."""
     if unknown := sorted(marker.kwargs.keys() - {"orders", "python"}):
         raise WheelguardError(f"the marker takes orders and python, not {unknown[0]}")

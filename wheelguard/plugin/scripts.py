@@ -16,7 +16,7 @@ from pathlib import Path
 from wheelguard.errors import WheelguardError
 from wheelguard.plugin.literals import places_of
 from wheelguard.plugin.source_map import Place, Script
-from wheelguard.prose import listing
+from wheelguard.text.prose import listing
 
 Code = str | os.PathLike[str] | Callable[..., object]
 

@@ -10,25 +10,25 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from wheelguard import settings
-from wheelguard.analysis.acceptance import accept
 from wheelguard.cli import with_error_handling
-from wheelguard.commands import check
-from wheelguard.commands.checking.one_order import modules_of, run_order
-from wheelguard.commands.checking.orders import check_feasible, plan_orders
-from wheelguard.commands.checking.probe_files import script_steps
+from wheelguard.commands.check import command as check
+from wheelguard.commands.check.one_order import modules_of, run_order
+from wheelguard.commands.check.orders import check_feasible, plan_orders
+from wheelguard.commands.check.probe_files import script_steps
 from wheelguard.commands.matrix import scenario as scenario_files
-from wheelguard.commands.matrix.case_runner import run_case
+from wheelguard.commands.matrix.runner import run_case
 from wheelguard.environment.interpreter import find_interpreter
 from wheelguard.errors import WheelguardError
-from wheelguard.escapes import clipped, printable
 from wheelguard.execution.failures import frames_in
 from wheelguard.execution.records import Order
-from wheelguard.formats import terminal, text
-from wheelguard.formats.words import what_happened
 from wheelguard.model import SCHEMA_VERSION, Finding, Report, Run, as_document, from_document
-from wheelguard.plugin.options import Options
+from wheelguard.plugin.options import PluginOptions
 from wheelguard.plugin.source_map import Place, Script
+from wheelguard.reporting import settings
+from wheelguard.reporting.acceptance import accept
+from wheelguard.reporting.formats import terminal, text
+from wheelguard.reporting.formats.words import what_happened
+from wheelguard.text.escapes import clipped, printable
 
 _MOST_LINES, _LONGEST_LINE = 40, 1000
 
@@ -48,19 +48,19 @@ def main() -> int:
 
     def answer() -> int:
         job, options, arguments = json.loads(sys.argv[1])
-        result = globals()[job](Options(**options), **arguments)
+        result = globals()[job](PluginOptions(**options), **arguments)
         print(json.dumps({"schema_version": SCHEMA_VERSION, "answer": result}, indent=2))
         return 0
 
     return with_error_handling(answer)
 
 
-def plan(options: Options) -> list[dict[str, Any]]:
+def plan(options: PluginOptions) -> list[dict[str, Any]]:
     """Return the fields of each ``PlannedTest``."""
     return [*_order_tests(options), *_scenario_tests(options)]
 
 
-def _order_tests(options: Options) -> Iterator[dict[str, Any]]:
+def _order_tests(options: PluginOptions) -> Iterator[dict[str, Any]]:
     if not options.targets:
         find_interpreter(options.python)
         return
@@ -83,7 +83,7 @@ def _order_tests(options: Options) -> Iterator[dict[str, Any]]:
             yield {"name": "suspect-pairs", "job": "pairs", "arguments": {"modules": modules}}
 
 
-def _scenario_tests(options: Options) -> Iterator[dict[str, Any]]:
+def _scenario_tests(options: PluginOptions) -> Iterator[dict[str, Any]]:
     files: dict[str, Path] = {}
     for case, is_chosen in scenario_files.collect(options.scenarios, options.slow):
         name = _name(case)
@@ -94,7 +94,7 @@ def _scenario_tests(options: Options) -> Iterator[dict[str, Any]]:
         yield {"name": f"scenario[{name}]", "job": "scenario", "arguments": arguments, "skip": skip}
 
 
-def order(options: Options, modules: list[str], is_full: bool) -> Answer:
+def order(options: PluginOptions, modules: list[str], is_full: bool) -> Answer:
     """Test one import order in one process. If the order fails, run a whole check to explain it."""
     project = settings.find(Path(options.root))
     probes = project.probes if is_full else ()
@@ -113,14 +113,14 @@ def order(options: Options, modules: list[str], is_full: bool) -> Answer:
     return Answer("failed", f"{_what_failed(result.run)}\n\n{flaky}", warnings)
 
 
-def pairs(options: Options, modules: list[str]) -> Answer:
+def pairs(options: PluginOptions, modules: list[str]) -> Answer:
     """Test the suspect pairs by themselves, because a third package can hide a conflict."""
     report = accept(_check(options, modules, ()), settings.find(Path(options.root)).ignores, None)
     errors = _errors(report, lambda part: len(part) == 2)
     return _verdict(report, errors, _warnings(report.findings, options))
 
 
-def script(options: Options, modules: list[str], **fields: Any) -> Answer:
+def script(options: PluginOptions, modules: list[str], **fields: Any) -> Answer:
     """Test a ``Script`` after the imports. The built-in probes run only to explain a failure."""
     code = Script(**fields)
     try:
@@ -144,10 +144,10 @@ def script(options: Options, modules: list[str], **fields: Any) -> Answer:
     return Answer("failed", "\n\n".join(parts), _warnings(report.findings, options))
 
 
-def scenario(options: Options, file: str, name: str) -> Answer:
+def scenario(options: PluginOptions, file: str, name: str) -> Answer:
     """Test that one case of a scenario meets its expectation."""
     case = next(each for each in scenario_files.read(Path(file)) if _name(each) == name)
-    result = run_case(case, options.timeout, None, lambda *_: None)
+    result = run_case(case, options.timeout, None)
     if result.status == "met":
         return Answer("passed")
     said = printable(f"{case.name}: {result.detail}")
@@ -157,14 +157,14 @@ def scenario(options: Options, file: str, name: str) -> Answer:
     return Answer("failed", f"{said}, but expected {case.expect}\n\n{shown}")
 
 
-def _name(case: scenario_files.Case) -> str:
+def _name(case: scenario_files.ScenarioCase) -> str:
     return "-".join([case.scenario, *map("-".join, case.cell)])
 
 
-def _check(options: Options, modules: list[str], probes: Sequence[str]) -> Report:
+def _check(options: PluginOptions, modules: list[str], probes: Sequence[str]) -> Report:
     """Check the modules in all orders, because causes and fixes come from comparing orders."""
-    chosen = check.Options(modules, options.python, probes=probes, timeout=options.timeout)
-    return check.check(chosen, lambda *_: None)
+    chosen = check.CheckOptions(modules, options.python, probes=probes, timeout=options.timeout)
+    return check.check(chosen)
 
 
 def _is_within(part: Order, modules: list[str]) -> bool:
@@ -185,7 +185,7 @@ def _verdict(report: Report, errors: list[Finding], warnings: Sequence[str]) -> 
     return Answer("passed", "", warnings)
 
 
-def _warnings(findings: Sequence[Finding], options: Options) -> list[str]:
+def _warnings(findings: Sequence[Finding], options: PluginOptions) -> list[str]:
     """Give a line for each warning that the project does not ignore."""
     ignores = settings.find(Path(options.root)).ignores
     return [
@@ -212,7 +212,7 @@ def _what_failed(run: Run) -> str:
     )
 
 
-def _code_failed(run: Run, code: Script, options: Options) -> str:
+def _code_failed(run: Run, code: Script, options: PluginOptions) -> str:
     """Describe a failure of a test's code, starting with the test's line at which it happened."""
     lines = [each.line for each in frames_in(run.stack) if each.file == code.file]
     # A traceback ends with the innermost line. The stack of a crash or a hang starts with it.
@@ -226,7 +226,7 @@ def _code_failed(run: Run, code: Script, options: Options) -> str:
     return _with_details(headline, code.translate(run.output), code.translate(run.stack), called)
 
 
-def _label(place: Place, options: Options) -> str:
+def _label(place: Place, options: PluginOptions) -> str:
     return f"{place[0].removeprefix(f'{options.root}/')}:{place[1]}"
 
 

@@ -9,15 +9,15 @@ import json
 from pathlib import Path
 
 from wheelguard.environment.archive import Archive
-from wheelguard.environment.download import Download
 from wheelguard.environment.site import Site
 from wheelguard.environment.wheel_site import WheelSite
 from wheelguard.errors import WheelguardError
+from wheelguard.install.download import Download
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.loader.linux.glibc_search import GlibcSearch
-from wheelguard.prose import listing
+from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.repair import STAMP, patchelf
 from wheelguard.repair.plan import Plan, make_plan
+from wheelguard.text.prose import listing
 
 
 def find_tools() -> str:

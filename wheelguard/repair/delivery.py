@@ -7,8 +7,8 @@ import os
 import shutil
 from pathlib import Path
 
-from wheelguard.disk import draft_of, reporting_full_disk
 from wheelguard.errors import WheelguardError
+from wheelguard.host.disk import draft_of, reporting_full_disk
 
 
 def destination(wheel: Path, folder: Path) -> Path:

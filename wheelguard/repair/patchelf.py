@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from wheelguard.binary import elf
-from wheelguard.environment.scratch import run_tool
 from wheelguard.errors import WheelguardError
+from wheelguard.host.tools import run_tool
 from wheelguard.repair.plan import Edit
 
 INSTALL = "pip install 'wheelguard[repair]'"

@@ -12,7 +12,7 @@ from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.search import Search
 from wheelguard.repair.dependents import find_dependent_uses
 from wheelguard.repair.interface import PublicInterface
-from wheelguard.rules import policy
+from wheelguard.rules import manylinux
 from wheelguard.rules.exports import runtime_symbols
 from wheelguard.rules.exports.link_resolver import LinkResolver, versioned_imports
 from wheelguard.rules.exports.name_lookups import read_lookups
@@ -71,7 +71,7 @@ def make_plan(dist: Dist, search: Search, mark: str) -> Plan:
     moved = {name for file in public.vendored for name in file.names} - public.fixed_names
     # A file that is opened by its path does not need a soname that is the system's.
     needed = {name for file in files for name in file.native.needed} | public.dependents.files
-    captured = policy.allowed_libraries(dist.platforms) - needed
+    captured = manylinux.allowed_libraries(dist.platforms) - needed
 
     def marked(name: str) -> str:
         return re.sub(r"(?=\.so(\.|$))|$", f"-{mark}", name, count=1)

@@ -10,11 +10,11 @@ from itertools import combinations
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.model import Copy
-from wheelguard.prose import listing
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.log_messages import PATTERNS
 from wheelguard.rules.process_view import ProcessView
+from wheelguard.text.prose import listing
 
 _TYPE_NAME = re.compile(rb"(?<=\0)N?\d{1,2}(?!pybind11|nanobind|__gnu)[A-Za-z_]\w+(?=\0)")
 

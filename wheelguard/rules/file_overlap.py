@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 
 from wheelguard.environment.distribution import Dist, is_native
-from wheelguard.memo import depend_on
+from wheelguard.host.memo import depend_on
 from wheelguard.model import Fix
-from wheelguard.prose import counted, listing, versioned
 from wheelguard.rules import fix_snippets, fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.process_view import ProcessView
+from wheelguard.text.prose import counted, listing, versioned
 
 #: Top-level names that wheels ship by accident, or that are no interface.
 _STRAY = re.compile(r"_|(tests?|docs?|examples?|benchmarks?|setup|conftest)(\.|$)")

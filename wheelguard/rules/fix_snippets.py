@@ -11,7 +11,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelguard import toml
+from wheelguard.text import toml
 
 _SNIPPETS = toml.load(Path(__file__).with_suffix(".toml"))
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"

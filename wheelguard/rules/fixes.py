@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from wheelguard.environment.distribution import Dist
-from wheelguard.escapes import shell_word
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.signature import is_hashed
@@ -17,6 +16,7 @@ from wheelguard.model import Apply, Fix, FixKind, Hook, Location
 from wheelguard.rules import fix_snippets
 from wheelguard.rules.names import TEMPLATES
 from wheelguard.rules.process_view import ProcessView
+from wheelguard.text.escapes import shell_word
 
 _MOST_FILES = 3
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from wheelguard.escapes import one_line
 from wheelguard.model import Copy, Fix, Location, Outcome
 from wheelguard.rules.finding_ids import identifier
 from wheelguard.rules.undo import Undo
+from wheelguard.text.escapes import one_line
 
 
 class Risk(enum.IntEnum):

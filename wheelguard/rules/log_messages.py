@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from wheelguard import toml
+from wheelguard.text import toml
 
 _DATA = toml.load(Path(__file__).with_suffix(".toml"))
 

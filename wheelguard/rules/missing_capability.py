@@ -11,9 +11,9 @@ from wheelguard.errors import WheelguardError
 from wheelguard.inventory.capabilities import known
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.model import Fix
-from wheelguard.prose import listing, suggestion
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.process_view import ProcessView
+from wheelguard.text.prose import listing, suggestion
 
 
 def validate(names: Sequence[str]) -> list[str]:

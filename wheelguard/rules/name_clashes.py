@@ -13,7 +13,6 @@ from itertools import takewhile
 from wheelguard.environment.distribution import SYSTEM
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import is_hashed, stem
-from wheelguard.prose import counted, versioned
 from wheelguard.rules import fixes
 from wheelguard.rules.fix_snippets import is_module
 from wheelguard.rules.hazard import Hazard, Risk
@@ -21,6 +20,7 @@ from wheelguard.rules.library_copies import copy_of, library_of, version_of
 from wheelguard.rules.names import symbol_listing
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.stakes import Stake
+from wheelguard.text.prose import counted, versioned
 
 
 @dataclass(frozen=True)

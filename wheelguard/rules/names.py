@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from wheelguard.inventory.signature import Signature, signatures
-from wheelguard.prose import listing
+from wheelguard.text.prose import listing
 
 #: The C++ runtime. Compilers leave pieces of it in files that have no real copy.
 RUNTIME = "libstdc++"

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from wheelguard.environment.distribution import Dist
-from wheelguard.escapes import clipped
 from wheelguard.execution.records import StepResult
 from wheelguard.model import Fix
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.log_messages import DECODER_WARNINGS, PATTERNS
+from wheelguard.text.escapes import clipped
 
 if TYPE_CHECKING:
     from wheelguard.execution.samples import Sample

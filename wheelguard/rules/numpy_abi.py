@@ -11,11 +11,11 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.model import Apply, Copy, Fix
-from wheelguard.prose import listing
 from wheelguard.rules import fix_snippets, fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.log_messages import PATTERNS
 from wheelguard.rules.process_view import ProcessView
+from wheelguard.text.prose import listing
 
 _PROVIDER = re.compile(r"numpy/_?core/_?multiarray(_umath)?\.")
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wheelguard import toml
 from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import StateChange
 from wheelguard.model import Apply, Fix, Hook
@@ -14,6 +13,7 @@ from wheelguard.rules import fix_snippets, fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.undo import Undo
+from wheelguard.text import toml
 
 _KINDS = toml.load(Path(__file__).with_suffix(".toml"))
 

@@ -9,11 +9,11 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import StateChange
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.model import Copy
-from wheelguard.prose import listing
 from wheelguard.rules import fix_snippets, fixes, process_settings
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.undo import Undo
+from wheelguard.text.prose import listing
 
 #: Changes to these are ignored: all code reads PATH, and the loader read the others at start-up.
 INERT_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")

@@ -10,12 +10,12 @@ from functools import cached_property
 from wheelguard.binary.native_file import System
 from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import Failure, ProcessRecord, StepResult
+from wheelguard.host.memo import Memo
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.bindings import Bindings, GlobalLoad
-from wheelguard.loader.linux.glibc_search import GlibcSearch
+from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.loader.search import Search
-from wheelguard.memo import Memo
 from wheelguard.model import Location
 
 

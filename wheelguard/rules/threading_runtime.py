@@ -8,13 +8,13 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import stem
 from wheelguard.model import Apply, Copy, Fix, Hook
-from wheelguard.prose import listing
 from wheelguard.rules import fix_snippets, fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.log_messages import PATTERNS
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.stakes import Stake
 from wheelguard.rules.undo import Undo
+from wheelguard.text.prose import listing
 
 #: LLVM's runtime (and Intel's) aborts if it is loaded twice. GCC's hangs after a fork.
 LLVM_OPENMP, GNU_OPENMP = "libomp", "libgomp"

@@ -11,12 +11,12 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile, LibraryCopy
 from wheelguard.inventory.signature import Signature
 from wheelguard.model import Copy
-from wheelguard.prose import versioned
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.log_messages import PATTERNS
 from wheelguard.rules.names import interface, readable
 from wheelguard.rules.process_view import ProcessView
+from wheelguard.text.prose import versioned
 
 _CopyInFile = tuple[BinaryFile, LibraryCopy]
 

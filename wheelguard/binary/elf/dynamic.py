@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from elftools.elf.constants import VER_FLAGS
 from elftools.elf.enums import ENUM_D_TAG_COMMON
 
-from wheelguard import limits
 from wheelguard.binary.elf.image import ElfError, Image, Record, check_limit
+from wheelguard.host import limits
 
 _TAG_NAMES = {number: name for name, number in ENUM_D_TAG_COMMON.items()}
 

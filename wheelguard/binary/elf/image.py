@@ -15,9 +15,9 @@ import numpy.typing as npt
 from elftools.elf.constants import P_FLAGS
 from elftools.elf.structs import ELFStructs
 
-from wheelguard import limits
 from wheelguard.binary.memory_image import Region, Section
 from wheelguard.binary.native_file import Buffer, FormatError, System
+from wheelguard.host import limits
 
 #: A record that pyelftools has parsed. Its fields have the names of the ELF specification.
 Record = Any

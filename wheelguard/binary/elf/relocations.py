@@ -6,9 +6,9 @@ import numpy as np
 import numpy.typing as npt
 from elftools.elf.enums import ENUM_D_TAG
 
-from wheelguard import limits
 from wheelguard.binary.elf.dynamic import Dynamic
 from wheelguard.binary.elf.image import ElfError, check_limit
+from wheelguard.host import limits
 
 #: By machine, the relocation types that access a thread-local variable at a fixed offset.
 #: They are numbers because pyelftools has no names for several of them.

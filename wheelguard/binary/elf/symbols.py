@@ -10,10 +10,10 @@ import numpy.typing as npt
 from elftools.elf.constants import P_FLAGS, SHN_INDICES
 from elftools.elf.enums import ENUM_ST_INFO_BIND, ENUM_ST_INFO_TYPE, ENUM_ST_VISIBILITY
 
-from wheelguard import limits
 from wheelguard.binary.elf.dynamic import Dynamic
 from wheelguard.binary.elf.image import ElfError, Image, check_limit
 from wheelguard.binary.elf.relocations import Relocations
+from wheelguard.host import limits
 
 STB_LOCAL = ENUM_ST_INFO_BIND["STB_LOCAL"]
 STB_GLOBAL = ENUM_ST_INFO_BIND["STB_GLOBAL"]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from wheelguard import limits
 from wheelguard.binary.native_file import FormatError
+from wheelguard.host import limits
 
 
 def text(name: str | bytes) -> str:

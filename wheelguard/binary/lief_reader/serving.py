@@ -7,9 +7,9 @@ import pickle
 import signal
 from typing import NamedTuple
 
-from wheelguard import limits
 from wheelguard.binary.lief_reader.own_limits import limit_process
 from wheelguard.binary.native_file import FormatError, System
+from wheelguard.host import limits
 
 
 class Job(NamedTuple):
@@ -45,8 +45,8 @@ def serve() -> None:
     try:
         import lief
 
-        from wheelguard.binary.lief_reader.macho_reader import read_macho
-        from wheelguard.binary.lief_reader.pe_reader import read_pe
+        from wheelguard.binary.lief_reader.macho import read_macho
+        from wheelguard.binary.lief_reader.pe import read_pe
     except ImportError as error:
         send(str(error))
         return

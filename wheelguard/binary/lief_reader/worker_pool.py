@@ -13,12 +13,12 @@ import sys
 import threading
 from typing import IO, cast
 
-from wheelguard import limits
 from wheelguard.binary.lief_reader.serving import Job
 from wheelguard.binary.lief_reader.universal import find_slice
 from wheelguard.binary.magic import THIN, system_of
 from wheelguard.binary.native_file import Buffer, FormatError, ReaderError, System
 from wheelguard.binary.parsed_file import ParsedFile
+from wheelguard.host import limits
 
 #: With ``-I``, no module comes from the current folder unless this process would take it too.
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {Job.__module__} import serve; serve()"

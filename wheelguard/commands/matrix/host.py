@@ -12,14 +12,14 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from wheelguard.cache import cache_folder
-from wheelguard.commands.matrix.scenario import Case
+from wheelguard.commands.matrix.scenario import ScenarioCase
 from wheelguard.environment.interpreter import Interpreter, find_interpreter
-from wheelguard.environment.pythons import installed_pythons
-from wheelguard.environment.scratch import uv
 from wheelguard.errors import WheelguardError
+from wheelguard.host.cache import cache_folder
+from wheelguard.install.pythons import installed_pythons
+from wheelguard.install.scratch import uv
 from wheelguard.inventory.signature import stem
-from wheelguard.loader.linux.glibc_search import system_cache
+from wheelguard.loader.linux.search import system_cache
 
 _XVFB_SECONDS = 30
 
@@ -28,7 +28,7 @@ class CannotRunError(Exception):
     """This host lacks something that the case needs."""
 
 
-def require(case: Case) -> None:
+def require(case: ScenarioCase) -> None:
     """Raise ``CannotRunError`` if this host lacks something that the case needs."""
     if sys.platform != "linux":
         raise CannotRunError("needs Linux")
@@ -47,7 +47,7 @@ def require(case: Case) -> None:
 
 
 @contextlib.contextmanager
-def display(case: Case) -> Iterator[dict[str, str]]:
+def display(case: ScenarioCase) -> Iterator[dict[str, str]]:
     """Yield the variables that give a case an X display. Xvfb is started if there is none."""
     if not case.needs.display or os.environ.get("DISPLAY"):
         yield {}

@@ -13,8 +13,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelguard.errors import WheelguardError
-from wheelguard.pages import pages
-from wheelguard.toml import Table, read_table
+from wheelguard.reporting.pages import pages
+from wheelguard.text.toml import Table, read_table
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class HostNeeds:
 
 
 @dataclass(frozen=True)
-class Case:
+class ScenarioCase:
     """One environment to check: a whole scenario, or one cell of its grid."""
 
     file: Path
@@ -62,7 +62,7 @@ class Case:
         return f"{self.scenario} ({versions})" if versions else self.scenario
 
 
-def collect(paths: Sequence[str], with_slow: bool) -> list[tuple[Case, bool]]:
+def collect(paths: Sequence[str], with_slow: bool) -> list[tuple[ScenarioCase, bool]]:
     """Read all cases, each with whether to run it. A slow case runs if its own file is named."""
     named: dict[Path, bool] = {}
     for path in map(Path, paths):
@@ -78,7 +78,7 @@ def collect(paths: Sequence[str], with_slow: bool) -> list[tuple[Case, bool]]:
     return [(case, with_slow or is_named or not case.slow) for case, is_named in cases]
 
 
-def read(file: Path) -> list[Case]:
+def read(file: Path) -> list[ScenarioCase]:
     """Return the cases of one file."""
     table = read_table(file)
     table.text("source")
@@ -107,7 +107,7 @@ def read(file: Path) -> list[Case]:
     requirements, env = table.texts("requirements"), table.table("env")
     for name in (name for name in env.keys if not re.fullmatch(r"[^=\0]+", name)):
         raise env.error(name, "is no name of an environment variable")
-    common = Case(
+    common = ScenarioCase(
         file=file.absolute(),
         scenario=file.stem,
         description=(table.text("description") or "").strip(),

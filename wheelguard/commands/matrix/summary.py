@@ -12,11 +12,11 @@ from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
 
-from wheelguard.commands.matrix.case_runner import Result
-from wheelguard.formats import text
-from wheelguard.formats.terminal import plain
+from wheelguard.commands.matrix.runner import ScenarioResult
 from wheelguard.model import SCHEMA_VERSION, as_document
-from wheelguard.prose import listing
+from wheelguard.reporting.formats import text
+from wheelguard.reporting.formats.terminal import plain
+from wheelguard.text.prose import listing
 
 _LABELS = {
     "met": ("as expected", "green"),
@@ -26,7 +26,7 @@ _LABELS = {
 }
 
 
-def render_result(result: Result, *, verbose: bool) -> RenderableType:
+def render_result(result: ScenarioResult, *, verbose: bool) -> RenderableType:
     """Render one case's report under a heading."""
     parts: list[RenderableType] = [_heading(result.case.name)]
     if result.case.description:
@@ -36,7 +36,7 @@ def render_result(result: Result, *, verbose: bool) -> RenderableType:
     return Group(*parts, Text(), Text.assemble(_label(result), ": ", plain(result.detail)), Text())
 
 
-def render(results: Sequence[Result], left_out: Sequence[str]) -> RenderableType:
+def render(results: Sequence[ScenarioResult], left_out: Sequence[str]) -> RenderableType:
     """Render a line for each case, a table for each grid, and the totals."""
     table = Table.grid(padding=(0, 2))
     grids: list[RenderableType] = []
@@ -57,7 +57,7 @@ def render(results: Sequence[Result], left_out: Sequence[str]) -> RenderableType
     return Group(_heading("summary"), table, *grids, Text(), *lines)
 
 
-def to_json(results: Sequence[Result]) -> str:
+def to_json(results: Sequence[ScenarioResult]) -> str:
     """Return a JSON document that has each case with its report."""
     scenarios = [
         {
@@ -77,16 +77,16 @@ def _heading(title: str) -> Rule:
     return Rule(plain(title, "bold"), characters="=", align="left")
 
 
-def _label(result: Result) -> Text:
+def _label(result: ScenarioResult) -> Text:
     return plain(*_LABELS[result.status])
 
 
-def _found(result: Result) -> str:
+def _found(result: ScenarioResult) -> str:
     detail = result.detail.partition("\n")[0].rstrip(":")
     return f"{detail}, but expected {result.case.expect}" if result.status == "unmet" else detail
 
 
-def _grid(results: list[Result]) -> Table:
+def _grid(results: list[ScenarioResult]) -> Table:
     """Build a table with a column for each version of the last package."""
     columns = dict.fromkeys(result.case.cell[-1] for result in results)
     table = Table(box=None, pad_edge=False)

@@ -10,10 +10,10 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheelguard.cache import stamp
 from wheelguard.execution.command.tracer import Fault, Tracer
 from wheelguard.execution.events import Event, read_events
-from wheelguard.process_tree.linux import is_alive
+from wheelguard.host.cache import stamp
+from wheelguard.host.process_tree.linux import is_alive
 
 #: Of the processes that ended differently, so many are kept.
 _MOST_KEPT = 40

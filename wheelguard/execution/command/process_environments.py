@@ -9,13 +9,13 @@ import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheelguard.cache import stamp
 from wheelguard.environment.environment import Environment
 from wheelguard.environment.installed import installed
 from wheelguard.environment.interpreter import Interpreter, find_interpreter, own_variables
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.command.journals import Journal
 from wheelguard.execution.events import read_events
+from wheelguard.host.cache import stamp
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.hosts import search_of
 from wheelguard.loader.search import Search

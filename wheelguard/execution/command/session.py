@@ -20,8 +20,8 @@ from wheelguard.execution.command.relay import relays
 from wheelguard.execution.command.stop_requests import StopRequests
 from wheelguard.execution.command.waiting import Stopped, Waiter
 from wheelguard.execution.executor import RunOverrides
+from wheelguard.host.process_tree.linux import ProcessTree
 from wheelguard.loader.linux.trace import LD_DEBUG
-from wheelguard.process_tree.linux import ProcessTree
 
 _INSIDE = Path(__file__).resolve().parent.with_name("inside")
 #: The status that ``timeout`` from coreutils gives.

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from wheelguard.execution.command.crash_location import files_running
 from wheelguard.execution.executor import STACK_SIGNAL
-from wheelguard.process_tree.linux import read_proc
+from wheelguard.host.process_tree.linux import read_proc
 
 FATAL = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 _LIBC = ctypes.CDLL(None)

@@ -13,7 +13,7 @@ from typing import Literal
 
 from wheelguard.execution.command.journals import Journal, Journals
 from wheelguard.execution.command.stop_requests import StopRequest, StopRequests
-from wheelguard.process_tree.linux import ProcessTree, is_alive
+from wheelguard.host.process_tree.linux import ProcessTree, is_alive
 
 Stopped = Literal["timeout", "interrupt"] | None
 _POLL_SECONDS, _SWEEP_SECONDS, _STACK_SECONDS = 0.01, 1.0, 0.3

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from wheelguard.environment.interpreter import Interpreter
-from wheelguard.execution.tracing.load_tracer import LoadTracer
-from wheelguard.facilities import FACILITIES
+from wheelguard.execution.tracing.tracer import LoadTracer
+from wheelguard.host.facilities import FACILITIES
 
 
 def tracer_for(interpreter: Interpreter) -> type[LoadTracer]:

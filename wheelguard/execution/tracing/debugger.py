@@ -11,8 +11,8 @@ import threading
 from ctypes import c_uint32
 from typing import BinaryIO
 
-from wheelguard import paths, win32
-from wheelguard.win32 import Handle
+from wheelguard.host import paths, win32
+from wheelguard.host.win32 import Handle
 
 LOADED, UNLOADED = "+", "-"
 _EXCEPTION, _CREATE_PROCESS, _EXIT_PROCESS, _LOAD_DLL, _UNLOAD_DLL = 1, 3, 5, 6, 7

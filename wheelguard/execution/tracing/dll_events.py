@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wheelguard.execution.events import EventLog
 from wheelguard.execution.tracing.debugger import LOADED, Debugger
-from wheelguard.execution.tracing.load_tracer import READING, LoadTracer
+from wheelguard.execution.tracing.tracer import READING, LoadTracer
 from wheelguard.loader.bindings import Bindings, Loaded, LoadReason
 from wheelguard.loader.search import Search
 

@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 
 from wheelguard.execution.events import EventLog
-from wheelguard.execution.tracing.load_tracer import READING, LoadTracer
+from wheelguard.execution.tracing.tracer import READING, LoadTracer
 from wheelguard.loader.bindings import Bindings, LoadReason, Open
 from wheelguard.loader.hosts import model_of
 from wheelguard.loader.search import Search

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Mapping
 
 from wheelguard.execution.events import EventLog
-from wheelguard.execution.tracing.load_tracer import LoadTracer
+from wheelguard.execution.tracing.tracer import LoadTracer
 from wheelguard.loader.bindings import Bindings
 from wheelguard.loader.linux.trace import LD_DEBUG
 from wheelguard.loader.search import Search

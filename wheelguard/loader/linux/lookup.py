@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from wheelguard.binary.elf.symbols import HIDDEN_VERSION, STV_PROTECTED
+from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.memo import cached_method
 
 _UNVERSIONED, _FIRST_VERSION = 1, 2
 #: An object gets indexed after this many failed lookups for each symbol that it has.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from wheelguard import toml
+from wheelguard.text import toml
 
 _NAMES = toml.load(Path(__file__).with_suffix(".toml"))
 _RUNTIME = re.compile("|".join(_NAMES["runtime"]))

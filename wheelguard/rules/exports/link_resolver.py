@@ -8,9 +8,9 @@ from os.path import dirname
 
 from wheelguard.binary.elf.symbols import HIDDEN_VERSION
 from wheelguard.environment.distribution import Dist
+from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.search import Search
-from wheelguard.memo import cached_method
 
 
 def versioned_imports(file: BinaryFile) -> Iterable[tuple[str, str]]:

@@ -12,7 +12,7 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.signature import is_hashed, stem
-from wheelguard.python_source import parse_source
+from wheelguard.text.python_source import parse_source
 
 _SETTINGS = (".pth", ".json", ".toml", ".cfg", ".conf", ".ini")
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".pxd")

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.prose import listing
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.library_copies import copy_of, library_of
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.stakes import Stake
+from wheelguard.text.prose import listing
 
 _WARNING = "is implemented in both"
 

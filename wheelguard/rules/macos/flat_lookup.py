@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.macos.dyld_model import flat_lookups
-from wheelguard.prose import counted
+from wheelguard.loader.macos.model import flat_lookups
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
-from wheelguard.rules.macos import delocate_fixes
+from wheelguard.rules.macos import delocate
 from wheelguard.rules.macos.shared_symbols import SharedSymbols, interfaces
 from wheelguard.rules.names import symbol_listing
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.stakes import Stake
+from wheelguard.text.prose import counted
 
 
 def stakes(process: ProcessView) -> Iterator[Stake]:
@@ -73,9 +73,7 @@ def _hazard(process: ProcessView, user: BinaryFile, shared: SharedSymbols) -> Ha
         copies=shared.copies,
         fixes=(
             fixes.rebuild(user.owner, advice),
-            delocate_fixes.export_only_init(
-                provider.owner, provider.name, library or "the symbols"
-            ),
+            delocate.export_only_init(provider.owner, provider.name, library or "the symbols"),
         ),
         reorder=process.reordering(process.module_for(user.path), first),
         affects=process.targets_using([user.path]),

@@ -6,10 +6,10 @@ import dataclasses
 from collections.abc import Iterator
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.macos.dyld_search import RPATH
+from wheelguard.loader.macos.search import RPATH
 from wheelguard.rules import name_clashes
 from wheelguard.rules.hazard import Hazard, Risk
-from wheelguard.rules.macos import delocate_fixes
+from wheelguard.rules.macos import delocate
 from wheelguard.rules.name_clashes import Clash, Link
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.stakes import Stake
@@ -32,7 +32,7 @@ def find(process: ProcessView) -> Iterator[Hazard]:
     for clash, hazard in name_clashes.worst(process, clashes):
         advice = f"link to {clash.link.name} by @loader_path, and not by @rpath"
         owner = clash.link.user.owner
-        own = [delocate_fixes.vendor(owner, advice)] if owner else []
+        own = [delocate.vendor(owner, advice)] if owner else []
         yield dataclasses.replace(hazard, fixes=(*hazard.fixes, *own))
 
 

@@ -11,14 +11,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.prose import counted
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
-from wheelguard.rules.macos import delocate_fixes
+from wheelguard.rules.macos import delocate
 from wheelguard.rules.macos.shared_symbols import SharedSymbols
 from wheelguard.rules.names import namespace, symbol_listing
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.stakes import Stake
+from wheelguard.text.prose import counted
 
 #: Virtual tables, type information, guards, and what belongs to the one libc++ of the system.
 _NO_STATE = re.compile(r"_ZT[VTCISHW]|_ZG[VR]|_ZZ*N?[rVK]*S[tsabiod]|_Z(n[wa]|d[la])")
@@ -90,7 +90,7 @@ def _hazard(process: ProcessView, shared: SharedSymbols) -> Hazard:
         copies=shared.copies,
         fixes=(
             *fixes.pin(dists, f"only one package exports {what}, or both have one version of it"),
-            *(delocate_fixes.export_only_init(f.owner, f.name, what) for f in files if f.owner),
+            *(delocate.export_only_init(f.owner, f.name, what) for f in files if f.owner),
         ),
         affects=process.targets_using(file.path for file in files),
         clues=frozenset(filter(None, [library, "mutex lock failed"])),

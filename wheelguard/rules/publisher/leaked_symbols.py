@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from wheelguard.environment.distribution import Dist
-from wheelguard.environment.global_loaders import GlobalLoader, global_loaders
+from wheelguard.install.global_loaders import GlobalLoader, global_loaders
 from wheelguard.inventory.binary_file import BinaryFile, LibraryCopy
 from wheelguard.inventory.signature import Signature
 from wheelguard.model import Copy, Fix
-from wheelguard.prose import listing, versioned
 from wheelguard.rules import fix_snippets, fixes
 from wheelguard.rules.exports import version_script
 from wheelguard.rules.exports.needed_exports import (
@@ -22,6 +21,7 @@ from wheelguard.rules.exports.needed_exports import (
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.names import symbol_listing
 from wheelguard.rules.publisher.distribution_view import DistributionView
+from wheelguard.text.prose import listing, versioned
 
 _MOST_SYMBOLS = 200
 _MOST_SCRIPTS = 3

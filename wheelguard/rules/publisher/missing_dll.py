@@ -9,11 +9,11 @@ from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import for_file, is_hashed, stem
 from wheelguard.loader.windows import system_dlls
 from wheelguard.model import Fix
-from wheelguard.prose import listing
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.publisher.distribution_view import DistributionView
-from wheelguard.rules.windows import delvewheel_fixes
+from wheelguard.rules.windows import delvewheel
+from wheelguard.text.prose import listing
 
 
 def find(view: DistributionView) -> Iterator[Hazard]:
@@ -77,4 +77,4 @@ def _hazard(
 
 def _vendoring(view: DistributionView, name: str, files: list[BinaryFile]) -> Fix:
     is_for_a_dll = not all(file.is_extension for file in files)
-    return delvewheel_fixes.vendor(view.dist, name, for_a_dll=is_for_a_dll)
+    return delvewheel.vendor(view.dist, name, for_a_dll=is_for_a_dll)

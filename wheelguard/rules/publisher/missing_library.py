@@ -1,4 +1,4 @@
-"""A needed library is neither shipped, nor in a dependency, nor allowed by the policy."""
+"""A needed library is neither shipped, nor in a dependency, nor allowed by the manylinux."""
 
 from __future__ import annotations
 
@@ -8,22 +8,23 @@ from collections.abc import Iterator
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import stem
-from wheelguard.prose import listing
-from wheelguard.rules import changed_soname, fixes, policy
+from wheelguard.rules import fixes, manylinux
 from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.linux import changed_soname
 from wheelguard.rules.publisher.distribution_view import DistributionView
+from wheelguard.text.prose import listing
 
 
 def find(view: DistributionView) -> Iterator[Hazard]:
     """Find missing libraries. The result is certain only if every dependency could be read."""
     dist = view.dist
-    allowed = policy.allowed_libraries(dist.platforms)
+    allowed = manylinux.allowed_libraries(dist.platforms)
     shipped = {name for file in view.files for name in (file.name, file.native.soname)}
     shipped.update(file.rpartition("/")[2] for file in dist.native_files)
     needers: dict[str, list[BinaryFile]] = defaultdict(list)
     for file in view.files:
         for name in file.native.needed:
-            if name not in shipped and name not in allowed and not policy.is_loader(name):
+            if name not in shipped and name not in allowed and not manylinux.is_loader(name):
                 needers[name].append(file)
     yield from _out_of_reach(view, shipped)
     if not needers:
@@ -94,7 +95,7 @@ def _hazard(
         risk,
         f"{view.dist.name} needs {name}, but does not ship it",
         f"{name} is needed by {listing([file.label for file in files])}, and "
-        f"{policy.title(view.dist.platforms)} does not guarantee that a system has it. {rest}"
+        f"{manylinux.title(view.dist.platforms)} does not guarantee that a system has it. {rest}"
         + (" This system has the library." if is_here else ""),
         distributions=(view.dist.name,),
         library=stem(name),

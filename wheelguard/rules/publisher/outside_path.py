@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import stem
-from wheelguard.loader.macos.dyld_search import LOADER_PATH, RPATH, is_system
-from wheelguard.prose import listing
+from wheelguard.loader.macos.search import LOADER_PATH, RPATH, is_system
 from wheelguard.rules.hazard import Hazard, Risk
-from wheelguard.rules.macos import delocate_fixes
+from wheelguard.rules.macos import delocate
 from wheelguard.rules.publisher.distribution_view import DistributionView
+from wheelguard.text.prose import listing
 
 
 def find(view: DistributionView) -> Iterator[Hazard]:
@@ -83,7 +83,7 @@ def _missing(
         f"include it.{where} {rest}",
         distributions=(view.dist.name,),
         library=stem(name),
-        fixes=(delocate_fixes.vendor(view.dist, f"vendor {name}"),),
+        fixes=(delocate.vendor(view.dist, f"vendor {name}"),),
         clues=frozenset([f"Library not loaded: {path}"]),
     )
 
@@ -98,5 +98,5 @@ def _replaceable(view: DistributionView, files: list[BinaryFile]) -> Hazard:
         "that file in place of the wheel's.",
         distributions=(view.dist.name,),
         subjects=(view.dist.name, "run path"),
-        fixes=(delocate_fixes.vendor(view.dist, "remove the absolute run paths"),),
+        fixes=(delocate.vendor(view.dist, "remove the absolute run paths"),),
     )

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from wheelguard.prose import listing
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.publisher.distribution_view import DistributionView
+from wheelguard.text.prose import listing
 
 
 def find(view: DistributionView) -> Iterator[Hazard]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.rules import policy
+from wheelguard.rules import manylinux
 from wheelguard.rules.exports.name_lookups import HEADERS
 from wheelguard.rules.exports.project_names import ProjectNames, first_word
 from wheelguard.rules.publisher.distribution_view import DistributionView
@@ -21,7 +21,7 @@ def is_public(
 
     A wrapper is often named after the library that it vendors, so the name alone shows nothing.
     """
-    dist, system = view.dist, policy.allowed_libraries(frozenset())
+    dist, system = view.dist, manylinux.allowed_libraries(frozenset())
     if any(file.is_grafted or file.native.soname in system for file in files):
         return False
     words = {first_word(name).lower() for name in (library, *(file.name for file in files))}

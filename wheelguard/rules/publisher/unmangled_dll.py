@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from wheelguard.inventory.signature import for_file, is_hashed
 from wheelguard.loader.windows import system_dlls
-from wheelguard.prose import listing
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.library_copies import copy_of, library_of, version_of
 from wheelguard.rules.publisher.distribution_view import DistributionView
 from wheelguard.rules.publisher.public_library import is_public
-from wheelguard.rules.windows import delvewheel_fixes
+from wheelguard.rules.windows import delvewheel
+from wheelguard.text.prose import listing
 
 
 def find(view: DistributionView) -> Iterator[Hazard]:
@@ -39,5 +39,5 @@ def find(view: DistributionView) -> Iterator[Hazard]:
             distributions=(view.dist.name,),
             library=library,
             copies=tuple(map(copy_of, files)),
-            fixes=(delvewheel_fixes.mangle(files[0]),),
+            fixes=(delvewheel.mangle(files[0]),),
         )

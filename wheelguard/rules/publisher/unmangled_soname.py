@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from wheelguard.inventory.signature import for_file, is_hashed
 from wheelguard.model import Copy
-from wheelguard.prose import listing
-from wheelguard.rules import fixes, policy
+from wheelguard.rules import fixes, manylinux
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.publisher.distribution_view import DistributionView
 from wheelguard.rules.publisher.public_library import is_public
+from wheelguard.text.prose import listing
 
 
 def find(view: DistributionView) -> Iterator[Hazard]:
@@ -22,7 +22,7 @@ def find(view: DistributionView) -> Iterator[Hazard]:
         if not soname or is_hashed(soname) or not file.is_library:
             continue
         whole = next((found for found in file.libraries if found.whole), None)
-        if (whole and for_file(soname)) or soname in policy.allowed_libraries(frozenset()):
+        if (whole and for_file(soname)) or soname in manylinux.allowed_libraries(frozenset()):
             name = whole.signature.name if whole else soname.partition(".so")[0]
             vendored[name].append((file, soname, whole.version if whole else None))
     for library, copies in vendored.items():

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.linux.glibc_search import expand
-from wheelguard.prose import listing
-from wheelguard.rules import executable_stack, fixes
+from wheelguard.loader.linux.search import expand
+from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.linux import executable_stack
 from wheelguard.rules.publisher.distribution_view import DistributionView
+from wheelguard.text.prose import listing
 
 
 def find(view: DistributionView) -> Iterator[Hazard]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import unhashed
-from wheelguard.loader.windows.dll_search import imports_from
+from wheelguard.loader.windows.search import imports_from
 from wheelguard.rules.hazard import Risk
 from wheelguard.rules.name_clashes import Clash, Link, imposer
 from wheelguard.rules.process_view import ProcessView

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.windows import system_dlls
-from wheelguard.loader.windows.dll_search import imports_from
+from wheelguard.loader.windows.search import imports_from
 from wheelguard.model import Fix
 from wheelguard.rules import fix_snippets, fixes, name_clashes
 from wheelguard.rules.hazard import Hazard, Risk
@@ -15,7 +15,7 @@ from wheelguard.rules.name_clashes import Clash, Link
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.stakes import Stake
 from wheelguard.rules.undo import Undo
-from wheelguard.rules.windows import cpp_runtime, delvewheel_fixes
+from wheelguard.rules.windows import cpp_runtime, delvewheel
 
 #: What Python says when a DLL lacks an import, and when a DLL's initialiser crashes.
 _CLUES = ("procedure could not be found", "initialization routine failed", "access violation")
@@ -72,11 +72,9 @@ def _with_fixes(process: ProcessView, clash: Clash, hazard: Hazard) -> Hazard:
     if intended is loaded and loaded.owner:
         advice.append(fixes.rebuild(loaded.owner, f"ship {link.name} from your compiler's release"))
     else:
-        advice += (delvewheel_fixes.mangle(f) for f in (loaded, intended) if f and f.owner)
+        advice += (delvewheel.mangle(f) for f in (loaded, intended) if f and f.owner)
     if user.owner and not (intended and intended.owner):
-        advice.append(
-            delvewheel_fixes.vendor(user.owner, link.name, for_a_dll=not user.is_extension)
-        )
+        advice.append(delvewheel.vendor(user.owner, link.name, for_a_dll=not user.is_extension))
     clues = hazard.clues.union(_CLUES if clash.risk is Risk.LIKELY else ())
     return dataclasses.replace(hazard, fixes=tuple(advice), undo=undo, clues=clues)
 

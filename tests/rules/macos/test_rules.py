@@ -1,0 +1,198 @@
+"""`scan` of macOS wheels: each rule on dylibs that clang has built, and on a harmless twin."""
+
+import pytest
+
+from tests.support.foreign_lab import MACOS, ForeignLab, needs_clang
+from tests.support.lab import Package, opens
+
+pytestmark = needs_clang
+slow = pytest.mark.slow
+
+CLASS = "__attribute__((objc_root_class)) @interface NAME @end\n@implementation NAME @end\n"
+STATE = """
+int start();
+namespace tally { inline int &total() { static int value = START; return value; } }
+__attribute__((used)) int *use_NAME() { return &tally::total(); }
+"""
+INLINE = """
+namespace tally { __attribute__((noinline)) inline int twice(int n) { return 2 * n; } }
+int use_NAME(int n) { return tally::twice(n); }
+"""
+CALLER = "void tally_new(void), tally_add(void); void use(void) { tally_new(); tally_add(); }"
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return ForeignLab(tmp_path)
+
+
+@pytest.fixture
+def scan(lab, reported):
+    return lambda *packages: reported("scan", *(lab.wheel(each, MACOS) for each in packages))
+
+
+def package(lab, name, source, *linked, ships=(), language="c"):
+    """A package with one extension. ``ships`` has the dylibs to put beside it."""
+    hook = 'extern "C" ' * (language == "c++") + f"void PyInit__{name}(void) {{}}"
+    source = f"{source.replace('NAME', name)}\n{hook}"
+    files = {f"{name}/{each.name}": each for each in ships}
+    files[f"{name}/_{name}.so"] = lab.dylib(f"_{name}.so", source, *linked, language=language)
+    return Package(name, {f"{name}/__init__.py": f"from . import _{name}", **files})
+
+
+def vendoring(
+    lab, name, functions, source=CALLER, *flags, prefix="@loader_path", file="libtally.dylib"
+):
+    code = "".join(f"void {each}(void) {{}}" for each in functions)
+    dylib = lab.dylib(file, code, install_name=f"{prefix}/{file}")
+    return package(lab, name, source, dylib, "-rpath", "@loader_path", *flags, ships=[dylib])
+
+
+def serious(result):
+    return [(f["rule"], f["severity"]) for f in result["findings"] if f["severity"] != "note"]
+
+
+@pytest.mark.parametrize(("other", "count"), [("Window", 1), ("OtherWindow", 0)])
+def test_a_class_in_two_images(lab, scan, other, count):
+    one, two = (
+        package(lab, name, CLASS.replace("NAME", title), language="objective-c")
+        for name, title in (("one", "Window"), ("two", other))
+    )
+
+    result = scan(one, two)
+
+    assert serious(result) == [("duplicate-class", "warning")] * count
+    assert [each["symbols"] for each in result["findings"]] == [["Window"]] * count
+
+
+@pytest.mark.parametrize(
+    ("source", "count"),
+    [
+        (STATE.replace("START", "start()"), 1),
+        (INLINE, 0),
+        pytest.param(STATE.replace("START", "1"), 0, marks=slow),
+        pytest.param(STATE.replace("START", "start()").replace("tally", "NAME"), 0, marks=slow),
+    ],
+    ids=["state", "function", "number", "namespace"],
+)
+def test_only_merged_state_is_a_warning(lab, scan, source, count):
+    result = scan(*(package(lab, name, source, language="c++") for name in ("one", "two")))
+
+    assert serious(result) == [("unique-symbol", "warning")] * count
+    assert [each["library"] for each in result.findings("warning")] == ["tally"] * count
+
+
+@slow
+def test_an_image_that_ctypes_opens_locally_merges_with_no_other(lab, scan):
+    def opened(name, mode):
+        source = STATE.replace("START", "start()").replace("NAME", name)
+        dylib = lab.dylib(f"lib{name}.dylib", source, language="c++")
+        files = {f"{name}/__init__.py": opens(dylib.name, mode), f"{name}/{dylib.name}": dylib}
+        return Package(name, files)
+
+    assert serious(scan(opened("one", "RTLD_LOCAL"), opened("two", "RTLD_LOCAL"))) == []
+    [finding] = scan(opened("one", "RTLD_GLOBAL"), opened("two", "RTLD_LOCAL")).findings("warning")
+    assert (finding["rule"], finding["orders"]) == ("unique-symbol", [["one", "two"]])
+
+
+@slow
+@pytest.mark.parametrize(
+    ("theirs", "flags", "expected"),
+    [
+        (["tally_new", "tally_add", "other"], ["-flat_namespace"], ["interposed-library"]),
+        (["tally_new"], ["-flat_namespace"], ["split-library"]),
+        (["tally_new"], [], []),
+    ],
+)
+def test_a_flat_lookup_takes_the_first_definition(lab, scan, theirs, flags, expected):
+    first = vendoring(lab, "first", theirs, "")
+    second = vendoring(lab, "second", ["tally_new", "tally_add"], CALLER, *flags)
+
+    result = scan(first, second)
+
+    assert serious(result) == [(rule, "warning") for rule in expected]
+    assert all(each["orders"] == [["first", "second"]] for each in result.findings("warning"))
+
+
+@slow
+@pytest.mark.parametrize(("prefix", "count"), [("@rpath", 1), ("@loader_path", 0)])
+def test_an_rpath_name_gets_the_image_that_is_loaded(lab, scan, prefix, count):
+    old = vendoring(lab, "old", ["tally_new"], "", prefix=prefix)
+    new = vendoring(lab, "new", ["tally_new", "tally_add"], prefix=prefix)
+
+    result = scan(old, new)
+
+    assert serious(result) == [("soname-clash", "error")] * count
+    assert [each["symbols"] for each in result.findings("error")] == [["tally_add"]] * count
+
+
+@slow
+@pytest.mark.parametrize(("prefix", "count"), [("@loader_path", 1), ("@rpath", 0)])
+def test_two_openmp_runtimes(lab, scan, prefix, count):
+    functions = ["__kmpc_fork_call", "__kmpc_barrier", "__kmpc_global_thread_num"]
+    packages = (
+        vendoring(lab, name, functions, "", prefix=prefix, file="libomp.dylib")
+        for name in ("one", "two")
+    )
+
+    assert serious(scan(*packages)) == [("threading-runtime", "warning")] * count
+
+
+@pytest.mark.parametrize(
+    ("folder", "flags", "expected"),
+    [
+        ("/opt/homebrew/lib", [], ["error"]),
+        ("/usr/lib", [], []),
+        pytest.param("@rpath", ["-rpath", "/opt/homebrew/lib"], ["warning"], marks=slow),
+    ],
+)
+def test_a_path_outside_the_wheel(lab, scan, folder, flags, expected):
+    dylib = lab.dylib("libtally.dylib", "int a;", install_name=f"{folder}/libtally.dylib")
+
+    result = scan(package(lab, "user", "", dylib, *flags))
+
+    assert serious(result) == [("missing-library", each) for each in expected]
+    assert all("delocate-wheel" in each["fixes"][0]["text"] for each in result["findings"])
+
+
+@slow
+def test_a_run_path_that_comes_before_the_wheels_own(lab, scan):
+    dylib = lab.dylib("libtally.dylib", "int a;")
+
+    def with_paths(*folders):
+        flags = [word for folder in folders for word in ("-rpath", folder)]
+        return serious(scan(package(lab, "user", "", dylib, *flags, ships=[dylib])))
+
+    assert with_paths("/usr/local/lib", "@loader_path") == [("unsafe-binary", "warning")]
+    assert with_paths("@loader_path", "/usr/local/lib") == []
+
+
+@slow
+def test_a_bundled_runtime_beside_homebrews_is_a_note(lab, scan):
+    functions = ["__kmpc_fork_call", "__kmpc_barrier", "__kmpc_global_thread_num"]
+    bundling = vendoring(lab, "one", functions, "", file="libomp.dylib")
+    other = package(lab, "two", "", lab.dylib("libomp.dylib", ""), "-rpath", "/opt/homebrew/lib")
+
+    [finding] = scan(bundling, other).findings(rule="threading-runtime")
+
+    assert (finding["severity"], finding["distributions"]) == ("note", ["two", "one"])
+
+
+@slow
+def test_a_class_in_a_library_that_no_import_opens_is_a_note(lab, scan):
+    twice = package(lab, "one", CLASS, language="objective-c")
+    source = CLASS.replace("NAME", "one")
+    twice.files["one/libone.dylib"] = lab.dylib("libone.dylib", source, language="objective-c")
+
+    assert [each["severity"] for each in scan(twice).findings(rule="duplicate-class")] == ["note"]
+
+
+@slow
+def test_a_flat_lookup_of_a_version_is_a_note(lab, scan):
+    source = "void tally_version(void); void use(void) { tally_version(); }"
+    first = vendoring(lab, "first", ["tally_version", "other"], "")
+    second = vendoring(lab, "second", ["tally_version"], source, "-flat_namespace")
+
+    found = scan(first, second).findings(rule="interposed-library")
+
+    assert [each["severity"] for each in found] == ["note"]

@@ -1,0 +1,212 @@
+"""`scan` of Windows wheels: each rule on DLLs that mingw has built, and on a harmless twin."""
+
+import sys
+
+import pytest
+
+from tests.support.foreign_lab import WINDOWS, ForeignLab, needs_mingw
+from tests.support.lab import Package
+from wheelguard.environment.archive import Archive
+from wheelguard.environment.site import Site
+from wheelguard.environment.wheel_site import WheelSite
+from wheelguard.environment.wheels import named_like
+from wheelguard.inventory.catalog import Catalog
+from wheelguard.loader.bindings import Bindings, Loaded, LoadReason
+from wheelguard.loader.windows.search import DllSearch
+from wheelguard.rules.process_view import ProcessView
+from wheelguard.rules.registry import find_hazards
+
+pytestmark = needs_mingw
+slow = pytest.mark.slow
+
+HASH = "0123456789abcdef" * 2
+MUTEX = "_Mtx_lock", "_Mtx_init_in_situ"
+ADDS_FOLDER = """
+import os, sys
+if sys.platform == "win32":
+    if os.path.isdir(folder := os.path.join(os.path.dirname(__file__), "bin")):
+        os.add_dll_directory(folder)
+"""
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return ForeignLab(tmp_path)
+
+
+@pytest.fixture
+def scan(lab, reported):
+    return lambda *packages: reported("scan", *(lab.wheel(each, WINDOWS) for each in packages))
+
+
+def library(lab, name, *functions, version=None):
+    return lab.dll(name, "".join(f"void {each}(void) {{}}" for each in functions), version=version)
+
+
+def package(lab, name, dll, *calls, ships=True, folder="", before="", **options):
+    """A package whose extension calls some functions of a DLL."""
+    source = "".join(f"void {each}(void);" for each in calls)
+    source += f"void PyInit__{name}(void) {{ {''.join(f'{each}();' for each in calls)} }}"
+    linked = [] if "delayed" in options else [dll]
+    files = {
+        f"{name}/__init__.py": f"{before}\nfrom . import _{name}\n",
+        f"{name}/_{name}.cp311-win_amd64.pyd": lab.dll(f"_{name}.pyd", source, *linked, **options),
+    }
+    return Package(name, files | ({f"{name}/{folder}{dll.name}": dll} if ships else {}))
+
+
+def clashes(result):
+    return [(f["severity"], f["orders"]) for f in result.findings(rule="soname-clash")]
+
+
+def runtime_pair(lab, version="14.28.1.0", name="msvcp140.dll", calls=MUTEX[:1], linker=(14, 44)):
+    shipped, system = (
+        library(lab, name, *MUTEX, version=version),
+        library(lab, "msvcp140.dll", *MUTEX),
+    )
+    old = package(lab, "old", shipped, *MUTEX, linker=(14, 28))
+    return old, package(lab, "new", system, *calls, ships=False, linker=linker)
+
+
+def test_an_old_cpp_runtime_is_an_error(lab, scan):
+    result = scan(*runtime_pair(lab))
+
+    [error] = result.findings("error")
+    assert clashes(result) == [("error", [["old", "new"]])]
+    assert "older than 14.40" in error["message"]
+    reorder, preload, *_ = error["fixes"]
+    assert reorder["apply"]["order"] == ["new", "old"]
+    assert "WinDLL('msvcp140.dll'" in preload["apply"]["prelude"]
+    [unmangled] = result.findings("warning", "unmangled-soname")
+    assert "delvewheel repair --add-path" in unmangled["fixes"][0]["text"]
+    assert (result["host"]["libc"], result["host"]["machine"]) == ("Windows", "AMD64")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"name": f"msvcp140-{HASH}.dll"},
+        pytest.param({"version": "14.40.1.0"}, marks=slow),
+        pytest.param({"calls": MUTEX}, marks=slow),
+        pytest.param({"linker": (14, 39)}, marks=slow),
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_runtime_that_fits_is_at_most_a_note(lab, scan, change):
+    assert {severity for severity, _ in clashes(scan(*runtime_pair(lab, **change)))} <= {"note"}
+
+
+def test_a_dll_that_lacks_an_import_is_an_error_in_any_letter_case(lab, scan):
+    old = package(lab, "old", library(lab, "Tally.dll", "add"), "add")
+    new = package(lab, "new", library(lab, "tally.DLL", "add", "reset"), "add", "reset")
+
+    [error] = scan(old, new).findings("error")
+    assert (error["rule"], error["symbols"]) == ("soname-clash", ["reset"])
+    assert error["orders"] == [["old", "new"]]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [
+        ("2.1.0.0", []),
+        ("2.4.0.0", [("warning", [["one", "two"]])]),
+        ("3.0.0.0", [("warning", [["one", "two"], ["two", "one"]])]),
+    ],
+)
+def test_dlls_with_every_import_are_judged_by_their_versions(lab, scan, version, expected):
+    one = package(lab, "one", library(lab, "tally.dll", "add", version="2.1.0.0"), "add")
+    two = package(lab, "two", library(lab, "tally.dll", "add", version=version), "add")
+
+    assert clashes(scan(one, two)) == expected
+
+
+@slow
+@pytest.mark.parametrize(("system", "is_added"), [("win32", True), ("linux", False)])
+def test_an_added_folder_comes_before_the_system(lab, scan, system, is_added):
+    old = library(lab, "msvcp140.dll", *MUTEX, version="14.28.1.0")
+    new = package(lab, "new", old, MUTEX[0], ships=False, linker=(14, 44))
+    files = {"adds/__init__.py": ADDS_FOLDER.replace("win32", system), "adds/bin/msvcp140.dll": old}
+
+    result = scan(Package("adds", files), new)
+
+    # If no import adds the folder, the DLL may still be opened later.
+    assert clashes(result) == [("error" if is_added else "warning", [["adds", "new"]])]
+    assert result.findings(rule="soname-clash")[0]["fixes"][0]["apply"]["order"] == ["new", "adds"]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("other", "count"), [(f"libomp140.x86_64-{HASH}.dll", 1), ("libiomp5md.dll", 0)]
+)
+def test_two_openmp_runtimes(lab, scan, other, count):
+    def user(name, file):
+        functions = "__kmpc_fork_call", "__kmpc_barrier", "__kmpc_global_thread_num"
+        return package(lab, name, library(lab, file, *functions), functions[0])
+
+    found = scan(user("one", "libiomp5md.dll"), user("two", other)).findings(
+        rule="threading-runtime"
+    )
+
+    assert [each["severity"] for each in found] == ["warning"] * count
+    assert "LD_PRELOAD" not in str(found)
+
+
+@pytest.mark.parametrize(
+    ("name", "how", "expected"),
+    [
+        ("libtally.dll", {}, ["error"]),
+        ("ws2_32.dll", {}, []),
+        pytest.param("tally.dll", {}, ["warning"], marks=slow),
+        pytest.param("vcomp140.dll", {}, ["note"], marks=slow),
+        pytest.param("libtally.dll", {"ships": True, "folder": "bin/"}, [], marks=slow),
+        pytest.param("libtally.dll", {"delayed": True}, [], marks=slow),
+        pytest.param("aclui.dll", {}, [], marks=slow),
+    ],
+)
+def test_a_missing_dll(lab, scan, name, how, expected):
+    dll = library(lab, name, "add")
+    how = {"ships": False, **how, **({"delayed": [dll]} if "delayed" in how else {})}
+
+    found = scan(package(lab, "user", dll, "add", **how)).findings(rule="missing-library")
+
+    assert [each["severity"] for each in found] == expected
+    assert all("delvewheel repair --add-path" in each["fixes"][0]["text"] for each in found)
+
+
+def test_the_order_of_real_loads_gives_the_same_hazard_and_an_undo(lab):
+    site = WheelSite(
+        [Archive(named_like(lab.wheel(p, WINDOWS))) for p in runtime_pair(lab)], Site([])
+    )
+    loads = {
+        site.path(dist, file): name
+        for name, dist in site.distributions.items()
+        for file in dist.native_files
+    }
+    objects = {
+        path: Loaded(path, path, path, None, time, LoadReason(target))
+        for time, (path, target) in enumerate(loads.items())
+    }
+    search = DllSearch(Catalog(site))
+    bindings = search.with_bindings(Bindings("python.exe", objects, (), {}))
+
+    [hazard] = find_hazards(ProcessView(site.distributions, bindings, search))
+
+    [(module, source, _)] = hazard.undo.around
+    assert (hazard.rule, hazard.reorder, module) == ("soname-clash", ("new", "old"), "old")
+    assert [hook.before for hook in hazard.fixes[0].apply.hooks] == [source]
+    if sys.platform != "win32":
+        exec(source, {})  # a guard takes it to other systems too
+
+
+@slow
+def test_a_wheel_of_libraries_is_named_by_the_package_that_makes_it_findable(lab, scan):
+    old = library(lab, "msvcp140.dll", *MUTEX, version="14.28.1.0")
+    toolkit = package(lab, "toolkit", old, *MUTEX, ships=False, before=ADDS_FOLDER)
+    toolkit.requires = ["toolkit-libs"]
+    libraries = Package("toolkit-libs", {"toolkit/bin/msvcp140.dll": old})
+    new = package(lab, "new", old, MUTEX[0], ships=False, linker=(14, 44))
+
+    [error] = scan(toolkit, libraries, new).findings("error")
+
+    assert error["fixes"][0]["apply"]["order"] == ["new", "toolkit"]

@@ -1,0 +1,1 @@
+"""What wheelguard needs from the machine that it runs on: paths, disks, processes and caches."""

@@ -1,0 +1,1 @@
+"""Projects, lock files and scratch environments. Only this package talks to uv."""

@@ -1,0 +1,1 @@
+"""Turn findings into the finished report: settings, policy, baselines and the formats."""

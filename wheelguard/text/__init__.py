@@ -1,0 +1,1 @@
+"""Read and write text: TOML, Python source, licence expressions, sentences and escapes."""
