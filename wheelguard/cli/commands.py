@@ -20,7 +20,6 @@ from wheelguard.cli.reporting import Reporter, selected, uses_configured_targets
 from wheelguard.environment.wheels import is_path, is_wheels
 from wheelguard.errors import WheelguardError
 from wheelguard.host.facilities import require_linux
-from wheelguard.reporting.policy.findings import with_denied
 from wheelguard.reporting.settings import Settings
 from wheelguard.reporting.settings import find as find_settings
 from wheelguard.text.escapes import json_without_commands, printable
@@ -59,11 +58,11 @@ def fix(arguments: Namespace) -> int:
     from wheelguard.commands.fix.command import fix
 
     settings = find_settings()
-    options, source = selected(_check_options(arguments, settings))
+    options, provenance = selected(_check_options(arguments, settings), arguments)
     with progress():
-        result = fix(options, Path(arguments.wheel_dir), settings)
+        result = fix(options, Path(arguments.wheel_dir), settings, provenance)
     steps = install_lines.instructions(result.written, options, result.after.host, result.python)
-    Output(None).write(summary.render(result, steps if result.written else (), source))
+    Output(None).write(summary.render(result, steps if result.written else ()))
     return result.exit_status
 
 
@@ -127,7 +126,7 @@ def report(arguments: Namespace) -> int:
     from wheelguard.reporting import saved
 
     reporter = Reporter(arguments)
-    return reporter.write(with_denied(saved.load(arguments.file), reporter.settings.deny))
+    return reporter.write(saved.load(arguments.file))
 
 
 def repair(arguments: Namespace) -> int:

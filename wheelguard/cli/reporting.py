@@ -9,13 +9,12 @@ from typing import Any, TextIO, TypeVar
 
 from wheelguard.analysis.promises import exit_status
 from wheelguard.cli.output import Output, progress
-from wheelguard.commands.baseline import Baseline, with_note
+from wheelguard.commands.baseline import Baseline
 from wheelguard.commands.selection import Selection, doubts, select
 from wheelguard.model import Report
 from wheelguard.reporting import settings
-from wheelguard.reporting.acceptance import accept
+from wheelguard.reporting.finish import Provenance, finish
 from wheelguard.reporting.formats import document, text
-from wheelguard.reporting.policy.findings import with_denied, with_policy_notes
 
 S = TypeVar("S", bound=Selection)
 
@@ -25,11 +24,17 @@ def uses_configured_targets(arguments: Namespace) -> bool:
     return not (arguments.targets or arguments.requirement_files)
 
 
-def selected(options: S) -> tuple[S, str]:
-    """Replace the folders and files among a command's targets. A sentence says what was taken."""
+def selected(options: S, arguments: Namespace) -> tuple[S, Provenance]:
+    """Replace the folders and files among a command's targets, and say what was taken."""
     typed = Selection(*(getattr(options, each.name) for each in dataclasses.fields(Selection)))
     chosen, source = select(typed, has_requirements=bool(getattr(options, "requirements", ())))
-    return dataclasses.replace(options, **vars(chosen)), source
+    provenance = Provenance(
+        inputs=tuple(chosen.requirement_files),
+        source=source,
+        doubts=tuple(doubts(chosen)),
+        has_configured_targets=uses_configured_targets(arguments) and bool(typed.targets),
+    )
+    return dataclasses.replace(options, **vars(chosen)), provenance
 
 
 class Reporter:
@@ -43,34 +48,30 @@ class Reporter:
 
     def run_job(self, command: Callable[[Any], Report], options: Any) -> int:
         """Run ``check`` or ``scan`` with its options, write the report, and return the status."""
-        has_configured = uses_configured_targets(self._arguments) and options.targets
-        options, source = selected(options)
+        options, provenance = selected(options, self._arguments)
 
         def job(targets: Sequence[str]) -> Report:
             with progress():
-                return self._with_policy(command(dataclasses.replace(options, targets=targets)))
+                return command(dataclasses.replace(options, targets=targets))
 
         targets = options.targets
         report = self.baseline.run_both(job, targets) if self.baseline else job(targets)
-        if has_configured:
-            note = "The targets are those of [tool.wheelguard] in pyproject.toml."
-            report = with_note(report, note)
-        report = with_note(report, source) if source else report
-        report = dataclasses.replace(
-            report,
-            notes=(*report.notes, *(untested := doubts(options))),
-            untested=(*report.untested, *untested),
-            inputs=tuple(options.requirement_files),
-            source=source,
-        )
-        return self.write(report)
+        return self.write(report, provenance)
 
-    def write(self, report: Report) -> int:
+    def write(self, report: Report, provenance: Provenance | None = None) -> int:
         """Write the report, and return the exit status."""
         arguments, old = self._arguments, None
         if self.baseline:
             report, old = self.baseline.pair(report)
-        report = accept(report, self.settings.ignores, old)
+            if self.baseline.is_wheels:
+                old = finish(old, self.settings, reviews_bundling=True)
+        report = finish(
+            report,
+            self.settings,
+            provenance=provenance,
+            baseline=old,
+            reviews_bundling=provenance is not None,
+        )
         if arguments.format == "text":
             self._output.write(text.render(report, verbose=arguments.verbose))
         else:
@@ -82,8 +83,4 @@ class Reporter:
         from wheelguard.commands.scan.command import ScanOptions, scan
 
         with progress():
-            return self._with_policy(scan(ScanOptions(targets)))
-
-    def _with_policy(self, report: Report) -> Report:
-        """Apply the policy last, so that no cached report depends on the date or the settings."""
-        return with_denied(with_policy_notes(report), self.settings.deny)
+            return scan(ScanOptions(targets))

@@ -18,9 +18,9 @@ class Baseline:
 
     def __init__(self, file: str, scan: Job) -> None:
         self._file, self._scan = file, scan
-        self._is_wheels = file.endswith(".whl") or os.path.isdir(file)
+        self.is_wheels = file.endswith(".whl") or os.path.isdir(file)
         self._report: Report | None = None
-        if self._is_wheels:
+        if self.is_wheels:
             wheels.wheels_at(file)
         else:
             from wheelguard.reporting import saved
@@ -29,7 +29,7 @@ class Baseline:
 
     def run_both(self, job: Job, targets: Sequence[str]) -> Report:
         """Return a job's report, and repeat the job with the old wheels in place of the new."""
-        if not self._is_wheels:
+        if not self.is_wheels:
             return job(targets)
         earlier = _earlier_targets(targets, self._file)
         report = job(targets)
@@ -43,7 +43,7 @@ class Baseline:
         """Return the old report. Raise if an old file is unreadable and not ``tolerated``."""
         old = self._report = self._report or self._scan([self._file])
         unread = [each for each in old.skipped if each not in tolerated]
-        if self._is_wheels and unread and not old.is_complete:
+        if self.is_wheels and unread and not old.is_complete:
             first = unread[0]
             raise WheelguardError(f"the baseline cannot be read: {first.file}: {first.reason}")
         return old

@@ -19,8 +19,7 @@ from wheelguard.host import progress
 from wheelguard.host.disk import scratch_folder
 from wheelguard.model import Finding, Report
 from wheelguard.repair import delivery
-from wheelguard.reporting.acceptance import accept
-from wheelguard.reporting.policy.findings import with_denied
+from wheelguard.reporting.finish import Provenance, finish
 from wheelguard.reporting.settings import Settings
 
 
@@ -82,7 +81,9 @@ class FixResult:
         return 1 if self.remaining else 0 if self.after.is_complete else 2
 
 
-def fix(options: CheckOptions, wheel_dir: Path, settings: Settings) -> FixResult:
+def fix(
+    options: CheckOptions, wheel_dir: Path, settings: Settings, provenance: Provenance
+) -> FixResult:
     """Run the whole job."""
     delivery.destination(Path(guard.NAME), wheel_dir)
     with scratch_folder() as folder:
@@ -95,9 +96,7 @@ def fix(options: CheckOptions, wheel_dir: Path, settings: Settings) -> FixResult
         def check(files: Sequence[Path], where: Workspace | None = None) -> Checked:
             where = where or sets.workspace_with(files)
             report, runs = check_workspace(setup, where, sets.new_folder())
-            return Checked(
-                files, accept(with_denied(report, settings.deny), settings.ignores, None), runs
-            )
+            return Checked(files, finish(report, settings, provenance=provenance), runs)
 
         actual = check(sets.wheels({}), workspace)
         first = actual if old.is_current else check(sets.wheels({}))

@@ -21,8 +21,9 @@ from wheelguard.reporting.formats.terminal import plain, verbatim
 from wheelguard.text.prose import counted, listing
 
 
-def render(result: FixResult, instructions: Sequence[Instruction], source: str) -> RenderableType:
-    """Lay the result out. ``source`` says where the packages were taken from."""
+def render(result: FixResult, instructions: Sequence[Instruction]) -> RenderableType:
+    """Lay the result out."""
+    source = result.after.source
     blocks: list[RenderableType] = [
         Group(_headline(result), *[plain(source, "dim")] * bool(source))
     ]
