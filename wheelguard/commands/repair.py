@@ -26,7 +26,7 @@ from wheelguard.install.download import Download, download, installed_wheel
 from wheelguard.model import Report, Run
 from wheelguard.repair import delivery
 from wheelguard.repair.building import build_repaired, check_contents, find_tools
-from wheelguard.repair.plan import Plan
+from wheelguard.repair.plan import RepairPlan
 from wheelguard.repair.regressions import accept
 from wheelguard.text.prose import counted, listing
 
@@ -95,7 +95,7 @@ class _RepairJob:
     def wheel(self) -> wheels.Wheel:
         return self.original.wheel
 
-    def build(self, program: str, draft: Path) -> Plan:
+    def build(self, program: str, draft: Path) -> RepairPlan:
         """Write the repaired wheel to ``draft``, and return the plan that it follows."""
         progress.show("Reading the wheel")
         _check_host(self.wheel, self.interpreter)
@@ -179,7 +179,7 @@ def _check_host(wheel: wheels.Wheel, interpreter: Interpreter) -> None:
     raise WheelguardError(f"it cannot run on this host, so a repair cannot be checked: {problem}.")
 
 
-def _describe(plan: Plan) -> Iterator[str]:
+def _describe(plan: RepairPlan) -> Iterator[str]:
     symbols = {name for edit in plan.edits for name in edit.symbols}
     moved = [e for e in plan.edits if (e.name, e.soname) != (e.file.name, e.file.native.soname)]
     if symbols or moved:

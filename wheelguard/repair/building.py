@@ -16,7 +16,7 @@ from wheelguard.install.download import Download
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.repair import STAMP, patchelf
-from wheelguard.repair.plan import Plan, make_plan
+from wheelguard.repair.plan import RepairPlan, make_plan
 from wheelguard.text.prose import listing
 
 
@@ -44,7 +44,7 @@ def check_contents(archive: Archive) -> None:
         )
 
 
-def build_repaired(original: Download, beside: Site, program: str, draft: Path) -> Plan:
+def build_repaired(original: Download, beside: Site, program: str, draft: Path) -> RepairPlan:
     """Write the repaired wheel to ``draft``. The names that the site's packages use are kept."""
     from wheelguard.repair.writer import write_wheel  # needs the `repair` extra
 

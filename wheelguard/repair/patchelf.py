@@ -12,7 +12,7 @@ from pathlib import Path
 from wheelguard.binary import elf
 from wheelguard.errors import WheelguardError
 from wheelguard.host.tools import run_tool
-from wheelguard.repair.plan import Edit
+from wheelguard.repair.plan import FileChanges
 
 INSTALL = "pip install 'wheelguard[repair]'"
 _MIN_VERSION = (0, 19, 1)
@@ -31,7 +31,7 @@ def find_patchelf() -> str:
     raise WheelguardError(f"repair needs patchelf {oldest} or later, and {problem}. Run: {INSTALL}")
 
 
-def patch(program: str, edit: Edit, data: bytes, folder: Path) -> bytes:
+def patch(program: str, edit: FileChanges, data: bytes, folder: Path) -> bytes:
     """Apply an edit to a file's contents, and return the new contents."""
     if not edit.changes_contents:
         return data
@@ -55,7 +55,7 @@ def patch(program: str, edit: Edit, data: bytes, folder: Path) -> bytes:
     return patched
 
 
-def _is_as_planned(edit: Edit, data: bytes) -> bool:
+def _is_as_planned(edit: FileChanges, data: bytes) -> bool:
     """Check that a patched file has the planned changes. The probes may never load this file."""
     try:
         old, new = edit.file.elf, elf.read(data)

@@ -22,7 +22,7 @@ _RENAMABLE = re.compile(r"[!-?A-~]+")
 
 
 @dataclass(frozen=True)
-class Edit:
+class FileChanges:
     """The changes to one file. The mappings lead from old names to new ones."""
 
     file: BinaryFile
@@ -44,15 +44,15 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RepairPlan:
     """The files that change, and the bundled files and symbols that keep their names."""
 
-    edits: tuple[Edit, ...]
+    edits: tuple[FileChanges, ...]
     fixed_files: tuple[str, ...]
     fixed_symbols: tuple[str, ...]
 
 
-def make_plan(dist: Dist, search: Search, mark: str) -> Plan:
+def make_plan(dist: Dist, search: Search, mark: str) -> RepairPlan:
     """Choose new names that contain ``mark``. The site may hold dependencies and dependents."""
     files, links = search.catalog.files(dist), LinkResolver(search, dist)
     lookups = read_lookups(dist, search.catalog)
@@ -80,7 +80,7 @@ def make_plan(dist: Dist, search: Search, mark: str) -> Plan:
     for file in files:
         soname = file.native.soname
         symbols = private.get(file, set()) | _references(file, links, private, anywhere)
-        edit = Edit(
+        edit = FileChanges(
             file,
             marked(file.name) if file.name in moved else file.name,
             marked(soname) if soname and (soname in moved or soname in captured) else soname,
@@ -93,7 +93,7 @@ def make_plan(dist: Dist, search: Search, mark: str) -> Plan:
         )
         if edit.changes_contents or edit.name != file.name:
             edits.append(edit)
-    return Plan(
+    return RepairPlan(
         tuple(edits),
         tuple(file.label for file in public.vendored if file.name not in moved),
         tuple(sorted(asked & _strong_exports(public.vendored) - shared)),

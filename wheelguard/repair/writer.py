@@ -12,7 +12,7 @@ from wheel.wheelfile import WheelFile
 
 from wheelguard.environment.archive import Archive
 from wheelguard.repair import STAMP
-from wheelguard.repair.plan import Edit
+from wheelguard.repair.plan import FileChanges
 
 _EPOCH = (1980, 1, 1, 0, 0, 0)
 #: RECORD is written again, which makes its old signatures invalid.
@@ -28,8 +28,8 @@ class _ReproducibleWheelFile(WheelFile):
 
 def write_wheel(
     archive: Archive,
-    edits: Sequence[Edit],
-    patch: Callable[[Edit, bytes], bytes],
+    edits: Sequence[FileChanges],
+    patch: Callable[[FileChanges, bytes], bytes],
     stamp: str,
     path: Path,
 ) -> None:
