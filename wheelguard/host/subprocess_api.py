@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from wheelguard.errors import WheelguardError
+from wheelguard.host.process_log import ProcessLog
 
 # The working folder is removed from sys.path, because it could shadow a dependency. The pipes
 # get UTF-8, since their usual encoding on Windows lacks most characters.
@@ -24,15 +25,20 @@ _MAIN = (
 def call(module: str, arguments: Sequence[str], stdin: str = "") -> dict[str, Any]:
     """Run a module's ``main``, and return the JSON document that it prints, or raise its error."""
     home = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    with subprocess.Popen(
-        [sys.executable, "-c", _MAIN.format(module=module), home, *arguments],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        encoding="utf-8",
-        errors="replace",
-    ) as process:
+    command = [sys.executable, "-c", _MAIN.format(module=module), home, *arguments]
+    with (
+        ProcessLog(command) as log,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        ) as process,
+    ):
         try:
+            log.started(process)
             output, errors = process.communicate(stdin)
         except BaseException:
             process.terminate()  # not kill: the process must end its children and clean up

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import subprocess
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 from wheelguard.host.facilities import FACILITIES
+from wheelguard.host.process_log import ProcessLog
 
 
 class Tree(Protocol):
@@ -21,10 +22,23 @@ class Tree(Protocol):
         """Keep a crash from writing a core file, or from opening a dialogue."""
 
 
+@contextlib.contextmanager
 def started(
     command: Sequence[str | Path], *, detached: bool = False, **options: Any
-) -> AbstractContextManager[tuple[subprocess.Popen[bytes], Tree]]:
+) -> Iterator[tuple[subprocess.Popen[bytes], Tree]]:
     """Start a process, and kill its tree at the end. Ctrl-C does not reach a ``detached`` one."""
+    with (
+        ProcessLog(command) as log,
+        _started_on_this_host(command, detached=detached, **options) as (process, tree),
+    ):
+        log.started(process)
+        yield process, tree
+
+
+def _started_on_this_host(
+    command: Sequence[str | Path], *, detached: bool, **options: Any
+) -> contextlib.AbstractContextManager[tuple[subprocess.Popen[bytes], Tree]]:
+    # The imports are late, because each module needs parts of Python that other systems lack.
     if FACILITIES == "linux":
         from wheelguard.host.process_tree import linux
 

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from wheelguard.host.process_log import ProcessLog
+
 _PS = ("ps", "-A", "-o", "pid=", "-o", "ppid=")
 _PS_SECONDS = 10
 
@@ -37,9 +39,24 @@ class ProcessGroup:
         """Do nothing: POSIX cannot limit another process, so each has inherited the limit."""
 
 
+def _run_ps() -> bytes:
+    """Return the output of ``ps``, which is empty if ``ps`` reports a failure."""
+    # started() cannot run ps, because it needs ps to end the process that it has started.
+    with (
+        ProcessLog(_PS) as log,
+        subprocess.Popen(_PS, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process,
+    ):
+        try:
+            log.started(process)
+            output, _ = process.communicate(timeout=_PS_SECONDS)
+        finally:
+            process.kill()
+    return output if process.returncode == 0 else b""
+
+
 def _descendants(root: int) -> list[int]:
     try:
-        listed = subprocess.run(_PS, capture_output=True, timeout=_PS_SECONDS, check=True).stdout
+        listed = _run_ps()
         pairs = [(int(pid), int(up)) for pid, up in map(bytes.split, listed.splitlines())]
     except (OSError, ValueError, subprocess.SubprocessError):  # a small container has no ps
         return []

@@ -1,0 +1,60 @@
+"""Log the start and the end of each process that wheelguard runs. ``--debug`` shows these lines."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from wheelguard.text.escapes import shell_word
+
+logger = logging.getLogger(__name__)
+
+_URL_USER = re.compile(r"://[^/\s]*@")
+_URL_QUERY = re.compile(r"(://[^?\s]*\?)\S+")
+
+
+class ProcessLog:
+    """A context manager that logs one process. Enter it first, so that it ends after the process.
+
+    The environment is never logged, because it often holds secrets.
+    """
+
+    def __init__(self, command: Sequence[str | Path]) -> None:
+        self._command = command
+        self._start_time = time.monotonic()
+        self._process: subprocess.Popen[Any] | None = None
+
+    def __enter__(self) -> ProcessLog:
+        return self
+
+    def started(self, process: subprocess.Popen[Any]) -> None:
+        """Log the id and the command line of the process, which has just started."""
+        self._process = process
+        if logger.isEnabledFor(logging.DEBUG):
+            logger.debug("process %d started: %s", process.pid, _command_line(self._command))
+
+    def __exit__(self, *exception: object) -> None:
+        if self._process is None:  # the program could not be started
+            return
+        logger.debug(
+            "process %d ended with status %s after %.2f s",
+            self._process.pid,
+            self._process.returncode,
+            time.monotonic() - self._start_time,
+        )
+
+
+def _command_line(command: Sequence[str | Path]) -> str:
+    return " ".join(shell_word(_mask_credentials(os.fspath(word))) for word in command)
+
+
+def _mask_credentials(text: str) -> str:
+    """Hide the user, the password and the query of each URL. Any of them may be a token."""
+    text = _URL_USER.sub("://****@", text)
+    return _URL_QUERY.sub(r"\1****", text)
