@@ -58,6 +58,14 @@ def test_the_verdict_and_the_error_come_first_and_the_harmless_is_folded(show):
         expect(page.get_by_text(text)).to_be_hidden()
 
 
+def test_the_code_of_what_to_do_is_on_the_first_screen(show):
+    page = show(REPORTS["thirty"], permissions=["clipboard-read", "clipboard-write"])
+
+    expect(page.locator("header code")).to_be_in_viewport()
+    page.get_by_role("button", name="Copy: what to do").click()
+    assert page.evaluate("navigator.clipboard.readText()") == CODE
+
+
 def test_search_narrows_the_inventory_to_rows_with_every_word(show):
     page = show(REPORTS["thirty"])
     packages, rows = page.locator(".package:visible"), page.locator(".package tbody tr:visible")

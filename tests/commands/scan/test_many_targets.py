@@ -60,14 +60,18 @@ def test_one_cause_is_told_once_on_one_screen(lab, cli, reported):
     assert page.count('id="finding-') == len(result["findings"])
 
 
-def test_an_error_leads_with_the_fix_that_clears_most(lab, cli, reported):
+def test_what_to_do_counts_the_errors_that_the_first_fix_clears(lab, cli, reported):
     old, *victims = (
         tally(lab, "old", 1, "RTLD_GLOBAL"),
         *(tally(lab, f"new{n}", 2) for n in "abcde"),
     )
     environment = lab.environment(old, *victims)
     text = cli("scan", environment).out
-    assert "What to do: import old with RTLD_GLOBAL turned off (untested for 5 of 5" in text
+    errors = reported("scan", environment).findings("error")
+    first = errors[0]["fixes"][0]["text"]
+    cleared = [error for error in errors if first in [fix["text"] for fix in error["fixes"]]]
+    advice = first.splitlines()[0].removesuffix(":")
+    assert f"What to do: {advice} (untested for {len(cleared)} of 5 errors)" in text
     assert text.count("makes its") == 1
     assert all(each.name in text for each in victims)
     assert cli("scan", environment, "--verbose").out.count("makes its") == 5

@@ -1,94 +1,116 @@
-"""Group a report's findings by their cause, and choose the fix that clears most of each group."""
+"""Group a report's findings by their cause, and say what to do about each cause."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from wheelguard.model import SEVERITIES, Finding, Fix
 from wheelguard.text.prose import counted, listing
 
+_MOST_VICTIMS = 6
+
 
 @dataclass(frozen=True)
 class CauseGroup:
-    """Findings that one change would remove. The first tells the story for all."""
+    """Findings that one change would remove. A report explains only the first in full."""
 
     findings: tuple[Finding, ...]
 
     @property
     def lead(self) -> Finding:
-        """The most severe finding, and of those the best proven."""
+        """The most severe finding. Among equals, a proven finding leads."""
         return self.findings[0]
 
     @property
     def others(self) -> tuple[Finding, ...]:
-        """The remaining findings."""
+        """The findings after the leading one."""
         return self.findings[1:]
 
-    def victims(self, findings: Iterable[Finding]) -> list[str]:
-        """Name the parties of some findings, except those that all the group's findings have."""
-        common = set(self.lead.distributions).intersection(*(f.distributions for f in self.others))
-        own = (
-            [n for n in f.distributions if n not in common] or f.distributions[-1:]
-            for f in findings
-        )
-        return list(dict.fromkeys(name for names in own for name in names))
-
-    def also(self, findings: Iterable[Finding]) -> str:
-        """Sum some of the findings up: ``2 warnings for pillow and lxml``."""
-        chosen = list(findings)
-        parts = (
-            f"{counted(len(alike), severity)} for {listing(self.victims(alike), 6) or 'Python'}"
-            for severity in SEVERITIES
-            if (alike := [each for each in chosen if each.severity == severity])
-        )
-        return "; ".join(parts)
-
-    @cached_property
+    @property
     def best_fix(self) -> Fix | None:
-        """The fix for users that clears most findings, or else a publisher's. Verified is best."""
-        fixes = (fix for each in self._peers[:8] for fix in each.fixes if fix.status != "failed")
+        """The first fix that has not failed, looking at the leading finding first.
 
-        def rank(fix: Fix) -> tuple[bool, bool, int, int]:
-            anywhere = dataclasses.replace(fix, status="untested")
-            reach = self._reach(fix, self._peers), self._reach(anywhere, self.findings)
-            return fix.audience == "user", fix.status == "verified", *reach
-
-        return max(fixes, key=rank, default=None)
+        The analysis has sorted each finding's fixes, best first. A format must not rank them
+        again, or "What to do" would differ from the list under the finding.
+        """
+        for finding in self._most_severe:
+            for fix in finding.fixes:
+                if fix.status != "failed":
+                    return fix
+        return None
 
     @property
-    def advice(self) -> str:
+    def what_to_do(self) -> str:
         """The best fix in one line, with its status. Empty if there is no fix."""
-        if (fix := self.best_fix) is None:
+        fix = self.best_fix
+        if fix is None:
             return ""
-        whose = "" if fix.audience == "user" else f"in {fix.distribution or 'the package'}, "
-        peers = counted(len(self._peers), self.lead.severity)
-        reach = f" for {self._reach(fix, self._peers)} of {peers}" * (len(self._peers) > 1)
-        return f"{whose}{fix.advice} ({fix.status}{reach})"
 
-    @cached_property
-    def _peers(self) -> list[Finding]:
-        return [each for each in self.findings if each.severity == self.lead.severity]
+        status: str = fix.status
+        most_severe = self._most_severe
+        if len(most_severe) > 1:
+            helped = [finding for finding in most_severe if _has_fix(finding, fix)]
+            status += f" for {len(helped)} of {counted(len(most_severe), self.lead.severity)}"
+        if fix.audience == "user":
+            return f"{fix.advice} ({status})"
+        return f"in {fix.distribution or 'the package'}, {fix.advice} ({status})"
 
-    def _reach(self, fix: Fix, findings: Iterable[Finding]) -> int:
-        """Count the findings that have this fix, with the same status or a better one."""
+    def summarize(self, findings: Sequence[Finding]) -> str:
+        """Sum up some of the group's findings: ``2 warnings for pillow and lxml``."""
+        parts = []
+        for severity in SEVERITIES:
+            alike = [finding for finding in findings if finding.severity == severity]
+            if alike:
+                victims = listing(self._victims(alike), _MOST_VICTIMS) or "Python"
+                parts.append(f"{counted(len(alike), severity)} for {victims}")
+        return "; ".join(parts)
 
-        def is_same(other: Fix) -> bool:
-            is_as_good = other.status == fix.status or other.status == "verified"
-            return is_as_good and (other.code or other.advice) == (fix.code or fix.advice)
+    @property
+    def _most_severe(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == self.lead.severity]
 
-        return sum(any(map(is_same, each.fixes)) for each in findings)
+    def _victims(self, findings: Sequence[Finding]) -> list[str]:
+        """Name the parties of some findings, except those that all the group's findings share."""
+        shared = set(self.lead.distributions)
+        for finding in self.others:
+            shared.intersection_update(finding.distributions)
+
+        victims = []
+        for finding in findings:
+            own = [name for name in finding.distributions if name not in shared]
+            if own:
+                victims.extend(own)
+            elif finding.distributions:
+                victims.append(finding.distributions[-1])
+        return list(dict.fromkeys(victims))
+
+
+def _has_fix(finding: Finding, wanted: Fix) -> bool:
+    """Tell whether a finding lists a fix too, with the same status or as verified."""
+    for fix in finding.fixes:
+        if fix.status in (wanted.status, "verified") and _look_alike(fix, wanted):
+            return True
+    return False
+
+
+def _look_alike(first: Fix, second: Fix) -> bool:
+    """Tell whether two fixes ask the same of the reader. A saved report has only their text."""
+    if first.code or second.code:
+        # The advice may end with a remark that concerns only its own finding.
+        return first.code == second.code
+    return first.advice == second.advice
 
 
 def by_cause(findings: Iterable[Finding]) -> list[CauseGroup]:
-    """Group findings, in the order of each group's first. One with no cause stands alone."""
-    groups: dict[object, list[Finding]] = {}
-    for number, finding in enumerate(findings):
-        groups.setdefault(finding.cause or number, []).append(finding)
+    """Group findings by cause, in the order in which the causes first appear."""
+    groups: dict[str | int, list[Finding]] = {}
+    for position, finding in enumerate(findings):
+        # A finding with no cause is a group of its own.
+        key = finding.cause or position
+        groups.setdefault(key, []).append(finding)
+    return [CauseGroup(tuple(sorted(group, key=_leading_first))) for group in groups.values()]
 
-    def rank(finding: Finding) -> tuple[int, bool]:
-        return SEVERITIES.index(finding.severity), finding.evidence != "proven"
 
-    return [CauseGroup(tuple(sorted(group, key=rank))) for group in groups.values()]
+def _leading_first(finding: Finding) -> tuple[int, bool]:
+    return SEVERITIES.index(finding.severity), finding.evidence != "proven"

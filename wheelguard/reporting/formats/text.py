@@ -83,7 +83,7 @@ def _opening(report: Report, prominent: Sequence[CauseGroup]) -> Iterator[Text]:
     if report.source:
         yield plain(report.source, "dim")
     errors = (each for each in prominent[:_MOST_IN_FULL] if each.lead.severity == "error")
-    for advice in dict.fromkeys(filter(None, (each.advice for each in errors))):
+    for advice in dict.fromkeys(filter(None, (each.what_to_do for each in errors))):
         yield Text.assemble(plain("What to do: ", "bold"), plain(advice))
 
 
@@ -104,7 +104,7 @@ def _cause(
     more = [each for each in group.others if words.is_prominent(each, report)]
     lead, listed = group.lead, more[:_MOST_IN_FULL] if is_short else []
     rest = [each for each in group.others if each not in (listed if is_short else more)]
-    lines = [*map(heading, listed), *([plain(group.also(rest))] if rest else [])]
+    lines = [*map(heading, listed), *([plain(group.summarize(rest))] if rest else [])]
     also = Group(plain("The same cause also gives", "bold"), *map(_indented, lines))
     if is_short:
         theirs = [fix for fix in lead.fixes if fix.audience != "user" and fix != group.best_fix]
@@ -229,7 +229,7 @@ def _brief(groups: Sequence[CauseGroup]) -> RenderableType:
     for group in listed:
         lines.append(heading(group.lead))
         if group.others:
-            lines.append(_indented(plain(f"The same cause gives {group.also(group.others)}.")))
+            lines.append(_indented(plain(f"The same cause gives {group.summarize(group.others)}.")))
     unseen = sum(len(each.findings) for each in groups) - sum(len(e.findings) for e in listed)
     noun = "more finding" if len(serious) > _MOST_BRIEF else "note"
     these = "findings" if any(each.lead.severity == "error" for each in listed) else "warnings"
