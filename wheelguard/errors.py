@@ -1,4 +1,4 @@
-"""The one exception that means "the job could not be done"."""
+"""The exception that wheelguard raises when it cannot do what was asked."""
 
 
 class WheelguardError(Exception):

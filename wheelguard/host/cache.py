@@ -8,6 +8,9 @@ from pathlib import Path
 
 import platformdirs
 
+#: Nothing can be created below this path, so it turns the cache off.
+_NO_CACHE = Path(os.devnull)
+
 
 def cache_folder(name: str) -> Path:
     """Return a subfolder of the cache, which may not exist yet."""
@@ -15,13 +18,14 @@ def cache_folder(name: str) -> Path:
 
 
 def _root() -> Path:
-    if chosen := os.environ.get("WHEELGUARD_CACHE_DIR"):
-        return Path(chosen).absolute()
-    # For a user with no home, platformdirs raises or leaves the ~ in place, by its version.
-    with contextlib.suppress(RuntimeError):
-        if (usual := platformdirs.user_cache_path("wheelguard")).is_absolute():
-            return usual
-    return Path(os.devnull)  # nothing can be made below it
+    if configured := os.environ.get("WHEELGUARD_CACHE_DIR"):
+        return Path(configured).absolute()
+    # For a user with no home, some releases of platformdirs raise, and others leave the ~ in place.
+    try:
+        default = platformdirs.user_cache_path("wheelguard")
+    except RuntimeError:
+        return _NO_CACHE
+    return default if default.is_absolute() else _NO_CACHE
 
 
 def writable_folder(name: str) -> Path | None:

@@ -12,41 +12,44 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelguard.errors import WheelguardError
+from wheelguard.host.limits import KB
 
 #: A write failed for lack of space, of quota or of allowed file size.
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-#: How Python and Rust print those errors.
-_FULL_MESSAGE = re.compile(r"(?:\[Errno|\(os error) ({})[])]".format("|".join(map(str, _FULL))))
-_MIN_FREE_SPACE = 256 << 10
+_FULL_DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ANY_ERRNO = "|".join(str(number) for number in _FULL_DISK_ERRNOS)
+#: Python prints such an error as ``[Errno 28]``, and Rust as ``(os error 28)``.
+_FULL_DISK_MESSAGE = re.compile(rf"(?:\[Errno|\(os error) ({_ANY_ERRNO})[])]")
+_MIN_FREE_SPACE = 256 * KB
 
 
 def temporary_root() -> str:
-    """Return the folder for scratch folders: that of ``TMPDIR``, unless its path has a colon.
-
-    ``PYTHONPATH``, ``PATH`` and ``LD_PRELOAD`` are split at colons, and cannot name such a path.
-    """
-    asked = tempfile.gettempdir()
-    choices = (asked, "/tmp", "/var/tmp", *map(str, Path(asked).parents))
-    usable = (
-        each
-        for each in choices
-        if os.pathsep not in each + os.path.realpath(each) and os.access(each, os.W_OK | os.X_OK)
-    )
-    return next(usable, asked)
+    """Return the folder for scratch folders: that of ``TMPDIR``, unless its path has a colon."""
+    preferred = tempfile.gettempdir()
+    candidates = [preferred, "/tmp", "/var/tmp"]
+    candidates.extend(str(parent) for parent in Path(preferred).parents)
+    for folder in candidates:
+        # PYTHONPATH, PATH and LD_PRELOAD are split at colons, and cannot name such a path.
+        if os.pathsep in folder or os.pathsep in os.path.realpath(folder):
+            continue
+        if os.access(folder, os.W_OK | os.X_OK):
+            return folder
+    return preferred
 
 
 def full(place: str | Path | None, number: int | None = None) -> WheelguardError:
     """Return the error for a full disk at ``place``. None stands for the temporary folder."""
     reason = os.strerror(number or errno.ENOSPC)
-    hint = "" if place else " Make room, or set TMPDIR to a folder on another disk."
+    if place:
+        return WheelguardError(f"the disk that holds {place} is full ({reason}).")
     return WheelguardError(
-        f"the disk that holds {place or temporary_root()} is full ({reason}).{hint}"
+        f"the disk that holds {temporary_root()} is full ({reason}). "
+        "Make room, or set TMPDIR to a folder on another disk."
     )
 
 
 def mentions_full_disk(output: str) -> bool:
     """Tell whether the output of another process reports a full disk."""
-    return _FULL_MESSAGE.search(output) is not None
+    return _FULL_DISK_MESSAGE.search(output) is not None
 
 
 @contextlib.contextmanager
@@ -55,14 +58,14 @@ def reporting_full_disk(place: str | Path | None = None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _FULL:
+        if error.errno not in _FULL_DISK_ERRNOS:
             raise
         raise full(place, error.errno) from None
 
 
 @contextlib.contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
-    """Name a temporary file beside ``path``, to be written and then renamed."""
+    """Yield a temporary path beside ``path``. A file there is removed unless it was renamed."""
     draft = path.with_name(f".wheelguard-{os.getpid()}.part")
     try:
         yield draft

@@ -1,6 +1,8 @@
 """Limits on the contents of a wheel or a native file. Each is well above what real files need."""
 
-MB, GB = 1 << 20, 1 << 30
+KB = 1024
+MB = 1024 * KB
+GB = 1024 * MB
 
 # Limits for a wheel. The sizes are unpacked sizes.
 MAX_MEMBERS = 250_000
@@ -24,20 +26,22 @@ MAX_SECTIONS = 8192
 MAX_TAGS = 2048
 MAX_VERSIONS = 2048
 MAX_SEARCH_FOLDERS = 1024
-MAX_SEARCH_PATH = 128 << 10
+MAX_SEARCH_PATH = 128 * KB
 MAX_SYMBOLS = 4_000_000
 MAX_RELOCATIONS = 16_000_000
 #: Symbol names that share their bytes may add up to this many times the string table's size.
 MAX_NAME_SHARING = 16
 
 # Limits for LIEF on one PE or Mach-O file: a base, and a part that grows with the file.
-READER_MEMORY, READER_MEMORY_PER_BYTE = 1 * GB, 16
-READER_SECONDS, READER_SECONDS_PER_MB = 5, 0.5
-#: Those seconds are the processor's. On a busy machine, the clock may show this many times more.
+READER_MEMORY = 1 * GB
+READER_MEMORY_PER_BYTE = 16
+READER_SECONDS = 5
+READER_SECONDS_PER_MB = 0.5
+#: The seconds above are processor time. Elapsed time may be this many times as long.
 READER_PATIENCE = 10
 
-# Limits for a .pth file: what is read of it and of each module that it imports, and is looked at.
-MAX_PTH_SIZE = 64 << 10
+# Limits for a .pth file: the bytes read of each file, the modules followed and the folders listed.
+MAX_PTH_SIZE = 64 * KB
 MAX_PTH_MODULES = 16
 MAX_PTH_FOLDERS = 256
 

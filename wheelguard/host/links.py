@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 import shutil
+import sys
 from pathlib import Path
 
 
@@ -13,17 +13,27 @@ def link(source: str | Path, new: str | Path) -> None:
     """Make a symlink, or on Windows a hard link or a junction. Raises ``OSError`` if it cannot."""
     if os.name != "nt":
         os.symlink(source, new)
-    elif not os.path.isdir(source):
-        os.link(source, new)
-    elif not os.path.lexists(new):
-        try:
-            importlib.import_module("_winapi").CreateJunction(os.path.abspath(source), str(new))
-        except OSError:
-            with contextlib.suppress(OSError):  # it has made an empty folder first
-                os.rmdir(new)
-            raise
+    elif os.path.isdir(source):
+        _make_junction(source, new)
     else:
+        os.link(source, new)
+
+
+def _make_junction(source: str | Path, new: str | Path) -> None:
+    if sys.platform != "win32":  # type checkers need this test to accept _winapi
+        raise OSError("only Windows has junctions")
+    import _winapi
+
+    # Without this check, the cleanup below could remove a folder that was already there.
+    if os.path.lexists(new):
         raise FileExistsError(new)
+    try:
+        _winapi.CreateJunction(os.path.abspath(source), str(new))
+    except OSError:
+        # CreateJunction makes an empty folder first, and leaves it behind.
+        with contextlib.suppress(OSError):
+            os.rmdir(new)
+        raise
 
 
 def link_or_copy(source: str | Path, new: str | Path) -> None:

@@ -12,42 +12,59 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 Subject = TypeVar("Subject", bound="Memo")
 Result = TypeVar("Result")
 
+#: The inputs that the running computation has used so far. None if nobody is collecting them.
 _inputs: ContextVar[set[str] | None] = ContextVar("inputs", default=None)
 
 
 def depend_on(name: str) -> None:
     """Record that the running computation has used an input, such as a file."""
-    if (inputs := _inputs.get()) is not None:
+    inputs = _inputs.get()
+    if inputs is not None:
         inputs.add(name)
 
 
 @contextlib.contextmanager
 def tracking_inputs() -> Iterator[set[str]]:
     """Collect the inputs of the enclosed computation, with those of the cached results it uses."""
-    previous = _inputs.set(inputs := set[str]())
+    inputs: set[str] = set()
+    token = _inputs.set(inputs)
     try:
         yield inputs
     finally:
-        _inputs.reset(previous)
+        _inputs.reset(token)
 
 
 def cached_method(method: Method) -> Method:
-    """Cache a method's results by its positional arguments, separately for each instance."""
+    """Cache a method's results by its positional arguments, separately for each instance.
 
+    The inputs that a result was computed from count as inputs of every caller that gets the result.
+    """
+
+    # This wrapper runs very often, so it repeats tracking_inputs() instead of calling it.
     @functools.wraps(method)
     def cached(self: object, *arguments: Hashable) -> Any:
-        results, key = vars(self).setdefault("_results", {}), (method, arguments)
-        if (found := results.get(key)) is None:
-            outer, previous = _inputs.get(), _inputs.set(inputs := set[str]())
-            try:
-                found = results[key] = method(self, *arguments), tuple(inputs)
-            finally:
-                _inputs.reset(previous)
-                if outer is not None:  # also what led to an exception
-                    outer |= inputs
-        elif found[1] and (outer := _inputs.get()) is not None:
-            outer.update(found[1])
-        return found[0]
+        # vars() also lets a frozen dataclass have a cache.
+        results = vars(self).setdefault("_results", {})
+        key = (method, arguments)
+        entry = results.get(key)
+        if entry is not None:
+            result, recorded_inputs = entry
+            if recorded_inputs and (caller_inputs := _inputs.get()) is not None:
+                caller_inputs.update(recorded_inputs)
+            return result
+
+        caller_inputs = _inputs.get()
+        inputs: set[str] = set()
+        token = _inputs.set(inputs)
+        try:
+            result = method(self, *arguments)
+        finally:
+            _inputs.reset(token)
+            # The caller also depends on the inputs that led to an exception.
+            if caller_inputs is not None:
+                caller_inputs.update(inputs)
+        results[key] = (result, tuple(inputs))
+        return result
 
     return cast(Method, cached)
 

@@ -1,6 +1,6 @@
 """Spell paths with forward slashes on every system, as in ``C:/Python/python.exe``.
 
-Windows accepts that spelling. A path gets it where it comes in from the system or from a child.
+Windows accepts that spelling. Convert a path as soon as it comes from the system or from a child.
 """
 
 from __future__ import annotations
@@ -9,6 +9,8 @@ import os
 from urllib.parse import unquote, urlsplit
 
 _IS_WINDOWS = os.name == "nt"
+_LONG_PATH_PREFIX = "//?/"
+_LONG_NETWORK_PATH_PREFIX = "//?/UNC/"
 
 
 def slashed(path: str | os.PathLike[str]) -> str:
@@ -17,7 +19,9 @@ def slashed(path: str | os.PathLike[str]) -> str:
     if not _IS_WINDOWS:
         return text
     text = text.replace("\\", "/")
-    return f"//{text[8:]}" if text.startswith("//?/UNC/") else text.removeprefix("//?/")
+    if text.startswith(_LONG_NETWORK_PATH_PREFIX):
+        return "//" + text.removeprefix(_LONG_NETWORK_PATH_PREFIX)
+    return text.removeprefix(_LONG_PATH_PREFIX)
 
 
 def real(path: str | os.PathLike[str]) -> str:
@@ -38,9 +42,14 @@ def normal(path: str) -> str:
 def of_url(url: str) -> str:
     """Return the path in a ``file:`` URL."""
     path = unquote(urlsplit(url).path)
-    return path[1:] if _IS_WINDOWS and path[2:3] == ":" else path
+    if _IS_WINDOWS and path[2:3] == ":":
+        # The path of file:///C:/folder has a slash before the drive.
+        return path[1:]
+    return path
 
 
 def is_absolute(path: str) -> bool:
-    """Say whether a path with forward slashes starts at the root, or at a drive's root."""
-    return path[:1] == "/" or (_IS_WINDOWS and path[1:3] == ":/")
+    """Tell whether a path with forward slashes starts at the root, or at a drive's root."""
+    if path.startswith("/"):
+        return True
+    return _IS_WINDOWS and path[1:3] == ":/"

@@ -50,6 +50,23 @@ class ProcessLog:
         )
 
 
+def run_logged(command: Sequence[str], timeout: float) -> subprocess.CompletedProcess[bytes]:
+    """Run a program as ``subprocess.run`` does, capture its output, and log the process.
+
+    This is for small programs that start no other process. ``tools.run_tool`` is for the rest.
+    """
+    with (
+        ProcessLog(command) as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process,
+    ):
+        try:
+            log.started(process)
+            output, errors = process.communicate(timeout=timeout)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+
 def _command_line(command: Sequence[str | Path]) -> str:
     return " ".join(shell_word(_mask_credentials(os.fspath(word))) for word in command)
 

@@ -3,29 +3,49 @@
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from wheelguard.errors import WheelguardError
 from wheelguard.host.process_log import ProcessLog
 
-# The working folder is removed from sys.path, because it could shadow a dependency. The pipes
+# The empty entry of sys.path is the working folder, which could shadow a dependency. The pipes
 # get UTF-8, since their usual encoding on Windows lacks most characters.
-_MAIN = (
-    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
-    "[each.reconfigure(encoding='utf-8', errors=each.errors) "
-    "for each in (sys.stdin, sys.stdout, sys.stderr) if hasattr(each, 'reconfigure')]; "
-    "from {module} import main; sys.exit(main())"
-)
+_SCRIPT = """\
+import sys
+sys.path[:] = [entry for entry in sys.path if entry]
+sys.path.append(sys.argv.pop(1))
+for stream in (sys.stdin, sys.stdout, sys.stderr):
+    if hasattr(stream, "reconfigure"):
+        stream.reconfigure(encoding="utf-8", errors=stream.errors)
+from {module} import main
+sys.exit(main())
+"""
+_DOCUMENT_START = '{\n  "schema_version"'
+_ERROR_PREFIX = "wheelguard: error: "
 
 
 def call(module: str, arguments: Sequence[str], stdin: str = "") -> dict[str, Any]:
     """Run a module's ``main``, and return the JSON document that it prints, or raise its error."""
-    home = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    command = [sys.executable, "-c", _MAIN.format(module=module), home, *arguments]
+    result = _run_main(module, arguments, stdin)
+    # A .pth file may print too, so the document need not be all of the output.
+    start = result.stdout.find(_DOCUMENT_START)
+    if start < 0:
+        message = result.stderr.rpartition(_ERROR_PREFIX)[2].strip()
+        raise WheelguardError(message or f"wheelguard ended with status {result.returncode}")
+    document: dict[str, Any] = json.JSONDecoder().raw_decode(result.stdout, start)[0]
+    return document
+
+
+def _run_main(
+    module: str, arguments: Sequence[str], stdin: str
+) -> subprocess.CompletedProcess[str]:
+    # The caller may have found wheelguard through an entry of sys.path that the child lacks.
+    import_root = str(Path(__file__).parents[2])
+    command = [sys.executable, "-c", _SCRIPT.format(module=module), import_root, *arguments]
     with (
         ProcessLog(command) as log,
         subprocess.Popen(
@@ -44,9 +64,4 @@ def call(module: str, arguments: Sequence[str], stdin: str = "") -> dict[str, An
             process.terminate()  # not kill: the process must end its children and clean up
             process.communicate()
             raise
-    _, found, rest = output.partition('{\n  "schema_version"')  # a .pth file may print too
-    if not found:
-        message = errors.rpartition("wheelguard: error: ")[2].strip()
-        raise WheelguardError(message or f"wheelguard ended with status {process.returncode}")
-    document: dict[str, Any] = json.JSONDecoder().raw_decode(found + rest)[0]
-    return document
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)

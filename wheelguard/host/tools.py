@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -23,30 +22,40 @@ def run_tool(
 ) -> str:
     """Run a program and return its output. If it fails, the error starts with ``failure``."""
     try:
-        status, output, errors = _capture(command, env, time.monotonic() + seconds)
+        result = _capture(command, env, deadline=time.monotonic() + seconds)
     except TimeoutError:
         raise WheelguardError(f"{failure}: no answer in {seconds:g} seconds") from None
     except OSError as error:
         raise WheelguardError(f"{failure}: {error.strerror}: {command[0]}") from None
-    if status:
-        said = (errors or output).decode(errors="replace").rstrip()
-        cause = ", since a disk is full" if disk.mentions_full_disk(said) else ""
-        raise WheelguardError(f"{failure}{cause}:\n{said or f'it ended with status {status}'}")
-    return output.decode(errors="replace").strip()
+    if result.returncode != 0:
+        raise WheelguardError(_failure_message(failure, result))
+    return result.stdout.decode(errors="replace").strip()
+
+
+def _failure_message(failure: str, result: subprocess.CompletedProcess[bytes]) -> str:
+    output = result.stderr or result.stdout
+    details = output.decode(errors="replace").rstrip()
+    if not details:
+        return f"{failure}:\nit ended with status {result.returncode}"
+    if disk.mentions_full_disk(details):
+        return f"{failure}, since a disk is full:\n{details}"
+    return f"{failure}:\n{details}"
 
 
 def _capture(
     command: Sequence[str | Path], env: Mapping[str, str] | None, deadline: float
-) -> tuple[int, bytes, bytes]:
-    pipe = subprocess.PIPE
-    with started(command, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe) as (
-        process,
-        tree,
-    ):
+) -> subprocess.CompletedProcess[bytes]:
+    """Run a program and collect its output. Raise ``TimeoutError`` at the deadline."""
+    with started(
+        command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as (process, tree):
         while time.monotonic() < deadline:
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            try:
                 output, errors = process.communicate(timeout=_POLL_SECONDS)
-                return process.returncode, output, errors
-            if process.poll() is not None:  # something that it started holds the pipes
-                tree.kill()
+            except subprocess.TimeoutExpired:
+                if process.poll() is not None:
+                    # The program has ended, but one of its descendants keeps the pipes open.
+                    tree.kill()
+            else:
+                return subprocess.CompletedProcess(command, process.returncode, output, errors)
     raise TimeoutError

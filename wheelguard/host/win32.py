@@ -13,14 +13,15 @@ Handle = ctypes.c_void_p
 
 @functools.cache
 def function(name: str, result: Any = ctypes.c_int, library: str = "kernel32") -> Any:
-    """Return a function. Its caller must wrap each handle and address in ``Handle``."""
-    found = _ctypes.WinDLL(library, use_last_error=True)[name]
-    found.restype = result
-    return found
+    """Return a function of a system DLL. Wrap each handle and address for it in ``Handle``."""
+    dll = _ctypes.WinDLL(library, use_last_error=True)
+    exported = dll[name]
+    exported.restype = result
+    return exported
 
 
 def call(name: str, *arguments: object, result: Any = ctypes.c_int) -> int:
-    """Call a function of kernel32 that returns zero when it fails, and raise ``OSError`` then."""
+    """Call a function of kernel32, and raise ``OSError`` if the function returns zero."""
     value: int = function(name, result)(*arguments)
     if not value:
         raise _ctypes.WinError(_ctypes.get_last_error())
@@ -28,6 +29,6 @@ def call(name: str, *arguments: object, result: Any = ctypes.c_int) -> int:
 
 
 def close(handle: int | None) -> None:
-    """Close a handle, if there is one."""
+    """Close a handle, unless it is None or zero."""
     if handle:
         function("CloseHandle")(Handle(handle))

@@ -11,22 +11,30 @@ import re
 import shlex
 
 _COMMAND_START = re.compile(r"(?m)^([^\S\n]*):(?=:)")
-_PLAIN_BYTES = frozenset(range(0x20, 0x7F)) - frozenset(b"'\\[!")
+_PRINTABLE_ASCII = frozenset(range(0x20, 0x7F))
+#: The bytes that need no escape between ``$'`` and ``'``.
+_PLAIN_BYTES = _PRINTABLE_ASCII - frozenset(b"'\\[!")
+_ELLIPSIS = "..."
 
 
 def one_line(text: str) -> str:
     """Escape all that is not printable, line ends included."""
     if not text.isprintable():
-        text = "".join(
-            char if char.isprintable() else " " if char == "\t" else ascii(char)[1:-1]
-            for char in text
-        )
+        text = "".join(_printable_character(character) for character in text)
     return without_commands(text)
+
+
+def _printable_character(character: str) -> str:
+    if character.isprintable():
+        return character
+    if character == "\t":
+        return " "
+    return ascii(character).strip("'")
 
 
 def printable(text: str) -> str:
     """Escape all that is not printable, except line ends."""
-    return "\n".join(map(one_line, text.split("\n")))
+    return "\n".join(one_line(line) for line in text.split("\n"))
 
 
 def without_commands(text: str) -> str:
@@ -41,12 +49,20 @@ def json_without_commands(document: str) -> str:
 
 def shell_word(word: str) -> str:
     """Quote a word as one printable line, which bash reads back as the same bytes."""
-    if one_line(quoted := shlex.quote(word)) == quoted and not word.startswith("::"):
+    quoted = shlex.quote(word)
+    # A word that starts with :: would be a command of the CI log at the start of a line.
+    if one_line(quoted) == quoted and not word.startswith("::"):
         return quoted
-    spelled = (chr(byte) if byte in _PLAIN_BYTES else f"\\{byte:03o}" for byte in os.fsencode(word))
-    return f"$'{''.join(spelled)}'"
+    escaped = "".join(_shell_byte(byte) for byte in os.fsencode(word))
+    return f"$'{escaped}'"
+
+
+def _shell_byte(byte: int) -> str:
+    return chr(byte) if byte in _PLAIN_BYTES else f"\\{byte:03o}"
 
 
 def clipped(text: str, most: int) -> str:
     """Shorten a text to at most ``most`` characters."""
-    return text if len(text) <= most else f"{text[: most - 3]}..."
+    if len(text) <= most:
+        return text
+    return text[: most - len(_ELLIPSIS)] + _ELLIPSIS

@@ -30,7 +30,7 @@ def load(file: Path) -> dict[str, Any]:
 
 
 def loads(text: str) -> dict[str, Any]:
-    """Read what a tool has printed."""
+    """Read TOML text, such as the output of a tool, as plain data."""
     data: dict[str, Any] = tomllib.loads(text)
     return data
 
@@ -42,9 +42,12 @@ def dumps(table: dict[str, Any]) -> str:
 
 def _inline(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_inline(k)} = {_inline(v)}" for k, v in value.items()) + "}"
+        pairs = ", ".join(f"{_inline(key)} = {_inline(item)}" for key, item in value.items())
+        return "{" + pairs + "}"
     if isinstance(value, list):
-        return "[\n" + ",\n".join(map(_inline, value)) + "\n]"
+        items = ",\n".join(_inline(item) for item in value)
+        return f"[\n{items}\n]"
+    # Strings, numbers and booleans are written as in JSON.
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
@@ -72,30 +75,35 @@ class Table:
         return value
 
     def texts(self, key: str) -> tuple[str, ...]:
-        """Return a list of strings."""
-        return tuple(self._take(key, list, "a list of texts in quotes", items=str) or ())
+        """Return a list of strings, which is empty if the key is missing."""
+        return tuple(self._take_list(key, str, "a list of texts in quotes"))
 
     def flag(self, key: str, default: bool = False) -> bool:
-        """Return a boolean."""
+        """Return a boolean, or the default if the key is missing."""
         value = self._take(key, bool, "true or false")
         return default if value is None else bool(value)
 
     def number(self, key: str) -> float | None:
         """Return a positive number, or None if the key is missing."""
         value: float | None = self._take(key, (int, float), "a number")
-        if value is not None and (isinstance(value, bool) or not value > 0):
+        if value is None:
+            return None
+        # To isinstance, a bool is an int. "not value > 0" also rejects nan.
+        if isinstance(value, bool) or not value > 0:
             raise self.error(key, f"must be a positive number, not {value!r}")
         return value
 
     def table(self, key: str) -> Table:
         """Return a table, which is empty if the key is missing."""
-        return Table(self._take(key, dict, "a table") or {}, f"{self._prefix}{key}.")
+        data = self._take(key, dict, "a table")
+        return Table(data or {}, f"{self._prefix}{key}.")
 
     def tables(self, key: str) -> list[Table]:
-        """Return an array of tables."""
-        name = self._prefix.rpartition(": ")[2] + key
-        found = self._take(key, list, f"an array of tables, written [[{name}]]", items=dict)
-        return [Table(data, f"{self._prefix}{key}.") for data in found or ()]
+        """Return an array of tables, which is empty if the key is missing."""
+        # The prefix is the file's name, a colon, and the keys of the enclosing tables.
+        _, _, enclosing_keys = self._prefix.rpartition(": ")
+        wanted = f"an array of tables, written [[{enclosing_keys}{key}]]"
+        return [Table(data, f"{self._prefix}{key}.") for data in self._take_list(key, dict, wanted)]
 
     def finish(self) -> None:
         """Reject the keys that were never read."""
@@ -103,11 +111,16 @@ class Table:
             if key not in self._known:
                 raise self.error(key, f"is not a known key. {suggestion(key, self._known)}")
 
-    def _take(self, key: str, kind: Any, wanted: str, items: type | None = None) -> Any:
+    def _take(self, key: str, value_type: type | tuple[type, ...], wanted: str) -> Any:
+        """Return a key's value or None, and count the key as known. ``wanted`` names the type."""
         self._known.append(key)
         value = self._data.get(key)
-        if value is not None and not (
-            isinstance(value, kind) and (not items or all(isinstance(v, items) for v in value))
-        ):
+        if value is not None and not isinstance(value, value_type):
             raise self.error(key, f"must be {wanted}, not {value!r}")
         return value
+
+    def _take_list(self, key: str, item_type: type, wanted: str) -> list[Any]:
+        items: list[Any] = self._take(key, list, wanted) or []
+        if not all(isinstance(item, item_type) for item in items):
+            raise self.error(key, f"must be {wanted}, not {items!r}")
+        return items

@@ -1,4 +1,4 @@
-"""Start a process, and end it with all its descendants. This is the one way to do that."""
+"""Start a process, and end it with all its descendants. Each kind of host has its own module."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ class Tree(Protocol):
 def started(
     command: Sequence[str | Path], *, detached: bool = False, **options: Any
 ) -> Iterator[tuple[subprocess.Popen[bytes], Tree]]:
-    """Start a process, and kill its tree at the end. Ctrl-C does not reach a ``detached`` one."""
+    """Start a process, and kill it with all its descendants at the end of the ``with`` block.
+
+    Ctrl-C does not reach a ``detached`` process. ``options`` are those of ``subprocess.Popen``.
+    """
     with (
         ProcessLog(command) as log,
         _started_on_this_host(command, detached=detached, **options) as (process, tree),

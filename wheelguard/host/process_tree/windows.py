@@ -14,10 +14,19 @@ from typing import Any
 from wheelguard.host import win32
 from wheelguard.host.win32 import Handle
 
-_CREATE_SUSPENDED, _CREATE_NEW_PROCESS_GROUP = 0x4, 0x200
-_DIE_ON_UNHANDLED_EXCEPTION, _KILL_ON_JOB_CLOSE = 0x400, 0x2000
-_BASIC_ACCOUNTING, _EXTENDED_LIMITS = 1, 9
-_ENDING_SECONDS = 5.0
+# Flags of CreateProcess.
+_CREATE_SUSPENDED = 0x4
+_CREATE_NEW_PROCESS_GROUP = 0x200
+# Limit flags of a job object.
+_DIE_ON_UNHANDLED_EXCEPTION = 0x400
+_KILL_ON_JOB_CLOSE = 0x2000
+# Values of JOBOBJECTINFOCLASS.
+_BASIC_ACCOUNTING = 1
+_EXTENDED_LIMITS = 9
+
+_KILLED_STATUS = 1
+_KILL_WAIT_SECONDS = 5.0
+_POLL_SECONDS = 0.005
 
 
 class _BasicLimits(ctypes.Structure):
@@ -33,7 +42,7 @@ class _BasicLimits(ctypes.Structure):
     )
 
 
-class _Limits(ctypes.Structure):
+class _ExtendedLimits(ctypes.Structure):
     """JOBOBJECT_EXTENDED_LIMIT_INFORMATION."""
 
     _fields_ = (("basic", _BasicLimits), ("io", c_int64 * 6), ("memory", c_size_t * 4))
@@ -52,32 +61,46 @@ class _Accounting(ctypes.Structure):
 
 
 class JobObject:
-    """If wheelguard is killed, its handle closes, and Windows ends the members."""
+    """A process and its descendants.
+
+    If wheelguard is killed, its handle to the job closes, and Windows ends the members.
+    """
 
     def __init__(self) -> None:
         self.handle = Handle(win32.call("CreateJobObjectW", None, None, result=Handle))
-        self._limit(_KILL_ON_JOB_CLOSE)
+        self._set_limits(_KILL_ON_JOB_CLOSE)
 
     def kill(self) -> None:
         """Kill every member, and wait: a file cannot be removed while a process has it open."""
-        win32.call("TerminateJobObject", self.handle, 1)
-        deadline = time.monotonic() + _ENDING_SECONDS
-        while self._active() and time.monotonic() < deadline:
-            time.sleep(0.005)
+        win32.call("TerminateJobObject", self.handle, _KILLED_STATUS)
+        deadline = time.monotonic() + _KILL_WAIT_SECONDS
+        while self._count_active() > 0 and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
 
     def forbid_dumps(self) -> None:
         """Keep Windows Error Reporting from holding a crashed process."""
-        self._limit(_KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
+        self._set_limits(_KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
 
-    def _limit(self, flags: int) -> None:
-        limits = _Limits(_BasicLimits(flags=flags))
-        about = _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)
-        win32.call("SetInformationJobObject", self.handle, *about)
+    def _set_limits(self, flags: int) -> None:
+        limits = _ExtendedLimits(basic=_BasicLimits(flags=flags))
+        win32.call(
+            "SetInformationJobObject",
+            self.handle,
+            _EXTENDED_LIMITS,
+            ctypes.byref(limits),
+            ctypes.sizeof(limits),
+        )
 
-    def _active(self) -> int:
+    def _count_active(self) -> int:
         counts = _Accounting()
-        about = _BASIC_ACCOUNTING, ctypes.byref(counts), ctypes.sizeof(counts), None
-        win32.call("QueryInformationJobObject", self.handle, *about)
+        win32.call(
+            "QueryInformationJobObject",
+            self.handle,
+            _BASIC_ACCOUNTING,
+            ctypes.byref(counts),
+            ctypes.sizeof(counts),
+            None,  # lpReturnLength
+        )
         return int(counts.active)
 
 
@@ -85,15 +108,16 @@ class JobObject:
 def started(
     command: Sequence[str | Path], *, detached: bool, **options: Any
 ) -> Iterator[tuple[subprocess.Popen[bytes], JobObject]]:
-    """Start a process, and kill its tree at the end. It joins the job before it runs any code."""
-    job, flags = JobObject(), _CREATE_SUSPENDED | _CREATE_NEW_PROCESS_GROUP * detached
+    """Start a process, and kill its tree at the end."""
+    # The process starts suspended, so that it joins the job before it can start another process.
+    flags = _CREATE_SUSPENDED
+    if detached:
+        flags |= _CREATE_NEW_PROCESS_GROUP
+    job = JobObject()
     try:
         with subprocess.Popen(command, creationflags=flags, **options) as process:
             try:
-                handle = Handle(int(vars(process)["_handle"]))
-                win32.call("AssignProcessToJobObject", job.handle, handle)
-                # subprocess has closed the thread's handle, which ResumeThread would need.
-                win32.function("NtResumeProcess", library="ntdll")(handle)
+                _resume_in_job(process, job)
                 yield process, job
             finally:
                 job.kill()
@@ -101,3 +125,12 @@ def started(
                 process.wait()
     finally:
         win32.close(job.handle.value)
+
+
+def _resume_in_job(process: subprocess.Popen[bytes], job: JobObject) -> None:
+    # Popen has no public attribute for the handle of its process.
+    handle = Handle(int(vars(process)["_handle"]))
+    win32.call("AssignProcessToJobObject", job.handle, handle)
+    # subprocess has closed the thread's handle, which ResumeThread would need.
+    resume = win32.function("NtResumeProcess", library="ntdll")
+    resume(handle)
