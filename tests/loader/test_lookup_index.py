@@ -4,9 +4,9 @@ from tests.support.specimens import split_pair
 
 
 def test_the_index_changes_nothing(lab, reported, monkeypatch):
-    wheels = list(map(lab.wheel, split_pair(lab)))
+    wheels = [lab.wheel(package) for package in split_pair(lab)]
     reports = []
-    for misses in (-1, 1 << 60):
+    for misses in (-1, 1 << 60):  # index every object, and then none
         monkeypatch.setattr("wheelguard.loader.linux.lookup._MISSES_BEFORE_INDEXING", misses)
         reports.append(reported("scan", "--no-cache", *wheels))
 

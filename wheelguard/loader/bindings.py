@@ -1,15 +1,17 @@
-"""The record of bindings that the rules read."""
+"""Records of what a loader did in one process: the files it loaded and the symbols it bound."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 from wheelguard.model import Location
 
 #: How Python was asked to open a file.
 Route = Literal["import", "ctypes", "cffi"]
+
+_Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Bindings:
     global_loads: tuple[GlobalLoad, ...]
     #: user -> provider -> symbols. The users are in the order of their relocation.
     bound: Mapping[str, Mapping[str, frozenset[str]]]
-    #: user -> needed name -> the file that has answered. On Linux, ``Loaded.name`` tells that.
+    #: user -> needed name -> the file that was used. Empty on Linux: see ``Loaded.name``.
     links: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
 
@@ -80,3 +82,11 @@ class Open:
     cause: LoadReason = LoadReason()
     #: In place of a file, the folder of a call of ``os.add_dll_directory``.
     added_folder: str | None = None
+
+
+def add_symbols(groups: dict[_Key, frozenset[str]], key: _Key, symbols: frozenset[str]) -> None:
+    """Add symbols to the group of a key. A new group shares the set, since sets can be large."""
+    if key in groups:
+        groups[key] = groups[key] | symbols
+    else:
+        groups[key] = symbols

@@ -25,20 +25,24 @@ class Search(ABC):
     def find(
         self, name: str, chain: Sequence[BinaryFile], *, as_built: bool = False
     ) -> BinaryFile | None:
-        """Return the file for a name. ``chain`` is who needs it, who needed that, and so on.
+        """Return the file that the loader would find for a library's name.
 
+        ``chain`` is the file that needs the library, then the file that needed that, and so on.
         ``as_built`` ignores the user's variables, to get the file that the publisher meant.
         """
 
     @abstractmethod
     def is_runtime(self, path: str) -> bool:
-        """Tell whether a file is named like a part of Python or of the system that all share."""
+        """Tell whether a file is named like a basic library of Python or of the system."""
 
     @cached_method
     def intended(self, chain: tuple[BinaryFile, ...]) -> dict[str, BinaryFile]:
-        """The files that the publisher meant, by the names that the first of a chain needs."""
-        found = ((name, self.find(name, chain, as_built=True)) for name in chain[0].native.needed)
-        return {name: file for name, file in found if file}
+        """Return the file that the publisher meant for each name that ``chain[0]`` needs."""
+        files = {}
+        for name in chain[0].native.needed:
+            if file := self.find(name, chain, as_built=True):
+                files[name] = file
+        return files
 
     def with_bindings(self, bindings: Bindings) -> Bindings:
         """Add to a record of loads the bindings that follow from their order alone."""
@@ -50,7 +54,7 @@ class Model(Protocol):
 
     @property
     def search(self) -> Search:
-        """The search rules of its processes."""
+        """The search rules of the processes that the model predicts."""
 
     def predict(self, opens: Iterable[Open]) -> Bindings:
         """Return the bindings of a new process that opens these files."""

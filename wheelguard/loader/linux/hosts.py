@@ -11,40 +11,62 @@ from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.linux.model import GlibcModel
 from wheelguard.loader.linux.search import GlibcSearch
 
+_C_LIBRARY_NAMES = ("libm.so.6", "libc.so.6")
+
 
 def search_of(interpreter: Interpreter, catalog: Catalog) -> GlibcSearch:
     """Return the search rules of a process of this interpreter."""
     folders = re.split("[:;]", interpreter.variables.get("LD_LIBRARY_PATH", ""))
-    executable = catalog.get(os.path.realpath(interpreter.executable))
-    library_path = tuple(map(os.path.abspath, filter(None, folders)))
-    tunables = interpreter.variables.get("GLIBC_TUNABLES", "")
-    return GlibcSearch(catalog, executable, library_path, tunables, glibc=_glibc(interpreter.libc))
+    return GlibcSearch(
+        catalog,
+        executable=catalog.get(os.path.realpath(interpreter.executable)),
+        library_path=tuple(os.path.abspath(folder) for folder in folders if folder),
+        tunables=interpreter.variables.get("GLIBC_TUNABLES", ""),
+        glibc=_glibc(interpreter.libc),
+    )
 
 
 def model_of(interpreter: Interpreter, catalog: Catalog) -> GlibcModel:
-    """Model a real interpreter, with what it links and what ``LD_PRELOAD`` adds."""
+    """Return the model of a real interpreter, with its libraries and those of ``LD_PRELOAD``."""
     search = search_of(interpreter, catalog)
     chain = [search.executable] if search.executable else []
-    names = filter(None, re.split("[: ]", interpreter.variables.get("LD_PRELOAD", "")))
-    return GlibcModel(search, [*chain, *filter(None, (search.find(name, chain) for name in names))])
+    startup = list(chain)
+    for name in re.split("[: ]", interpreter.variables.get("LD_PRELOAD", "")):
+        if not name:
+            continue
+        if preloaded := search.find(name, chain):
+            startup.append(preloaded)
+    return GlibcModel(search, startup)
 
 
 def bare_model(
     catalog: Catalog, like: BinaryFile | None, tunables: str = "", libc: str = ""
 ) -> GlibcModel:
-    """Model an interpreter that links only the C library, so that it masks nothing.
+    """Return the model of an interpreter that links only the C library, and so hides no conflict.
 
     The system's libraries are this host's, if it has any for the architecture of ``like``.
     """
     search = GlibcSearch(catalog, tunables=tunables, glibc=_glibc(libc))
-    found = (search.find(name, [like]) for name in ("libm.so.6", "libc.so.6") if like)
-    startup = [file for file in found if file and file.owner is None]
-    return GlibcModel(
-        search if startup else GlibcSearch(catalog, tunables=tunables, use_host=False), startup
-    )
+    startup = _c_library_for(like, search) if like else []
+    if not startup:
+        search = GlibcSearch(catalog, tunables=tunables, use_host=False)
+    return GlibcModel(search, startup)
+
+
+def _c_library_for(user: BinaryFile, search: GlibcSearch) -> list[BinaryFile]:
+    """Return the files of this host's C library that ``user`` could load."""
+    files = []
+    for name in _C_LIBRARY_NAMES:
+        file = search.find(name, [user])
+        # A file with an owner is a package's own copy, not the system's.
+        if file is not None and file.owner is None:
+            files.append(file)
+    return files
 
 
 def _glibc(libc: str) -> tuple[int, ...]:
-    """Return the release in a name such as ``glibc 2.41``."""
-    found = re.match(r"glibc (\d+)\.(\d+)", libc)
-    return tuple(map(int, found.groups())) if found else ()
+    """Return the release in a name such as ``glibc 2.41``. It is empty for another C library."""
+    release = re.match(r"glibc (?P<major>\d+)\.(?P<minor>\d+)", libc)
+    if release is None:
+        return ()
+    return (int(release["major"]), int(release["minor"]))

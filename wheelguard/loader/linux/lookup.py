@@ -1,4 +1,8 @@
-"""glibc's symbol lookup, done for all of one object's references at once."""
+"""glibc's symbol lookup, done for all of one object's references at once.
+
+This is the hottest part of a prediction, so it works on NumPy masks and on sets of names in
+place of single symbols.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +12,13 @@ from functools import cached_property
 from wheelguard.binary.elf.symbols import HIDDEN_VERSION, STV_PROTECTED
 from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
+from wheelguard.loader.bindings import add_symbols
 
-_UNVERSIONED, _FIRST_VERSION = 1, 2
+# A symbol's version is an index into the object's versions, and a flag that hides the symbol.
+_VERSION_INDEX_MASK = HIDDEN_VERSION - 1
+_UNVERSIONED = 1
+_FIRST_VERSION = 2
+
 #: An object gets indexed after this many failed lookups for each symbol that it has.
 _MISSES_BEFORE_INDEXING = 16
 
@@ -24,14 +33,14 @@ class VersionedSymbols:
     def references(self) -> dict[str | None, frozenset[str]]:
         """The references, by the version that they ask for."""
         symbols = self.elf.symbols
-        names = {index: name for index, (_, name, _) in self.elf.needed_versions.items()}
-        names.update(self.elf.defined_versions)
-        index = symbols.version & (HIDDEN_VERSION - 1)
+        version_names = {index: name for index, (_, name, _) in self.elf.needed_versions.items()}
+        version_names.update(self.elf.defined_versions)
+        indices = symbols.version & _VERSION_INDEX_MASK
+
         references: dict[str | None, frozenset[str]] = {}
-        for each in set(index[symbols.referenced].tolist()):
-            group = symbols.select(symbols.referenced & (index == each))
-            version = names.get(each)
-            references[version] = references[version] | group if version in references else group
+        for index in set(indices[symbols.referenced].tolist()):
+            names = symbols.select(symbols.referenced & (indices == index))
+            add_symbols(references, version_names.get(index), names)
         return references
 
     @cached_property
@@ -45,30 +54,41 @@ class VersionedSymbols:
         """Return the exports that satisfy a reference with this version."""
         defined = self.elf.defined_versions
         if version is None or not defined:
-            return self._exports(None)
-        return self._exports(tuple(index for index, name in defined.items() if name == version))
+            return self._default_exports()
+        indices = tuple(index for index, name in defined.items() if name == version)
+        return self._exports_with_version(indices)
 
     @cached_method
-    def _exports(self, indices: tuple[int, ...] | None) -> frozenset[str]:
+    def _default_exports(self) -> frozenset[str]:
+        """Return the exports that have their default version, the oldest version, or no version."""
         symbols = self.elf.symbols
-        index = symbols.version & (HIDDEN_VERSION - 1)
-        if indices is None:  # the default version, or the oldest
-            fits = (symbols.version < HIDDEN_VERSION) | (index <= _FIRST_VERSION)
-        else:
-            fits = symbols.version <= _UNVERSIONED
-            for each in indices:
-                fits |= index == each
-        return symbols.select(symbols.exported & fits)
+        is_default = symbols.version < HIDDEN_VERSION
+        is_oldest = (symbols.version & _VERSION_INDEX_MASK) <= _FIRST_VERSION
+        return symbols.select(symbols.exported & (is_default | is_oldest))
+
+    @cached_method
+    def _exports_with_version(self, wanted_indices: tuple[int, ...]) -> frozenset[str]:
+        """Return the exports that have one of these version indices, or no version.
+
+        All versions that the object does not define have no index, and so share one cached result.
+        """
+        symbols = self.elf.symbols
+        indices = symbols.version & _VERSION_INDEX_MASK
+        mask = symbols.version <= _UNVERSIONED
+        for index in wanted_indices:
+            mask = mask | (indices == index)
+        return symbols.select(symbols.exported & mask)
 
 
 class SymbolResolver:
     """Binds references. Results are cached, since most objects have one scope in every order."""
 
     def __init__(self) -> None:
+        #: How many names were looked up in each object without success.
         self._misses: dict[BinaryFile, int] = {}
         self._indexed: set[BinaryFile] = set()
         #: The indexed objects that export each name.
-        self._holders: dict[str, tuple[BinaryFile, ...]] = {}
+        self._exporters: dict[str, tuple[BinaryFile, ...]] = {}
 
     @cached_method
     def bind(
@@ -77,15 +97,18 @@ class SymbolResolver:
         """Return the symbols bound to each provider. The first definition wins, even if weak."""
         bound: dict[BinaryFile, frozenset[str]] = {}
         for version, wanted in user.shared(VersionedSymbols).references.items():
-            left = wanted
+            unbound = wanted
             for provider in self._possible_providers(scope, wanted):
-                offered = provider.shared(VersionedSymbols).exports(version)
-                if not (hits := left & offered):
-                    self._count_misses(provider, min(len(left), len(offered)))
-                else:
-                    bound[provider] = bound[provider] | hits if provider in bound else hits
-                    if not (left := left - hits):
-                        break
+                exports = provider.shared(VersionedSymbols).exports(version)
+                found = unbound & exports
+                if not found:
+                    # An intersection looks up each member of the smaller set.
+                    self._count_misses(provider, min(len(unbound), len(exports)))
+                    continue
+                add_symbols(bound, provider, found)
+                unbound = unbound - found
+                if not unbound:
+                    break
         return bound
 
     def _possible_providers(
@@ -94,18 +117,30 @@ class SymbolResolver:
         """Leave out the indexed objects that have none of the names, to avoid quadratic time."""
         if self._indexed.isdisjoint(scope):
             return scope
-        groups = filter(None, set(map(self._holders.get, wanted)))
-        holders = {file for group in groups for file in group}
-        return [file for file in scope if file in holders or file not in self._indexed]
+        exporters: set[BinaryFile] = set()
+        # Many names have the same exporters, so there are few distinct groups.
+        for group in set(map(self._exporters.get, wanted)):
+            if group is not None:
+                exporters.update(group)
+        return [file for file in scope if file in exporters or file not in self._indexed]
 
-    def _count_misses(self, file: BinaryFile, names: int) -> None:
-        misses = self._misses[file] = self._misses.get(file, 0) + names
-        if (
-            misses > _MISSES_BEFORE_INDEXING * len(file.elf.symbols.name)
-            and file not in self._indexed
-        ):
-            self._indexed.add(file)
-            exports = file.elf.symbols.exports
-            before = list(map(self._holders.get, exports))
-            after = {group: (*(group or ()), file) for group in set(before)}
-            self._holders.update(zip(exports, map(after.__getitem__, before), strict=True))
+    def _count_misses(self, file: BinaryFile, count: int) -> None:
+        """Count failed lookups in an object, and index the object once that is worth the cost."""
+        if file in self._indexed:
+            return
+        misses = self._misses.get(file, 0) + count
+        self._misses[file] = misses
+        if misses > _MISSES_BEFORE_INDEXING * len(file.elf.symbols.name):
+            self._index(file)
+
+    def _index(self, file: BinaryFile) -> None:
+        """Add a file to the exporters of each name that it exports."""
+        self._indexed.add(file)
+        names = file.elf.symbols.exports
+        old_groups = list(map(self._exporters.get, names))
+        # Names with the same exporters share one tuple, which keeps the index small.
+        extended: dict[tuple[BinaryFile, ...] | None, tuple[BinaryFile, ...]] = {}
+        for group in set(old_groups):
+            extended[group] = (file,) if group is None else (*group, file)
+        new_groups = [extended[group] for group in old_groups]
+        self._exporters.update(zip(names, new_groups, strict=True))

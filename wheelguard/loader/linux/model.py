@@ -7,10 +7,11 @@ library still loads, because the user's system may have that library.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.bindings import Bindings, GlobalLoad, Loaded, LoadReason, Open
+from wheelguard.loader.bindings import Bindings, GlobalLoad, Loaded, LoadReason, Open, add_symbols
 from wheelguard.loader.linux.lookup import SymbolResolver, VersionedSymbols
 from wheelguard.loader.linux.search import GlibcSearch, expand
 
@@ -28,128 +29,219 @@ class GlibcModel:
 
     def predict(self, opens: Iterable[Open]) -> Bindings:
         """Return the bindings of a new process that makes these ``dlopen`` calls."""
-        process = _Process(self)
+        process = _GlibcProcess(self)
         for call in opens:
             process.open(call)
-        return Bindings(process.executable, process.objects, tuple(process.loads), process.bound)
-
-
-class _Process:
-    def __init__(self, model: GlibcModel) -> None:
-        self.search, self.resolver = model.search, model.resolver
-        self.executable = (
-            model.search.executable.path if model.search.executable else _PLACEHOLDER_EXECUTABLE
+        return Bindings(
+            executable=process.executable,
+            objects=process.objects,
+            global_loads=tuple(process.global_loads),
+            bound=process.bound,
         )
+
+
+class _GlibcProcess:
+    """The state of glibc's loader in one simulated process."""
+
+    def __init__(self, model: GlibcModel) -> None:
+        self._search = model.search
+        self._resolver = model.resolver
+        executable = model.search.executable
+        self.executable = executable.path if executable else _PLACEHOLDER_EXECUTABLE
         self.objects: dict[str, Loaded] = {}
-        self.loads: list[GlobalLoad] = []
+        self.global_loads: list[GlobalLoad] = []
         self.bound: dict[str, dict[str, frozenset[str]]] = {}
+
         self._clock = itertools.count(1)
+        #: The loaded objects, by their sonames and by the names that they were requested with.
         self._by_name: dict[str, BinaryFile] = {}
         self._by_identity: dict[str, BinaryFile] = {}
+        #: Each object, then the object that first needed it, and so on.
         self._chains: dict[BinaryFile, tuple[BinaryFile, ...]] = {}
+        #: The direct dependencies of each object whose dependencies have been loaded.
         self._needs: dict[BinaryFile, list[BinaryFile]] = {}
-        self._unique: dict[str, BinaryFile] = {}
-        self._global: dict[BinaryFile, None] = {}
+        #: The object that provides each ``STB_GNU_UNIQUE`` symbol to the whole process.
+        self._unique_providers: dict[str, BinaryFile] = {}
+        #: The global scope. The dictionary serves as an ordered set.
+        self._global_scope: dict[BinaryFile, None] = {}
+        self._start(model.startup)
+
+    def _start(self, startup: Sequence[BinaryFile]) -> None:
+        """Load the files of the start-up. They and their dependencies form the global scope."""
         cause = LoadReason(at_startup=True)
-        first = [self._map(file, file.path, (), self.executable, cause) for file in model.startup]
-        self._global = dict.fromkeys(self._load(first, self.executable, cause, is_deep=False))
+        files = [
+            self._map(file, name=file.path, root=self.executable, cause=cause) for file in startup
+        ]
+        scope = self._load(files, root=self.executable, cause=cause, is_deep=False)
+        self._global_scope = dict.fromkeys(scope)
 
     def open(self, call: Open) -> None:
-        file = call.file and (self._by_name.get(call.file) or self.search.find(call.file, ()))
-        kinds = {each.native.kind for each in list(self._global)[:1]}
-        added: list[BinaryFile] = []
-        if call.file and file and kinds <= {file.native.kind}:
-            file = self._map(file, call.file, (), file.path, call.cause)
-            if file in self._needs and not call.is_global:
-                return
-            scope = self._load([file], file.path, call.cause, is_deep=call.is_deep)
-            added = [each for each in scope if call.is_global and each not in self._global]
-            self._global.update(dict.fromkeys(added))
-        if call.is_global and (added or not file):
-            root = file.path if file else call.file
-            paths = tuple(each.path for each in added)
-            self.loads.append(GlobalLoad(root, paths, next(self._clock), call.cause))
+        """Simulate one call of ``dlopen``."""
+        file = self._find_opened(call.file) if call.file else None
+        if call.file is None or file is None:
+            # The user's system may have the file, so the rules still hear of a global load.
+            if call.is_global:
+                self._record_global_load(call.file, [], call.cause)
+            return
+        if not self._can_load(file):
+            return
+
+        file = self._map(file, name=call.file, root=file.path, cause=call.cause)
+        # Opening a loaded object again changes something only if that makes the object global.
+        if file in self._needs and not call.is_global:
+            return
+        scope = self._load([file], root=file.path, cause=call.cause, is_deep=call.is_deep)
+        if call.is_global:
+            added = [member for member in scope if member not in self._global_scope]
+            if added:
+                self._global_scope.update(dict.fromkeys(added))
+                self._record_global_load(file.path, added, call.cause)
+
+    def _find_opened(self, name: str) -> BinaryFile | None:
+        if name in self._by_name:
+            return self._by_name[name]
+        return self._search.find(name, chain=())
+
+    def _can_load(self, file: BinaryFile) -> bool:
+        """Tell whether a file is of the same kind as the first object of the global scope."""
+        if not self._global_scope:
+            return True
+        first = next(iter(self._global_scope))
+        return file.native.kind == first.native.kind
+
+    def _record_global_load(
+        self, root: str | None, added: list[BinaryFile], cause: LoadReason
+    ) -> None:
+        paths = tuple(file.path for file in added)
+        self.global_loads.append(GlobalLoad(root, paths, time=next(self._clock), cause=cause))
 
     def _map(
         self,
         file: BinaryFile,
+        *,
         name: str,
-        chain: tuple[BinaryFile, ...],
         root: str,
         cause: LoadReason,
+        needed_by: tuple[BinaryFile, ...] = (),
     ) -> BinaryFile:
-        """Add a file to the process. An already loaded file, or a link to it, only adds a name."""
-        file = self._by_identity.setdefault(self.search.catalog.site.identity(file.path), file)
+        """Add a file to the process, and return the loaded object.
+
+        A file that is already loaded, or a link to such a file, only gets one more name.
+        """
+        identity = self._search.catalog.site.identity(file.path)
+        file = self._by_identity.setdefault(identity, file)
         if file.path not in self.objects:
-            parent = chain[0].path if chain else None
             self.objects[file.path] = Loaded(
-                file.path, name, root, parent, next(self._clock), cause
+                path=file.path,
+                name=name,
+                root=root,
+                parent=needed_by[0].path if needed_by else None,
+                time=next(self._clock),
+                cause=cause,
             )
-            self._chains[file] = (file, *chain)
-        for each in filter(None, (name, file.native.soname)):
-            self._by_name.setdefault(each, file)
+            self._chains[file] = (file, *needed_by)
+        if name:
+            self._by_name.setdefault(name, file)
+        if file.native.soname:
+            self._by_name.setdefault(file.native.soname, file)
         return file
 
     def _load(
-        self, first: list[BinaryFile], root: str, cause: LoadReason, *, is_deep: bool
+        self, files: list[BinaryFile], *, root: str, cause: LoadReason, is_deep: bool
     ) -> list[BinaryFile]:
         """Load the dependencies breadth first, bind the new objects, and return the local scope."""
-        scope, seen, new = list(first), set(first), []
-        for file in scope:
+        local_scope = list(files)
+        seen = set(files)
+        new = []
+        for file in local_scope:  # the list grows during the loop
             if file not in self._needs:
                 new.append(file)
-                self._needs[file] = [
-                    need
-                    for name in file.native.needed
-                    if (need := self._map_needed(name, file, root, cause))
-                ]
+                self._needs[file] = self._map_needs(file, root, cause)
             for need in self._needs[file]:
                 if need not in seen:
                     seen.add(need)
-                    scope.append(need)
-        order = [*scope, *self._global] if is_deep else [*self._global, *scope]
-        for file in self._dependencies_first(new):
-            self._bind(file, [file, *order] if file.elf.symbolic and not is_deep else order)
-        return scope
+                    local_scope.append(need)
+        if new:
+            self._relocate(new, local_scope, is_deep=is_deep)
+        return local_scope
 
-    def _map_needed(
-        self, name: str, user: BinaryFile, root: str, cause: LoadReason
-    ) -> BinaryFile | None:
-        name = expand(name, user.path)
-        if name in self._by_name:
-            return self._by_name[name]
-        file = self.search.find(name, self._chains[user])
-        return file and self._map(file, name, self._chains[user], root, cause)
+    def _map_needs(self, user: BinaryFile, root: str, cause: LoadReason) -> list[BinaryFile]:
+        """Add an object's direct dependencies to the process, and return those that exist."""
+        chain = self._chains[user]
+        needs = []
+        for needed in user.native.needed:
+            name = expand(needed, user.path)
+            # glibc reuses a loaded object of the same name, whatever the search path says.
+            if name in self._by_name:
+                needs.append(self._by_name[name])
+            elif file := self._search.find(name, chain):
+                needs.append(self._map(file, name=name, root=root, cause=cause, needed_by=chain))
+        return needs
 
-    def _dependencies_first(self, new: list[BinaryFile]) -> list[BinaryFile]:
-        """Return the order of relocation, which decides whose unique symbols are kept.
+    def _relocate(
+        self, new: list[BinaryFile], local_scope: list[BinaryFile], *, is_deep: bool
+    ) -> None:
+        """Bind the references of the objects that one load has added."""
+        if is_deep:
+            scope = [*local_scope, *self._global_scope]
+        else:
+            scope = [*self._global_scope, *local_scope]
+        for file in self._relocation_order(new):
+            # An object with DT_SYMBOLIC looks in itself first, except under RTLD_DEEPBIND.
+            if file.elf.symbolic and not is_deep:
+                self._bind(file, [file, *scope])
+            else:
+                self._bind(file, scope)
 
-        This is the sorting of glibc 2.35 and later. The first file is last, even in a cycle.
+    def _relocation_order(self, new: list[BinaryFile]) -> list[BinaryFile]:
+        """Return the new objects with dependencies first. The order decides on unique symbols.
+
+        This is the depth-first sorting of glibc 2.35 and later. It starts from the end of the list,
+        and puts the opened object last, even in a cycle.
         """
-        order, unseen = [], set(new[1:])
-        stack = [(file, False) for file in new]
+        opened, *dependencies = new
+        unvisited = set(dependencies)
+        order = []
+        # Each entry is an object, and whether its dependencies are in the order already.
+        stack = [(file, False) for file in dependencies]
         while stack:
-            file, is_done = stack.pop()
-            if is_done:
+            file, is_ready = stack.pop()
+            if is_ready:
                 order.append(file)
-            elif file in unseen:
-                unseen.remove(file)
-                stack += [(file, True), *((need, False) for need in reversed(self._needs[file]))]
-        return [*order, *new[:1]]
+            elif file in unvisited:
+                unvisited.remove(file)
+                stack.append((file, True))
+                stack.extend((need, False) for need in reversed(self._needs[file]))
+        order.append(opened)
+        return order
 
     def _bind(self, user: BinaryFile, scope: list[BinaryFile]) -> None:
-        found = dict(self.resolver.bind(user, tuple(dict.fromkeys(scope))))
-        for provider, symbols in list(found.items()):
-            # The first lookup of a unique symbol decides its provider, for all scopes and versions.
-            moved: dict[BinaryFile, set[str]] = {}
+        """Look up an object's references in a scope, and record their providers."""
+        distinct_scope = tuple(dict.fromkeys(scope))
+        bound = self._with_unique_providers(self._resolver.bind(user, distinct_scope))
+        protected = user.shared(VersionedSymbols).protected
+        if protected:
+            bound = {provider: symbols - protected for provider, symbols in bound.items()}
+            add_symbols(bound, user, protected)
+        self.bound[user.path] = {
+            provider.path: symbols for provider, symbols in bound.items() if symbols
+        }
+
+    def _with_unique_providers(
+        self, found: Mapping[BinaryFile, frozenset[str]]
+    ) -> dict[BinaryFile, frozenset[str]]:
+        """Move each unique symbol to the object in which the process first found that symbol.
+
+        The first lookup of a unique symbol decides its provider, for all scopes and versions.
+        """
+        bound = dict(found)
+        for provider, symbols in found.items():
+            moved: dict[BinaryFile, set[str]] = defaultdict(set)
             for symbol in provider.elf.symbols.unique & symbols:
-                if (first := self._unique.setdefault(symbol, provider)) is not provider:
-                    moved.setdefault(first, set()).add(symbol)
-            if moved:
-                found[provider] = found[provider].difference(*moved.values())
-            for first, names in moved.items():
-                found[first] = found.get(first, frozenset()) | names
-        if protected := user.shared(VersionedSymbols).protected:
-            found = {file: names - protected for file, names in found.items()}
-            found[user] = found.get(user, frozenset()) | protected
-        self.bound[user.path] = {file.path: names for file, names in found.items() if names}
+                first_provider = self._unique_providers.setdefault(symbol, provider)
+                if first_provider is not provider:
+                    moved[first_provider].add(symbol)
+            for first_provider, names in moved.items():
+                bound[provider] = bound[provider] - names
+                add_symbols(bound, first_provider, frozenset(names))
+        return bound

@@ -6,23 +6,28 @@ import functools
 import os
 import re
 import shutil
-import subprocess
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from posixpath import basename
 
 from wheelguard.host.memo import cached_method
+from wheelguard.host.process_log import run_logged
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.search import Search
 
 _DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 _ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
-_RUNTIME = re.compile(r"(ld[-.\d]|linux-|lib(c|m|dl|rt|util|pthread|python[\d.]+[a-z]*)[.-])")
+#: The start of the file names of the loader, the vDSO, the parts of the C library, and libpython.
+_RUNTIME_NAME = re.compile(r"(ld[-.\d]|linux-|lib(c|m|dl|rt|util|pthread|python[\d.]+[a-z]*)[.-])")
+#: A line of ``ldconfig -p``, such as ``libz.so.1 (libc6,x86-64) => /lib/libz.so.1``.
+_CACHE_ENTRY = re.compile(r"\t(?P<name>\S+) \(.*\) => (?P<path>.*)")
+_LDCONFIG_SECONDS = 60
 
 
 @functools.lru_cache(maxsize=4096)
 def _is_runtime_name(path: str) -> bool:
-    return _RUNTIME.match(path.rpartition("/")[2]) is not None
+    return _RUNTIME_NAME.match(basename(path)) is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +35,7 @@ class GlibcSearch(Search):
     """The search rules of one process on Linux."""
 
     system = "linux"
-    #: The interpreter, whose ``DT_RPATH`` every object inherits; None for an imagined one.
+    #: The interpreter, whose ``DT_RPATH`` every object inherits; None without a real interpreter.
     executable: BinaryFile | None = None
     library_path: tuple[str, ...] = ()
     #: The value of ``GLIBC_TUNABLES``.
@@ -50,37 +55,66 @@ class GlibcSearch(Search):
 
     def tunables_with(self, name: str, value: int) -> str:
         """Return ``GLIBC_TUNABLES`` with one tunable changed, and the others as they are."""
-        others = (each for each in self.tunables.split(":") if not each.startswith(f"{name}="))
-        return ":".join([*filter(None, others), f"{name}={value}"])
+        settings = []
+        for setting in self.tunables.split(":"):
+            if setting and not setting.startswith(f"{name}="):
+                settings.append(setting)
+        settings.append(f"{name}={value}")
+        return ":".join(settings)
 
     def find(
         self, name: str, chain: Sequence[BinaryFile], *, as_built: bool = False
     ) -> BinaryFile | None:
         kind = chain[0].native.kind if chain else None
         if "/" in name:
-            return self._at(expand(name, chain[0].path) if chain else name, kind)
-        folders: list[str] = []
-        if not chain or chain[0].elf.runpath is None:
-            for file in (*chain, self.executable):
-                if file and file.elf.runpath is None:
-                    folders += file.shared(_search_path)
-        folders += () if as_built else self.library_path
-        if chain and chain[0].elf.runpath:
-            folders += chain[0].shared(_search_path)
-        return self._in(name, tuple(dict.fromkeys(folders)), kind)
+            path = expand(name, chain[0].path) if chain else name
+            return self._file_at(path, kind)
+        return self._search(name, self._folders(chain, as_built=as_built), kind)
+
+    def _folders(self, chain: Sequence[BinaryFile], *, as_built: bool) -> tuple[str, ...]:
+        """Return the folders that glibc searches before those of the system, in its order."""
+        library_path = () if as_built else self.library_path
+        if chain and chain[0].elf.runpath is not None:
+            # DT_RUNPATH comes after LD_LIBRARY_PATH, and turns off every inherited DT_RPATH.
+            folders = [*library_path, *chain[0].shared(_search_path)]
+        else:
+            folders = [*self._inherited_rpath(chain), *library_path]
+        return tuple(dict.fromkeys(folders))
+
+    def _inherited_rpath(self, chain: Sequence[BinaryFile]) -> list[str]:
+        """Return the ``DT_RPATH`` folders of every file in a chain, and of the executable."""
+        folders = []
+        for file in (*chain, self.executable):
+            # glibc ignores the DT_RPATH of a file that also has a DT_RUNPATH.
+            if file is not None and file.elf.runpath is None:
+                folders.extend(file.shared(_search_path))
+        return folders
 
     @cached_method
-    def _in(self, name: str, folders: tuple[str, ...], kind: object) -> BinaryFile | None:
+    def _search(self, name: str, folders: tuple[str, ...], kind: Hashable) -> BinaryFile | None:
+        """Look for a library in some folders, then in the system's cache and default folders."""
         paths = [f"{folder}/{name}" for folder in folders]
         if self.use_host:
-            paths += [*system_cache().get(name, ()), *(f"{f}/{name}" for f in _DEFAULT_FOLDERS)]
-        return next(filter(None, (self._at(path, kind) for path in paths)), None)
+            paths.extend(system_cache().get(name, ()))
+            paths.extend(f"{folder}/{name}" for folder in _DEFAULT_FOLDERS)
+        for path in paths:
+            if file := self._file_at(path, kind):
+                return file
+        return None
 
     @cached_method
-    def _at(self, path: str, kind: object) -> BinaryFile | None:
+    def _file_at(self, path: str, kind: Hashable) -> BinaryFile | None:
+        """Return the native file at a path if it is of this kind. None stands for any kind."""
         path = self.catalog.site.resolve(path)
-        file = self.catalog.get(path) if self.catalog.site.exists(path) else None
-        return file if file and kind in (None, file.native.kind) else None
+        if not self.catalog.site.exists(path):
+            return None
+        file = self.catalog.get(path)
+        if file is None:
+            return None
+        # glibc skips a file for another architecture, and goes on with its search.
+        if kind is not None and file.native.kind != kind:
+            return None
+        return file
 
 
 def _search_path(file: BinaryFile) -> list[str]:
@@ -91,16 +125,22 @@ def _search_path(file: BinaryFile) -> list[str]:
 
 
 def expand(folder: str, path: str) -> str:
-    """An entry of the search path of the object at ``path``."""
-    return _ORIGIN.sub(lambda _: os.path.dirname(path), folder) if "$" in folder else folder
+    """Replace ``$ORIGIN`` in a search folder or a needed name of the object at ``path``."""
+    if "$" not in folder:
+        return folder
+    origin = os.path.dirname(path)
+    # With a function, re.sub does not interpret backslashes in the replacement.
+    return _ORIGIN.sub(lambda _: origin, folder)
 
 
 @functools.cache
 def system_cache() -> dict[str, list[str]]:
-    """What ``/etc/ld.so.cache`` lists."""
+    """Return the paths that ``/etc/ld.so.cache`` lists for each library name."""
+    ldconfig = shutil.which("ldconfig", path=f"/sbin:/usr/sbin:{os.defpath}")
+    if ldconfig is None:
+        return {}
+    result = run_logged([ldconfig, "-p"], timeout=_LDCONFIG_SECONDS)
     paths = defaultdict(list)
-    if ldconfig := shutil.which("ldconfig", path=f"/sbin:/usr/sbin:{os.defpath}"):
-        listed = subprocess.run([ldconfig, "-p"], capture_output=True, timeout=60, check=False)
-        for name, path in re.findall(r"\t(\S+) \(.*\) => (.*)", os.fsdecode(listed.stdout)):
-            paths[name].append(path)
+    for entry in _CACHE_ENTRY.finditer(os.fsdecode(result.stdout)):
+        paths[entry["name"]].append(entry["path"])
     return dict(paths)

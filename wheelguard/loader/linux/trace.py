@@ -11,7 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from wheelguard.loader.bindings import Bindings, GlobalLoad, Loaded, LoadReason
+from wheelguard.host.limits import MB
+from wheelguard.loader.bindings import Bindings, GlobalLoad, Loaded, LoadReason, add_symbols
 
 #: ``libs`` gives the paths, ``reloc`` the lazy objects, and ``scopes`` the global loads.
 LD_DEBUG = "bindings,files,libs,reloc,scopes"
@@ -26,9 +27,12 @@ _EVENT = re.compile(
     rb"|relocation processing: (?P<lazy>[^\n]*) \(lazy\)\n"
     rb"|opening file=|object=)"  # these separate the additions of two dlopen calls
 )
-_EDGE = re.compile(rb"(.*?) \[\d+\] to (.*) \[\d+\]: \w+", re.DOTALL)
-_BLOCK_SIZE = 1 << 20
-#: By a hash of their text. The processes of one check have most sets of symbols in common.
+# A line for a symbol reads: binding file USER [0] to PROVIDER [0]: normal symbol `NAME'
+_BINDING_START = b"\tbinding file "
+_SYMBOL_START = b" symbol `"
+_BINDING_FILES = re.compile(rb"(?P<user>.*?) \[\d+\] to (?P<provider>.*) \[\d+\]: \w+", re.DOTALL)
+_BLOCK_SIZE = 1 * MB
+#: Sets of symbols, by a hash of their text. The processes of one check have most sets in common.
 _SYMBOL_SETS: weakref.WeakValueDictionary[int, frozenset[str]] = weakref.WeakValueDictionary()
 
 
@@ -44,68 +48,155 @@ def parse(
     """
 
     @functools.cache
-    def path_of(raw: bytes) -> str:
-        name = executable if raw == program else os.fsdecode(raw)
-        return name if name == executable or "/" not in name else resolve(name)
+    def path_of(traced_name: bytes) -> str:
+        if traced_name == program:
+            return executable
+        name = os.fsdecode(traced_name)
+        if name == executable or "/" not in name:
+            return name
+        return resolve(name)
 
-    objects = {executable: Loaded(executable, executable, executable, None, 0, LoadReason())}
-    additions: list[tuple[int, list[str]]] = []
-    root, parent, tried = executable, None, b""
-    opening = adding = False
-    references: dict[bytes, list[bytes]] = defaultdict(list)
-    for at, event in _events(trace, references):
-        if event["how"]:
-            parent, opening = path_of(event["parent"]), event["how"] != b"needed"
-        elif event["tried"]:
-            tried = event["tried"]
-        elif event["mapped"]:
-            path = path_of(event["name"] if b"/" in event["name"] else tried)
-            root = path if opening else root
-            loaded = Loaded(path, os.fsdecode(event["name"]), root, parent, at, LoadReason())
-            objects.setdefault(path, loaded)
-        elif event["lazy"] and (path := path_of(event["lazy"])) in objects:
-            objects[path] = dataclasses.replace(objects[path], is_lazy=True)
-        elif event["added"]:
-            if not adding:
-                additions.append((at, []))
-            additions[-1][1].append(path_of(event["added"]))
-        adding = bool(event["added"])
-
-    bound: dict[str, dict[str, frozenset[str]]] = defaultdict(dict)
-    for user, provider, symbols in _edges(references):
-        if "/" not in path_of(user) or "/" not in path_of(provider):
-            continue  # the kernel's vDSO has no file
-        providers = bound[path_of(user)]
-        earlier = providers.get(path_of(provider))
-        providers[path_of(provider)] = earlier | symbols if earlier else symbols
-    loads = [GlobalLoad(paths[0], tuple(paths), at, LoadReason()) for at, paths in additions]
-    return Bindings(executable, objects, tuple(loads), dict(bound))
+    loads = _LoadParser(executable, path_of)
+    symbols = _SymbolParser(path_of)
+    for offset, block in _blocks(trace):
+        loads.feed(block, offset)
+        symbols.feed(block)
+    return Bindings(
+        executable=executable,
+        objects=loads.objects,
+        global_loads=loads.global_loads(),
+        bound=symbols.bound(),
+    )
 
 
-def _events(
-    trace: BinaryIO, references: dict[bytes, list[bytes]]
-) -> Iterator[tuple[int, re.Match[bytes]]]:
-    """Yield each event with its offset. On the way, group the symbols by user and provider.
-
-    The lines for symbols are too many to match one by one.
-    """
-    start = 0
+def _blocks(trace: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    """Yield blocks of whole lines, each after its offset. A trace can be too large for memory."""
+    offset = 0
     while block := trace.read(_BLOCK_SIZE) + trace.readline():
-        yield from ((start + event.start(), event) for event in _EVENT.finditer(block))
-        grouped = defaultdict(list)
-        for line in block.split(b"\tbinding file ")[1:]:
-            head, _, rest = line.partition(b" symbol `")
-            grouped[head].append(rest[: rest.find(b"'")])
-        for head, symbols in grouped.items():
-            references[head].append(b"\n".join(symbols))
-        start += len(block)
+        yield offset, block
+        offset += len(block)
 
 
-def _edges(references: dict[bytes, list[bytes]]) -> Iterator[tuple[bytes, bytes, frozenset[str]]]:
-    """Yield each user, provider and symbols."""
-    for head, parts in references.items():
-        if edge := _EDGE.fullmatch(head):
-            text = b"\n".join(parts)
-            if (symbols := _SYMBOL_SETS.get(hash(text))) is None:
-                symbols = _SYMBOL_SETS[hash(text)] = frozenset(text.decode("latin-1").split("\n"))
-            yield edge[1], edge[2], symbols
+class _LoadParser:
+    """Collects the loaded objects, and the additions to the global scope."""
+
+    def __init__(self, executable: str, path_of: Callable[[bytes], str]) -> None:
+        self._path_of = path_of
+        self.objects = {
+            executable: Loaded(
+                path=executable,
+                name=executable,
+                root=executable,
+                parent=None,
+                time=0,
+                cause=LoadReason(),
+            )
+        }
+        #: The paths that each ``dlopen`` added to the global scope, by the time of the first.
+        self._additions: dict[int, list[str]] = {}
+        #: The paths of the current run of additions. Any other event ends the run.
+        self._current_additions: list[str] | None = None
+
+        # glibc describes one load in several lines. These hold what the earlier lines said.
+        self._root = executable
+        self._parent: str | None = None
+        self._is_dlopen = False
+        self._last_tried = b""
+
+    def feed(self, block: bytes, offset: int) -> None:
+        """Read the events in a block of the trace."""
+        for event in _EVENT.finditer(block):
+            if event["added"]:
+                self._add_to_global_scope(event["added"], time=offset + event.start())
+                continue
+            self._current_additions = None
+            if event["how"]:
+                self._parent = self._path_of(event["parent"])
+                self._is_dlopen = event["how"] != b"needed"
+            elif event["tried"]:
+                self._last_tried = event["tried"]
+            elif event["mapped"]:
+                self._add_object(event["name"], time=offset + event.start())
+            elif event["lazy"]:
+                self._mark_lazy(event["lazy"])
+
+    def global_loads(self) -> tuple[GlobalLoad, ...]:
+        """Return the ``dlopen`` calls that added objects to the global scope."""
+        return tuple(
+            GlobalLoad(root=paths[0], paths=tuple(paths), time=time, cause=LoadReason())
+            for time, paths in self._additions.items()
+        )
+
+    def _add_object(self, name: bytes, time: int) -> None:
+        # glibc searches for a name without a slash, and stops at the file that it can use.
+        path = self._path_of(name if b"/" in name else self._last_tried)
+        if self._is_dlopen:
+            self._root = path
+        if path not in self.objects:
+            self.objects[path] = Loaded(
+                path=path,
+                name=os.fsdecode(name),
+                root=self._root,
+                parent=self._parent,
+                time=time,
+                cause=LoadReason(),
+            )
+
+    def _mark_lazy(self, name: bytes) -> None:
+        path = self._path_of(name)
+        if path in self.objects:
+            self.objects[path] = dataclasses.replace(self.objects[path], is_lazy=True)
+
+    def _add_to_global_scope(self, name: bytes, time: int) -> None:
+        if self._current_additions is None:
+            self._current_additions = []
+            self._additions[time] = self._current_additions
+        self._current_additions.append(self._path_of(name))
+
+
+class _SymbolParser:
+    """Collects the symbols that each user takes from each provider.
+
+    These lines are too many to match one by one with a regular expression. So they are grouped by
+    the text that names the two files, and that text is parsed once for each group.
+    """
+
+    def __init__(self, path_of: Callable[[bytes], str]) -> None:
+        self._path_of = path_of
+        #: For each group, one text from each block, with one symbol on each line.
+        self._texts: dict[bytes, list[bytes]] = defaultdict(list)
+
+    def feed(self, block: bytes) -> None:
+        """Read the bindings in a block of the trace."""
+        groups = defaultdict(list)
+        # The first piece is the text before the first binding.
+        for line in block.split(_BINDING_START)[1:]:
+            files, _, rest = line.partition(_SYMBOL_START)
+            groups[files].append(rest[: rest.find(b"'")])
+        # One text needs far less memory than a list of names.
+        for files, symbols in groups.items():
+            self._texts[files].append(b"\n".join(symbols))
+
+    def bound(self) -> dict[str, dict[str, frozenset[str]]]:
+        """Return the symbols by the paths of their user and of their provider."""
+        bound: dict[str, dict[str, frozenset[str]]] = defaultdict(dict)
+        for files, texts in self._texts.items():
+            names = _BINDING_FILES.fullmatch(files)
+            if names is None:
+                continue
+            user = self._path_of(names["user"])
+            provider = self._path_of(names["provider"])
+            if "/" not in user or "/" not in provider:
+                continue  # the kernel's vDSO has no file
+            add_symbols(bound[user], provider, _symbol_set(b"\n".join(texts)))
+        return dict(bound)
+
+
+def _symbol_set(text: bytes) -> frozenset[str]:
+    """Return the set of the names on the lines of a text. Equal texts share one set."""
+    key = hash(text)
+    symbols = _SYMBOL_SETS.get(key)
+    if symbols is None:
+        symbols = frozenset(text.decode("latin-1").split("\n"))
+        _SYMBOL_SETS[key] = symbols
+    return symbols

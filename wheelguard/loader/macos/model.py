@@ -10,16 +10,17 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
+from posixpath import basename
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.bindings import Bindings, Loaded, LoadReason, Open
+from wheelguard.loader.bindings import Bindings, Loaded, LoadReason, Open, add_symbols
 from wheelguard.loader.macos.search import RPATH, DyldSearch
 
 _PYTHON_API = ("Py", "_Py")
 
 
 def flat_lookups(file: BinaryFile) -> frozenset[str]:
-    """Return a file's flat lookups, without those that the interpreter answers."""
+    """Return a file's flat lookups, without the names of Python's C API."""
     return frozenset(name for name in file.macho.flat_lookups if not name.startswith(_PYTHON_API))
 
 
@@ -31,88 +32,141 @@ class DyldModel:
 
     def predict(self, opens: Iterable[Open]) -> Bindings:
         """Return the bindings of a new process that makes these ``dlopen`` calls."""
-        process = _Process(self.search)
+        process = _DyldProcess(self.search)
         for call in opens:
             process.open(call)
-        return Bindings("python", process.objects, (), process.bound, process.links)
+        return Bindings(
+            executable="python",
+            objects=process.objects,
+            global_loads=(),
+            bound=process.bound,
+            links=process.links,
+        )
 
 
-class _Process:
+class _DyldProcess:
+    """The state of dyld in one simulated process."""
+
     def __init__(self, search: DyldSearch) -> None:
-        self.search = search
+        self._search = search
         self.objects: dict[str, Loaded] = {}
         self.links: dict[str, dict[str, str]] = {}
         self.bound: dict[str, dict[str, frozenset[str]]] = {}
         self._clock = itertools.count(1)
         self._by_install_name: dict[str, BinaryFile] = {}
-        #: In load order, whether each image takes part in flat and weak lookups.
-        self._is_visible: dict[BinaryFile, bool] = {}
+        #: The loaded images, in load order. The dictionary serves as an ordered set.
+        self._images: dict[BinaryFile, None] = {}
+        #: The images that take no part in the flat and weak lookups of other images.
+        self._hidden: set[BinaryFile] = set()
 
     def open(self, call: Open) -> None:
-        if not (root := self.search.find(call.file, ()) if call.file else None):
+        """Simulate one call of ``dlopen``."""
+        if not call.file:
             return
-        is_visible = call.is_global or call.cause.route != "ctypes"
-        new = [] if root in self._is_visible else self._load(root, call.cause)
-        self._is_visible[root] = is_visible or (self._is_visible[root] and not new)
-        for file in new:
-            self._look_up(file)
+        root = self._search.find(call.file, chain=())
+        if root is None:
+            return
+        is_local = call.cause.route == "ctypes" and not call.is_global
+        if root in self._images:
+            # Opening an image again can make it visible, but never hides it.
+            if not is_local:
+                self._hidden.discard(root)
+            return
+        if is_local:
+            self._hidden.add(root)
+        for image in self._load(root, call.cause):
+            self._bind_flat_lookups(image)
+            self._bind_weak_lookups(image)
 
     def _load(self, root: BinaryFile, cause: LoadReason) -> list[BinaryFile]:
-        """Load all dylibs of a file, and then the dylibs of each of those in turn."""
-        new, pending = [root], list[tuple[BinaryFile, ...]]([(root,)])
-        self._map(pending[0], root.path, cause)
+        """Load a file and its dependencies, and return the new images.
+
+        dyld loads all dylibs of an image, and then the dylibs of each of those in turn.
+        """
+        self._map(root, name=root.path, cause=cause)
+        new = [root]
+        pending: list[tuple[BinaryFile, ...]] = [(root,)]
         while pending:
-            chain, added = pending.pop(), []
-            user = chain[0]
-            for dylib in user.macho.dylibs:
-                if file := self._find(dylib.path, chain):
-                    if file not in self._is_visible:
-                        added.append(file)
-                        self._map((file, *chain), dylib.path, cause)
-                    self.links[user.path][dylib.path.rpartition("/")[2]] = file.path
-                    self._bind(user, file, user.macho.imports_by_dylib.get(dylib.path, frozenset()))
-            new += added
-            pending += ((file, *chain) for file in reversed(added))
+            chain = pending.pop()
+            added = self._link_dylibs(chain, cause)
+            new.extend(added)
+            pending.extend((image, *chain) for image in reversed(added))
         return new
 
+    def _link_dylibs(self, chain: tuple[BinaryFile, ...], cause: LoadReason) -> list[BinaryFile]:
+        """Load the dylibs of ``chain[0]``, bind its ordinary imports, and return the new images."""
+        user = chain[0]
+        added = []
+        for dylib in user.macho.dylibs:
+            file = self._find(dylib.path, chain)
+            if file is None:
+                continue
+            if file not in self._images:
+                added.append(file)
+                self._map(file, name=dylib.path, cause=cause, needed_by=chain)
+            self.links[user.path][basename(dylib.path)] = file.path
+            imports = user.macho.imports_by_dylib.get(dylib.path, frozenset())
+            add_symbols(self.bound[user.path], file.path, imports)
+        return added
+
     def _find(self, path: str, chain: tuple[BinaryFile, ...]) -> BinaryFile | None:
-        """A loaded image answers for an ``@rpath`` name that is its install name."""
-        loaded = self._by_install_name.get(path) if path.startswith(RPATH) else None
-        return loaded or self.search.find(path, chain)
+        # dyld reuses a loaded image whose install name is the same @rpath name.
+        if path.startswith(RPATH) and path in self._by_install_name:
+            return self._by_install_name[path]
+        return self._search.find(path, chain)
 
-    def _map(self, chain: tuple[BinaryFile, ...], name: str, cause: LoadReason) -> None:
-        file, parent = chain[0], chain[1].path if chain[1:] else None
-        time = next(self._clock)
-        self.objects[file.path] = Loaded(file.path, name, chain[-1].path, parent, time, cause)
-        self.links[file.path], self.bound[file.path] = {}, {}
-        self._is_visible[file] = True
-        if install_name := file.macho.install_name:
-            self._by_install_name.setdefault(install_name, file)
+    def _map(
+        self,
+        file: BinaryFile,
+        *,
+        name: str,
+        cause: LoadReason,
+        needed_by: tuple[BinaryFile, ...] = (),
+    ) -> None:
+        """Add an image to the process."""
+        self.objects[file.path] = Loaded(
+            path=file.path,
+            name=name,
+            root=needed_by[-1].path if needed_by else file.path,
+            parent=needed_by[0].path if needed_by else None,
+            time=next(self._clock),
+            cause=cause,
+        )
+        self.links[file.path] = {}
+        self.bound[file.path] = {}
+        self._images[file] = None
+        if file.macho.install_name:
+            self._by_install_name.setdefault(file.macho.install_name, file)
 
-    def _look_up(self, user: BinaryFile) -> None:
-        flat, weak = user.shared(flat_lookups), user.macho.weak_lookups
-        if not (flat or weak):
+    def _bind_flat_lookups(self, user: BinaryFile) -> None:
+        wanted = user.shared(flat_lookups)
+        if not wanted:
             return
-        visible = [file for file, is_visible in self._is_visible.items() if is_visible]
-        in_order = [f for f, is_visible in self._is_visible.items() if is_visible or f is user]
-        self._bind_first(user, flat, [(file, file.native.exports) for file in in_order])
-        # A definition that is not weak wins over an earlier weak one.
-        merging = [file for file in visible if file.macho.weak_definitions]
-        offers = [(file, file.native.strong_exports) for file in merging]
-        offers += ((file, file.macho.weak_definitions) for file in merging)
-        self._bind_first(user, weak, [*offers, (user, user.native.exports)])
+        # A hidden image still finds its own exports.
+        images = [image for image in self._images if image is user or image not in self._hidden]
+        self._bind_to_first(user, wanted, [(image, image.native.exports) for image in images])
 
-    def _bind_first(
+    def _bind_weak_lookups(self, user: BinaryFile) -> None:
+        wanted = user.macho.weak_lookups
+        if not wanted:
+            return
+        visible = [image for image in self._images if image not in self._hidden]
+        # Only the images that have weak definitions take part.
+        images = [image for image in visible if image.macho.weak_definitions]
+        # A definition that is not weak wins over an earlier weak one.
+        definitions = [(image, image.native.strong_exports) for image in images]
+        definitions.extend((image, image.macho.weak_definitions) for image in images)
+        definitions.append((user, user.native.exports))
+        self._bind_to_first(user, wanted, definitions)
+
+    def _bind_to_first(
         self,
         user: BinaryFile,
         wanted: frozenset[str],
-        offers: Iterable[tuple[BinaryFile, frozenset[str]]],
+        definitions: Iterable[tuple[BinaryFile, frozenset[str]]],
     ) -> None:
-        for provider, offered in offers:
-            if hits := wanted & offered:
-                self._bind(user, provider, hits)
-                wanted -= hits
-
-    def _bind(self, user: BinaryFile, provider: BinaryFile, symbols: frozenset[str]) -> None:
-        bound = self.bound[user.path]
-        bound[provider.path] = bound[provider.path] | symbols if provider.path in bound else symbols
+        """Bind each wanted symbol to the first image that defines it."""
+        for provider, defined in definitions:
+            if found := wanted & defined:
+                add_symbols(self.bound[user.path], provider.path, found)
+                wanted = wanted - found

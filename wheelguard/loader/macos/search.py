@@ -10,7 +10,8 @@ from wheelguard.binary.macho import MachO
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.search import Search
 
-RPATH, LOADER_PATH = "@rpath/", "@loader_path"
+RPATH = "@rpath/"
+LOADER_PATH = "@loader_path"
 #: The libraries of macOS itself. They are in dyld's shared cache, and have no files.
 _SYSTEM_FOLDERS = ("/usr/lib/", "/System/")
 
@@ -20,19 +21,34 @@ def is_system(path: str) -> bool:
     return path.startswith(_SYSTEM_FOLDERS)
 
 
-def candidates(path: str, chain: Sequence[BinaryFile]) -> Iterator[str]:
-    """Yield the places of a dylib. ``@rpath`` stands for the run paths of the whole chain."""
+def _candidates(path: str, chain: Sequence[BinaryFile]) -> Iterator[str]:
+    """Yield the paths that dyld tries for a dylib, in order."""
     if path.startswith(RPATH):
+        # @rpath stands for the run paths of the whole chain.
         for file in chain:
-            folders = (_expand(folder, file).rstrip("/") for folder in file.macho.rpaths)
-            yield from (f"{folder}/{path.removeprefix(RPATH)}" for folder in folders)
+            for rpath in file.macho.rpaths:
+                folder = _expand(rpath, file).rstrip("/")
+                yield f"{folder}/{path.removeprefix(RPATH)}"
+    elif chain:
+        yield _expand(path, chain[0])
     else:
-        yield _expand(path, chain[0]) if chain else path
+        yield path
 
 
 def _expand(path: str, file: BinaryFile) -> str:
-    is_relative = path.partition("/")[0] == LOADER_PATH
-    return dirname(file.path) + path.removeprefix(LOADER_PATH) if is_relative else path
+    """Replace ``@loader_path`` at the start of a path by the folder of ``file``."""
+    first_part, _, _ = path.partition("/")
+    if first_part != LOADER_PATH:
+        return path
+    return dirname(file.path) + path.removeprefix(LOADER_PATH)
+
+
+def _linked_path(name: str, user: BinaryFile) -> str:
+    """Return the path under which a file links the dylib of a file name, or else the name."""
+    for dylib in user.macho.dylibs:
+        if dylib.path.endswith(f"/{name}"):
+            return dylib.path
+    return name
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,20 +65,31 @@ class DyldSearch(Search):
     def find(
         self, name: str, chain: Sequence[BinaryFile], *, as_built: bool = False
     ) -> BinaryFile | None:
-        """Find a path, or the dylib of a file name that the first of a chain is linked with."""
+        """Find a dylib by its path, or by the file name under which ``chain[0]`` links it."""
         if "/" not in name and chain:
-            paths = (each.path for each in chain[0].macho.dylibs)
-            name = next((path for path in paths if path.endswith(f"/{name}")), name)
-        site = self.catalog.site
-        for place in candidates(name, chain):
-            if place.startswith("@") or "/" not in place or is_system(place):
+            name = _linked_path(name, chain[0])
+        for candidate in _candidates(name, chain):
+            file = self._image_at(candidate)
+            if file is None:
                 continue
-            path = site.resolve(place)
-            file = self.catalog.get(path) if self._may_read(path) and site.exists(path) else None
-            kinds = {each.native.kind for each in chain[:1]}
-            if file and isinstance(file.native, MachO) and kinds <= {file.native.kind}:
+            if not chain or file.native.kind == chain[0].native.kind:
                 return file
         return None
 
-    def _may_read(self, path: str) -> bool:
-        return self.use_host or self.catalog.site.owner(path) is not None
+    def _image_at(self, candidate: str) -> BinaryFile | None:
+        """Return the Mach-O file at a path, if the path names a file that may be read."""
+        # A bare name, or a prefix such as @executable_path, names no folder that is known here.
+        if candidate.startswith("@") or "/" not in candidate:
+            return None
+        if is_system(candidate):
+            return None
+        site = self.catalog.site
+        path = site.resolve(candidate)
+        if not self.use_host and site.owner(path) is None:
+            return None
+        if not site.exists(path):
+            return None
+        file = self.catalog.get(path)
+        if file is None or not isinstance(file.native, MachO):
+            return None
+        return file

@@ -1,4 +1,4 @@
-"""A model of the loader of Windows, which predicts the file that answers for each DLL name.
+"""A model of the loader of Windows, which predicts the file that is used for each DLL name.
 
 A DLL that is opened by its path is loaded even if another has its base name, but imports keep
 going to the first. Delayed imports are bound at once. A file with a missing DLL still loads,
@@ -8,6 +8,7 @@ because the user's system may have that DLL.
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from posixpath import dirname
@@ -26,16 +27,23 @@ class WindowsModel:
 
     def predict(self, opens: Iterable[Open]) -> Bindings:
         """Return the bindings of a new process that opens these files and adds these folders."""
-        process = _Process(self.search)
+        process = _WindowsProcess(self.search)
         for call in opens:
             process.open(call)
-        links = process.links
-        return Bindings("python.exe", process.objects, (), self.search.bound(links), links)
+        return Bindings(
+            executable="python.exe",
+            objects=process.objects,
+            global_loads=(),
+            bound=self.search.bound(process.links),
+            links=process.links,
+        )
 
 
-class _Process:
+class _WindowsProcess:
+    """The state of the loader of Windows in one simulated process."""
+
     def __init__(self, search: DllSearch) -> None:
-        self.search = search
+        self._search = search
         self.objects: dict[str, Loaded] = {}
         self.links: dict[str, dict[str, str]] = {}
         self._clock = itertools.count(1)
@@ -44,45 +52,81 @@ class _Process:
         self._by_name: dict[str, BinaryFile | None] = {}
 
     def open(self, call: Open) -> None:
+        """Simulate one call of ``LoadLibrary`` or of ``os.add_dll_directory``."""
         if call.added_folder:
             self._added_folders.append(call.added_folder)
-        elif call.file:
-            by_path = "/" in call.file
-            file = self.search.find(call.file, ()) if by_path else self._find(call.file.lower(), ())
-            if file and file.path not in self.objects:
-                self._load(file, call.cause)
+            return
+        if not call.file:
+            return
+        if "/" in call.file:
+            file = self._search.find(call.file, chain=())
+        else:
+            file = self._find_by_name(call.file.lower(), chain=())
+        if file is not None and file.path not in self.objects:
+            self._load(file, call.cause)
 
     def _load(self, root: BinaryFile, cause: LoadReason) -> None:
-        chains: list[tuple[BinaryFile, ...]] = [(root,)]
-        self._map(chains[0], cause)
-        for chain in chains:
-            links = self.links[chain[0].path]
-            for name in chain[0].native.needed:
-                if file := self._find(name, chain):
-                    links[name] = file.path
-                    if file.path not in self.objects:
-                        chains.append((file, *chain))
-                        self._map(chains[-1], cause)
+        """Load a file and its dependencies, breadth first."""
+        self._map(root, cause)
+        pending: deque[tuple[BinaryFile, ...]] = deque([(root,)])
+        while pending:
+            chain = pending.popleft()
+            user = chain[0]
+            for name in user.native.needed:
+                file = self._find_by_name(name, chain)
+                if file is None:
+                    continue
+                self.links[user.path][name] = file.path
+                if file.path not in self.objects:
+                    self._map(file, cause, needed_by=chain)
+                    pending.append((file, *chain))
 
-    def _map(self, chain: tuple[BinaryFile, ...], cause: LoadReason) -> None:
-        file, name = chain[0], chain[0].name.lower()
-        parent = chain[1].path if chain[1:] else None
-        time = next(self._clock)
-        self.objects[file.path] = Loaded(file.path, name, chain[-1].path, parent, time, cause)
+    def _map(
+        self, file: BinaryFile, cause: LoadReason, needed_by: tuple[BinaryFile, ...] = ()
+    ) -> None:
+        """Add a file to the process."""
+        name = file.name.lower()
+        self.objects[file.path] = Loaded(
+            path=file.path,
+            name=name,
+            root=needed_by[-1].path if needed_by else file.path,
+            parent=needed_by[0].path if needed_by else None,
+            time=next(self._clock),
+            cause=cause,
+        )
         self.links[file.path] = {}
         self._by_name.setdefault(name, file)
 
-    def _find(self, name: str, chain: tuple[BinaryFile, ...]) -> BinaryFile | None:
+    def _find_by_name(self, name: str, chain: tuple[BinaryFile, ...]) -> BinaryFile | None:
+        """Return the DLL that the loader uses for a base name, if its file can be read."""
         if system_dlls.is_runtime(name):
             return None
         if name in self._by_name:
             return self._by_name[name]
-        search, meant = self.search, self.search.find(name, chain)
-        # The order of the added folders is not specified, so a package's own folder comes first.
-        added = sorted(self._added_folders, key=lambda f: not meant or f != dirname(meant.path))
-        folders = [dirname(root.path) for root in chain[-1:]]
-        folders += () if system_dlls.is_guaranteed(name) else added
-        file = search.in_folders(name, folders, chain) or meant
-        if not file and (system_dlls.is_redistributable(name) or system_dlls.is_guaranteed(name)):
+
+        intended = self._search.find(name, chain)
+        folders = self._folders_for(name, chain, intended)
+        if file := self._search.in_folders(name, folders, chain):
+            return file
+        if intended is not None:
+            return intended
+        if system_dlls.is_usually_installed(name):
+            # The system's copy is loaded, and it wins over any copy that a later package ships.
             self._by_name[name] = None
-        return file
+        return None
+
+    def _folders_for(
+        self, name: str, chain: tuple[BinaryFile, ...], intended: BinaryFile | None
+    ) -> list[str]:
+        """Return the folders of packages that are searched for a DLL, in order."""
+        folders = []
+        if chain:
+            opened = chain[-1]
+            folders.append(dirname(opened.path))
+        if system_dlls.is_guaranteed(name):
+            return folders
+        # The order of the added folders is not specified, so a package's own folder comes first.
+        own_folder = dirname(intended.path) if intended else None
+        folders.extend(folder for folder in self._added_folders if folder == own_folder)
+        folders.extend(folder for folder in self._added_folders if folder != own_folder)
+        return folders

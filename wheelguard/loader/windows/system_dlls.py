@@ -13,20 +13,29 @@ _REDISTRIBUTABLE = re.compile("|".join(_NAMES["redistributable"]))
 _WINDOWS = frozenset(_NAMES["windows"].split())
 
 
-def _base(name: str) -> str:
+def _stem(name: str) -> str:
+    """Return a DLL's name as the lists spell it: in lower case, and without its extension."""
     return re.sub(r"\.(dll|drv|cpl)$", "", name.lower())
 
 
 def is_runtime(name: str) -> bool:
     """Tell whether the process has a DLL of this name before any package is imported."""
-    return _RUNTIME.fullmatch(_base(name)) is not None
+    return _RUNTIME.fullmatch(_stem(name)) is not None
 
 
 def is_guaranteed(name: str) -> bool:
     """Tell whether every Windows with CPython has a DLL."""
-    return is_runtime(name) or _base(name) in _WINDOWS or _base(name) in _NAMES["python"]
+    if is_runtime(name):
+        return True
+    stem = _stem(name)
+    return stem in _WINDOWS or stem in _NAMES["python"]
 
 
 def is_redistributable(name: str) -> bool:
     """Tell whether a DLL is a part of the Visual C++ Redistributable, under its ordinary name."""
-    return _REDISTRIBUTABLE.fullmatch(_base(name)) is not None and not is_guaranteed(name)
+    return _REDISTRIBUTABLE.fullmatch(_stem(name)) is not None and not is_guaranteed(name)
+
+
+def is_usually_installed(name: str) -> bool:
+    """Tell whether a DLL comes with Windows, CPython or the Visual C++ Redistributable."""
+    return is_guaranteed(name) or is_redistributable(name)
