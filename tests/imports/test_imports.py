@@ -1,5 +1,7 @@
 """Reading Python source for what an import opens."""
 
+import posixpath
+
 import pytest
 
 from tests.support.lab import Package
@@ -9,25 +11,33 @@ from wheelguard.environment.wheel_site import WheelSite
 from wheelguard.environment.wheels import wheels_at
 from wheelguard.imports.modules import Modules
 from wheelguard.imports.predictor import ImportPredictor
-from wheelguard.imports.statements import Import, module_level_imports
+from wheelguard.imports.statements import ImportStatement, module_level_imports
 
 HEAD = "import ctypes, os, sys, platform\nHERE = os.path.dirname(__file__)\n"
 LOAD = "ctypes.CDLL(HERE + '/libcore.so', ctypes.RTLD_GLOBAL)"
+NATIVE_FILES = ["libcore.so", "lib/libdep.so.1", "ext.cpython-311-x.so", "ext.cpython-312-x.so"]
+
+
+def stem_of(path):
+    if path is None:
+        return None
+    return posixpath.basename(path).partition(".")[0]
 
 
 @pytest.fixture
 def opens(lab):
-    def run(source, **others):
-        natives = ["libcore.so", "lib/libdep.so.1", "ext.cpython-311-x.so", "ext.cpython-312-x.so"]
-        files = {
-            f"pkg/{name}.py": HEAD + text for name, text in {"__init__": source, **others}.items()
-        }
-        package = Package("pkg", {**files, **{f"pkg/{name}": b"" for name in natives}})
-        site = WheelSite([Archive(*wheels_at(str(lab.wheel(package))))], Site([]))
+    """Predict the import of a package, as pairs of a file's stem and whether it is global."""
+
+    def run(source, **other_modules):
+        files = {"pkg/__init__.py": HEAD + source}
+        for name, text in other_modules.items():
+            files[f"pkg/{name}.py"] = HEAD + text
+        for name in NATIVE_FILES:
+            files[f"pkg/{name}"] = b""
+        [wheel] = wheels_at(str(lab.wheel(Package("pkg", files))))
+        site = WheelSite([Archive(wheel)], Site([]))
         calls = ImportPredictor(Modules(site)).opens("pkg", ["pkg"])
-        return [
-            (c.file and c.file.rpartition("/")[2].partition(".")[0], c.is_global) for c in calls
-        ]
+        return [(stem_of(call.file), call.is_global) for call in calls]
 
     return run
 
@@ -92,7 +102,8 @@ def test_calls_and_constants_of_other_modules(opens):
 
 def test_flags_last_until_they_are_put_back(opens):
     on = "old = sys.getdlopenflags()\nsys.setdlopenflags(old | os.RTLD_GLOBAL)\n"
-    off, load = "sys.setdlopenflags(old)\n", "from . import ext\n"
+    off = "sys.setdlopenflags(old)\n"
+    load = "from . import ext\n"
     guard = "def guard():\n " + (on + "yield\n" + off).replace("\n", "\n ")
 
     assert opens(on + load + off) == [("ext", True)]
@@ -137,12 +148,13 @@ important = imports = 1
 '''
 
     assert list(module_level_imports(source.replace("\n", newline).encode())) == [
-        Import("a"),
-        Import("b.c"),
-        Import("", ("e", "f"), 1),
-        Import("g.h", ("*",), 2),
-        Import("i"),
-        Import("j", is_optional=True),
-        *map(Import, "kl"),
-        Import("m", ("n", "o")),
+        ImportStatement("a"),
+        ImportStatement("b.c"),
+        ImportStatement("", ("e", "f"), level=1),
+        ImportStatement("g.h", ("*",), level=2),
+        ImportStatement("i"),
+        ImportStatement("j", is_optional=True),
+        ImportStatement("k"),
+        ImportStatement("l"),
+        ImportStatement("m", ("n", "o")),
     ]

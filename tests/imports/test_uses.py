@@ -31,7 +31,8 @@ def reader(source):
 def test_the_last_line_leads_to_the_package_and_not_to_a_bystander(source):
     source = f"import bystander\nbystander.start()\n{source}"
     found = reader(source).results(source.count("\n") + 1).packages
-    assert ("kit" in found, "bystander" in found) == (True, False)
+    assert "kit" in found
+    assert "bystander" not in found
 
 
 @pytest.mark.parametrize(
@@ -52,9 +53,8 @@ def test_a_line_that_calls_nothing_of_the_package_uses_no_result(line):
     ],
 )
 def test_a_span_picks_the_call_that_was_running(span, packages):
-    assert (
-        reader("import kit, other\n1 / other.take(kit.read())").callee(2, span).packages == packages
-    )
+    source = "import kit, other\n1 / other.take(kit.read())"
+    assert reader(source).callee(2, span).packages == packages
 
 
 def test_of_a_caller_only_the_arguments_count():

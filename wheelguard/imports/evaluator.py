@@ -9,21 +9,26 @@ from __future__ import annotations
 import ast
 import operator
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from wheelguard.environment.distribution import MARKERS
 from wheelguard.host import limits
 from wheelguard.host.memo import cached_method
 from wheelguard.imports.modules import Module, Modules
+from wheelguard.imports.scopes import Scope, ScopedNode
 
-UNKNOWN: Any = type("Unknown", (), {})()
-RTLD_GLOBAL, RTLD_DEEPBIND = 0x100, 0x8
+#: The value of an expression that the source alone does not decide.
+UNKNOWN: Any = object()
 
-_FLAGS = {"RTLD_GLOBAL": RTLD_GLOBAL, "RTLD_DEEPBIND": RTLD_DEEPBIND, "TYPE_CHECKING": False}
-_KNOWN_VALUES = {
+# The values of glibc.
+RTLD_GLOBAL = 0x100
+RTLD_DEEPBIND = 0x8
+
+#: Names that have the same value in whichever module they are found.
+_CONSTANTS = {"RTLD_GLOBAL": RTLD_GLOBAL, "RTLD_DEEPBIND": RTLD_DEEPBIND, "TYPE_CHECKING": False}
+#: For each system, the values of some variables and calls of the standard library.
+_SYSTEM_VALUES = {
     system: {
         "sys.platform": markers["sys_platform"],
         "os.name": markers["os_name"],
@@ -34,6 +39,24 @@ _KNOWN_VALUES = {
     }
     for system, markers in MARKERS.items()
 }
+_CONVERSIONS: dict[str, Callable[..., Any]] = {"int": int, "bool": bool}
+_STRING_METHODS: dict[str, Callable[..., Any]] = {
+    "lower": str.lower,
+    "startswith": str.startswith,
+    "endswith": str.endswith,
+}
+#: Only this many arguments of a call are evaluated.
+_MAX_ARGUMENTS = 3
+#: The limit for nested expressions, and for names that refer to other names.
+_MAX_DEPTH = 12
+_SMALL_MODULE_SIZE = 8000
+
+
+def _add(left: Any, right: Any) -> Any:
+    # Only flags are added. Strings that are added to themselves could grow exponentially.
+    return left + right if isinstance(left, int) else UNKNOWN
+
+
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -42,71 +65,12 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.In: lambda item, group: item in group,
     ast.NotIn: lambda item, group: item not in group,
     ast.BitAnd: operator.and_,
-    ast.Add: lambda one, other: one + other if isinstance(one, int) else UNKNOWN,
+    ast.Add: _add,
 }
-_STRING_METHODS = ("lower", "startswith", "endswith")
-_MAX_DEPTH = 12
-_MAX_ASSIGNMENTS = 100
-_SMALL_MODULE_SIZE = 8000
 
 
 class StepLimitError(Exception):
     """Analysing a module takes more steps than the limit for its size."""
-
-
-@dataclass(frozen=True, eq=False)
-class ScopedNode:
-    """An expression or a definition, with the scope that gives its names their meaning."""
-
-    node: ast.AST
-    scope: Scope
-
-
-@dataclass(frozen=True, eq=False)
-class Scope:
-    """The names of a module or of a call. An imported name maps to its full dotted name."""
-
-    module: Module
-    parent: Scope | None = None
-    names: dict[str, list[ScopedNode | str]] = field(default_factory=lambda: defaultdict(list))
-
-    def lookup(self, name: str) -> list[ScopedNode | str]:
-        """Return every assignment to a name, the latest last."""
-        if name in self.names or self.parent is None:
-            return self.names.get(name, [])
-        return self.parent.lookup(name)
-
-    def record(self, statement: ast.AST) -> None:
-        """Record the names that one statement binds."""
-        match statement:
-            case ast.Import(names):
-                for alias in names:
-                    top = alias.name.partition(".")[0]
-                    self.names[alias.asname or top].append(alias.name if alias.asname else top)
-            case ast.ImportFrom(module, names, level):
-                origin = self.module.absolute(module or "", level)
-                for alias in names:
-                    self.names[alias.asname or alias.name].append(f"{origin}.{alias.name}")
-            case ast.FunctionDef(name) | ast.ClassDef(name):
-                self.names[name].append(ScopedNode(statement, self))
-            case ast.Assign(targets, value):
-                self._assign(targets, value)
-            case ast.AnnAssign(target, _, ast.expr() as value) | ast.NamedExpr(target, value):
-                self._assign([target], value)
-            case ast.AugAssign(ast.Name(name) as target, op, value):
-                before = Scope(self.module, self, {name: self.lookup(name)[-_MAX_ASSIGNMENTS:]})
-                self.names[name].append(ScopedNode(ast.BinOp(target, op, value), before))
-            case ast.For(target, items) | ast.comprehension(target, items):
-                self._assign([target], ast.Starred(items))  # the items' strings, but no value
-            case ast.Expr(ast.Call(ast.Attribute(target, "append" | "extend" | "insert"), items)):
-                self._assign([target], ast.Starred(ast.List(items)))
-
-    def _assign(self, targets: list[ast.expr], value: ast.expr) -> None:
-        for target in targets:
-            if isinstance(target, ast.Name):
-                self.names[target.id].append(ScopedNode(value, self))
-            elif isinstance(target, ast.Tuple):
-                self._assign(target.elts, ast.Starred(value))
 
 
 class Evaluator:
@@ -114,127 +78,165 @@ class Evaluator:
 
     def __init__(self, modules: Modules) -> None:
         self.modules = modules
-        self._steps = 0
+        self._steps_left = 0
 
     def begin(self, module: Module) -> None:
         """Reset the step limit for a module. Nested calls could otherwise take exponential time."""
-        self._steps = limits.STEPS_PER_MODULE + limits.STEPS_PER_BYTE * len(module.source)
+        self._steps_left = limits.STEPS_PER_MODULE + limits.STEPS_PER_BYTE * len(module.source)
 
     def spend(self, steps: int) -> None:
         """Count steps, and raise :class:`StepLimitError` when the limit is passed."""
-        self._steps -= steps
-        if self._steps < 0:
+        self._steps_left -= steps
+        if self._steps_left < 0:
             raise StepLimitError
 
     @cached_method
     def scope_of(self, module: Module) -> Scope:
         """Return a module's names, ignoring the conditions under which they are bound."""
         scope = Scope(module)
-        for statement in _statements(module.tree.body if module.tree else []):
+        for statement in _flattened(module.statements):
             scope.record(statement)
         return scope
 
-    def dotted(self, node: ast.AST, scope: Scope) -> str:
+    def dotted_name(self, node: ast.AST, scope: Scope) -> str:
         """Return the full name of a name or an attribute: ``ctypes.CDLL`` for ``C.CDLL``."""
         if isinstance(node, ast.Attribute):
-            return f"{self.dotted(node.value, scope)}.{node.attr}"
+            return f"{self.dotted_name(node.value, scope)}.{node.attr}"
         if isinstance(node, ast.Name):
-            latest = (scope.lookup(node.id) or [node.id])[-1]
-            return latest if isinstance(latest, str) else node.id
+            imported = _imported_name(scope.lookup(node.id))
+            return node.id if imported is None else imported
         return ""
 
     def definitions(
-        self, node: ast.AST, scope: Scope, only: Callable[[Module], bool]
+        self, node: ast.AST, scope: Scope, follow: Callable[[Module], bool]
     ) -> list[ScopedNode]:
-        """Return a name's definitions. Imports are followed into modules that pass ``only``."""
-        found = scope.lookup(node.id) if isinstance(node, ast.Name) else [self.dotted(node, scope)]
+        """Return a name's definitions. Imports are followed into modules that pass ``follow``."""
+        if isinstance(node, ast.Name):
+            assignments = scope.lookup(node.id)
+        else:
+            assignments = [self.dotted_name(node, scope)]
         for _ in range(_MAX_DEPTH):
-            if not found or not isinstance(found[-1], str):
+            imported = _imported_name(assignments)
+            if imported is None:
                 break
-            package, _, name = found[-1].rpartition(".")
-            module = self.modules.get(package)
-            found = self.scope_of(module).lookup(name) if module and only(module) else []
-        self.spend(1 + len(found))
-        return [each for each in found if isinstance(each, ScopedNode)]
+            module_name, _, name = imported.rpartition(".")
+            module = self.modules.get(module_name)
+            if module is not None and follow(module):
+                assignments = self.scope_of(module).lookup(name)
+            else:
+                assignments = []
+        self.spend(1 + len(assignments))
+        return [assigned for assigned in assignments if isinstance(assigned, ScopedNode)]
 
     def value(self, node: ast.AST, scope: Scope, depth: int = 0) -> Any:
         """Return an expression's constant value, or ``UNKNOWN``."""
-
-        def of(part: ast.AST) -> Any:
-            return self.value(part, scope, depth + 1)
-
         self.spend(1)
         if depth > _MAX_DEPTH:
             return UNKNOWN
+
+        def evaluate(part: ast.AST) -> Any:
+            return self.value(part, scope, depth + 1)
+
         match node:
             case ast.Constant(constant):
                 return constant
             case ast.Name("__name__"):
                 return scope.module.name
             case ast.Name() | ast.Attribute():
-                name = self.dotted(node, scope)
-                if (last := name.rpartition(".")[2]) in _FLAGS or last.startswith("RTLD_"):
-                    return _FLAGS.get(last, 0)
-                if name in (known_values := _KNOWN_VALUES[scope.module.dist.system]):
-                    return known_values[name]
-                latest = self.definitions(node, scope, _may_hold_settings)[-1:]
-                return self.value(latest[0].node, latest[0].scope, depth + 1) if latest else UNKNOWN
+                return self._value_of_name(node, scope, depth)
             case ast.Tuple(items) | ast.List(items) | ast.Set(items):
-                parts = tuple(map(of, items))
-                return UNKNOWN if UNKNOWN in parts else parts
+                values = tuple(evaluate(item) for item in items)
+                return UNKNOWN if UNKNOWN in values else values
             case ast.UnaryOp(ast.Not(), operand):
-                return UNKNOWN if (truth := of(operand)) is UNKNOWN else not truth
+                return _apply(operator.not_, evaluate(operand))
             case ast.UnaryOp(ast.Invert(), operand):
-                return ~as_flags(of(operand))
+                return ~as_flags(evaluate(operand))
             case ast.BinOp(left, ast.BitOr(), right):
-                return as_flags(of(left)) | as_flags(of(right))
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                return _apply(_OPERATORS.get(type(op)), of(left), of(right))
-            case ast.BoolOp(op, operands):
-                known = [part for part in map(of, operands) if part is not UNKNOWN]
-                deciding = [part for part in known if bool(part) == isinstance(op, ast.Or)]
-                return (deciding or (known[-1:] if len(known) == len(operands) else [UNKNOWN]))[0]
-            case ast.IfExp(test, yes, no):
-                return UNKNOWN if (truth := of(test)) is UNKNOWN else of(yes if truth else no)
-            case ast.Call(function, arguments):
-                return self._call(function, [of(each) for each in arguments[:3]], scope, of)
+                # A known flag is set, whatever the other operand is.
+                return as_flags(evaluate(left)) | as_flags(evaluate(right))
+            case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):
+                return _apply(_OPERATORS.get(type(operation)), evaluate(left), evaluate(right))
+            case ast.BoolOp(operation, operands):
+                return _and_or(operation, [evaluate(operand) for operand in operands])
+            case ast.IfExp(test, if_true, if_false):
+                condition = evaluate(test)
+                if condition is UNKNOWN:
+                    return UNKNOWN
+                return evaluate(if_true if condition else if_false)
+            case ast.Call():
+                return self._value_of_call(node, scope, depth)
         return UNKNOWN
 
-    def _call(
-        self, function: ast.expr, arguments: list[Any], scope: Scope, of: Callable[[ast.AST], Any]
-    ) -> Any:
-        name = self.dotted(function, scope)
-        if f"{name}()" in (known := _KNOWN_VALUES[scope.module.dist.system]):
-            return known[f"{name}()"]
+    def _value_of_name(self, node: ast.AST, scope: Scope, depth: int) -> Any:
+        name = self.dotted_name(node, scope)
+        _, _, last_part = name.rpartition(".")
+        if last_part in _CONSTANTS:
+            return _CONSTANTS[last_part]
+        if last_part.startswith("RTLD_"):
+            return 0  # the other flags do not change the scopes in which symbols are looked up
+        system_values = _SYSTEM_VALUES[scope.module.dist.system]
+        if name in system_values:
+            return system_values[name]
+        definitions = self.definitions(node, scope, follow=_may_hold_settings)
+        if not definitions:
+            return UNKNOWN
+        latest = definitions[-1]
+        return self.value(latest.node, latest.scope, depth + 1)
+
+    def _value_of_call(self, call: ast.Call, scope: Scope, depth: int) -> Any:
+        arguments = [self.value(node, scope, depth + 1) for node in call.args[:_MAX_ARGUMENTS]]
+        name = self.dotted_name(call.func, scope)
+        system_values = _SYSTEM_VALUES[scope.module.dist.system]
+        if f"{name}()" in system_values:
+            return system_values[f"{name}()"]
         if name in ("os.getenv", "os.environ.get"):
+            # No variable is set, so the call returns its default.
             return arguments[1] if len(arguments) > 1 else None
-        if name == "getattr" and len(arguments) > 1 and arguments[1] in _FLAGS:
-            return _FLAGS[arguments[1]]
-        if name in ("int", "bool") and len(arguments) == 1:
-            return _apply(int if name == "int" else bool, *arguments)
-        if isinstance(function, ast.Attribute) and function.attr in _STRING_METHODS:
-            return _apply(getattr(str, function.attr), of(function.value), *arguments)
+        if name == "getattr" and len(arguments) > 1:
+            return _CONSTANTS.get(arguments[1], UNKNOWN)
+        if name in _CONVERSIONS and len(arguments) == 1:
+            return _apply(_CONVERSIONS[name], arguments[0])
+        if isinstance(call.func, ast.Attribute) and call.func.attr in _STRING_METHODS:
+            text = self.value(call.func.value, scope, depth + 1)
+            return _apply(_STRING_METHODS[call.func.attr], text, *arguments)
         return UNKNOWN
 
     def texts(self, node: ast.AST, scope: Scope) -> set[str]:
         """Return the string constants that can flow into an expression, through names and calls."""
-        found: set[str] = set()
+
+        def is_in_same_dist(module: Module) -> bool:
+            return module.dist is scope.module.dist
+
+        texts: set[str] = set()
         seen: set[ast.AST] = set()
-        dist = scope.module.dist
         pending = [(ScopedNode(node, scope), 0)]
         while pending:
-            bound, depth = pending.pop()
-            if bound.node in seen or depth > _MAX_DEPTH or isinstance(bound.node, ast.ClassDef):
+            current, depth = pending.pop()
+            if current.node in seen or depth > _MAX_DEPTH:
                 continue
-            seen.add(bound.node)
-            for part in ast.walk(bound.node):
+            if isinstance(current.node, ast.ClassDef):
+                continue
+            seen.add(current.node)
+            for part in ast.walk(current.node):
                 self.spend(1)
                 if isinstance(part, ast.Constant) and isinstance(part.value, (str, bytes)):
-                    found.add(os.fsdecode(part.value))
+                    texts.add(os.fsdecode(part.value))
                 elif isinstance(part, (ast.Name, ast.Attribute)):
-                    same = self.definitions(part, bound.scope, lambda m: m.dist is dist)
-                    pending += [(each, depth + 1) for each in same]
-        return found
+                    for definition in self.definitions(part, current.scope, is_in_same_dist):
+                        pending.append((definition, depth + 1))
+        return texts
+
+
+def as_flags(value: Any) -> int:
+    """Return a value as ``dlopen`` flags. An unknown value gives 0."""
+    return value if isinstance(value, int) else 0
+
+
+def _imported_name(assignments: list[ScopedNode | str]) -> str | None:
+    """Return the dotted name that was imported, if the latest assignment is an import."""
+    if assignments and isinstance(assignments[-1], str):
+        return assignments[-1]
+    return None
 
 
 def _may_hold_settings(module: Module) -> bool:
@@ -243,12 +245,8 @@ def _may_hold_settings(module: Module) -> bool:
     return len(source) < _SMALL_MODULE_SIZE or b"RTLD_" in source
 
 
-def as_flags(value: Any) -> int:
-    """Return a value as ``dlopen`` flags. An unknown value gives 0."""
-    return value if isinstance(value, int) else 0
-
-
 def _apply(function: Callable[..., Any] | None, *arguments: Any) -> Any:
+    """Call a function. The result is ``UNKNOWN`` if an argument is, or if the call fails."""
     if function is None or UNKNOWN in arguments:
         return UNKNOWN
     try:
@@ -257,8 +255,22 @@ def _apply(function: Callable[..., Any] | None, *arguments: Any) -> Any:
         return UNKNOWN
 
 
-def _statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+def _and_or(operation: ast.boolop, operands: list[Any]) -> Any:
+    """Return the value of ``and`` or ``or``. One known operand may decide it among unknown ones."""
+    deciding_truth = isinstance(operation, ast.Or)
+    for operand in operands:
+        if operand is not UNKNOWN and bool(operand) == deciding_truth:
+            return operand
+    if UNKNOWN in operands:
+        return UNKNOWN
+    return operands[-1]
+
+
+def _flattened(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Yield a block's statements, and those inside its ``if``, ``try``, ``for`` and ``with``."""
     for statement in body:
         yield statement
-        if isinstance(statement, (ast.If, ast.Try, ast.With, ast.For)):
-            yield from _statements([*statement.body, *getattr(statement, "orelse", ())])
+        if isinstance(statement, (ast.If, ast.Try, ast.For)):
+            yield from _flattened([*statement.body, *statement.orelse])
+        elif isinstance(statement, ast.With):
+            yield from _flattened(statement.body)

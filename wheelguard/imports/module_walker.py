@@ -3,38 +3,51 @@
 from __future__ import annotations
 
 import ast
+import itertools
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wheelguard.imports.evaluator import (
-    RTLD_GLOBAL,
-    UNKNOWN,
-    Evaluator,
-    Scope,
-    ScopedNode,
-    as_flags,
-)
+from wheelguard.imports.calls import bind_parameters, find_argument, initializer_of, parameters_of
+from wheelguard.imports.evaluator import RTLD_GLOBAL, UNKNOWN, Evaluator, as_flags
+from wheelguard.imports.events import AddFolderCall, DlopenCall, ModuleEvent, SetFlagsCall
 from wheelguard.imports.modules import Module
-from wheelguard.imports.statements import Import
+from wheelguard.imports.scopes import Scope, ScopedNode, without_value
+from wheelguard.imports.statements import ImportStatement
 from wheelguard.loader.bindings import Route
 from wheelguard.model import Location
 
-#: The functions that open a library, each with its route and the name of its flags parameter.
-_OPENERS: dict[str, tuple[Route, str | None]] = {
-    "CDLL": ("ctypes", "mode"),
-    "PyDLL": ("ctypes", "mode"),
-    "LoadLibrary": ("ctypes", None),
-    "load_library": ("ctypes", None),
-    "dlopen": ("cffi", "flags"),
+
+class _Opener(NamedTuple):
+    """A function that opens a library."""
+
+    route: Route
+    #: The name of the second parameter, if that takes the ``dlopen`` flags.
+    flags_parameter: str | None = None
+
+
+_OPENERS = {
+    "CDLL": _Opener("ctypes", flags_parameter="mode"),
+    "PyDLL": _Opener("ctypes", flags_parameter="mode"),
+    "LoadLibrary": _Opener("ctypes"),
+    "load_library": _Opener("ctypes"),
+    "dlopen": _Opener("cffi", flags_parameter="flags"),
 }
-_WINDOWS_OPENERS: dict[str, tuple[Route, str | None]] = dict.fromkeys(
-    ["WinDLL", "OleDLL", "LoadLibraryA", "LoadLibraryW", "LoadLibraryExA", "LoadLibraryExW"],
-    ("ctypes", None),
-)
+_WINDOWS_OPENERS = {
+    **_OPENERS,
+    "WinDLL": _Opener("ctypes"),
+    "OleDLL": _Opener("ctypes"),
+    "LoadLibraryA": _Opener("ctypes"),
+    "LoadLibraryW": _Opener("ctypes"),
+    "LoadLibraryExA": _Opener("ctypes"),
+    "LoadLibraryExW": _Opener("ctypes"),
+}
 #: On Windows, a module with one of these words may change which DLLs are found.
 WINDOWS_WORDS = (b"add_dll_directory", b"LoadLibrary")
 _OPENER_WORDS = (b"DLL(", b"dlopen", b"LoadLibrary(", b"load_library(", b"RTLD_")
+#: The fields in which a node of the syntax tree holds blocks of statements.
+_BLOCK_FIELDS = ("body", "handlers", "cases", "orelse", "finalbody")
 _MAX_CALL_DEPTH = 6
 
 
@@ -43,221 +56,258 @@ def opens_libraries(source: bytes) -> bool:
     return any(word in source for word in _OPENER_WORDS)
 
 
-def _statements(tree: ast.Module) -> Iterator[ast.AST]:
-    """Walk a tree as ``ast.walk`` does, but not into expressions, which are most of it."""
-    nodes: list[ast.AST] = [tree]
-    for node in nodes:
-        yield node
-        for field in ("body", "handlers", "cases", "orelse", "finalbody"):
-            nodes += getattr(node, field, ())
-
-
-def _opens(module: Module) -> bool:
-    return opens_libraries(module.source)
-
-
-def _opens_on_windows(module: Module) -> bool:
-    return _opens(module) or any(word in module.source for word in WINDOWS_WORDS)
-
-
-class Dlopen(NamedTuple):
-    """A call that opens a library, with the strings that make up the library's name."""
-
-    module: Module
-    texts: set[str]
-    flags: int
-    route: Route | None
-    location: Location
-    is_optional: bool = False
-    #: The strings in the conditions around the call. They may pick a file from a folder.
-    hints: frozenset[str] = frozenset()
-
-
-class SetFlags(NamedTuple):
-    """A call of ``sys.setdlopenflags``."""
-
-    flags: int
-    location: Location
-
-
-class AddFolder(NamedTuple):
-    """A call of ``os.add_dll_directory``, with the strings that make up the folder's name."""
-
-    module: Module
-    texts: set[str]
-
-
-Event = Import | Dlopen | SetFlags | AddFolder
-
-
 @dataclass(frozen=True)
 class ModuleWalker:
     """Finds the imports and library loads that a module's code performs.
 
     Calls are followed only into modules that open libraries. Where a condition cannot be decided,
-    both branches run. A ``try`` block is assumed to succeed.
+    both branches run. A ``try`` block is assumed to succeed. In the methods, ``depth`` is the
+    number of calls that were followed to reach the code.
     """
 
     evaluator: Evaluator
 
-    def module(self, module: Module) -> Iterator[Event]:
-        """Yield the events of importing a module."""
+    def import_events(self, module: Module) -> list[ModuleEvent]:
+        """Return the events of importing a module."""
         self.evaluator.begin(module)
-        return self._block(module.tree.body if module.tree else [], Scope(module), 0)
+        return list(self._walk_block(module.statements, Scope(module), depth=0))
 
-    def functions(self, module: Module) -> Iterator[list[Event]]:
+    def function_events(self, module: Module) -> Iterator[list[ModuleEvent]]:
         """Yield the events that each of a module's functions and handlers would cause."""
         self.evaluator.begin(module)
         scope = self.evaluator.scope_of(module)
-        for node in _statements(module.tree) if module.tree else ():
+        for node in _all_statements(module):
             if isinstance(node, ast.FunctionDef):
-                call = ast.Call(ast.Name(node.name), [], [])
-                yield list(self._enter(ScopedNode(node, scope), call, scope, 0))
+                call = ast.Call(ast.Name(node.name), args=[], keywords=[])
+                local_scope = self._scope_of_call(node, call, outer=scope, caller=scope)
+                yield list(self._walk_block(node.body, local_scope, depth=0))
             elif isinstance(node, ast.ExceptHandler):
-                yield list(self._block(node.body, Scope(module, scope), 0))
+                yield list(self._walk_block(node.body, Scope(module, parent=scope), depth=0))
 
-    def _block(self, body: Sequence[ast.stmt], scope: Scope, depth: int) -> Iterator[Event]:
+    def _walk_block(
+        self, body: Sequence[ast.stmt], scope: Scope, depth: int
+    ) -> Iterator[ModuleEvent]:
         self.evaluator.spend(len(body))
         for statement in body:
             match statement:
-                case ast.Import(names):
-                    yield from (Import(alias.name) for alias in names)
-                case ast.ImportFrom(module, names, level):
+                case ast.Import(aliases):
+                    for alias in aliases:
+                        yield ImportStatement(alias.name)
+                case ast.ImportFrom(module, aliases, level):
                     origin = scope.module.absolute(module or "", level)
-                    yield Import(origin, tuple(alias.name for alias in names))
-                case ast.If(test, yes, no):
-                    truth = self.evaluator.value(test, scope)
-                    yield from self._calls(test, scope, depth)
-                    taken = [*yes, *no] if truth is UNKNOWN else yes if truth else no
-                    events = self._block(taken, scope, depth)
-                    yield from (_with_hints(each, test) for each in events)
-                    if truth is not UNKNOWN and taken and isinstance(taken[-1], ast.Return):
+                    yield ImportStatement(origin, names=tuple(alias.name for alias in aliases))
+                case ast.If():
+                    branches = self._possible_branches(statement, scope)
+                    yield from self._walk_if(statement.test, branches, scope, depth)
+                    if len(branches) == 1 and _ends_with(branches[0], ast.Return):
                         return
-                case ast.Try(attempt, handlers, afterwards, finally_):
-                    is_caught = not all(self._raises(each.body, scope) for each in handlers)
-                    events = self._block(attempt, scope, depth)
-                    yield from map(_as_optional, events) if is_caught else events
-                    yield from self._block([*afterwards, *finally_], scope, depth)
-                case ast.With(items, inside):
-                    yield from self._with(items, inside, scope, depth)
-                case ast.For(_, _, inside) | ast.While(_, inside):
-                    scope.record(statement)
-                    yield from self._block(inside, scope, depth)
+                case ast.Try():
+                    yield from self._walk_try(statement, scope, depth)
+                case ast.With():
+                    yield from self._walk_with(statement, scope, depth)
+                case ast.For() | ast.While():
+                    scope.record(statement)  # the body needs the loop variable
+                    yield from self._walk_block(statement.body, scope, depth)
                 case ast.ClassDef():
-                    yield from self._block(statement.body, Scope(scope.module, scope), depth)
+                    class_scope = Scope(scope.module, parent=scope)
+                    yield from self._walk_block(statement.body, class_scope, depth)
                 case ast.FunctionDef() | ast.AsyncFunctionDef():
-                    pass
+                    pass  # the body runs only when the function is called
                 case _:
-                    yield from self._calls(statement, scope, depth)
+                    yield from self._walk_calls(statement, scope, depth)
             scope.record(statement)
+
+    def _possible_branches(self, statement: ast.If, scope: Scope) -> list[list[ast.stmt]]:
+        """Return the branch that runs, or both branches if the condition cannot be decided."""
+        condition = self.evaluator.value(statement.test, scope)
+        if condition is UNKNOWN:
+            return [statement.body, statement.orelse]
+        if condition:
+            return [statement.body]
+        return [statement.orelse]
+
+    def _walk_if(
+        self, test: ast.expr, branches: list[list[ast.stmt]], scope: Scope, depth: int
+    ) -> Iterator[ModuleEvent]:
+        yield from self._walk_calls(test, scope, depth)
+        statements = list(itertools.chain.from_iterable(branches))
+        for event in self._walk_block(statements, scope, depth):
+            if isinstance(event, DlopenCall):
+                yield event._replace(hints=event.hints | _strings_in(test))
+            else:
+                yield event
+
+    def _walk_try(self, statement: ast.Try, scope: Scope, depth: int) -> Iterator[ModuleEvent]:
+        # A load is still required if every handler turns its failure into another exception.
+        is_caught = not all(self._raises(handler.body, scope) for handler in statement.handlers)
+        for event in self._walk_block(statement.body, scope, depth):
+            if is_caught and isinstance(event, (ImportStatement, DlopenCall)):
+                yield event._replace(is_optional=True)
+            else:
+                yield event
+        yield from self._walk_block([*statement.orelse, *statement.finalbody], scope, depth)
 
     def _raises(self, body: Sequence[ast.stmt], scope: Scope) -> bool:
         """Tell whether a block ends with ``raise``, in every branch that the system may take."""
         for statement in body:
             if isinstance(statement, ast.If):
-                truth = self.evaluator.value(statement.test, scope)
-                yes, no = statement.body, statement.orelse
-                taken = [yes, no] if truth is UNKNOWN else [yes if truth else no]
-                if all(self._raises(branch, scope) for branch in taken):
+                branches = self._possible_branches(statement, scope)
+                if all(self._raises(branch, scope) for branch in branches):
                     return True
-        return bool(body) and isinstance(body[-1], ast.Raise)
+        return _ends_with(body, ast.Raise)
 
-    def _with(
-        self, items: list[ast.withitem], inside: list[ast.stmt], scope: Scope, depth: int
-    ) -> Iterator[Event]:
-        """Walk a ``with`` block. It runs after a context manager's first change of the flags."""
-        events = [e for item in items for e in self._calls(item.context_expr, scope, depth)]
-        first = next((at + 1 for at, e in enumerate(events) if isinstance(e, SetFlags)), None)
-        yield from events[:first]
-        yield from self._block(inside, scope, depth)
-        yield from events[first:] if first else ()
+    def _walk_with(self, statement: ast.With, scope: Scope, depth: int) -> Iterator[ModuleEvent]:
+        manager_events: list[ModuleEvent] = []
+        for item in statement.items:
+            manager_events.extend(self._walk_calls(item.context_expr, scope, depth))
 
-    def _calls(self, node: ast.AST, scope: Scope, depth: int) -> Iterator[Event]:
+        # A context manager sets the flags and later restores them. The block runs in between.
+        remaining = iter(manager_events)
+        for event in remaining:
+            yield event
+            if isinstance(event, SetFlagsCall):
+                break
+        yield from self._walk_block(statement.body, scope, depth)
+        yield from remaining
+
+    def _walk_calls(self, node: ast.AST, scope: Scope, depth: int) -> Iterator[ModuleEvent]:
+        """Yield the events of all calls in an expression or in a simple statement."""
         parts = list(ast.walk(node))
         self.evaluator.spend(len(parts))
-        # delvewheel's patch names its folder in an assignment expression.
-        is_windows = scope.module.dist.system == "windows"
+        is_windows = _is_for_windows(scope.module)
         for part in parts:
-            if isinstance(part, ast.comprehension) or (
-                is_windows and isinstance(part, ast.NamedExpr)
-            ):
+            if isinstance(part, ast.comprehension):
+                scope.record(part)
+            # delvewheel's patch names its folder in an assignment expression.
+            if is_windows and isinstance(part, ast.NamedExpr):
                 scope.record(part)
         for part in reversed(parts):  # arguments before the call that takes them
             if isinstance(part, ast.Call):
-                yield from self._call(part, scope, depth)
+                yield from self._walk_call(part, scope, depth)
 
-    def _call(self, call: ast.Call, scope: Scope, depth: int) -> Iterator[Event]:
-        evaluator = self.evaluator
-        name = evaluator.dotted(call.func, scope).rpartition(".")[2]
-        location = Location(scope.module.file, call.lineno)
-        is_windows = scope.module.dist.system == "windows"
-        opener = _OPENERS.get(name) or (_WINDOWS_OPENERS.get(name) if is_windows else None)
-        may_open = _opens_on_windows if is_windows else _opens
-        targets = evaluator.definitions(call.func, scope, lambda m: m.shared(may_open))
-        if targets and isinstance(targets[-1].node, (ast.FunctionDef, ast.ClassDef)):
+    def _walk_call(self, call: ast.Call, scope: Scope, depth: int) -> Iterator[ModuleEvent]:
+        may_open = _may_open_on_windows if _is_for_windows(scope.module) else _may_open
+        definitions = self.evaluator.definitions(
+            call.func, scope, follow=lambda module: module.shared(may_open)
+        )
+        if definitions and isinstance(definitions[-1].node, (ast.FunctionDef, ast.ClassDef)):
             if depth < _MAX_CALL_DEPTH:
-                yield from self._enter(targets[-1], call, scope, depth + 1)
-        elif name == "setdlopenflags" and call.args:
-            yield SetFlags(as_flags(evaluator.value(call.args[0], scope)), location)
-        elif name == "import_module" and call.args:
-            if isinstance(wanted := evaluator.value(call.args[0], scope), str):
-                relative = wanted.lstrip(".")
-                full = scope.module.absolute(relative, len(wanted) - len(relative))
-                # A package that imports its own name again swaps in its extension of that name.
-                yield Import(full, (full,) if full == scope.module.name else ())
-        elif is_windows and name == "add_dll_directory" and call.args:
-            yield AddFolder(scope.module, evaluator.texts(call.args[0], scope))
-        elif opener and (files := _argument(call, 0, "name")):
-            route, keyword = opener
-            given = _argument(call, 1, keyword) if keyword else None
-            flags = as_flags(evaluator.value(given, scope)) if given else 0
-            has_double_star = any(each.arg is None for each in call.keywords)
-            if has_double_star and b"RTLD_GLOBAL" in scope.module.source:
-                flags |= RTLD_GLOBAL  # the flags may be in the unpacked dictionary
-            # A function called dlopen need not be cffi's.
-            is_known = name != "dlopen" or "ffi" in evaluator.dotted(call.func, scope).lower()
-            if evaluator.value(files, scope) is not None:  # None opens the program itself
-                texts = evaluator.texts(files, scope)
-                yield Dlopen(scope.module, texts, flags, route if is_known else None, location)
+                yield from self._walk_callee(definitions[-1], call, scope, depth + 1)
+            return
+        event = self._event_of_call(call, scope)
+        if event is not None:
+            yield event
 
-    def _enter(
-        self, function: ScopedNode, call: ast.Call, caller: Scope, depth: int
-    ) -> Iterator[Event]:
-        if isinstance(function.node, ast.ClassDef):
-            methods = (each for each in function.node.body if isinstance(each, ast.FunctionDef))
-            if not (init := next((each for each in methods if each.name == "__init__"), None)):
-                return iter(())
-            function = ScopedNode(init, function.scope)
-            call = ast.Call(call.func, [ast.Starred(call.func), *call.args], call.keywords)
-        assert isinstance(function.node, ast.FunctionDef)
-        signature, scope = function.node.args, Scope(function.scope.module, function.scope)
-        names = [each.arg for each in (*signature.posonlyargs, *signature.args)]
-        defaults = dict(zip(reversed(names), reversed(signature.defaults), strict=False))
-        for each, default in zip(signature.kwonlyargs, signature.kw_defaults, strict=True):
-            names.append(each.arg)
-            defaults.update({each.arg: default} if default else {})
-        self.evaluator.spend(len(names) * (1 + len(call.keywords)))
-        for position, name in enumerate(names):
-            if given := _argument(call, position, name):
-                scope.names[name] = [ScopedNode(given, caller)]
-            elif name in defaults:
-                scope.names[name] = [ScopedNode(defaults[name], function.scope)]
-            else:
-                scope.names[name] = []
-        return self._block(function.node.body, scope, depth)
+    def _walk_callee(
+        self, callee: ScopedNode, call: ast.Call, caller: Scope, depth: int
+    ) -> Iterator[ModuleEvent]:
+        """Yield the events of a function's body, or of a class's ``__init__``."""
+        function: ast.AST | None = callee.node
+        if isinstance(function, ast.ClassDef):
+            function = initializer_of(function)
+            instance = without_value(call.func)
+            call = ast.Call(call.func, args=[instance, *call.args], keywords=call.keywords)
+        if isinstance(function, ast.FunctionDef):
+            scope = self._scope_of_call(function, call, outer=callee.scope, caller=caller)
+            yield from self._walk_block(function.body, scope, depth)
+
+    def _scope_of_call(
+        self, function: ast.FunctionDef, call: ast.Call, *, outer: Scope, caller: Scope
+    ) -> Scope:
+        # Each parameter is compared with each keyword, so count the steps before doing the work.
+        self.evaluator.spend(len(parameters_of(function)) * (1 + len(call.keywords)))
+        return bind_parameters(function, call, outer=outer, caller=caller)
+
+    def _event_of_call(self, call: ast.Call, scope: Scope) -> ModuleEvent | None:
+        """Return the event of a call to a function that is known by its name."""
+        module = scope.module
+        _, _, name = self.evaluator.dotted_name(call.func, scope).rpartition(".")
+        openers = _WINDOWS_OPENERS if _is_for_windows(module) else _OPENERS
+        if name in openers:
+            return self._dlopen_event(call, openers[name], scope)
+        if not call.args:
+            return None
+
+        argument = call.args[0]
+        if name == "setdlopenflags":
+            flags = as_flags(self.evaluator.value(argument, scope))
+            return SetFlagsCall(flags, Location(module.file, call.lineno))
+        if name == "import_module":
+            return self._dynamic_import(argument, scope)
+        if name == "add_dll_directory" and _is_for_windows(module):
+            return AddFolderCall(module, self.evaluator.texts(argument, scope))
+        return None
+
+    def _dynamic_import(self, argument: ast.expr, scope: Scope) -> ImportStatement | None:
+        """Return the import that ``importlib.import_module`` performs, if its name is known."""
+        name = self.evaluator.value(argument, scope)
+        if not isinstance(name, str):
+            return None
+        without_dots = name.lstrip(".")
+        full_name = scope.module.absolute(without_dots, level=len(name) - len(without_dots))
+        if full_name == scope.module.name:
+            # A package that imports its own name again swaps in its extension of that name.
+            return ImportStatement(full_name, names=(full_name,))
+        return ImportStatement(full_name)
+
+    def _dlopen_event(self, call: ast.Call, opener: _Opener, scope: Scope) -> DlopenCall | None:
+        file_argument = find_argument(call, position=0, keyword="name")
+        if file_argument is None:
+            return None
+        flags = self._flags_of(call, opener, scope)
+        if self.evaluator.value(file_argument, scope) is None:
+            return None  # this opens the program itself
+
+        route: Route | None = opener.route
+        if route == "cffi" and "ffi" not in self.evaluator.dotted_name(call.func, scope).lower():
+            route = None  # a function called dlopen need not be cffi's
+        return DlopenCall(
+            module=scope.module,
+            texts=self.evaluator.texts(file_argument, scope),
+            flags=flags,
+            route=route,
+            location=Location(scope.module.file, call.lineno),
+        )
+
+    def _flags_of(self, call: ast.Call, opener: _Opener, scope: Scope) -> int:
+        """Return the ``dlopen`` flags that a call of an opener passes."""
+        flags = 0
+        if opener.flags_parameter is not None:
+            argument = find_argument(call, position=1, keyword=opener.flags_parameter)
+            if argument is not None:
+                flags = as_flags(self.evaluator.value(argument, scope))
+        has_double_star = any(keyword.arg is None for keyword in call.keywords)
+        if has_double_star and b"RTLD_GLOBAL" in scope.module.source:
+            flags |= RTLD_GLOBAL  # the flags may be in the unpacked dictionary
+        return flags
 
 
-def _with_hints(event: Event, test: ast.expr) -> Event:
-    if not isinstance(event, Dlopen):
-        return event
-    values = (each.value for each in ast.walk(test) if isinstance(each, ast.Constant))
-    return event._replace(hints=event.hints | {each for each in values if isinstance(each, str)})
+def _is_for_windows(module: Module) -> bool:
+    return module.dist.system == "windows"
 
 
-def _as_optional(event: Event) -> Event:
-    return event if isinstance(event, (SetFlags, AddFolder)) else event._replace(is_optional=True)
+def _may_open(module: Module) -> bool:
+    return opens_libraries(module.source)
 
 
-def _argument(call: ast.Call, position: int, keyword: str) -> ast.expr | None:
-    named = (each.value for each in call.keywords if each.arg == keyword)
-    return next(named, call.args[position] if position < len(call.args) else None)
+def _may_open_on_windows(module: Module) -> bool:
+    return _may_open(module) or any(word in module.source for word in WINDOWS_WORDS)
+
+
+def _all_statements(module: Module) -> Iterator[ast.AST]:
+    """Walk a module as ``ast.walk`` does, but not into expressions, which are most of a tree."""
+    pending: deque[ast.AST] = deque(module.statements)
+    while pending:
+        node = pending.popleft()
+        yield node
+        for field in _BLOCK_FIELDS:
+            pending.extend(getattr(node, field, ()))
+
+
+def _ends_with(body: Sequence[ast.stmt], statement_type: type[ast.stmt]) -> bool:
+    return len(body) > 0 and isinstance(body[-1], statement_type)
+
+
+def _strings_in(expression: ast.expr) -> set[str]:
+    constants = (node.value for node in ast.walk(expression) if isinstance(node, ast.Constant))
+    return {constant for constant in constants if isinstance(constant, str)}

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+import enum
 import glob
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from posixpath import basename
+from typing import NamedTuple
 
 from wheelguard.environment.distribution import Dist, extension_name
 from wheelguard.environment.interpreter import Interpreter
@@ -16,6 +19,7 @@ from wheelguard.host import limits
 from wheelguard.host.memo import Memo, cached_method, depend_on
 from wheelguard.text.python_source import parse_source
 
+#: Folders of the standard library that packages do not import from.
 _NOT_IMPORTED = ("__pycache__", "test", "idlelib", "lib2to3", "ensurepip")
 
 
@@ -41,8 +45,10 @@ class Module(Memo):
     @property
     def source(self) -> bytes:
         """The source code. It is empty for an extension module or an unreadable file."""
+        if self.is_extension:
+            return b""
         try:
-            return b"" if self.is_extension else self.site.read_text(self.path)
+            return self.site.read_text(self.path)
         except OSError:
             return b""
 
@@ -50,36 +56,57 @@ class Module(Memo):
     def tree(self) -> ast.Module | None:
         """The syntax tree, or None if the source is too large or cannot be parsed."""
         source = self.source
-        return parse_source(source) if len(source) <= limits.MAX_PARSED_SIZE else None
+        if len(source) > limits.MAX_PARSED_SIZE:
+            return None
+        return parse_source(source)
+
+    @property
+    def statements(self) -> list[ast.stmt]:
+        """The top-level statements. There are none if the module has no syntax tree."""
+        return self.tree.body if self.tree else []
 
     def absolute(self, name: str, level: int) -> str:
-        """Return the full name that a relative import in this module refers to."""
-        if not level:
+        """Return the full name that an import with ``level`` leading dots refers to."""
+        if level == 0:
             return name
-        is_package = self.file.rpartition("/")[2].startswith("__init__.")
         parts = self.name.split(".")
-        return ".".join(filter(None, [*parts[: len(parts) + is_package - level], name]))
+        kept = len(parts) - level
+        if basename(self.file).startswith("__init__."):
+            kept += 1  # in a package's own module, one dot means that package
+        return _join_name(*parts[:kept], name)
+
+
+def _join_name(*parts: str) -> str:
+    """Join the parts of a module's name, and leave out the empty ones."""
+    return ".".join([part for part in parts if part])
 
 
 class Modules:
     """Every module of a site, by name."""
 
     def __init__(
-        self, site: Site, suffixes: Sequence[str] = (), dists: Sequence[Dist] = ()
+        self, site: Site, suffixes: Sequence[str] = (), dists: Sequence[Dist] | None = None
     ) -> None:
-        """Without ``suffixes``, extensions for any Python version count."""
-        self.site, self._suffixes = site, suffixes
+        """Index the modules of ``dists``, which are all of the site's by default.
+
+        Without ``suffixes``, extensions for any Python version count.
+        """
+        self.site = site
+        self._suffixes = suffixes
+        if dists is None:
+            dists = list(site.distributions.values())
         self._providers: dict[str, list[Dist]] = {}
-        for dist in dists or site.distributions.values():
-            for top in dist.top_names:
-                self._providers.setdefault(top, []).append(dist)
+        for dist in dists:
+            for top_name in dist.top_names:
+                self._providers.setdefault(top_name, []).append(dist)
 
     def get(self, name: str) -> Module | None:
         """Return the module with this name, or None. A namespace package also gives None."""
-        depend_on(f"module:{(top := name.partition('.')[0])}")
-        for dist in self._providers.get(top, ()):
-            if found := self._by_name(dist).get(name):
-                return found
+        top_name, _, _ = name.partition(".")
+        depend_on(f"module:{top_name}")
+        for dist in self._providers.get(top_name, ()):
+            if module := self._by_name(dist).get(name):
+                return module
         return None
 
     def of(self, dist: Dist) -> list[Module]:
@@ -88,36 +115,77 @@ class Modules:
 
     @cached_method
     def _by_name(self, dist: Dist) -> dict[str, Module]:
-        # Packages come before modules and extensions before sources, as in an import.
-        ranked = sorted(_named_files(dist, self._suffixes))
-        return {name: Module(name, dist, file, self.site) for name, _, file in ranked}
+        candidates = []
+        for file in dist.files:
+            for import_path in dist.import_paths(file):
+                if candidate := self._module_file(dist, file, import_path):
+                    candidates.append(candidate)
+        # Of the files with one name, the file that an import prefers is sorted last, and wins.
+        modules = {}
+        for candidate in sorted(candidates):
+            modules[candidate.name] = Module(candidate.name, dist, candidate.file, self.site)
+        return modules
+
+    def _module_file(self, dist: Dist, file: str, import_path: str) -> _ModuleFile | None:
+        """Describe a file as a module, or return None if it cannot be imported from that path."""
+        folder, _, file_name = import_path.rpartition("/")
+        if "." in folder or "-" in folder:  # such as numpy.libs, which is no package
+            return None
+
+        if file_name.endswith(".py"):
+            stem = file_name.removesuffix(".py")
+            file_type = _FileType.SOURCE
+        elif file_name.endswith((".so", ".pyd")):
+            extension = extension_name(file_name, dist.system)
+            if extension is None:
+                return None
+            stem = extension[1]
+            abi_tag = extension[2]
+            if self._suffixes and file_name.removeprefix(stem) not in self._suffixes:
+                return None
+            file_type = _FileType.TAGGED_EXTENSION if abi_tag else _FileType.PLAIN_EXTENSION
+        else:
+            return None
+
+        package = folder.replace("/", ".")
+        is_package = stem == "__init__"
+        name = package if is_package else _join_name(package, stem)
+        return _ModuleFile(name, is_package, file_type, file)
+
+
+class _FileType(enum.IntEnum):
+    """The types of a module's file. An import prefers the type with the higher value."""
+
+    SOURCE = 0
+    PLAIN_EXTENSION = 1
+    TAGGED_EXTENSION = 2
+
+
+class _ModuleFile(NamedTuple):
+    """A file that can be imported. The order of the fields sorts a preferred file last."""
+
+    name: str
+    is_package: bool
+    file_type: _FileType
+    file: str
 
 
 def standard_library(site: Site, interpreter: Interpreter) -> Modules:
     """Return the interpreter's own modules, whose extensions load the system's libraries."""
     dists = []
-    for root in (path for path in interpreter.path if path.startswith(interpreter.stdlib)):
-        if root == interpreter.stdlib or root.endswith("/lib-dynload"):
-            names = sorted(glob.glob("*", root_dir=root))
-            tops = [name for name in names if "-" not in name.partition(".")[0]]
-            files = (file for top in tops if top not in _NOT_IMPORTED for file in walk(root, top))
-            dists.append(Dist("python", interpreter.version, root, tuple(files)))
-    return Modules(site, interpreter.suffixes, dists or [Dist("python", "", "", ())])
+    for root in interpreter.path:
+        is_for_extensions = root.startswith(interpreter.stdlib) and root.endswith("/lib-dynload")
+        if root == interpreter.stdlib or is_for_extensions:
+            dists.append(Dist("python", interpreter.version, root, _standard_files(root)))
+    return Modules(site, interpreter.suffixes, dists)
 
 
-def _named_files(dist: Dist, suffixes: Sequence[str]) -> Iterator[tuple[str, int, str]]:
-    paths = ((file, path) for file in dist.files for path in dist.import_paths(file))
-    for file, path in paths:
-        folder, _, base = path.rpartition("/")
-        if "." in folder or "-" in folder:
-            continue
-        if base.endswith(".py"):
-            stem, rank = base[:-3], 0
-        elif base.endswith((".so", ".pyd")) and (found := extension_name(base, dist.system)):
-            stem, rank = found[1], 2 if found[2] else 1
-            if suffixes and base[len(stem) :] not in suffixes:
-                continue
-        else:
-            continue
-        parts = [folder.replace("/", "."), "" if stem == "__init__" else stem]
-        yield ".".join(filter(None, parts)), rank + 3 * (stem == "__init__"), file
+def _standard_files(root: str) -> tuple[str, ...]:
+    """List the files below a folder of the standard library, without those that nobody imports."""
+    files: list[str] = []
+    for name in sorted(glob.glob("*", root_dir=root)):
+        stem, _, _ = name.partition(".")
+        # No module has a hyphen in its name. This leaves out site-packages.
+        if "-" not in stem and name not in _NOT_IMPORTED:
+            files.extend(walk(root, name))
+    return tuple(files)

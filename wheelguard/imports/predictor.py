@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,33 +11,58 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.host.memo import cached_method
 from wheelguard.imports.dlopen_targets import files_named, folders_named
 from wheelguard.imports.evaluator import RTLD_DEEPBIND, RTLD_GLOBAL, Evaluator, StepLimitError
-from wheelguard.imports.module_walker import (
-    WINDOWS_WORDS,
-    AddFolder,
-    Dlopen,
-    Event,
-    ModuleWalker,
-    SetFlags,
-    opens_libraries,
-)
+from wheelguard.imports.events import AddFolderCall, DlopenCall, ModuleEvent, SetFlagsCall
+from wheelguard.imports.module_walker import WINDOWS_WORDS, ModuleWalker, opens_libraries
 from wheelguard.imports.modules import Module, Modules
-from wheelguard.imports.statements import Import, module_level_imports
+from wheelguard.imports.statements import ImportStatement, module_level_imports
 from wheelguard.loader.bindings import LoadReason, Open
 from wheelguard.model import Location
 
-_GLOBAL_IN_CODE = re.compile(rb"(?m)^[^#\n]*RTLD_GLOBAL")
+_GLOBAL_OUTSIDE_COMMENT = re.compile(rb"(?m)^[^#\n]*RTLD_GLOBAL")
 _MAX_PACKAGE_DEPTH = 64
-_UNNAMED: list[str | None] = [None]
 
 
 @dataclass
-class _Process:
-    """The state of one simulated interpreter."""
+class _SimulatedInterpreter:
+    """The state of a Python process that imports one target."""
 
     target: str
     imported: set[str] = field(default_factory=set)
-    flags: SetFlags | None = None
+    #: The flags with which extension modules are opened, and the line that set those flags.
+    flags: int = 0
+    flags_location: Location | None = None
     opens: list[Open] = field(default_factory=list)
+
+    def set_flags(self, call: SetFlagsCall) -> None:
+        """Record a call of ``sys.setdlopenflags``."""
+        self.flags = call.flags
+        self.flags_location = call.location
+
+    def add_folder(self, call: AddFolderCall) -> None:
+        """Record a call of ``os.add_dll_directory``."""
+        for folder in folders_named(call.texts, call.module):
+            self.opens.append(Open(file=None, added_folder=folder))
+
+    def import_extension(self, module: Module, *, is_optional: bool) -> None:
+        """Record the import of an extension module."""
+        cause = LoadReason(
+            self.target, self.flags_location, route="import", is_optional=is_optional
+        )
+        self._open(module.path, self.flags, cause)
+
+    def dlopen(self, call: DlopenCall, *, is_optional: bool) -> None:
+        """Record a call that opens libraries."""
+        cause = LoadReason(self.target, call.location, route=call.route, is_optional=is_optional)
+        files = _files_opened_by(call)
+        if not files:
+            self._open(None, call.flags, cause)
+        for file in files:
+            self._open(file, call.flags, cause)
+
+    def _open(self, file: str | None, flags: int, cause: LoadReason) -> None:
+        is_global = bool(flags & RTLD_GLOBAL)
+        is_deep = bool(flags & RTLD_DEEPBIND)
+        self.opens.append(Open(file, is_global=is_global, is_deep=is_deep, cause=cause))
 
 
 class ImportPredictor:
@@ -48,154 +72,209 @@ class ImportPredictor:
         self.modules = modules
         self._stdlib = stdlib
         self._walker = ModuleWalker(Evaluator(modules))
+        #: The modules whose top-level code the walker has followed to its end.
         self._walked: set[Module] = set()
 
     def opens(self, target: str, names: Sequence[str]) -> list[Open]:
         """Return the ``dlopen`` calls that importing some modules makes, in order."""
-        process = _Process(target)
-        self._run(map(Import, names), process)
-        return process.opens
+        interpreter = _SimulatedInterpreter(target)
+        self._run([ImportStatement(name) for name in names], interpreter)
+        return interpreter.opens
 
     def other_global_opens(self, target: str, dist: Dist) -> list[Open]:
         """Return the global loads in a distribution's code, even if no import runs them."""
         opens = []
         for module in self._modules_with_flags(dist):
-            sequences = [self._events_of(module)]
-            is_walked = module in self._walked
-            try:
-                sequences += self._walker.functions(module)
-            except (StepLimitError, RecursionError):
-                is_walked = False
-            if not is_walked and (found := _GLOBAL_IN_CODE.search(module.source)):
-                # The syntax is too new or the code too complex, so report the first mention.
-                location = Location(module.file, module.source.count(b"\n", 0, found.end()) + 1)
-                opens.append(Open(None, True, cause=LoadReason(target, location)))
-            for events in sequences:
-                if any(isinstance(e, (Dlopen, SetFlags)) and e.flags & RTLD_GLOBAL for e in events):
-                    process = _Process(target, {module.name})
-                    self._run(_while_global(events), process)
-                    opens += [each for each in process.opens if each.is_global]
+            opens.extend(self._global_opens_in(target, module))
         return list(dict.fromkeys(opens))
 
-    def _run(self, events: Iterable[Event], process: _Process) -> None:
-        """Apply events depth first. Import chains are too deep for recursion."""
-        stack: list[tuple[Iterator[Event | Module], bool]] = [(iter(events), False)]
+    def _global_opens_in(self, target: str, module: Module) -> list[Open]:
+        """Return the global loads of a module's top-level code and of each of its functions."""
+        event_lists = [self._events_of(module)]
+        is_fully_walked = module in self._walked
+        try:
+            # The lists that were yielded before a failure are kept.
+            event_lists.extend(self._walker.function_events(module))
+        except (StepLimitError, RecursionError):
+            is_fully_walked = False
+
+        opens = []
+        if not is_fully_walked:
+            # The syntax is too new or the code too complex, so report the first mention.
+            location = _first_mention_of_global(module)
+            if location is not None:
+                opens.append(Open(file=None, is_global=True, cause=LoadReason(target, location)))
+        for events in event_lists:
+            if any(_uses_global_flag(event) for event in events):
+                interpreter = _SimulatedInterpreter(target, imported={module.name})
+                self._run(_without_local_imports(events), interpreter)
+                opens.extend(call for call in interpreter.opens if call.is_global)
+        return opens
+
+    def _run(self, events: Iterable[ModuleEvent], interpreter: _SimulatedInterpreter) -> None:
+        """Apply events to an interpreter, and follow the imports among them depth first."""
+        # Import chains are too deep for recursion. Each entry holds the steps that remain at one
+        # level, and whether a try block around that level handles a failure.
+        stack: list[tuple[Iterator[ModuleEvent | Module], bool]] = [(iter(events), False)]
         while stack:
-            upcoming, is_optional = stack[-1]
-            match next(upcoming, None):
+            steps, is_optional = stack[-1]
+            match next(steps, None):
                 case None:
                     stack.pop()
-                case Import() as statement:
-                    modules = self._new_modules(statement, process)
+                case ImportStatement() as statement:
+                    modules = self._new_modules(statement, interpreter.imported)
                     stack.append((modules, is_optional or statement.is_optional))
                 case Module() as module if module.is_extension:
-                    flags, location = process.flags or (0, None)
-                    cause = LoadReason(process.target, location, "import", is_optional=is_optional)
-                    process.opens.append(_open(module.path, flags, cause))
+                    interpreter.import_extension(module, is_optional=is_optional)
                 case Module() as module:
                     stack.append((iter(self._events_of(module)), is_optional))
-                case SetFlags() as change:
-                    process.flags = change
-                case AddFolder(module, texts):
-                    folders = folders_named(texts, module)
-                    process.opens += (Open(None, added_folder=folder) for folder in folders)
-                case Dlopen() as call:
-                    is_optional = is_optional or call.is_optional
-                    cause = LoadReason(
-                        process.target, call.location, call.route, is_optional=is_optional
-                    )
-                    dist, site = call.module.dist, self.modules.site
-                    files = files_named(call.texts, dist, site) or [
-                        path for path in files_named({*call.hints}, dist, site) if "/" in path
-                    ]
-                    process.opens += (_open(file, call.flags, cause) for file in files or _UNNAMED)
+                case SetFlagsCall() as call:
+                    interpreter.set_flags(call)
+                case AddFolderCall() as call:
+                    interpreter.add_folder(call)
+                case DlopenCall() as call:
+                    interpreter.dlopen(call, is_optional=is_optional or call.is_optional)
 
-    def _new_modules(self, statement: Import, process: _Process) -> Iterator[Module]:
-        for module in self._named_by(statement.module, statement.names):
-            if module.name not in process.imported:
-                process.imported.add(module.name)
+    def _new_modules(self, statement: ImportStatement, imported: set[str]) -> Iterator[Module]:
+        """Yield the modules of a statement that are not imported yet, and mark them as imported.
+
+        This must be lazy, because the code of one module may import the next.
+        """
+        for module in self._modules_named(statement.module, statement.names):
+            if module.name not in imported:
+                imported.add(module.name)
                 yield module
 
     @cached_method
-    def _named_by(self, origin: str, names: tuple[str, ...]) -> list[Module]:
-        """List a module after its packages, and then the names from it that are modules too."""
-        if names:
-            found = self._named_by(origin, ())
-            wanted = [f"{origin}.{name}" for name in names]
-        else:
-            found, parts = [], origin.split(".", _MAX_PACKAGE_DEPTH)
-            wanted = [".".join(parts[: depth + 1]) for depth in range(len(parts))]
-        stdlib, installed = self._stdlib, self.modules
-        return [
-            *found,
-            *filter(None, ((stdlib and stdlib.get(n)) or installed.get(n) for n in wanted)),
-        ]
+    def _modules_named(self, origin: str, names: tuple[str, ...]) -> list[Module]:
+        """Return the modules that ``from origin import names`` runs, in order."""
+        modules = list(self._with_packages(origin))
+        for name in names:
+            if submodule := self._find(f"{origin}.{name}"):
+                modules.append(submodule)
+        return modules
 
     @cached_method
-    def _events_of(self, module: Module) -> list[Event]:
-        source = module.source
-        is_installed = self.modules.get(module.name) is module
-        imports = [
-            each._replace(module=module.absolute(each.module, each.level), level=0)
-            for each in module_level_imports(source, module.dist.system)
-        ]
-        may_reraise = b"raise" in source and any(map(self._tries_extension, imports))
-        if is_installed and (may_reraise or self._needs_walk(module, source)) and module.tree:
-            with contextlib.suppress(StepLimitError, RecursionError):
-                events = list(self._walker.module(module))
-                self._walked.add(module)
-                return events
-        return list(imports)
+    def _with_packages(self, name: str) -> list[Module]:
+        """Return the packages that contain a module, from the top down, and then the module."""
+        parts = name.split(".", maxsplit=_MAX_PACKAGE_DEPTH)
+        modules = []
+        for length in range(1, len(parts) + 1):
+            if module := self._find(".".join(parts[:length])):
+                modules.append(module)
+        return modules
 
-    def _tries_extension(self, statement: Import) -> bool:
-        """Tell whether an import in a ``try`` block names an extension module."""
+    def _find(self, name: str) -> Module | None:
+        # The standard library comes before site-packages in sys.path.
+        if self._stdlib is not None and (module := self._stdlib.get(name)):
+            return module
+        return self.modules.get(name)
+
+    @cached_method
+    def _events_of(self, module: Module) -> Sequence[ModuleEvent]:
+        """Return the events of importing a module. Most modules only import other modules."""
+        source = module.source
+        imports = []
+        for statement in module_level_imports(source, module.dist.system):
+            full_name = module.absolute(statement.module, statement.level)
+            imports.append(statement._replace(module=full_name, level=0))
+        if not self._needs_walk(module, source, imports) or module.tree is None:
+            return imports
+        try:
+            events = self._walker.import_events(module)
+        except (StepLimitError, RecursionError):
+            return imports
+        self._walked.add(module)
+        return events
+
+    def _needs_walk(self, module: Module, source: bytes, imports: list[ImportStatement]) -> bool:
+        """Tell whether a module may do more to load libraries than its import lines show."""
+        # For the standard library, the import lines are enough.
+        if self.modules.get(module.name) is not module:
+            return False
+        # An extension in a try block is still required if the handler raises again.
+        if b"raise" in source and any(self._tries_extension(statement) for statement in imports):
+            return True
+        # The module may call a function of its distribution that loads globally.
+        if any(call in source for call in self._global_load_calls(module.dist)):
+            return True
+        if module.dist.system == "windows" and any(word in source for word in WINDOWS_WORDS):
+            return True
+        # A top-level package may pick its extension at run time.
+        if "." not in module.name and b"import_module(" in source:
+            return True
+        return opens_libraries(source)
+
+    def _tries_extension(self, statement: ImportStatement) -> bool:
+        """Tell whether an import is in a ``try`` block and names an extension module."""
         if not statement.is_optional:
             return False
-        names = (statement.module, *(f"{statement.module}.{name}" for name in statement.names))
-        return any(module and module.is_extension for module in map(self.modules.get, names))
-
-    def _needs_walk(self, module: Module, source: bytes) -> bool:
-        """Tell whether a module may do more to load libraries than its import lines show."""
-        words = [*self._global_load_calls(module.dist)]
-        words += WINDOWS_WORDS if module.dist.system == "windows" else ()
-        if "." not in module.name:  # a top-level package may pick its extension at run time
-            words.append(b"import_module(")
-        return opens_libraries(source) or any(word in source for word in words)
+        full_names = [statement.module]
+        full_names.extend(f"{statement.module}.{name}" for name in statement.names)
+        for name in full_names:
+            module = self.modules.get(name)
+            if module is not None and module.is_extension:
+                return True
+        return False
 
     @cached_method
     def _modules_with_flags(self, dist: Dist) -> list[Module]:
+        """Return a distribution's modules that mention the ``dlopen`` flags, without its tests."""
         modules = (module for module in self.modules.of(dist) if "/tests/" not in module.file)
-        return [module for module in modules if _has_flags(module.source)]
+        return [module for module in modules if _mentions_flags(module.source)]
 
     @cached_method
     def _global_load_calls(self, dist: Dist) -> set[bytes]:
         """Return ``name(`` for each of a distribution's functions that loads globally."""
-        modules = self._modules_with_flags(dist)
-        return {f"{name}(".encode() for each in modules for name in _functions_with_flags(each)}
+        calls = set()
+        for module in self._modules_with_flags(dist):
+            for name in _functions_with_flags(module):
+                calls.add(f"{name}(".encode())
+        return calls
+
+
+def _files_opened_by(call: DlopenCall) -> list[str]:
+    """Return the paths or the system library's name that a call opens, if the source tells."""
+    dist = call.module.dist
+    site = call.module.site
+    if files := files_named(call.texts, dist, site):
+        return files
+    # A condition around the call may pick a package's file, but it names no system library.
+    return [file for file in files_named(set(call.hints), dist, site) if "/" in file]
 
 
 def _functions_with_flags(module: Module) -> Iterator[str]:
-    if module.tree:
-        lines = module.source.splitlines()
-        for node in module.tree.body:
-            if isinstance(node, ast.FunctionDef) and any(
-                map(_has_flags, lines[node.lineno - 1 : node.end_lineno])
-            ):
-                yield node.name
+    """Yield the names of the top-level functions that mention the ``dlopen`` flags."""
+    lines = module.source.splitlines()
+    for statement in module.statements:
+        if isinstance(statement, ast.FunctionDef):
+            function_lines = lines[statement.lineno - 1 : statement.end_lineno]
+            if any(_mentions_flags(line) for line in function_lines):
+                yield statement.name
 
 
-def _has_flags(source: bytes) -> bool:
+def _mentions_flags(source: bytes) -> bool:
     return b"RTLD_GLOBAL" in source or b"setdlopenflags" in source
 
 
-def _while_global(events: Iterable[Event]) -> Iterator[Event]:
+def _first_mention_of_global(module: Module) -> Location | None:
+    source = module.source
+    mention = _GLOBAL_OUTSIDE_COMMENT.search(source)
+    if mention is None:
+        return None
+    line = source.count(b"\n", 0, mention.end()) + 1
+    return Location(module.file, line)
+
+
+def _uses_global_flag(event: ModuleEvent) -> bool:
+    return isinstance(event, (DlopenCall, SetFlagsCall)) and bool(event.flags & RTLD_GLOBAL)
+
+
+def _without_local_imports(events: Iterable[ModuleEvent]) -> Iterator[ModuleEvent]:
     """Leave out the imports that do not run under ``RTLD_GLOBAL``."""
-    flags = 0
+    is_global = False
     for event in events:
-        flags = event.flags if isinstance(event, SetFlags) else flags
-        if not isinstance(event, Import) or flags & RTLD_GLOBAL:
+        if isinstance(event, SetFlagsCall):
+            is_global = _uses_global_flag(event)
+        if is_global or not isinstance(event, ImportStatement):
             yield event
-
-
-def _open(file: str | None, flags: int, cause: LoadReason) -> Open:
-    return Open(file, bool(flags & RTLD_GLOBAL), bool(flags & RTLD_DEEPBIND), cause)

@@ -6,38 +6,57 @@ so this looks only at the lines that have the word ``import``.
 
 from __future__ import annotations
 
-import itertools
+import codecs
+import enum
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from wheelguard.binary.native_file import System
 
+# The lookaheads keep the pattern from backtracking through long runs of spaces or dots.
 _STATEMENT = re.compile(
-    rb"([ \t]*)(?![ \t])(?:[^\n#'\"]*?[:;][ \t]*)??"
-    rb"(?:from[ \t]+(?![ \t])(\.*)(?!\.)([\w.]*)[ \t]*import\b|import[ \t])"
-    rb"[ \t]*(\([^)]*\)?|(?:[^\n#;\\]|\\\r?\n)*)"
+    rb"[ \t]*(?![ \t])"
+    # Code before the statement on the same line, as in "try: import a".
+    rb"(?:[^\n#'\"]*?[:;][ \t]*)??"
+    rb"(?:from[ \t]+(?![ \t])(?P<dots>\.*)(?!\.)(?P<module>[\w.]*)[ \t]*import\b|import[ \t])"
+    # The names are in parentheses, or run to the end of the logical line.
+    rb"[ \t]*(?P<names>\([^)]*\)?|(?:[^\n#;\\]|\\\r?\n)*)"
 )
+#: Captures an imported name. A comment or an alias also matches, but captures nothing.
 _NAME = re.compile(rb"#[^\n]*|\bas\s+\w+|([\w.]+|\*)")
+_KEYWORD = b"import"
 #: An import further than this from the start of its line is not seen.
 _MAX_COLUMN = 500
-_NEVER_RUN = (
-    rb"(?:async\s+)?def\b|(?:el)?if\s+(?!not\b)(?:[\w.]*TYPE_CHECKING\b|False\b|__name__\s*=="
-)
-_SYSTEM = rb"|(?:sys\.platform|os\.name|platform\.system\(\))"
-_IS, _IS_NOT = rb"(?:\s*==\s*|\.startswith\()['\"](?i:%s)", rb"\s*!=\s*['\"](?i:%s)['\"]\s*:"
-#: The headers of the blocks that an import does not run, by system.
-_NOT_RUN = {
-    system: re.compile(_NEVER_RUN + b"".join(_SYSTEM + test for test in tests) + b")")
-    for system, tests in {
-        "linux": [_IS % b"win|nt|darwin"],
-        "windows": [_IS % b"linux|posix|darwin", _IS_NOT % b"win32|windows|nt"],
-        "macos": [_IS % b"win|nt|linux", _IS_NOT % b"darwin|posix"],
-    }.items()
+#: In place of the offset of a line, where there is no such line.
+_NO_LINE = -1
+
+_SYSTEM_NAME = rb"(?:sys\.platform|os\.name|platform\.system\(\))"
+
+
+def _skipped_header_pattern(other_systems: bytes, own_names: bytes = b"") -> re.Pattern[bytes]:
+    """Return the pattern for the headers of the blocks that an import does not run on a system."""
+    false_conditions = [
+        rb"[\w.]*TYPE_CHECKING\b",
+        rb"False\b",
+        rb"__name__\s*==",
+        _SYSTEM_NAME + rb"(?:\s*==\s*|\.startswith\()['\"](?i:%s)" % other_systems,
+    ]
+    if own_names:
+        false_conditions.append(_SYSTEM_NAME + rb"\s*!=\s*['\"](?i:%s)['\"]\s*:" % own_names)
+    function = rb"(?:async\s+)?def\b"
+    false_branch = rb"(?:el)?if\s+(?!not\b)(?:%s)" % b"|".join(false_conditions)
+    return re.compile(function + b"|" + false_branch)
+
+
+_SKIPPED_HEADER = {
+    "linux": _skipped_header_pattern(b"win|nt|darwin"),
+    "windows": _skipped_header_pattern(b"linux|posix|darwin", own_names=b"win32|windows|nt"),
+    "macos": _skipped_header_pattern(b"win|nt|linux", own_names=b"darwin|posix"),
 }
 
 
-class Import(NamedTuple):
+class ImportStatement(NamedTuple):
     """``from <level dots><module> import <names>``. A plain import has no names."""
 
     module: str
@@ -47,57 +66,115 @@ class Import(NamedTuple):
     is_optional: bool = False
 
 
-def module_level_imports(source: bytes, system: System = "linux") -> Iterator[Import]:
+class _LineContext(enum.Enum):
+    """How a line runs when its module is imported."""
+
+    SKIPPED = enum.auto()
+    IN_TRY = enum.auto()
+    PLAIN = enum.auto()
+
+
+def module_level_imports(source: bytes, system: System = "linux") -> Iterator[ImportStatement]:
     """Yield the imports outside functions, strings, and blocks that the system does not run."""
-    source = source.removeprefix(b"\xef\xbb\xbf")
-    not_run = _NOT_RUN[system].match
-    end = counted = double = single = 0
-    parents: dict[int, int] = {}
-    while (at := source.find(b"import", end)) >= 0:
-        start, end = source.rfind(b"\n", 0, at) + 1, at + 6
-        if at - start > _MAX_COLUMN:
-            end = source.find(b"\n", at) + 1 or len(source)
+    source = source.removeprefix(codecs.BOM_UTF8)
+    blocks = _BlockStructure(source, system)
+    for line_start, statement in _find_statements(source):
+        context = blocks.context_of(line_start)
+        if context is _LineContext.SKIPPED:
             continue
-        after = source.rfind(b";", start, at) + 1
-        if not (found := _STATEMENT.match(source, after or start)) or found.end() < end:
-            continue
-        double += source.count(b'"""', counted, start)
-        single += source.count(b"'''", counted, start)
-        counted, end = start, found.end()
-        if double % 2 or single % 2:
-            continue
-        enclosing = _headers(source, start, parents)
-        headers = list(itertools.takewhile(lambda header: not not_run(header), enclosing))
-        if not headers or headers[-1] != b"":
-            continue
-        is_optional = any(header.startswith(b"try:") for header in headers)
-        names = tuple(name.decode() for name in _NAME.findall(found[4]) if name)
-        if found[2] is None:
-            yield from (Import(name, is_optional=is_optional) for name in names)
+        is_optional = context is _LineContext.IN_TRY
+        names = tuple(name.decode() for name in _NAME.findall(statement["names"]) if name)
+        if statement["module"] is None:
+            for name in names:
+                yield ImportStatement(name, is_optional=is_optional)
         else:
-            yield Import(found[3].decode(), names, len(found[2]), is_optional)
+            yield ImportStatement(
+                module=statement["module"].decode(),
+                names=names,
+                level=len(statement["dots"]),
+                is_optional=is_optional,
+            )
 
 
-def _headers(source: bytes, start: int, parents: dict[int, int]) -> Iterator[bytes]:
-    """Yield a line, the headers of its enclosing blocks, and an empty line for the module.
+def _find_statements(source: bytes) -> Iterator[tuple[int, re.Match[bytes]]]:
+    """Yield the offset of the line and the match of each import outside triple-quoted strings."""
+    position = 0
+    # The triple quotes are counted up to this offset. An odd number means that a string is open.
+    counted_to = 0
+    double_quotes = 0
+    single_quotes = 0
+    while (keyword_start := source.find(_KEYWORD, position)) >= 0:
+        position = keyword_start + len(_KEYWORD)
+        line_start = _start_of_line(source, keyword_start)
+        if keyword_start - line_start > _MAX_COLUMN:
+            position = source.find(b"\n", keyword_start)
+            if position < 0:
+                return
+            continue
 
-    ``parents`` maps a line's offset to its header's offset, so that no block is walked twice.
-    """
-    depth, child = _MAX_COLUMN + 1, None
-    while start >= 0:
-        line = source[start : start + _MAX_COLUMN].partition(b"\n")[0]
-        text = line.lstrip()
-        if text and text[0] not in b"#)]}" and len(line) - len(text) < depth:
-            if child is not None:
-                parents[child] = start
-            yield text
-            depth, child = len(line) - len(text), start
-            if not depth:
-                break
-        if start in parents:
-            start = parents[start]
-        else:
-            start = source.rfind(b"\n", 0, start - 1) + 1 if start else -1
-    if child is not None and depth:
-        parents[child] = -1
-    yield b""
+        semicolon = source.rfind(b";", line_start, keyword_start)
+        statement_start = semicolon + 1 if semicolon >= 0 else line_start
+        statement = _STATEMENT.match(source, statement_start)
+        # A match that ends before this keyword is an earlier statement of the same line.
+        if statement is None or statement.end() < position:
+            continue
+        position = statement.end()
+
+        double_quotes += source.count(b'"""', counted_to, line_start)
+        single_quotes += source.count(b"'''", counted_to, line_start)
+        counted_to = line_start
+        if double_quotes % 2 == 0 and single_quotes % 2 == 0:
+            yield line_start, statement
+
+
+def _start_of_line(source: bytes, offset: int) -> int:
+    return source.rfind(b"\n", 0, offset) + 1
+
+
+class _BlockStructure:
+    """Finds the blocks around a line from the indentation alone."""
+
+    def __init__(self, source: bytes, system: System) -> None:
+        self._source = source
+        self._skipped_header = _SKIPPED_HEADER[system]
+        #: The offset of the header of each line seen so far, so that no block is walked twice.
+        self._header_of: dict[int, int] = {}
+
+    def context_of(self, line_start: int) -> _LineContext:
+        """Tell how the line at an offset runs when the module is imported."""
+        context = _LineContext.PLAIN
+        for header in self._headers(line_start):
+            if self._skipped_header.match(header):
+                return _LineContext.SKIPPED
+            if header.startswith(b"try:"):
+                context = _LineContext.IN_TRY
+        return context
+
+    def _headers(self, start: int) -> Iterator[bytes]:
+        """Yield a line, and then the headers of the blocks around it, without their indentation."""
+        source = self._source
+        inner_start = None
+        inner_indent = _MAX_COLUMN + 1
+        while start != _NO_LINE:
+            line, _, _ = source[start : start + _MAX_COLUMN].partition(b"\n")
+            text = line.lstrip()
+            indent = len(line) - len(text)
+            # A closing bracket ends a header of several lines, whose first line is further up.
+            is_code = len(text) > 0 and text[0] not in b"#)]}"
+            if is_code and indent < inner_indent:
+                if inner_start is not None:
+                    self._header_of[inner_start] = start
+                yield text
+                if indent == 0:
+                    return
+                inner_start = start
+                inner_indent = indent
+
+            if start in self._header_of:
+                start = self._header_of[start]
+            elif start > 0:
+                start = _start_of_line(source, start - 1)
+            else:
+                start = _NO_LINE
+        if inner_start is not None:
+            self._header_of[inner_start] = _NO_LINE

@@ -5,23 +5,27 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wheelguard.text.python_source import parse_source
 
+#: The line and column at which an expression starts, and those at which it ends.
 Span = tuple[tuple[int, int], tuple[int, int]]
+
+#: Attributes of NumPy, ``math`` and ``sys`` that lead to the smallest floating-point numbers.
 _TINY_NAMES = ("tiny", "smallest_normal", "smallest_subnormal", "nextafter", "float_info", "ulp")
+_TINY_FLOAT = 1e-30
 
 
 @dataclass(frozen=True)
 class Uses:
-    """What some expressions lead back to."""
+    """What the values of some expressions depend on."""
 
-    #: Top-level names. A relative import has the empty one.
+    #: The top-level names of imported packages. A relative import gives the empty name.
     packages: frozenset[str] = frozenset()
-    #: It depends on what its caller passed.
+    #: A value depends on the arguments of the enclosing function.
     takes_arguments: bool = False
-    #: It computes near the smallest floating-point numbers.
+    #: A value is computed from numbers near the smallest floating-point numbers.
     has_tiny_floats: bool = False
 
 
@@ -29,120 +33,182 @@ class SourceReader:
     """Follows names through every assignment and definition in one file, in any order."""
 
     def __init__(self, source: bytes, own_source: Callable[[str], bytes | None]) -> None:
-        """``own_source`` gives one of the user's modules, which stands for all that it imports."""
-        self._tree, self._own_source = _parse(source), own_source
-        self._meanings: dict[str, list[ast.AST]] = defaultdict(list)
+        """``own_source`` returns the source of one of the user's own modules, or else None.
+
+        A use of such a module counts as a use of everything that the module imports.
+        """
+        self._tree = _parse(source)
+        self._own_source = own_source
+        self._definitions: dict[str, list[ast.AST]] = defaultdict(list)
         for node in ast.walk(self._tree):
-            for name, meaning in _definitions(node):
-                self._meanings[name].append(meaning)
+            for name, definition in _names_defined_by(node):
+                self._definitions[name].append(definition)
 
     def callee(self, line: int, span: Span | None) -> Uses:
-        """Find where the function that a line is calling comes from; with no span, any call's."""
-        calls = _calls(_parts_at(self._tree, line))
-        if span:  # for a method on a later line, Python starts the span at the method's name
-            calls = [
-                call
-                for call in calls
-                if (call.lineno, call.col_offset) <= span[0]
-                and (call.end_lineno, call.end_col_offset) == span[1]
-            ]
+        """Find where the function that a line is calling comes from.
+
+        ``span`` selects the running call. Without a span, every call on the line counts.
+        """
+        calls = _calls_in(_code_at(self._tree, line))
+        if span is None:
+            running = [call for call in calls if _includes_line(call, line)]
         else:
-            calls = [call for call in calls if call.lineno <= line <= (call.end_lineno or 0)]
-        return self._uses(call.func for call in calls)
+            running = [call for call in calls if _has_span(call, span)]
+        return self._uses(call.func for call in running)
 
     def results(self, line: int) -> Uses:
         """Find the packages whose calls gave the values in a statement and its conditions."""
-        behind = self._behind(_parts_at(self._tree, line))
-        every = self._uses(behind)
-        called = self._uses(call.func for call in _calls(behind))
-        return Uses(called.packages, every.takes_arguments, every.has_tiny_floats)
+        nodes = self._with_definitions(_code_at(self._tree, line))
+        called = self._uses(call.func for call in _calls_in(nodes))
+        # A package counts only if it was called, and not if an attribute of it was merely read.
+        return replace(self._uses(nodes), packages=called.packages)
 
     def arguments(self, line: int) -> Uses:
-        """Find what the arguments of the calls on a line lead back to."""
-        calls = _calls(_parts_at(self._tree, line))
-        return self._uses(each for call in calls for each in (*call.args, *call.keywords))
+        """Find what the arguments of the calls on a line depend on."""
+        arguments: list[ast.AST] = []
+        for call in _calls_in(_code_at(self._tree, line)):
+            arguments.extend(call.args)
+            arguments.extend(call.keywords)
+        return self._uses(arguments)
 
-    def _behind(self, parts: Iterable[ast.AST]) -> list[ast.AST]:
-        found, seen = list(parts), set[str]()
-        for part in found:
-            for node in ast.walk(part):
+    def _with_definitions(self, nodes: Iterable[ast.AST]) -> list[ast.AST]:
+        """Return the nodes, and the definitions of all names that they use, directly or not."""
+        found = list(nodes)
+        seen: set[str] = set()
+        for root in found:  # the list grows during the loop
+            for node in ast.walk(root):
                 if isinstance(node, ast.Name) and node.id not in seen:
                     seen.add(node.id)
-                    found += self._meanings.get(node.id, ())
+                    found.extend(self._definitions.get(node.id, ()))
         return found
 
-    def _uses(self, parts: Iterable[ast.AST]) -> Uses:
-        behind = self._behind(parts)
-        imports = (part for part in behind if isinstance(part, (ast.Import, ast.ImportFrom)))
-        modules = [module for part in imports for module in _imported(part)]
-        for module in modules:
-            if module and (own := self._own_source(module)):
-                modules += set(_imported(_parse(own))).difference(modules)
+    def _uses(self, nodes: Iterable[ast.AST]) -> Uses:
+        origins = self._with_definitions(nodes)
         return Uses(
-            frozenset(module.partition(".")[0] for module in modules),
-            any(isinstance(part, ast.arg) for part in behind),
-            any(_is_tiny(node) for part in behind for node in ast.walk(part)),
+            packages=self._packages(origins),
+            takes_arguments=any(isinstance(origin, ast.arg) for origin in origins),
+            has_tiny_floats=any(_has_tiny_float(origin) for origin in origins),
         )
 
+    def _packages(self, origins: list[ast.AST]) -> frozenset[str]:
+        """Return the packages of the imports among some nodes, also through the user's modules."""
+        pending: list[str] = []
+        for origin in origins:
+            if isinstance(origin, (ast.Import, ast.ImportFrom)):
+                pending.extend(_imported_modules(origin))
 
-def _calls(parts: Iterable[ast.AST]) -> list[ast.Call]:
-    return [node for part in parts for node in ast.walk(part) if isinstance(node, ast.Call)]
-
-
-def _is_tiny(node: ast.AST) -> bool:
-    if isinstance(node, ast.Constant):
-        return isinstance(node.value, float) and 0 < node.value < 1e-30
-    return isinstance(node, ast.Attribute) and node.attr in _TINY_NAMES
+        modules = set()
+        while pending:
+            module = pending.pop()
+            if module in modules:
+                continue
+            modules.add(module)
+            source = self._own_source(module) if module else None
+            if source:
+                pending.extend(_imported_modules(_parse(source)))
+        return frozenset(module.partition(".")[0] for module in modules)
 
 
 def _parse(source: bytes) -> ast.Module:
-    return parse_source(source) or ast.Module([], [])
+    """Parse a file. A file that this Python cannot parse counts as empty."""
+    tree = parse_source(source)
+    if tree is None:
+        return ast.Module(body=[], type_ignores=[])
+    return tree
 
 
-def _parts_at(tree: ast.Module, line: int) -> Iterator[ast.AST]:
+def _calls_in(nodes: Iterable[ast.AST]) -> list[ast.Call]:
+    calls: list[ast.Call] = []
+    for root in nodes:
+        calls.extend(node for node in ast.walk(root) if isinstance(node, ast.Call))
+    return calls
+
+
+def _includes_line(node: ast.stmt | ast.expr, line: int) -> bool:
+    return node.end_lineno is not None and node.lineno <= line <= node.end_lineno
+
+
+def _has_span(call: ast.Call, span: Span) -> bool:
+    start, end = span
+    if (call.end_lineno, call.end_col_offset) != end:
+        return False
+    # For a method on a later line, Python starts the span at the method's name.
+    return (call.lineno, call.col_offset) <= start
+
+
+def _has_tiny_float(root: ast.AST) -> bool:
+    for node in ast.walk(root):
+        match node:
+            case ast.Constant(float(number)) if 0 < number < _TINY_FLOAT:
+                return True
+            case ast.Attribute(attr=name) if name in _TINY_NAMES:
+                return True
+    return False
+
+
+def _code_at(tree: ast.Module, line: int) -> Iterator[ast.AST]:
+    """Yield the code that a line runs, and the conditions of the blocks around the line."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.stmt) and node.lineno <= line <= (node.end_lineno or 0):
-            if isinstance(node, (ast.If, ast.While)):
-                yield node.test
-            elif not hasattr(node, "body"):
-                yield node
-            elif isinstance(node, (ast.With, ast.AsyncWith)) and node.lineno == line:
-                yield from (item.context_expr for item in node.items)
-            elif node.lineno == line:
-                yield from (meaning for _, meaning in _definitions(node))
+        if not isinstance(node, ast.stmt) or not _includes_line(node, line):
+            continue
+        if isinstance(node, (ast.If, ast.While)):
+            yield node.test
+        elif not hasattr(node, "body"):
+            yield node
+        elif node.lineno == line:
+            yield from _code_of_header(node)
 
 
-def _definitions(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
-    targets: list[ast.expr] = []
-    value: ast.AST | None = None
-    if isinstance(node, ast.Import):
-        for alias in node.names:
-            yield alias.asname or alias.name.partition(".")[0], ast.Import([alias])
-    elif isinstance(node, ast.ImportFrom):
-        for alias in node.names:
-            yield alias.asname or alias.name, ast.ImportFrom(node.module, [alias], node.level)
-    elif isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
-        yield node.name, node
-    elif isinstance(node, ast.arg):
-        yield node.arg, node
-    elif isinstance(node, ast.Assign):
-        targets, value = node.targets, node.value
-    elif isinstance(node, (ast.AnnAssign, ast.AugAssign, ast.NamedExpr)):
-        targets, value = [node.target], node.value
-    elif isinstance(node, (ast.For, ast.AsyncFor, ast.comprehension)):
-        targets, value = [node.target], node.iter
-    elif isinstance(node, ast.withitem) and node.optional_vars:
-        targets, value = [node.optional_vars], node.context_expr
-    for each in (each for target in targets for each in ast.walk(target)):
-        if isinstance(each, ast.Name) and value:
-            yield each.id, value
+def _code_of_header(statement: ast.stmt) -> list[ast.AST]:
+    """Return the code that stands for the first line of a compound statement."""
+    if isinstance(statement, (ast.With, ast.AsyncWith)):
+        return [item.context_expr for item in statement.items]
+    return [definition for _, definition in _names_defined_by(statement)]
 
 
-def _imported(tree: ast.AST) -> Iterator[str]:
+def _names_defined_by(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
+    """Yield each name that a node binds, with the code that gives the name its value."""
+    match node:
+        # Each imported name gets a statement of its own, so that it leads to no other package.
+        case ast.Import(aliases):
+            for alias in aliases:
+                package, _, _ = alias.name.partition(".")
+                yield alias.asname or package, ast.Import([alias])
+        case ast.ImportFrom(module, aliases, level):
+            for alias in aliases:
+                yield alias.asname or alias.name, ast.ImportFrom(module, [alias], level)
+        case (
+            ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name) | ast.arg(name)
+        ):
+            yield name, node
+        case ast.Assign(targets, value):
+            for target in targets:
+                yield from _assigned_names(target, value)
+        case ast.AnnAssign() | ast.AugAssign() | ast.NamedExpr() if node.value is not None:
+            yield from _assigned_names(node.target, node.value)
+        case ast.For() | ast.AsyncFor() | ast.comprehension():
+            yield from _assigned_names(node.target, node.iter)
+        case ast.withitem() if node.optional_vars is not None:
+            yield from _assigned_names(node.optional_vars, node.context_expr)
+
+
+def _assigned_names(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.AST]]:
+    for node in ast.walk(target):
+        if isinstance(node, ast.Name):
+            yield node.id, value
+
+
+def _imported_modules(tree: ast.AST) -> Iterator[str]:
+    """Yield the modules that some code may import. A relative import also gives the empty name."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):  # what it takes may be a module too
-            yield from [""] * bool(node.level)
-            yield from filter(None, [node.module])
-            yield from (".".join(filter(None, [node.module, each.name])) for each in node.names)
+            for alias in node.names:
+                yield alias.name
+        elif isinstance(node, ast.ImportFrom):
+            if node.level:
+                yield ""
+            if node.module:
+                yield node.module
+            # A name that is taken from a package may be a module too.
+            for alias in node.names:
+                yield f"{node.module}.{alias.name}" if node.module else alias.name
