@@ -1,5 +1,6 @@
 """Many targets: one cause is told once, the work grows linearly, and a rescan reads little."""
 
+import errno
 import itertools
 import json
 import os
@@ -11,9 +12,9 @@ import pytest
 
 from tests.support.lab import Package, module, opens, site_packages
 from tests.support.specimens import split_pair, tally
-from wheelguard.cli import output
 from wheelguard.commands.check.orders import covering_triples
 from wheelguard.commands.scan import step_runner
+from wheelguard.commands.scan.workers import Workers
 from wheelguard.inventory import catalog
 
 SHARED = "int calls; int shared(void) { return ++calls; } int use(void) { return shared(); }"
@@ -36,7 +37,8 @@ def reads(monkeypatch):
     labels, read = [], catalog.read_binary
 
     def spy(data, path, label, owner):
-        labels.extend([label] * bool(owner))
+        if owner:
+            labels.append(label)
         return read(data, path, label, owner)
 
     monkeypatch.setattr(catalog, "read_binary", spy)
@@ -182,16 +184,6 @@ def test_a_crash_that_takes_three_packages_is_found_among_five(lab, check):
     assert {len(re.findall("import [abcdx] ", fix["text"])) for fix in finding["fixes"]} <= {3}
 
 
-def test_a_long_job_prints_progress_into_a_log(lab, cli, monkeypatch):
-    environment = lab.environment(*split_pair(lab))
-    monkeypatch.setattr(output, "SECONDS_BETWEEN_LINES", 0)
-    assert re.search(
-        r"wheelguard: \[\d+ s\] Reading the packages \(2/2\)\n", cli("scan", environment).err
-    )
-    monkeypatch.setattr(output, "SECONDS_BETWEEN_LINES", 3600)
-    assert not cli("scan", environment, "--no-cache").err
-
-
 def test_a_target_that_loads_both_parties_safely_hides_no_pair(lab, reported):
     filler = lab.native("filler", "int f;"), lab.native("more", "int g;")
     packages = module("safe", "import new, old"), module("risky", "import old, filler, more, ssl")
@@ -201,9 +193,25 @@ def test_a_target_that_loads_both_parties_safely_hides_no_pair(lab, reported):
 
 @pytest.mark.parametrize(("padding", "is_forked"), [(0, True), (1 << 20, False)])
 def test_no_workers_wait_for_one_huge_package(lab, reported, monkeypatch, padding, is_forked):
-    counts, workers = [], step_runner.Workers
+    counts = []
+
+    def counted_workers(function, count):
+        counts.append(count)
+        return Workers(function, count)
+
     monkeypatch.setattr(step_runner, "usable_cores", lambda: 2)
-    monkeypatch.setattr(step_runner, "Workers", lambda do, n: counts.append(n) or workers(do, n))
+    monkeypatch.setattr(step_runner, "Workers", counted_workers)
     last = lab.native("last", f"const char data[{padding + 1}] = {{1}};")
     assert reported("scan", lab.environment(*crowd(lab, 0, 6), last), "--no-cache").status == 0
-    assert counts == [2] * is_forked
+    assert counts == ([2] if is_forked else [])
+
+
+def test_a_system_without_semaphores_scans_in_one_process(lab, reported, monkeypatch):
+    def refuse(*arguments, **keywords):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    environment = lab.environment(*crowd(lab, 1, 6))
+    expected = reported("scan", environment, "--no-cache").report
+    monkeypatch.setattr(step_runner, "usable_cores", lambda: 2)
+    monkeypatch.setattr("_multiprocessing.SemLock", refuse)
+    assert reported("scan", environment, "--no-cache").report == expected

@@ -282,8 +282,14 @@ def test_the_api(lab):
 def analyses(monkeypatch, tmp_path):
     """Has an entry for each scan that did not come from the cache."""
     monkeypatch.setenv("WHEELGUARD_CACHE_DIR", str(tmp_path / "cache"))
-    calls, real = [], groups.analyse
-    monkeypatch.setattr(groups, "analyse", lambda *a: calls.append(1) or real(*a))
+    calls = []
+    real_analyse = groups.analyse
+
+    def counted_analyse(*arguments, **keywords):
+        calls.append(1)
+        return real_analyse(*arguments, **keywords)
+
+    monkeypatch.setattr(groups, "analyse", counted_analyse)
     return calls
 
 

@@ -3,69 +3,82 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from wheelguard.commands.scan.report_cache import CachedReport
-from wheelguard.commands.selection import Selection
-from wheelguard.environment import wheels
-from wheelguard.environment.interpreter import find_interpreter, own_host
+from wheelguard.commands.scan.request import ScanOptions, ScanRequest
+from wheelguard.environment.interpreter import own_host
 from wheelguard.host import progress
-from wheelguard.model import Report, Skipped
+from wheelguard.model import Host, Report
 
+__all__ = ["ScanOptions", "scan"]
 
-@dataclass(frozen=True)
-class ScanOptions(Selection):
-    """The options of ``wheelguard scan``."""
-
-    require: Sequence[str] = ()
-    cache: bool = True
-    #: Whether the inventory has the hashes of the files.
-    hashes: bool = False
+#: Up to this many wheels, a thread starts to read at once. More wheels get worker processes
+#: instead, and a thread would keep those from being forked.
+_MOST_WHEELS_FOR_A_THREAD = 2
 
 
 def scan(options: ScanOptions) -> Report:
     """Scan the targets, or return the cached report. The analysis is imported only if needed."""
-    paths = [name for name in options.targets if wheels.is_path(name)]
-    names = [name for name in options.targets if name not in paths]
-    misnamed: list[Skipped] = []
-    found = (wheel for path in paths for wheel in wheels.wheels_at(path, misnamed))
-    files = list({os.path.abspath(wheel.path): wheel for wheel in found}.values())
-    needs_python = names or options.python or options.requirement_files or not paths
-    interpreter = find_interpreter(options.python, inert=True) if needs_python else None
-    if interpreter and options.requirement_files:  # not cached: the index may change
+    request = ScanRequest.of(options)
+    if options.requirement_files:  # not cached: the index may change
         from wheelguard.commands.scan.requirements import scan_requirements
 
-        require, hashes = options.require, options.hashes
-        return scan_requirements(
-            options, files, names, interpreter, misnamed, require, hashes=hashes
-        )
+        return scan_requirements(request)
 
-    host = interpreter.host() if interpreter else own_host()
-    host = options.destination.host(host)
-    entry = None
-    if options.cache:
-        asked = options.require, options.hashes, options.destination
-        key = (files, misnamed, os.getcwd(), names, asked, interpreter, host)
-        search_path = interpreter.path if interpreter else ()
-        entry = CachedReport(key, [str(wheel.path) for wheel in files], search_path)
-        if report := entry.load():
-            return report
+    real_host = request.interpreter.host() if request.interpreter else own_host()
+    host = options.destination.host(real_host)
+    if not options.cache:
+        return _scan_files(request, host, cache=None)
+    cache = _cache_entry(request, host)
+    return cache.load() or _scan_files(request, host, cache=cache)
 
+
+def _cache_entry(request: ScanRequest, host: Host) -> CachedReport:
+    options = request.options
+    key = (
+        request.wheels,
+        request.misnamed,
+        request.names,
+        request.interpreter,
+        options.require,
+        options.hashes,
+        options.destination,
+        host,
+        os.getcwd(),
+    )
+    return CachedReport(
+        key,
+        files=[str(wheel.path) for wheel in request.wheels],
+        search_path=request.interpreter.path if request.interpreter else (),
+    )
+
+
+def _scan_files(request: ScanRequest, host: Host, *, cache: CachedReport | None) -> Report:
     from wheelguard.commands.scan.inputs import gather
 
     progress.show("Listing the files")
-    inputs = gather(files, names, interpreter, misnamed, options.destination)
-    for group in inputs.groups[:1] if len(files) < 3 else ():  # more wheels get workers instead
-        group.site.start_reading()
+    inputs = gather(request)
+    if inputs.groups and len(request.wheels) <= _MOST_WHEELS_FOR_A_THREAD:
+        inputs.groups[0].site.start_reading()
 
+    # This import is slow, so it comes when the reading has begun.
     from wheelguard.commands.scan.groups import analyse
 
-    steps = (
-        entry.for_steps((os.getcwd(), names, interpreter, host)) if entry and not files else None
+    steps_cache = None
+    if cache and not request.wheels:
+        steps_cache = cache.for_steps((os.getcwd(), request.names, request.interpreter, host))
+    options = request.options
+    report = analyse(
+        inputs,
+        host,
+        require=options.require,
+        has_targets=bool(options.targets),
+        cache=steps_cache,
+        hashes=options.hashes,
     )
-    require, has_targets = options.require, bool(options.targets)
-    report = analyse(inputs, host, require, has_targets, steps, options.hashes)
-    if entry:
-        entry.store(report, {k: v for group in inputs.groups for k, v in group.site.seen.items()})
+    if cache:
+        seen: dict[str, str] = {}
+        for group in inputs.groups:
+            seen.update(group.site.seen)
+        cache.store(report, seen)
     return report

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
+from wheelguard.commands.scan.request import ScanRequest
 from wheelguard.environment import targets
 from wheelguard.environment.archive import Archive
 from wheelguard.environment.destination import Destination
@@ -15,11 +15,10 @@ from wheelguard.environment.installed import installed
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.platforms import Platform
 from wheelguard.environment.site import Site
+from wheelguard.environment.targets import Target
 from wheelguard.environment.wheel_site import WheelSite
 from wheelguard.environment.wheels import Wheel
 from wheelguard.model import Skipped
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Group:
     """Targets that can be installed together. With no interpreter, all of them are wheels."""
 
     site: Site
-    targets: list[targets.Target]
+    targets: list[Target]
     interpreter: Interpreter | None
 
 
@@ -43,34 +42,55 @@ class Inputs:
     unnamed: frozenset[str] = frozenset()
 
 
-def gather(
-    wheels: Sequence[Wheel],
-    names: Sequence[str],
-    interpreter: Interpreter | None,
-    misnamed: list[Skipped],
-    destination: Destination,
-) -> Inputs:
+def gather(request: ScanRequest) -> Inputs:
     """Find the named targets in the interpreter's packages, and group the wheels with them."""
-    base = installed(interpreter) if interpreter else Site([])
-    named = (
-        targets.resolve(names, base, interpreter) if interpreter and (names or not wheels) else []
-    )
-    return arrange(wheels, named, base, interpreter, misnamed, destination)
+    interpreter = request.interpreter
+    if interpreter is None:
+        return arrange(request, named=[], base=Site([]), interpreter=None)
+
+    base = installed(interpreter)
+    named = []
+    # With no names, every native package is a target, unless wheels were given.
+    if request.names or not request.wheels:
+        named = targets.resolve(request.names, base, interpreter)
+    return arrange(request, named=named, base=base, interpreter=interpreter)
 
 
 def arrange(
-    wheels: Sequence[Wheel],
-    named: list[targets.Target],
-    base: Site,
-    interpreter: Interpreter | None,
-    misnamed: list[Skipped],
-    destination: Destination,
+    request: ScanRequest, *, named: list[Target], base: Site, interpreter: Interpreter | None
 ) -> Inputs:
     """Group the wheels, and add each group to ``base``, which has the ``named`` targets."""
-    inputs = Inputs(skipped=list(misnamed), is_incomplete=bool(misnamed))
+    destination = request.options.destination
+    inputs = Inputs(skipped=list(request.misnamed), is_incomplete=bool(request.misnamed))
+    archives = _open_archives(request.wheels, destination, inputs)
+
+    for platform in _platforms(archives, destination):
+        for members in _compatible_sets(archives, platform):
+            # The packages of an interpreter never share a process with another system's wheels.
+            if interpreter and platform and platform.system != interpreter.system:
+                site = WheelSite(members, Site([]), platform)
+                inputs.groups.append(Group(site, _wheel_targets(site, members), interpreter=None))
+            else:
+                site = WheelSite(members, base, platform)
+                others = [target for target in named if not _is_replaced(target, site)]
+                group_targets = [*_wheel_targets(site, members), *others]
+                inputs.groups.append(Group(site, group_targets, interpreter))
+
+    has_interpreters_group = any(group.interpreter for group in inputs.groups)
+    are_named_left_out = bool(named and interpreter) and not has_interpreters_group
+    if not archives or are_named_left_out:
+        inputs.groups.append(Group(base, named, interpreter))
+    return inputs
+
+
+def _open_archives(
+    wheels: Sequence[Wheel], destination: Destination, inputs: Inputs
+) -> list[Archive]:
+    """Open the wheels that can be scanned, and record in ``inputs`` what is left out."""
     archives = []
     for wheel in wheels:
-        if reason := _reason_to_skip(wheel, destination):
+        reason = _reason_to_skip(wheel, destination)
+        if reason:
             inputs.skipped.append(Skipped(str(wheel.path), reason))
             continue
         try:
@@ -78,63 +98,97 @@ def arrange(
         except OSError as error:
             inputs.skipped.append(Skipped(str(wheel.path), error.strerror or str(error)))
             inputs.is_incomplete = True
-    if unsafe := [each for archive in archives for each in archive.unsafe]:
-        inputs.skipped += unsafe
-        inputs.is_incomplete = True
-
-    for platform, members in _compatible_groups(archives, destination.platform):
-        # The packages of an interpreter never share a process with another system's wheels.
-        is_apart = bool(interpreter and platform and platform.system != interpreter.system)
-        site = WheelSite(members, Site([]) if is_apart else base, platform)
-        own = [targets.whole(site.distributions[each.wheel.name]) for each in members]
-        if is_apart:
-            inputs.groups.append(Group(site, own, None))
-            continue
-        others = [t for t in named if t.dist is None or site.distributions[t.dist.name] is t.dist]
-        inputs.groups.append(Group(site, [*own, *others], interpreter))
-    is_left_out = named and interpreter and not any(each.interpreter for each in inputs.groups)
-    if not archives or is_left_out:
-        inputs.groups.append(Group(base, named, interpreter))
-    return inputs
+    for archive in archives:
+        if archive.unsafe:
+            inputs.skipped += archive.unsafe
+            inputs.is_incomplete = True
+    return archives
 
 
 def _reason_to_skip(wheel: Wheel, destination: Destination) -> str | None:
     if not (wheel.systems or wheel.runs_on_linux):
         return "it is not a wheel for Linux, Windows or macOS"
-    return None if destination.takes(wheel) else f"it is not a wheel for {destination.describe()}"
+    if not destination.takes(wheel):
+        return f"it is not a wheel for {destination.describe()}"
+    return None
 
 
-def _compatible_groups(
-    archives: Sequence[Archive], only: Platform | None
-) -> list[tuple[Platform | None, list[Archive]]]:
-    """Group wheels by system and Python, with one wheel of each distribution in a group."""
-    groups: list[tuple[Platform | None, list[Archive]]] = []
-    for system in [only] if only else _distinct(archive.wheel.system for archive in archives):
-        on_system = [each for each in archives if each.wheel.runs_on(system)]
-        pythons = dict.fromkeys(python for each in on_system for python in each.wheel.oldest())
-        fitting = [tuple(a for a in on_system if a.wheel.fits(python)) for python in pythons]
-        for members in dict.fromkeys(fitting or [tuple(on_system)]):
-            if any(set(members) < set(other) for other in fitting):
-                continue
-            alternatives = defaultdict(list)
-            for archive in members:
-                alternatives[archive.wheel.name].append(archive)
-            groups += ((system, each) for each in _covering(list(alternatives.values())))
-    return groups
+def _wheel_targets(site: Site, members: Sequence[Archive]) -> list[Target]:
+    return [targets.whole(site.distributions[archive.wheel.name]) for archive in members]
 
 
-def _distinct(values: Iterable[T | None]) -> list[T | None]:
-    return [*dict.fromkeys(value for value in values if value)] or [None]
+def _is_replaced(target: Target, site: Site) -> bool:
+    """Tell whether a wheel has taken the place of an installed target's distribution."""
+    return target.dist is not None and site.distributions[target.dist.name] is not target.dist
 
 
-def _covering(choices: list[list[Archive]]) -> list[list[Archive]]:
-    """Choose one wheel of each distribution per group, so that every pair shares a group."""
-    groups = [[each[0] for each in choices]] if choices else []
-    several = [each for each in choices if len(each) > 1]  # the others are in every group
-    for ours, theirs in itertools.combinations_with_replacement(several, 2):
-        for pair in (
-            zip(ours, ours, strict=True) if ours is theirs else itertools.product(ours, theirs)
-        ):
-            if not any(pair[0] in group and pair[1] in group for group in groups):
-                groups.append([next((a for a in each if a in pair), each[0]) for each in choices])
-    return groups
+def _platforms(archives: Sequence[Archive], destination: Destination) -> list[Platform | None]:
+    """List the platforms to scan for. None stands for any, if no wheel names a platform."""
+    if destination.platform:
+        return [destination.platform]
+    named = [archive.wheel.system for archive in archives if archive.wheel.system]
+    if not named:
+        return [None]
+    return list(dict.fromkeys(named))
+
+
+def _compatible_sets(
+    archives: Sequence[Archive], platform: Platform | None
+) -> Iterator[list[Archive]]:
+    """Yield sets of wheels for one platform and one Python, with one wheel of each distribution."""
+    on_platform = [archive for archive in archives if archive.wheel.runs_on(platform)]
+    for fitting in _sets_by_python(on_platform):
+        alternatives: dict[str, list[Archive]] = defaultdict(list)
+        for archive in fitting:
+            alternatives[archive.wheel.name].append(archive)
+        yield from _sets_covering_all_pairs(list(alternatives.values()))
+
+
+def _sets_by_python(archives: Sequence[Archive]) -> list[tuple[Archive, ...]]:
+    """List the largest sets of wheels that one Python can install."""
+    pythons = dict.fromkeys(
+        itertools.chain.from_iterable(archive.wheel.oldest() for archive in archives)
+    )
+    if not pythons:
+        return [tuple(archives)]
+
+    sets = []
+    for python in pythons:
+        fitting = tuple(archive for archive in archives if archive.wheel.fits(python))
+        if fitting not in sets:
+            sets.append(fitting)
+    largest = []
+    for fitting in sets:
+        if not any(set(fitting) < set(other) for other in sets):
+            largest.append(fitting)
+    return largest
+
+
+def _sets_covering_all_pairs(choices: list[list[Archive]]) -> list[list[Archive]]:
+    """Choose one wheel of each distribution per set, so that every pair shares a set."""
+    if not choices:
+        return []
+    sets = [[alternatives[0] for alternatives in choices]]
+    # A distribution with only one wheel is in every set.
+    with_alternatives = [alternatives for alternatives in choices if len(alternatives) > 1]
+    for first, second in _pairs_to_cover(with_alternatives):
+        if not any(first in chosen and second in chosen for chosen in sets):
+            sets.append([_prefer(alternatives, first, second) for alternatives in choices])
+    return sets
+
+
+def _pairs_to_cover(choices: list[list[Archive]]) -> Iterator[tuple[Archive, Archive]]:
+    """Yield each wheel with itself, and with each wheel of the later distributions."""
+    for index, alternatives in enumerate(choices):
+        for archive in alternatives:
+            yield archive, archive
+        for others in choices[index + 1 :]:
+            yield from itertools.product(alternatives, others)
+
+
+def _prefer(alternatives: Sequence[Archive], *wanted: Archive) -> Archive:
+    """Return the wheel of a distribution that is wanted, or else its first wheel."""
+    for archive in alternatives:
+        if archive in wanted:
+            return archive
+    return alternatives[0]

@@ -12,52 +12,64 @@ import importlib.util
 import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
 
 import wheelguard
 from wheelguard.host.cache import cache_folder, stamp
 from wheelguard.host.disk import draft_of
 from wheelguard.model import Report, as_document, from_document
 
+CacheKind = Literal["scans", "steps"]
+
 #: Whole reports are small. The results of the single steps take megabytes.
-_MOST_ENTRIES = {"scans": 200, "steps": 20}
+_MOST_ENTRIES: dict[CacheKind, int] = {"scans": 200, "steps": 20}
+#: The first line of a damaged file may have any length.
+_LONGEST_HEADER = 200
 
 
 class CacheFile:
-    """A file of the cache. It counts only while some files are as they were at its creation."""
+    """A file of the cache. It counts only while some files are as they were at its creation.
 
-    def __init__(self, kind: str, key: object, paths: Iterable[str] = ()) -> None:
-        policies = importlib.util.find_spec("auditwheel")
-        own = _tree([os.path.dirname(wheelguard.__file__)])
-        paths = [*own, "/etc/ld.so.cache", (policies and policies.origin) or "", *paths]
-        self.stamps = {path: stamp(path) for path in paths}
-        self._state = _hash(os.fsencode("\n".join(map(" ".join, self.stamps.items()))))
-        self._path = cache_folder(kind) / _hash(ascii(key).encode())
+    Its first line has a hash of those files' stamps, and a checksum of the content that follows.
+    """
+
+    def __init__(self, kind: CacheKind, key: object, paths: Iterable[str] = ()) -> None:
+        self.stamps = {path: stamp(path) for path in (*_files_behind_every_result(), *paths)}
+        lines = [f"{path} {file_stamp}" for path, file_stamp in self.stamps.items()]
+        self._state = _sha256(os.fsencode("\n".join(lines))).encode()
+        self._path = cache_folder(kind) / _sha256(ascii(key).encode())
         self._most_entries = _MOST_ENTRIES[kind]
 
     def load(self) -> bytes | None:
         """Return the content, or None if it is missing, damaged or out of date."""
         try:
             with self._path.open("rb") as file:
-                state, checksum = file.readline(200).partition(b" ")[::2]
-                content = file.read() if state == self._state.encode() else b""
+                header = file.readline(_LONGEST_HEADER)
+                if not header.startswith(self._state):
+                    return None
+                content = file.read()
         except OSError:
             return None
-        return content if checksum == self._checksum(content) else None
+        return content if header == self._header_for(content) else None
 
     def store(self, content: bytes) -> None:
-        """Save the content if possible."""
+        """Save the content, and remove the oldest entries."""
+        # A scan must work without its cache, on a full or read-only disk too.
         with contextlib.suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with draft_of(self._path) as draft:
-                draft.write_bytes(f"{self._state} ".encode() + self._checksum(content) + content)
+                draft.write_bytes(self._header_for(content) + content)
                 draft.replace(self._path)
             entries = sorted(self._path.parent.iterdir(), key=os.path.getmtime)
-            for old in entries[: -self._most_entries]:
-                old.unlink()
+            for old_entry in entries[: -self._most_entries]:
+                old_entry.unlink()
 
-    def _checksum(self, content: bytes) -> bytes:
-        return f"{zlib.crc32(content, zlib.crc32(self._path.name.encode()))}\n".encode()
+    def _header_for(self, content: bytes) -> bytes:
+        # The checksum covers the name too, so the content of another entry is not taken.
+        checksum = zlib.crc32(content, zlib.crc32(self._path.name.encode()))
+        return self._state + f" {checksum}\n".encode()
 
 
 class CachedReport:
@@ -65,20 +77,22 @@ class CachedReport:
 
     def __init__(self, key: object, files: Sequence[str], search_path: Sequence[str]) -> None:
         roots = [root for root in search_path if _has_packages(root)]
-        self._file = CacheFile("scans", key, [*files, *search_path, *_tree(roots)])
+        self._file = CacheFile("scans", key, [*files, *search_path, *_files_under(roots)])
 
     def for_steps(self, key: object) -> CacheFile:
         """Return the file for the results of single steps, which outlast a change of a package."""
         file = CacheFile("steps", key)
+        # The steps reuse these stamps. The file's own state is fixed already, and ignores them.
         file.stamps.update(self._file.stamps)
         return file
 
     def load(self) -> Report | None:
         """Return the report, or None if it is missing, damaged or out of date."""
-        if not (content := self._file.load()):
+        content = self._file.load()
+        if not content:
             return None
         seen, document = json.loads(content)
-        if any(stamp(path) != before for path, before in seen.items()):
+        if any(stamp(path) != old_stamp for path, old_stamp in seen.items()):
             return None
         return from_document(document)
 
@@ -87,23 +101,43 @@ class CachedReport:
         self._file.store(json.dumps([seen, as_document(report)]).encode())
 
 
-def _hash(data: bytes) -> str:
+def _sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def _files_behind_every_result() -> list[str]:
+    """List wheelguard's own files, the system's list of libraries, and auditwheel."""
+    paths = _files_under([os.path.dirname(wheelguard.__file__)])
+    paths.append("/etc/ld.so.cache")
+    # Another release of auditwheel has other manylinux policies.
+    auditwheel = importlib.util.find_spec("auditwheel")
+    if auditwheel and auditwheel.origin:
+        paths.append(auditwheel.origin)
+    return paths
+
+
 def _has_packages(root: str) -> bool:
-    with contextlib.suppress(OSError):
-        is_site = root.endswith(("-packages", ".egg"))
-        return is_site or any(name.endswith("-info") for name in os.listdir(root))
-    return False
+    """Tell whether distributions are installed in an entry of ``sys.path``."""
+    if root.endswith(("-packages", ".egg")):
+        return True
+    try:
+        return any(name.endswith("-info") for name in os.listdir(root))
+    except OSError:
+        return False
 
 
-def _tree(folders: list[str]) -> Iterator[str]:
-    """Yield every file except bytecode, which imports write and a scan never reads."""
-    for folder in folders:
-        with contextlib.suppress(OSError):
-            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+def _files_under(roots: Iterable[str]) -> list[str]:
+    """List every file except bytecode, which imports write and a scan never reads."""
+    paths = []
+    folders = deque(roots)
+    while folders:
+        # The type of a scandir entry is known without a stat, which matters for a large site.
+        try:
+            for entry in sorted(os.scandir(folders.popleft()), key=lambda entry: entry.name):
                 if not entry.is_dir(follow_symlinks=False):
-                    yield entry.path
+                    paths.append(entry.path)
                 elif entry.name != "__pycache__":
                     folders.append(entry.path)
+        except OSError:
+            continue  # a scan cannot read this folder either
+    return paths

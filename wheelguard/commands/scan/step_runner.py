@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from wheelguard.commands.scan.report_cache import CacheFile
 from wheelguard.commands.scan.steps import Steps
-from wheelguard.commands.scan.workers import Task, Workers, usable_cores
+from wheelguard.commands.scan.workers import Workers, WorkerTask, usable_cores
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site_state import SiteState, digest
 from wheelguard.environment.wheel_site import WheelSite
@@ -19,7 +19,6 @@ from wheelguard.host import progress
 from wheelguard.host.memo import tracking_inputs
 from wheelguard.model import Skipped
 
-Result = TypeVar("Result")
 #: With fewer steps, workers would mostly read the same files twice.
 _LEAST_STEPS_FOR_A_WORKER = 3
 
@@ -29,11 +28,11 @@ class Call(NamedTuple):
 
     method: Callable[..., Any]
     arguments: tuple[Any, ...]
-    dists: Sequence[Dist]
+    dists: Sequence[Dist] = ()
 
 
 @dataclass(frozen=True)
-class _Done:
+class _FinishedStep:
     """A step's result, with the state of every input that the step has used."""
 
     result: Any
@@ -46,31 +45,39 @@ class StepRunner:
 
     def __init__(self, steps: Steps, cache: CacheFile | None) -> None:
         self.unreadable: dict[str, Skipped] = {}
-        self._steps, self._cache = steps, cache
-        self._state = functools.cache(
+        self._steps = steps
+        self._cache = cache
+        self._state_of = functools.cache(
             SiteState(steps.site, cache.stamps).of if cache else steps.site.stamp
         )
         content = cache.load() if cache else None
-        self._old: dict[str, _Done] = pickle.loads(content) if content else {}
-        self._new: dict[str, _Done] = {}
-        self._workers: Workers[_Done] | None = None
+        #: The steps of the last scan and of this scan, by the digest of their calls.
+        self._cached: dict[str, _FinishedStep] = pickle.loads(content) if content else {}
+        self._finished: dict[str, _FinishedStep] = {}
+        self._workers: Workers[_FinishedStep] | None = None
 
     def run(self, title: str, calls: Sequence[Call]) -> list[Any]:
         """Return the result of each call."""
         keys = [digest((call.method.__name__, call.arguments)) for call in calls]
-        self._new.update((key, self._old[key]) for key in keys if self._is_current(key))
-        due = [(key, call) for key, call in zip(keys, calls, strict=True) if key not in self._new]
-        progress.show(title, 0, len(due))
-        for count, (at, done) in enumerate(self._results([call for _, call in due]), 1):
-            self._new[due[at][0]] = done
-            progress.show(title, count, len(due))
-        site, inputs = self._steps.site, dict[str, str]()
-        for done in map(self._new.__getitem__, keys):
-            self.unreadable.update(done.unreadable)
-            inputs.update(done.inputs)
-        outside = (path for path in inputs if path[0] == "/" and not site.owner(path))
-        site.seen.update({path: inputs[path] for path in outside if path not in site.seen})
-        return [self._new[key].result for key in keys]
+        due_keys = []
+        due_calls = []
+        for key, call in zip(keys, calls, strict=True):
+            if self._is_cached(key):
+                self._finished[key] = self._cached[key]
+            elif key not in self._finished:
+                due_keys.append(key)
+                due_calls.append(call)
+
+        progress.show(title, 0, len(due_calls))
+        for count, (index, step) in enumerate(self._run_calls(due_calls), start=1):
+            self._finished[due_keys[index]] = step
+            progress.show(title, count, len(due_calls))
+
+        finished = [self._finished[key] for key in keys]
+        for step in finished:
+            self.unreadable.update(step.unreadable)
+        self._record_outside_files(finished)
+        return [step.result for step in finished]
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -80,34 +87,79 @@ class StepRunner:
         finally:
             if self._workers:
                 self._workers.close()
-        if self._cache and any(done is not self._old.get(key) for key, done in self._new.items()):
-            self._cache.store(pickle.dumps(self._new))
+        has_news = any(step is not self._cached.get(key) for key, step in self._finished.items())
+        if self._cache and has_news:
+            self._cache.store(pickle.dumps(self._finished))
 
-    def _is_current(self, key: str) -> bool:
-        done = self._old.get(key)
-        return done is not None and [*map(self._state, done.inputs)] == [*done.inputs.values()]
+    def _is_cached(self, key: str) -> bool:
+        """Tell whether the cache has a step's result, and no input of that step has changed."""
+        if key not in self._cached:
+            return False
+        inputs = self._cached[key].inputs
+        return all(self._state_of(name) == state for name, state in inputs.items())
 
-    def _results(self, calls: Sequence[Call]) -> Iterator[tuple[int, _Done]]:
-        count = min(usable_cores(), len(calls) // _LEAST_STEPS_FOR_A_WORKER)
-        dists = dict.fromkeys(dist for call in calls for dist in call.dists)
-        sizes = {dist: self._steps.catalog.size_of(dist) for dist in dists}
-        # If one distribution is most of the work, workers would wait for it or read it again.
-        is_even = 2 * max(sizes.values(), default=0) <= sum(sizes.values())
-        if count > 1 and is_even and not self._workers:
-            self._workers = Workers(self._do, count)
+    def _record_outside_files(self, finished: Sequence[_FinishedStep]) -> None:
+        """Tell the site which files of no distribution were used, such as system libraries.
+
+        The cached report depends on them. The site has not seen those that a worker or an earlier
+        scan has looked at.
+        """
+        inputs: dict[str, str] = {}
+        for step in finished:
+            inputs.update(step.inputs)
+        site = self._steps.site
+        for name, state in inputs.items():
+            if name.startswith("/") and not site.owner(name):
+                site.seen.setdefault(name, state)
+
+    def _run_calls(self, calls: Sequence[Call]) -> Iterator[tuple[int, _FinishedStep]]:
+        """Yield the index and the outcome of each call, as they are finished."""
+        catalog = self._steps.catalog
+        sizes: dict[Dist, int] = {}
+        for call in calls:
+            for dist in call.dists:
+                if dist not in sizes:
+                    sizes[dist] = catalog.size_of(dist)
+
+        if self._workers is None:
+            count = _worthwhile_workers(len(calls), sizes)
+            if count > 1:
+                self._workers = Workers(self._run_call, count)
+                if not self._workers.start():
+                    self._workers = None
+
         if self._workers:
-            tasks = [Task(call[:2], {d.name: sizes[d] for d in call.dists}) for call in calls]
-            yield from self._workers.run(tasks)
-            return
-        with self._steps.catalog.reading_ahead(list(dists)):
-            yield from enumerate(self._do(call[:2]) for call in calls)
+            yield from self._workers.run([_as_task(call, sizes) for call in calls])
+        else:
+            with catalog.reading_ahead(list(sizes)):
+                for index, call in enumerate(calls):
+                    yield index, self._run_call(call)
 
-    def _do(self, call: tuple[Callable[..., Any], tuple[Any, ...]]) -> _Done:
+    def _run_call(self, call: Call) -> _FinishedStep:
         catalog = self._steps.catalog
         with tracking_inputs() as inputs:
-            result = call[0](self._steps, *call[1])
-        damaged = catalog.site.damaged if isinstance(catalog.site, WheelSite) else {}
-        for path, reason in list(damaged.items()):  # a source that was not read may hide a load
+            result = call.method(self._steps, *call.arguments)
+
+        # The dictionaries are copied, because the threads that read ahead may add to them.
+        damaged = catalog.site.damaged.copy() if isinstance(catalog.site, WheelSite) else {}
+        for path, reason in damaged.items():  # a source that was not read may hide a load
             catalog.mark_unreadable(path, reason)
-        unreadable = {k: v for k, v in list(catalog.unreadable.items()) if k in inputs or damaged}
-        return _Done(result, {each: self._state(each) for each in inputs}, unreadable)
+        unreadable = catalog.unreadable.copy()
+        if not damaged:
+            unreadable = {path: skipped for path, skipped in unreadable.items() if path in inputs}
+        states = {name: self._state_of(name) for name in inputs}
+        return _FinishedStep(result=result, inputs=states, unreadable=unreadable)
+
+
+def _worthwhile_workers(call_count: int, sizes: Mapping[Dist, int]) -> int:
+    """Return how many workers would speed up some calls, which read distributions of ``sizes``."""
+    # If one distribution is most of the work, workers would wait for it or read it again.
+    if max(sizes.values(), default=0) > sum(sizes.values()) / 2:
+        return 1
+    return min(usable_cores(), call_count // _LEAST_STEPS_FOR_A_WORKER)
+
+
+def _as_task(call: Call, sizes: Mapping[Dist, int]) -> WorkerTask:
+    # The worker has inherited the distributions, so they are not sent.
+    argument = Call(call.method, call.arguments)
+    return WorkerTask(argument, reads={dist.name: sizes[dist] for dist in call.dists})

@@ -1,0 +1,60 @@
+"""The options of ``scan``, and the wheels, names and interpreter that they stand for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wheelguard.commands.selection import Selection
+from wheelguard.environment.interpreter import Interpreter, find_interpreter
+from wheelguard.environment.wheels import Wheel, is_path, wheels_at
+from wheelguard.model import Skipped
+
+
+@dataclass(frozen=True)
+class ScanOptions(Selection):
+    """The options of ``wheelguard scan``."""
+
+    require: Sequence[str] = ()
+    cache: bool = True
+    #: Whether the inventory has the hashes of the files.
+    hashes: bool = False
+
+
+@dataclass(frozen=True)
+class ScanRequest:
+    """What a scan is asked to read."""
+
+    options: ScanOptions
+    wheels: list[Wheel]
+    #: The files among the targets whose names are not those of wheels.
+    misnamed: list[Skipped]
+    #: The targets that are distributions or modules.
+    names: list[str]
+    #: None if only wheels are scanned.
+    interpreter: Interpreter | None
+
+    @classmethod
+    def of(cls, options: ScanOptions) -> ScanRequest:
+        """Find the wheels among the targets, and the interpreter if one is needed."""
+        paths = [target for target in options.targets if is_path(target)]
+        names = [target for target in options.targets if target not in paths]
+        misnamed: list[Skipped] = []
+        # A wheel may be named twice: by itself, and by its folder.
+        wheels_by_path: dict[str, Wheel] = {}
+        for path in paths:
+            for wheel in wheels_at(path, misnamed):
+                wheels_by_path[os.path.abspath(wheel.path)] = wheel
+
+        has_only_wheels = bool(paths) and not names
+        interpreter = None
+        if options.python or options.requirement_files or not has_only_wheels:
+            interpreter = find_interpreter(options.python, inert=True)
+        return cls(
+            options=options,
+            wheels=list(wheels_by_path.values()),
+            misnamed=misnamed,
+            names=names,
+            interpreter=interpreter,
+        )
