@@ -1,9 +1,7 @@
 """The command line: bad input, exit statuses, and the text that people read."""
 
-import contextlib
 import json
 import os
-import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -130,22 +128,6 @@ def test_every_rule_has_a_page(cli):
     assert {"split-library", "interposed-library", "global-load", "unexplained-failure"} <= set(
         pages()
     )
-
-
-def test_progress_shows_on_a_terminal(lab):
-    ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "wheelguard", "check", "zlib", "--format=json"]
-    env = {**os.environ, "TERM": "xterm"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=env) as process:
-        os.close(theirs)
-        shown = b""
-        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
-            while chunk := terminal.read(4096):  # it ends with an error when the other side closes
-                shown += chunk
-        report = json.load(process.stdout)
-
-    assert b"Importing each target alone (1/1)" in shown
-    assert report["verdict"] == "clean"
 
 
 def test_a_probe_that_does_not_parse(lab, cli):

@@ -6,23 +6,23 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 from wheelguard.cli.interrupts import Interrupts
 from wheelguard.errors import WheelguardError
 
+#: The exit status when the job could not be done.
+FAILED = 2
+#: The exit status after Ctrl-C: 128 + SIGINT, as a shell gives it.
 INTERRUPTED = 130
 
 
 def program() -> NoReturn:
     """Run as the installed command, and exit without Python's slow and needless clean-up."""
-    for number, name in enumerate(("stdin", "stdout", "stderr")):
-        if getattr(sys, name) is None:  # closed: the next file opened would get this descriptor
-            os.dup2(os.open(os.devnull, os.O_RDWR), number)
-            os.set_inheritable(number, True)
-            setattr(sys, name, os.fdopen(number, "w" if number else "r"))
+    _open_closed_streams()
     status = INTERRUPTED
-    with contextlib.suppress(KeyboardInterrupt, OSError):  # these cannot change the result now
+    # A late Ctrl-C or a failed flush must not replace the status with a traceback.
+    with contextlib.suppress(KeyboardInterrupt, OSError):
         status = main()
         sys.stderr.flush()
     os._exit(status)
@@ -30,7 +30,8 @@ def program() -> NoReturn:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status."""
-    return with_error_handling(lambda: _run(sys.argv[1:] if argv is None else argv))
+    words = sys.argv[1:] if argv is None else argv
+    return with_error_handling(lambda: _run_command(words))
 
 
 def with_error_handling(job: Callable[[], int]) -> int:
@@ -40,34 +41,57 @@ def with_error_handling(job: Callable[[], int]) -> int:
         try:
             return job()
         finally:
+            # The job may have swallowed the interrupt, or turned it into another error.
             if interrupts.was_received:
                 raise KeyboardInterrupt
     except KeyboardInterrupt:
-        _say("interrupted")
+        _print_message("interrupted")
         return INTERRUPTED
-    except BrokenPipeError:  # the reader has gone, so Python's last flush would fail too
+    except BrokenPipeError:
+        # The reader has gone, so Python's last flush would fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 2
+        return FAILED
     except (WheelguardError, OSError) as error:
         from wheelguard.text.escapes import printable
 
-        _say(f"error: {printable(str(error))}")
-        return 2
+        _print_message(f"error: {printable(str(error))}")
+        return FAILED
 
 
-def _run(argv: Sequence[str]) -> int:
+def _run_command(argv: Sequence[str]) -> int:
+    # The imports come after the signal handlers, so that an early Ctrl-C gives no traceback.
     from wheelguard.cli.parser import parse
 
     arguments = parse(argv)
-    from wheelguard.cli import commands
-    from wheelguard.host.disk import reporting_full_disk
 
-    with reporting_full_disk():  # code that writes outside the temporary folder names its own path
-        status: int = getattr(commands, arguments.command)(arguments)
+    # --help and bad arguments do not wait for this import.
+    from wheelguard.cli.commands import run_command
+
+    status = run_command(arguments)
     sys.stdout.flush()
     return status
 
 
-def _say(message: str) -> None:
-    with contextlib.suppress(OSError):  # the status must be right even if this disk is full too
+def _open_closed_streams() -> None:
+    """Connect each closed standard stream to the null device.
+
+    Otherwise the next file that is opened would get the stream's descriptor.
+    """
+    if sys.stdin is None:
+        sys.stdin = _open_null_device(descriptor=0, is_output=False)
+    if sys.stdout is None:
+        sys.stdout = _open_null_device(descriptor=1, is_output=True)
+    if sys.stderr is None:
+        sys.stderr = _open_null_device(descriptor=2, is_output=True)
+
+
+def _open_null_device(*, descriptor: int, is_output: bool) -> TextIO:
+    os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    os.set_inheritable(descriptor, True)
+    return os.fdopen(descriptor, "w" if is_output else "r")
+
+
+def _print_message(message: str) -> None:
+    # The exit status must be right even if standard error is on a full disk.
+    with contextlib.suppress(OSError):
         print(f"wheelguard: {message}", file=sys.stderr)

@@ -1,160 +1,231 @@
-"""One function for each command: call its module, write the result, return the exit status.
+"""One function for each command: build its options, call it, and write the result.
 
-Each function imports its own module, so that no command pays for the imports of another.
+Each function imports its own command, so that no command pays for the imports of another.
 """
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import gc
-import inspect
 import os
 import sys
-from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
-from wheelguard.cli.output import Output, progress
-from wheelguard.cli.reporting import Reporter, selected, uses_configured_targets
-from wheelguard.environment.wheels import is_path, is_wheels
+from wheelguard.cli import options
+from wheelguard.cli.arguments import Arguments, CommandName
+from wheelguard.cli.debug_log import debug_log
+from wheelguard.cli.output import Output
+from wheelguard.cli.progress_display import ProgressDisplay
+from wheelguard.cli.report_writer import ReportWriter
+from wheelguard.commands import configuration
+from wheelguard.commands.baseline import Baseline, finish_with_baseline, run_with_baseline
 from wheelguard.errors import WheelguardError
+from wheelguard.host import progress
+from wheelguard.host.disk import reporting_full_disk
 from wheelguard.host.facilities import require_linux
-from wheelguard.reporting.settings import Settings
 from wheelguard.reporting.settings import find as find_settings
 from wheelguard.text.escapes import json_without_commands, printable
-from wheelguard.text.prose import suggestion
 
 if TYPE_CHECKING:
     from wheelguard.commands.check.command import CheckOptions
 
-T = TypeVar("T")
+#: A scan keeps nearly all that it allocates, so frequent garbage collections would free nothing.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
-def _options(kind: Callable[..., T], arguments: Namespace, **overrides: object) -> T:
-    """Build a command's options from the arguments that have the same names."""
-    fields = inspect.signature(kind).parameters
-    values = {name: value for name, value in vars(arguments).items() if name in fields}
-    if "hashes" in fields:  # hashing reads whole files, and only these formats show the result
-        values["hashes"] = getattr(arguments, "format", None) in ("json", "cyclonedx")
-    return kind(**(values | overrides))
+def run_command(arguments: Arguments) -> int:
+    """Run the command that the arguments name, and return its exit status."""
+    debug = arguments[options.DEBUG]
+    quiet = arguments[options.QUIET]
+    with contextlib.ExitStack() as stack:
+        if debug:
+            stack.enter_context(debug_log(with_steps=not quiet))
+        # This names the temporary folder. Code that writes elsewhere names its own path.
+        stack.enter_context(reporting_full_disk())
+        function = _FUNCTIONS[arguments.command]
+        return function(arguments, ProgressDisplay(quiet=quiet, debug=debug))
 
 
-def check(arguments: Namespace) -> int:
-    """Run ``wheelguard check``."""
+def _check(arguments: Arguments, display: ProgressDisplay) -> int:
     from wheelguard.commands.check.command import check
 
-    reporter = Reporter(arguments)
-    settings = reporter.settings
-    options = _check_options(arguments, settings)
-    # With no targets there is no order of the user's, and the alphabet's would test too little.
-    orders = arguments.orders or (settings.orders if options.targets else "auto")
-    return reporter.run_job(check, dataclasses.replace(options, orders=orders))
+    writer = ReportWriter(arguments)
+    settings = find_settings()
+    baseline = _baseline(arguments)
+    given = dataclasses.replace(
+        _options_of_check_and_fix(arguments),
+        require=arguments[options.REQUIRE],
+        diagnose=not arguments[options.NO_DIAGNOSE],
+        with_popular=arguments[options.WITH_POPULAR],
+        hashes=writer.shows_hashes,
+    )
+    chosen, provenance = configuration.for_check(given, settings, orders=arguments[options.ORDERS])
+    with display.showing():
+        report = run_with_baseline(check, chosen, baseline)
+        report = finish_with_baseline(report, settings, baseline, provenance)
+    return writer.write(report, settings)
 
 
-def fix(arguments: Namespace) -> int:
-    """Run ``wheelguard fix``."""
+def _fix(arguments: Arguments, display: ProgressDisplay) -> int:
     from wheelguard.commands.fix import install_lines, summary
     from wheelguard.commands.fix.command import fix
 
     settings = find_settings()
-    options, provenance = selected(_check_options(arguments, settings), arguments)
-    with progress():
-        result = fix(options, Path(arguments.wheel_dir), settings, provenance)
-    steps = install_lines.instructions(result.written, options, result.after.host, result.python)
-    Output(None).write(summary.render(result, steps if result.written else ()))
+    given = _options_of_check_and_fix(arguments)
+    chosen, provenance = configuration.for_check(given, settings, orders="auto")
+    with display.showing():
+        result = fix(chosen, Path(arguments[options.WHEEL_DIR]), settings, provenance)
+    steps = install_lines.instructions(result.written, chosen, result.after.host, result.python)
+    Output().write(summary.render(result, steps if result.written else ()))
     return result.exit_status
 
 
-def _check_options(arguments: Namespace, settings: Settings) -> CheckOptions:
+def _options_of_check_and_fix(arguments: Arguments) -> CheckOptions:
     from wheelguard.commands.check.command import CheckOptions
 
-    targets = settings.targets if uses_configured_targets(arguments) else arguments.targets
-    # Requirements from the settings would replace a named environment with a scratch environment.
-    is_own_project = uses_configured_targets(arguments) or any(map(is_wheels, targets))
-    return _options(
-        CheckOptions,
-        arguments,
-        targets=targets,
-        requirements=arguments.requirements or (settings.requirements if is_own_project else ()),
-        probes=arguments.probes or settings.probes,
-        require=getattr(arguments, "require", ()) or settings.require,
+    return CheckOptions(
+        targets=arguments[options.TARGETS],
+        python=arguments[options.PYTHON],
+        requirements=arguments[options.WITH],
+        requirement_files=arguments[options.FILES_TO_INSTALL],
+        extras=arguments[options.EXTRA],
+        groups=arguments[options.GROUP],
+        probes=arguments[options.PROBE],
+        samples=arguments[options.SAMPLE],
+        repeat=arguments[options.REPEAT],
+        budget=arguments[options.BUDGET],
+        try_pins=arguments[options.TRY_PINS],
+        timeout=arguments[options.STEP_TIMEOUT],
+        jobs=arguments[options.JOBS],
     )
 
 
-def scan(arguments: Namespace) -> int:
-    """Run ``wheelguard scan``."""
+def _scan(arguments: Arguments, display: ProgressDisplay) -> int:
     from wheelguard.commands.scan.command import ScanOptions, scan
 
-    # A scan starts no user code, keeps nearly all that it allocates, and does no linear algebra.
-    gc.set_threshold(200_000)
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    # A scan does no linear algebra, and starts no user code that would inherit this variable.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    reporter = Reporter(arguments)
-    settings = reporter.settings
-    targets = settings.targets if uses_configured_targets(arguments) else arguments.targets
-    if uses_configured_targets(arguments) and settings.requirements:
-        targets = [*filter(is_path, targets)] or targets  # only check installs the requirements
-    require = arguments.require or settings.require
-    return reporter.run_job(
-        scan, _options(ScanOptions, arguments, targets=targets, require=require)
+
+    writer = ReportWriter(arguments)
+    settings = find_settings()
+    baseline = _baseline(arguments)
+    given = ScanOptions(
+        targets=arguments[options.TARGETS],
+        python=arguments[options.PYTHON],
+        requirement_files=arguments[options.FILES_TO_SCAN],
+        extras=arguments[options.EXTRA],
+        groups=arguments[options.GROUP],
+        platform=arguments[options.PLATFORM],
+        python_version=arguments[options.PYTHON_VERSION],
+        require=arguments[options.REQUIRE],
+        cache=not arguments[options.NO_CACHE],
+        hashes=writer.shows_hashes,
     )
+    chosen, provenance = configuration.for_scan(given, settings)
+    with display.showing():
+        report = run_with_baseline(scan, chosen, baseline)
+        report = finish_with_baseline(report, settings, baseline, provenance)
+    return writer.write(report, settings)
 
 
-def run(arguments: Namespace) -> int:
-    """Run ``wheelguard run``."""
+def _run(arguments: Arguments, display: ProgressDisplay) -> int:
     require_linux("run", "Use check, and give your script with --probe.")
     from wheelguard.commands.run.command import RunOptions, run
 
-    command = arguments.words[arguments.words[:1] == ["--"] :]
-    if not command:
-        raise WheelguardError("run needs a command, as in: wheelguard run -- python train.py")
-    reporter = Reporter(arguments, sys.stderr if arguments.format == "text" else None)
-    if reporter.baseline:
-        reporter.baseline.read()  # a bad baseline must not lose the report of a long run
-    with progress():
-        result = run(_options(RunOptions, arguments, command=command))
-    status = reporter.write(result.report)
-    if arguments.pass_status:
+    command = _users_command(arguments)
+    # A report in text goes to standard error, so that the command keeps its output.
+    stream = sys.stderr if arguments[options.FORMAT] == "text" else sys.stdout
+    writer = ReportWriter(arguments, stream)
+    settings = find_settings()
+    baseline = _baseline(arguments)
+    if baseline:
+        with display.showing():
+            baseline.read()  # a bad baseline must not lose the report of a long run
+    run_options = RunOptions(
+        command=command,
+        timeout=arguments[options.COMMAND_TIMEOUT],
+        rerun=arguments[options.RERUN],
+        budget=arguments[options.BUDGET],
+        hashes=writer.shows_hashes,
+    )
+
+    # Only --debug sees this step. The display must not start while the command has the terminal.
+    progress.show("Running the command")
+    with display.showing():
+        result = run(run_options)
+    status = writer.write(finish_with_baseline(result.report, settings, baseline), settings)
+    if arguments[options.PASS_STATUS]:
         return result.command_status
     if result.is_interrupted:
         raise KeyboardInterrupt
     return status
 
 
-def report(arguments: Namespace) -> int:
-    """Run ``wheelguard report``."""
+def _users_command(arguments: Arguments) -> list[str]:
+    words = arguments[options.COMMAND_WORDS]
+    if words and words[0] == "--":  # argparse leaves the separator in a remainder
+        words = words[1:]
+    if not words:
+        raise WheelguardError("run needs a command, as in: wheelguard run -- python train.py")
+    return words
+
+
+def _report(arguments: Arguments, display: ProgressDisplay) -> int:
     from wheelguard.reporting import saved
 
-    reporter = Reporter(arguments)
-    return reporter.write(saved.load(arguments.file))
+    writer = ReportWriter(arguments)
+    settings = find_settings()
+    baseline = _baseline(arguments)
+    report = saved.load(arguments[options.SAVED_REPORT])
+    with display.showing():  # a baseline of wheels is scanned
+        report = finish_with_baseline(report, settings, baseline)
+    return writer.write(report, settings)
 
 
-def repair(arguments: Namespace) -> int:
-    """Run ``wheelguard repair``."""
+def _baseline(arguments: Arguments) -> Baseline | None:
+    file = arguments[options.BASELINE]
+    return Baseline(file) if file else None
+
+
+def _repair(arguments: Arguments, display: ProgressDisplay) -> int:
     require_linux("repair", "Use fix, which writes a guard for your environment.")
     from wheelguard.commands.repair import RepairOptions, repair
 
-    with progress():
-        summary = repair(_options(RepairOptions, arguments))
-    Output(None).write(printable("\n  ".join(summary)) + "\n")
+    repair_options = RepairOptions(
+        wheel=arguments[options.WHEEL],
+        wheel_dir=arguments[options.WHEEL_DIR],
+        requirements=arguments[options.REPAIR_WITH],
+        python=arguments[options.REPAIR_PYTHON],
+    )
+    with display.showing():
+        lines = repair(repair_options)
+    Output().write(printable("\n  ".join(lines)) + "\n")
     return 0
 
 
-def matrix(arguments: Namespace) -> int:
-    """Run ``wheelguard matrix``."""
+def _matrix(arguments: Arguments, display: ProgressDisplay) -> int:
     from wheelguard.commands.matrix import scenario, summary
     from wheelguard.commands.matrix.runner import exit_status, run_case
 
-    output = Output(arguments.output)
-    cases = scenario.collect(arguments.scenarios or ["matrix"], arguments.all)
-    left_out = list(dict.fromkeys(case.scenario for case, is_chosen in cases if not is_chosen))
+    output = Output(arguments[options.OUTPUT])
+    is_text = arguments[options.MATRIX_FORMAT] == "text"
+    cases, left_out = scenario.choose(
+        arguments[options.SCENARIOS], with_slow=arguments[options.ALL_SCENARIOS]
+    )
     results = []
-    for case in (case for case, is_chosen in cases if is_chosen):
-        with progress():
-            results.append(run_case(case, arguments.timeout, arguments.jobs))
-        if arguments.format == "text":
-            output.write(summary.render_result(results[-1], verbose=arguments.verbose))
-    if arguments.format == "text":
+    for case in cases:
+        with display.showing():
+            result = run_case(
+                case, timeout=arguments[options.STEP_TIMEOUT], jobs=arguments[options.JOBS]
+            )
+        results.append(result)
+        if is_text:
+            output.write(summary.render_result(result, verbose=arguments[options.VERBOSE]))
+    if is_text:
         output.write(summary.render(results, left_out))
     else:
         output.write(json_without_commands(summary.to_json(results)))
@@ -162,19 +233,24 @@ def matrix(arguments: Namespace) -> int:
     return exit_status(results)
 
 
-def explain(arguments: Namespace) -> int:
-    """Run ``wheelguard explain``."""
+def _explain(arguments: Arguments, display: ProgressDisplay) -> int:
     from rich.markdown import Markdown
 
-    from wheelguard.reporting.pages import pages
+    from wheelguard.commands.explain import describe_rule, list_rules
 
-    known = pages()
-    if arguments.rule is None:
-        lines = (f"- **{rule}**: {page.splitlines()[0]}" for rule, page in known.items())
-        Output(None).write(Markdown("\n".join(lines)))
-    elif arguments.rule in known:
-        Output(None).write(Markdown(f"**{arguments.rule}**\n\n{known[arguments.rule]}"))
-    else:
-        hint = suggestion(arguments.rule, list(known))
-        raise WheelguardError(f"there is no rule named {arguments.rule!r}. {hint}")
+    rule = arguments[options.RULE]
+    page = list_rules() if rule is None else describe_rule(rule)
+    Output().write(Markdown(page))
     return 0
+
+
+_FUNCTIONS: dict[CommandName, Callable[[Arguments, ProgressDisplay], int]] = {
+    "check": _check,
+    "fix": _fix,
+    "scan": _scan,
+    "run": _run,
+    "repair": _repair,
+    "matrix": _matrix,
+    "report": _report,
+    "explain": _explain,
+}

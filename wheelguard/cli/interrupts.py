@@ -5,17 +5,21 @@ from __future__ import annotations
 import signal
 import sys
 
+if sys.platform == "win32":
+    _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
+else:
+    _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
 
 class Interrupts:
-    """Handles those signals for the rest of the process, unless they are ignored."""
+    """Handles the signals that ask to stop, for the rest of the process."""
 
     def __init__(self) -> None:
         #: Recorded because an extension's import or a finaliser can swallow the exception.
         self.was_received = False
-        for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):  # no system has all four
-            if (number := getattr(signal, name, None)) and signal.getsignal(
-                number
-            ) != signal.SIG_IGN:
+        for number in _STOP_SIGNALS:
+            # A signal that nohup or a shell has set to be ignored stays ignored.
+            if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._handle)
 
     def _handle(self, number: int, frame: object) -> None:
@@ -25,7 +29,10 @@ class Interrupts:
 
 
 def _is_unwinding() -> bool:
+    """Tell whether a ``KeyboardInterrupt`` is being handled, or an error that followed one."""
     error = sys.exc_info()[1]
-    while error is not None and not isinstance(error, KeyboardInterrupt):
+    while error is not None:
+        if isinstance(error, KeyboardInterrupt):
+            return True
         error = error.__context__
-    return error is not None
+    return False

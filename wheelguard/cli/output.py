@@ -1,14 +1,10 @@
-"""Write reports and show progress."""
+"""Write a command's result to a stream or a file."""
 
 from __future__ import annotations
 
-import contextlib
 import errno
-import logging
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
@@ -16,35 +12,31 @@ from rich.console import RenderableType
 
 from wheelguard.errors import WheelguardError
 from wheelguard.host import disk
-from wheelguard.host.progress import LOGGER
 from wheelguard.reporting.formats import terminal
-from wheelguard.text.escapes import one_line, printable, without_commands
 
-SECONDS_BETWEEN_LINES = 15.0
+_DESCRIPTOR_PREFIXES = ("/dev/std", "/dev/fd/", "/proc/self/fd/")
 
 
 class Output:
     """Writes to a stream at once, or to a file when the whole report is ready."""
 
-    def __init__(self, file: str | None, stream: TextIO | None = None) -> None:
+    def __init__(self, file: str | None = None, stream: TextIO | None = None) -> None:
         self._stream = stream or sys.stdout
         self._path = Path(file) if file else None
         self._parts: list[str] = []
-        if self._path and (reason := _why_unwritable(self._path)):
-            raise WheelguardError(f"cannot write the report to {file}: {reason}")
+        if self._path:
+            reason = _why_unwritable(self._path)
+            if reason:
+                raise WheelguardError(f"cannot write the report to {file}: {reason}")
 
     def write(self, content: RenderableType) -> None:
         """Write a string unchanged, or lay out and write a rich object."""
         if not isinstance(content, str):
-            content = terminal.to_string(content, None if self._path else self._stream)
+            content = terminal.to_string(content, like=None if self._path else self._stream)
         if self._path:
             self._parts.append(content)
         else:
-            data = content.encode(self._stream.encoding, "backslashreplace")
-            with disk.reporting_full_disk("the output"):
-                while data:  # an unbuffered write to a full disk can be partial, with no error
-                    data = data[self._stream.buffer.write(data) :]
-                self._stream.flush()
+            self._write_to_stream(content)
 
     def close(self) -> None:
         """Write the file, if there is one."""
@@ -52,98 +44,60 @@ class Output:
             return
         try:
             with disk.reporting_full_disk(self._path):
-                _replace(self._path, "".join(self._parts))
+                _write_file(self._path, "".join(self._parts))
         except BrokenPipeError:
-            raise
+            raise  # a reader that has gone gets no message
         except OSError as error:
             raise WheelguardError(
                 f"cannot write the report to {self._path}: {error.strerror}"
             ) from None
 
+    def _write_to_stream(self, content: str) -> None:
+        data = content.encode(self._stream.encoding, "backslashreplace")
+        with disk.reporting_full_disk("the output"):
+            # An unbuffered write to a full disk can be partial, with no error.
+            while data:
+                written = self._stream.buffer.write(data)
+                data = data[written:]
+            self._stream.flush()
+
 
 def _is_stream(path: Path) -> bool:
-    """Whether a path is a device, a pipe, or a file descriptor of this process."""
-    is_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
-    return is_descriptor or (path.exists() and not path.is_file())
+    """Tell whether a path is a device, a pipe, or a file descriptor of this process."""
+    if str(path).startswith(_DESCRIPTOR_PREFIXES):
+        return True
+    return path.exists() and not path.is_file()
 
 
 def _why_unwritable(path: Path) -> str | None:
+    """Return the reason why a report cannot be written to a path, or None if it can."""
     if path.is_dir():
         return "it is a folder"
     if _is_stream(path):
         return None
-    if not (folder := path.resolve().parent).is_dir():
+    folder = path.resolve().parent
+    if not folder.is_dir():
         return "its folder does not exist"
-    if not os.access(folder, os.W_OK):
-        is_read_only = hasattr(os, "statvfs") and os.statvfs(folder).f_flag & os.ST_RDONLY
-        return os.strerror(errno.EROFS if is_read_only else errno.EACCES)
-    return None
+    if os.access(folder, os.W_OK):
+        return None
+    return os.strerror(errno.EROFS if _is_on_read_only_disk(folder) else errno.EACCES)
 
 
-def _replace(path: Path, content: str) -> None:
+def _is_on_read_only_disk(folder: Path) -> bool:
+    if not hasattr(os, "statvfs"):  # Windows
+        return False
+    return bool(os.statvfs(folder).f_flag & os.ST_RDONLY)
+
+
+def _write_file(path: Path, content: str) -> None:
+    """Replace a file in one step, so that a failure keeps the old report. Append to a stream."""
     if _is_stream(path):
         with path.open("a", encoding="utf-8") as stream:
             stream.write(content)
         return
-    with disk.draft_of(final := path.resolve()) as draft:
-        draft.write_text(content, "utf-8", newline="")
+    final = path.resolve()
+    with disk.draft_of(final) as draft:
+        draft.write_text(content, encoding="utf-8", newline="")
         if final.exists():
             draft.chmod(final.stat().st_mode)
         draft.replace(final)
-
-
-class _ProgressLines:
-    """Tells a log that a long job is alive. A short job prints nothing."""
-
-    def __init__(self) -> None:
-        self._start = self._last = time.monotonic()
-
-    def __call__(self, title: str, done: int, total: int) -> None:
-        if (now := time.monotonic()) - self._last >= SECONDS_BETWEEN_LINES:
-            self._last, count = now, f" ({done}/{total})" * bool(total)
-            line = f"wheelguard: [{now - self._start:.0f} s] {one_line(title)}{count}"
-            with contextlib.suppress(OSError):
-                print(without_commands(printable(line)), file=sys.stderr, flush=True)
-
-
-@contextlib.contextmanager
-def progress() -> Iterator[None]:
-    """Show the progress that is logged."""
-    with contextlib.ExitStack() as stack:
-        handler = _Forwarder(stack)
-        LOGGER.setLevel(logging.INFO)
-        LOGGER.addHandler(handler)
-        stack.callback(LOGGER.removeHandler, handler)
-        yield
-
-
-class _Forwarder(logging.Handler):
-    def __init__(self, stack: contextlib.ExitStack) -> None:
-        super().__init__()
-        self._stack = stack
-        self._update: Callable[[str, int, int], None] | None = None
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._update = self._update or self._stack.enter_context(_display())
-        self._update(record.getMessage(), vars(record)["done"], vars(record)["total"])
-
-
-@contextlib.contextmanager
-def _display() -> Iterator[Callable[[str, int, int], None]]:
-    """Show progress on standard error: a bar in a terminal, and else a line now and then."""
-    if not sys.stderr.isatty():
-        yield _ProgressLines()
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    title_column = TextColumn("{task.description}", markup=False)
-    columns = SpinnerColumn(), title_column, BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("")
-
-        def update(title: str, done: int, total: int) -> None:
-            title = printable(f"{title} ({done}/{total})" if total else title)
-            bar.update(task, description=title, completed=done, total=total + 1e-9, refresh=True)
-
-        yield update

@@ -6,81 +6,124 @@ import dataclasses
 import os
 from collections.abc import Callable, Sequence
 
+from wheelguard.commands.selection import AnySelection
 from wheelguard.environment import wheels
+from wheelguard.environment.wheels import Wheel
 from wheelguard.errors import WheelguardError
 from wheelguard.model import Report, Skipped
-
-Job = Callable[[Sequence[str]], Report]
+from wheelguard.reporting.finish import Provenance, finish
+from wheelguard.reporting.settings import Settings
 
 
 class Baseline:
-    """A saved report, or old wheels for ``scan`` to read. A bad file is refused at once."""
+    """A saved report, or old wheels. Create it before the job, so a bad file is refused at once."""
 
-    def __init__(self, file: str, scan: Job) -> None:
-        self._file, self._scan = file, scan
+    def __init__(self, file: str) -> None:
+        self.file = file
         self.is_wheels = file.endswith(".whl") or os.path.isdir(file)
         self._report: Report | None = None
         if self.is_wheels:
-            wheels.wheels_at(file)
+            wheels.wheels_at(file)  # raises if there are none
         else:
-            from wheelguard.reporting import saved
+            from wheelguard.reporting import saved  # slow to import
 
             self._report = saved.load(file)
 
-    def run_both(self, job: Job, targets: Sequence[str]) -> Report:
-        """Return a job's report, and repeat the job with the old wheels in place of the new."""
-        if not self.is_wheels:
-            return job(targets)
-        earlier = _earlier_targets(targets, self._file)
-        report = job(targets)
-        try:
-            self._report = job(earlier)
-        except WheelguardError as error:
-            return with_note(report, f"The baseline was only scanned: {str(error).splitlines()[0]}")
-        return report
+    def use_report(self, report: Report) -> None:
+        """Take a job's report on the old wheels, so that they need not be scanned."""
+        self._report = report
 
     def read(self, tolerated: Sequence[Skipped] = ()) -> Report:
         """Return the old report. Raise if an old file is unreadable and not ``tolerated``."""
-        old = self._report = self._report or self._scan([self._file])
-        unread = [each for each in old.skipped if each not in tolerated]
-        if self.is_wheels and unread and not old.is_complete:
-            first = unread[0]
-            raise WheelguardError(f"the baseline cannot be read: {first.file}: {first.reason}")
-        return old
+        if self._report is None:
+            from wheelguard.commands.scan.command import ScanOptions, scan
 
-    def pair(self, report: Report) -> tuple[Report, Report]:
-        """Return the new report and the old. A note says if they share no distribution."""
-        old = self.read(report.skipped)
+            self._report = scan(ScanOptions(targets=[self.file]))
+
+        if self.is_wheels and not self._report.is_complete:
+            unread = [skipped for skipped in self._report.skipped if skipped not in tolerated]
+            if unread:
+                first = unread[0]
+                raise WheelguardError(f"the baseline cannot be read: {first.file}: {first.reason}")
+        return self._report
+
+
+def run_with_baseline(
+    command: Callable[[AnySelection], Report], options: AnySelection, baseline: Baseline | None
+) -> Report:
+    """Return the report of ``check`` or ``scan``. A baseline of wheels gets the same job."""
+    if baseline is None or not baseline.is_wheels:
+        return command(options)
+
+    # This comes first, because it refuses a baseline that has no other wheels than the targets.
+    earlier_targets = _earlier_targets(options.targets, baseline.file)
+    report = command(options)
+    try:
+        baseline.use_report(command(dataclasses.replace(options, targets=earlier_targets)))
+    except WheelguardError as error:
+        reason = str(error).splitlines()[0]
+        return _with_note(report, f"The baseline was only scanned: {reason}")
+    return report
+
+
+def finish_with_baseline(
+    report: Report,
+    settings: Settings,
+    baseline: Baseline | None,
+    provenance: Provenance | None = None,
+) -> Report:
+    """Return the report as the user gets it, compared with the baseline if there is one.
+
+    Only ``check`` and ``scan`` have a ``provenance``, and only they review what is bundled.
+    """
+    old_report = None
+    if baseline:
+        old_report = baseline.read(tolerated=report.skipped)
         names = {dist.name for dist in report.distributions}
-        if names and names.isdisjoint(dist.name for dist in old.distributions):
-            note = f"The baseline {self._file} has none of these distributions."
-            report = with_note(report, note)
-        return report, old
+        if names and names.isdisjoint(dist.name for dist in old_report.distributions):
+            note = f"The baseline {baseline.file} has none of these distributions."
+            report = _with_note(report, note)
+        if baseline.is_wheels:  # a saved report was finished before it was saved
+            old_report = finish(old_report, settings, reviews_bundling=True)
+    return finish(
+        report,
+        settings,
+        provenance=provenance,
+        baseline=old_report,
+        reviews_bundling=provenance is not None,
+    )
 
 
-def with_note(report: Report, note: str) -> Report:
-    """Return the report with one more note."""
+def _with_note(report: Report, note: str) -> Report:
     return dataclasses.replace(report, notes=(*report.notes, note))
 
 
 def _earlier_targets(targets: Sequence[str], baseline: str) -> list[str]:
     """Replace new wheels with old wheels. Other targets stay, so old conflicts with them show."""
-    given = {each: wheels.wheels_at(each, []) for each in targets if wheels.is_path(each)}
-    new = [wheel for found in given.values() for wheel in found]
-    old = [
-        wheel
-        for wheel in wheels.wheels_at(baseline)
-        if not any(wheel.path.samefile(each.path) for each in new)
-    ]
-    if not old:
-        raise WheelguardError(f"the baseline {baseline} has no wheel but the targets themselves")
-    if {wheel.name for wheel in old}.isdisjoint(wheel.name for wheel in new):
-        return [str(wheel.path) for wheel in old]
-    chosen = []
+    wheels_by_target: dict[str, list[Wheel]] = {}
+    new_wheels: list[Wheel] = []
     for target in targets:
-        if target not in given:
-            chosen.append(target)
-        for wheel in given.get(target, ()):
-            releases = [each for each in old if each.name == wheel.name] or [wheel]
-            chosen += [str(each.path) for each in releases]
-    return list(dict.fromkeys(chosen))
+        if wheels.is_path(target):
+            # The job itself reports the misnamed files, so that list is thrown away.
+            wheels_by_target[target] = wheels.wheels_at(target, [])
+            new_wheels += wheels_by_target[target]
+
+    old_wheels = [wheel for wheel in wheels.wheels_at(baseline) if not _is_among(wheel, new_wheels)]
+    if not old_wheels:
+        raise WheelguardError(f"the baseline {baseline} has no wheel but the targets themselves")
+    if {wheel.name for wheel in old_wheels}.isdisjoint(wheel.name for wheel in new_wheels):
+        return [str(wheel.path) for wheel in old_wheels]
+
+    earlier_targets = []
+    for target in targets:
+        if target not in wheels_by_target:
+            earlier_targets.append(target)
+            continue
+        for new_wheel in wheels_by_target[target]:
+            old_paths = [str(wheel.path) for wheel in old_wheels if wheel.name == new_wheel.name]
+            earlier_targets += old_paths or [str(new_wheel.path)]
+    return list(dict.fromkeys(earlier_targets))
+
+
+def _is_among(wheel: Wheel, others: Sequence[Wheel]) -> bool:
+    return any(wheel.path.samefile(other.path) for other in others)

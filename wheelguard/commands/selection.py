@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from wheelguard.environment import wheels
 from wheelguard.environment.destination import Destination
@@ -23,6 +22,8 @@ if TYPE_CHECKING:
     from wheelguard.install.projects.project import Project
 
 _OWN_ENVIRONMENT = "No environment is active, so wheelguard's own was used. --python names another."
+_MOST_FILES_LISTED = 4
+_MOST_PARTS_LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -50,146 +51,252 @@ class Selection:
         """The parts of the project that the files are to give."""
         return Parts(tuple(self.extras), tuple(self.groups), self.member)
 
+    @property
+    def has_parts(self) -> bool:
+        """Whether an extra or a dependency group is asked for."""
+        return bool(self.extras or self.groups)
 
-def select(typed: Selection, *, has_requirements: bool) -> tuple[Selection, str]:
-    """Replace the folders and files among the targets. A sentence says what was taken."""
-    names, files, environments, folders = [], list(typed.requirement_files), [], []
-    is_supplied = has_requirements or bool(files) or any(map(wheels.is_wheels, typed.targets))
-    for target in typed.targets:
-        if wheels.is_wheels(target):
-            names.append(target)
-        elif is_environment(Path(target)) or _is_interpreter(target):
-            environments.append(target)
-        elif not os.path.isdir(target):
-            is_file = os.path.exists(target) or is_well_known(target)
-            (files if is_file else names).append(target)
-        elif wheels.is_path(target) or not (is_supplied or _is_installed(target, typed.python)):
-            folders.append(target)
-        else:
-            names.append(target)
-    if len(places := [*filter(None, [typed.python]), *environments]) > 1:
-        raise WheelguardError(f"only one environment can be checked at a time: {listing(places)}")
-    if len(folders) > 1:
-        raise WheelguardError(f"only one project can be checked at a time: {listing(folders)}")
+
+#: A selection, or the options of a command that extend it.
+AnySelection = TypeVar("AnySelection", bound=Selection)
+
+
+@dataclass
+class _SortedTargets:
+    """The targets as the user gave them, sorted by what they are."""
+
+    #: Wheels, requirements or files of requirements say which packages to install.
+    has_own_packages: bool
+    #: Distributions, modules and wheels. Only these stay targets.
+    names: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    environments: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+
+
+def select(given: AnySelection, *, has_requirements: bool) -> tuple[AnySelection, str]:
+    """Replace the folders and files among the targets.
+
+    The second result is a sentence that says what was taken. It is empty if the user has said so.
+    """
+    targets = _sort_targets(given, has_requirements=has_requirements)
+    python = _only_environment(given.python, targets.environments)
+    if len(targets.folders) > 1:
+        raise WheelguardError(
+            f"only one project can be checked at a time: {listing(targets.folders)}"
+        )
     chosen = dataclasses.replace(
-        typed, targets=names, python=next(iter(places), None), requirement_files=files
+        given,
+        targets=targets.names,
+        python=python,
+        requirement_files=[*given.requirement_files, *targets.files],
     )
-    has_environment = active_environment() and not typed.destination
-    is_open = not (files or is_supplied or places or has_environment)
-    project = None
-    if folders or is_open or ((typed.extras or typed.groups) and not files):
-        from wheelguard.install.projects.project import Project  # slow to import
 
-        # A project that cannot be read does not stop a command that names its targets.
-        with contextlib.suppress(*[WheelguardError] * bool(names and not folders)):
-            project = Project.at(Path(folders[0])) if folders else Project.around(Path())
-    if folders and not project:
-        if wheels.is_path(folders[0]):
-            raise WheelguardError(
-                f"there are no wheels in {folders[0]}, and it has no .venv, lock file or "
-                "declared dependencies"
-            )
-        chosen = dataclasses.replace(chosen, targets=typed.targets)  # the error names the target
-    is_asked = folders or typed.extras or typed.groups or typed.destination
-    if project and (is_asked or _is_meant(project, names)):
-        return _from_project(project, chosen)
-    if files:
-        return _from_files(chosen, [])
+    lacks_source = _lacks_source(chosen, targets)
+    project = None
+    if targets.folders:
+        project = _project_at(targets.folders[0])
+        if project:
+            return _from_project(project, chosen)
+        # The word is neither a project nor installed. The later error about that names it.
+        chosen = dataclasses.replace(chosen, targets=given.targets)
+    elif lacks_source or (chosen.has_parts and not chosen.requirement_files):
+        project = _project_around_working_folder(has_names=bool(targets.names))
+        if project and _is_about_project(chosen, project):
+            return _from_project(project, chosen)
+
+    if chosen.requirement_files:
+        return _from_files(chosen)
     _refuse_parts(chosen)
-    if typed.destination:
-        if places or not names or not all(map(wheels.is_wheels, names)):
-            raise _needs_files(typed)
-        return chosen, f"The wheels are those for {typed.destination.describe()}."
-    if environments:
-        return chosen, f"The packages are those of the environment {environments[0]}."
-    if is_open:
-        return chosen, _OWN_ENVIRONMENT * bool(project or not names)
-    is_active = not (names or places or is_supplied)
-    return (
-        chosen,
-        f"The packages are those of the active environment, {active_environment()}." * is_active,
-    )
+    if chosen.destination:
+        are_all_wheels = all(wheels.is_wheels(name) for name in targets.names)
+        if python or not targets.names or not are_all_wheels:
+            raise _destination_needs_files(chosen)
+        return chosen, f"The wheels are those for {chosen.destination.describe()}."
+    if targets.environments:
+        return chosen, f"The packages are those of the environment {targets.environments[0]}."
+    if lacks_source:
+        if project or not targets.names:
+            return chosen, _OWN_ENVIRONMENT
+        return chosen, ""
+    if targets.names or python or targets.has_own_packages:
+        return chosen, ""
+    return chosen, f"The packages are those of the active environment, {active_environment()}."
 
 
 def doubts(chosen: Selection) -> list[str]:
     """Say where the chosen files differ from what the project's own installer would take."""
     if not chosen.requirement_files:
         return []
-    from wheelguard.install.projects.caveats import caveats
+    from wheelguard.install.projects.caveats import caveats  # slow to import
 
-    return [text for file in chosen.requirement_files for text in caveats(Path(file))]
+    sentences: list[str] = []
+    for file in chosen.requirement_files:
+        sentences += caveats(Path(file))
+    return sentences
 
 
 def project_folder(chosen: Selection) -> Path:
     """Find the nearest folder with a pyproject.toml, from the files or else the environment."""
-    places = [*chosen.requirement_files, *filter(None, [chosen.python])]
-    starts = [Path(os.path.abspath(each)).parent for each in places[:1]]
-    above = (each for start in (*starts, Path.cwd()) for each in (start, *start.parents))
-    found = next((each for each in above if named(each, "pyproject.toml")), Path())
-    return Path(os.path.relpath(found))
+    source = chosen.requirement_files[0] if chosen.requirement_files else chosen.python
+    starts = [Path.cwd()]
+    if source:
+        starts.insert(0, Path(os.path.abspath(source)).parent)
+    for start in starts:
+        for folder in (start, *start.parents):
+            if named(folder, "pyproject.toml"):
+                return Path(os.path.relpath(folder))
+    return Path()
+
+
+def _sort_targets(given: Selection, *, has_requirements: bool) -> _SortedTargets:
+    has_wheels = any(wheels.is_wheels(target) for target in given.targets)
+    targets = _SortedTargets(
+        has_own_packages=has_requirements or has_wheels or bool(given.requirement_files)
+    )
+    for target in given.targets:
+        if wheels.is_wheels(target):
+            targets.names.append(target)
+        elif is_environment(Path(target)) or _is_interpreter(target):
+            targets.environments.append(target)
+        elif os.path.isdir(target):
+            if _means_folder(target, given.python, has_own_packages=targets.has_own_packages):
+                targets.folders.append(target)
+            else:
+                targets.names.append(target)
+        elif os.path.exists(target) or is_well_known(target):
+            targets.files.append(target)
+        else:
+            targets.names.append(target)
+    return targets
 
 
 def _is_interpreter(target: str) -> bool:
     return bool(re.search(r"/(python|pypy)[\d.t]*$", target)) and os.path.isfile(target)
 
 
-def _is_installed(name: str, python: str | None) -> bool:
-    """Say whether the environment under test has a module or a distribution of a name."""
-    from importlib.metadata import distributions
+def _means_folder(target: str, python: str | None, *, has_own_packages: bool) -> bool:
+    """Tell whether the name of an existing folder means that folder, and not a package."""
+    if wheels.is_path(target):
+        return True
+    if has_own_packages:
+        return False  # the name may be that of a package which is yet to be installed
+    return not _is_installed(target, python)
+
+
+def _is_installed(name: str, python: str | None = None) -> bool:
+    """Tell whether the environment under test has a module or a distribution of a name."""
+    from importlib.metadata import distributions  # slow to import
 
     interpreter = find_interpreter(python, inert=True)
-    found = distributions(name=name, path=list(interpreter.path))
-    return bool(next(iter(found), None) or interpreter.locate([name.partition(".")[0]]))
+    if list(distributions(name=name, path=list(interpreter.path))):
+        return True
+    top_module = name.partition(".")[0]
+    return bool(interpreter.locate([top_module]))
 
 
-def _is_meant(project: Project, names: Sequence[str]) -> bool:
-    """Say whether a command that names no environment is about the project around it."""
-    if project.is_installed_here():
+def _only_environment(python: str | None, environments: Sequence[str]) -> str | None:
+    """Return the environment that ``--python`` or a target names. Raise if there are several."""
+    every = [python, *environments] if python else list(environments)
+    if len(every) > 1:
+        raise WheelguardError(f"only one environment can be checked at a time: {listing(every)}")
+    return every[0] if every else None
+
+
+def _lacks_source(chosen: Selection, targets: _SortedTargets) -> bool:
+    """Tell whether neither the options nor an active environment say where the packages are."""
+    # An active environment has no wheels for another machine or another Python.
+    if active_environment() and not chosen.destination:
         return False
-    return not names or project.has_packages() or not all(_is_installed(n, None) for n in names)
+    return not (chosen.requirement_files or chosen.python or targets.has_own_packages)
 
 
-def _from_project(project: Project, chosen: Selection) -> tuple[Selection, str]:
-    file = project.file() if chosen.extras or chosen.groups or not project.has_packages() else None
-    if chosen.python or chosen.requirement_files or chosen.destination:
+def _project_at(folder: str) -> Project | None:
+    """Return the project in a folder. Raise if there is none, and the name can only be a path."""
+    from wheelguard.install.projects.project import Project  # slow to import
+
+    project = Project.at(Path(folder))
+    if project is None and wheels.is_path(folder):
+        raise WheelguardError(
+            f"there are no wheels in {folder}, and it has no .venv, lock file or "
+            "declared dependencies"
+        )
+    return project
+
+
+def _project_around_working_folder(*, has_names: bool) -> Project | None:
+    from wheelguard.install.projects.project import Project  # slow to import
+
+    try:
+        return Project.around(Path())
+    except WheelguardError:
+        # A project that cannot be read does not stop a command that names its targets.
+        if has_names:
+            return None
+        raise
+
+
+def _is_about_project(chosen: Selection, project: Project) -> bool:
+    """Tell whether a command that names no project is about the project around it."""
+    if chosen.has_parts or chosen.destination:
+        return True  # an environment cannot answer these options
+    if project.is_installed_here():
+        return False  # wheelguard's own environment is the project's
+    if not chosen.targets or project.has_packages():
+        return True
+    return not all(_is_installed(name) for name in chosen.targets)
+
+
+def _from_project(project: Project, chosen: AnySelection) -> tuple[AnySelection, str]:
+    """Take the packages from a project's lock file or declarations, or else from its .venv."""
+    has_other_source = bool(chosen.python or chosen.requirement_files)
+    venv_cannot_serve = chosen.has_parts or not project.has_packages()
+    if venv_cannot_serve or has_other_source or chosen.destination:
         file = project.file()
-    if file:
-        files = [str(file), *chosen.requirement_files]
-        chosen = dataclasses.replace(chosen, requirement_files=files, member=project.member)
-        return _from_files(chosen, [str(project.venv)] if project.venv else [])
+        if file:
+            files = [str(file), *chosen.requirement_files]
+            chosen = dataclasses.replace(chosen, requirement_files=files, member=project.member)
+            return _from_files(chosen, project.venv)
+
     _refuse_parts(chosen)
     if chosen.destination:
-        raise _needs_files(chosen)
-    if chosen.python or chosen.requirement_files:
+        raise _destination_needs_files(chosen)
+    if has_other_source:
         raise WheelguardError(f"{project.folder} has only a .venv, so name that as the only source")
     chosen = dataclasses.replace(chosen, python=str(project.venv))
     return chosen, f"The packages are those of the project's environment, {project.venv}."
 
 
-def _from_files(chosen: Selection, preferred: list[str]) -> tuple[Selection, str]:
-    from wheelguard.install.projects.project import python_for
+def _from_files(chosen: AnySelection, venv: Path | None = None) -> tuple[AnySelection, str]:
+    """Take the packages from the files, and choose an interpreter that the files allow."""
+    from wheelguard.install.projects.project import python_for  # slow to import
 
     files = chosen.requirement_files
-    if set(map(kind_of, files)) == {"requirements"}:
+    if all(kind_of(file) == "requirements" for file in files):
         _refuse_parts(chosen)
-    preferred = [*preferred, *filter(None, [active_environment()])]
+    preferred = [str(folder) for folder in (venv, active_environment()) if folder]
     python = python_for(files, chosen.python, preferred, chosen.python_version)
-    parts = [*(f"the extra {x}" for x in chosen.extras), *(f"the group {x}" for x in chosen.groups)]
-    where = listing(files, 4) + (f" with {listing(parts, 6)}" if parts else "")
-    sentence = (
-        f"The packages are those of {where}, for {chosen.destination.describe(python.version)}."
-    )
-    return dataclasses.replace(chosen, python=python.executable), sentence
+
+    source = listing(files, _MOST_FILES_LISTED)
+    parts = [f"the extra {extra}" for extra in chosen.extras]
+    parts += [f"the group {group}" for group in chosen.groups]
+    if parts:
+        source += f" with {listing(parts, _MOST_PARTS_LISTED)}"
+    destination = chosen.destination.describe(python.version)
+    chosen = dataclasses.replace(chosen, python=python.executable)
+    return chosen, f"The packages are those of {source}, for {destination}."
 
 
-def _needs_files(chosen: Selection) -> WheelguardError:
+def _destination_needs_files(chosen: Selection) -> WheelguardError:
+    option = "--platform" if chosen.platform else "--python-version"
     return WheelguardError(
-        f"{'--platform' if chosen.platform else '--python-version'} needs a lock file, a "
-        "requirements file or wheels to choose from. An environment has only its own wheels."
+        f"{option} needs a lock file, a requirements file or wheels to choose from. "
+        "An environment has only its own wheels."
     )
 
 
 def _refuse_parts(chosen: Selection) -> None:
-    if chosen.extras or chosen.groups:
+    """Raise if an extra or a group is asked for. The caller has found no file that has any."""
+    if chosen.has_parts:
         option = "--extra" if chosen.extras else "--group"
         raise WheelguardError(f"{option} needs a lock file or a pyproject.toml to choose from")

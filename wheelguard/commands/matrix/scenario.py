@@ -62,6 +62,18 @@ class ScenarioCase:
         return f"{self.scenario} ({versions})" if versions else self.scenario
 
 
+def choose(paths: Sequence[str], *, with_slow: bool) -> tuple[list[ScenarioCase], list[str]]:
+    """Return the cases to run, and the names of the scenarios that are left out as slow."""
+    cases = []
+    left_out = []
+    for case, is_chosen in collect(paths or ["matrix"], with_slow):
+        if is_chosen:
+            cases.append(case)
+        elif case.scenario not in left_out:
+            left_out.append(case.scenario)
+    return cases, left_out
+
+
 def collect(paths: Sequence[str], with_slow: bool) -> list[tuple[ScenarioCase, bool]]:
     """Read all cases, each with whether to run it. A slow case runs if its own file is named."""
     named: dict[Path, bool] = {}

@@ -1,0 +1,65 @@
+"""The definitions of the options: what is released stays, and values get their types."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from wheelguard.cli import options
+from wheelguard.cli.parser import COMMANDS, parse
+
+REPORT = "--format --output -v --baseline --fail-on"
+RELEASED = {
+    "check": "--python --require --with -r --extra --group --with-popular --probe --sample "
+    f"--orders --repeat --no-diagnose --budget --try-pins --timeout --jobs {REPORT}",
+    "fix": "--python --with -r --extra --group --probe --sample --repeat --wheel-dir --budget "
+    "--try-pins --timeout --jobs",
+    "scan": "--python --require -r --extra --group --platform --python-version --no-cache "
+    f"{REPORT}",
+    "run": f"--timeout --rerun --pass-status --budget {REPORT}",
+    "repair": "--wheel-dir --with --python",
+    "matrix": "--all --timeout --jobs --format --output -v",
+    "report": REPORT,
+    "explain": "",
+}
+
+
+@pytest.mark.parametrize("command", [command.name for command in COMMANDS])
+def test_help_lists_the_released_options(command):
+    shown = subprocess.check_output([sys.executable, "-m", "wheelguard", command, "-h"], text=True)
+
+    listed = re.findall(r"(?m)^  (-[\w-]+)", shown)
+    assert listed == ["-h", *RELEASED[command].split(), "--debug", "--quiet"]
+
+
+def test_options_may_stand_between_the_targets():
+    arguments = parse(["check", "a", "--jobs=2", "b", "--probe", "x.py", "--probe=y.py", "c"])
+
+    assert arguments.command == "check"
+    assert arguments[options.TARGETS] == ["a", "b", "c"]
+    assert arguments[options.JOBS] == 2
+    assert arguments[options.PROBE] == ["x.py", "y.py"]
+    assert arguments[options.REPEAT] == 1
+    assert parse(["check"])[options.PROBE] == []
+
+
+def test_the_users_command_keeps_its_own_options():
+    arguments = parse(["run", "--quiet", "--", "python", "job.py", "--debug"])
+
+    assert arguments[options.QUIET]
+    assert not arguments[options.DEBUG]
+    assert arguments[options.COMMAND_WORDS][-3:] == ["python", "job.py", "--debug"]
+
+
+def test_a_cached_scan_imports_no_other_command_and_no_analysis(lab):
+    source = (
+        "import sys; from wheelguard.cli import main; main(sys.argv[1:]);"
+        "print(*sys.modules, file=sys.stderr)"
+    )
+    command = [sys.executable, "-c", source, "scan", lab.wheel(lab.native("kit", "int f;"))]
+    subprocess.run(command, capture_output=True, check=True)
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+
+    slow = {"numpy", "multiprocessing", "rich.progress", "wheelguard.commands.check"}
+    assert slow.isdisjoint(imported)
