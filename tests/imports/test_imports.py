@@ -57,6 +57,7 @@ def opens(lab):
         "mode = os.RTLD_GLOBAL\nmode |= os.RTLD_NOW\nctypes.CDLL('libcore.so', mode)",
         "ctypes.CDLL('libcore.so', os.RTLD_GLOBAL + os.RTLD_NOW)",
         "options = {'mode': os.RTLD_GLOBAL}\nctypes.CDLL('libcore.so', **options)",
+        "def load(*tries, mode=256):\n ctypes.CDLL('libcore.so', mode)\nload(1)",
         f"class Native:\n lib = {LOAD}",
         f"if os.path.exists(HERE):\n {LOAD}",
         "import cffi\nffi = cffi.FFI()\nffi.dlopen(HERE + '/libcore.so', ffi.RTLD_GLOBAL)",

@@ -7,12 +7,15 @@ import ast
 from wheelguard.imports.scopes import Scope, ScopedNode
 
 
-def find_argument(call: ast.Call, position: int, keyword: str) -> ast.expr | None:
-    """Return the argument that a call passes by a keyword or at a position, if there is any."""
+def find_argument(call: ast.Call, position: int | None, keyword: str) -> ast.expr | None:
+    """Return the argument that a call passes by a keyword or at a position, if there is any.
+
+    A keyword-only parameter has no position.
+    """
     for argument in call.keywords:
         if argument.arg == keyword:
             return argument.value
-    if position < len(call.args):
+    if position is not None and position < len(call.args):
         return call.args[position]
     return None
 
@@ -36,9 +39,11 @@ def bind_parameters(
 ) -> Scope:
     """Return the local scope of a call. ``outer`` is the scope that defines the function."""
     defaults = _defaults(function.args)
+    positional_count = len(function.args.posonlyargs) + len(function.args.args)
     scope = Scope(outer.module, parent=outer)
-    for position, parameter in enumerate(parameters_of(function)):
+    for index, parameter in enumerate(parameters_of(function)):
         name = parameter.arg
+        position = index if index < positional_count else None
         if argument := find_argument(call, position, name):
             scope.names[name] = [ScopedNode(argument, caller)]
         elif name in defaults:
