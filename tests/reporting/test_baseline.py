@@ -12,7 +12,7 @@ from tests.support.manual import ROOT
 from tests.support.specimens import gauge, split_pair
 from wheelguard.model import Change
 from wheelguard.reporting import settings
-from wheelguard.reporting.formats.words import changed
+from wheelguard.reporting.formats.words import describe_change
 from wheelguard.rules.finding_ids import identifier
 
 DOCS = ROOT / "docs"
@@ -195,7 +195,7 @@ def test_companions_do_not_replace_the_environment_that_was_named(check, lab):
     ],
 )
 def test_a_change_in_words(change, words):
-    assert changed(Change("kit", *change)) == words
+    assert describe_change(Change("kit", *change)) == words
 
 
 def test_a_baseline_of_another_package_is_pointed_out(lab, reported):

@@ -109,7 +109,7 @@ def test_the_worst_of_two_findings_draws_the_arrow():
     report = dataclasses.replace(report, findings=report.findings[::-1])
     row = picture.charts(report)[0].rows[0].row
 
-    assert [(arrow.tone, arrow.number) for arrow in row.arrows] == [("error", 3)]
+    assert [(arrow.tone, arrow.finding_number) for arrow in row.arrows] == [("error", 3)]
 
 
 def test_arrows_that_would_overlap_run_at_different_heights():

@@ -14,7 +14,7 @@ from wheelguard.inventory import license_notices
 from wheelguard.inventory.signature import signatures
 from wheelguard.model import Distribution, Host, Library, Report
 from wheelguard.reporting.acceptance import accept
-from wheelguard.reporting.formats.bundled import Entry
+from wheelguard.reporting.formats.bundled import InventoryEntry
 from wheelguard.reporting.policy import denials
 from wheelguard.reporting.policy.findings import with_denied, with_policy_notes
 from wheelguard.reporting.settings import Ignore
@@ -302,7 +302,7 @@ def test_an_unlisted_library_of_two_versions_is_told_once():
 def test_a_licence_that_asks_for_nothing_is_not_told(license, linkage, is_told):
     library = Library("kit", None, linkage, False, "a.so", license=license, is_listed=False)
     assert bool(with_policy_notes(report_of(library)).findings) == is_told
-    assert bool(Entry("kit", linkage, [library]).remarks) == is_told
+    assert bool(InventoryEntry("kit", linkage, [library]).remarks) == is_told
 
 
 def test_a_valid_expression_has_licences_and_exceptions_in_their_places():

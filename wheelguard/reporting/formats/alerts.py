@@ -4,59 +4,86 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from wheelguard.model import SEVERITIES, Finding, Report
-from wheelguard.reporting.formats.words import audience, origin_lines, what_happened
+from wheelguard.model import SEVERITIES, Finding, Report, Run
+from wheelguard.reporting.formats import words
 from wheelguard.text.escapes import clipped, printable
 
 #: GitHub's runner cuts an annotation at this length.
-LONGEST = 4096
+LONGEST_ANNOTATION = 4096
+#: The rest of an annotation is kept for the fixes.
 _LONGEST_MESSAGE = 2400
-_MORE = "The text report has more."
+_SHORTENED = "The text report has more."
 
 
-def alerting(report: Report) -> list[Finding]:
+def open_findings(report: Report) -> list[Finding]:
     """Return the findings that are not accepted, the most severe first."""
-    findings = (finding for finding in report.findings if not finding.accepted)
+    findings = [finding for finding in report.findings if not finding.accepted]
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
-def fitted(blocks: Iterable[str], most: int, remark: str, size: Callable[[str], int]) -> str:
-    """Join the paragraphs that fit into a size, and end with a remark if any is left out.
+def join_within(
+    paragraphs: Iterable[str], *, limit: int, measure: Callable[[str], int], remark: str
+) -> str:
+    """Join the paragraphs that fit within a limit, and end with a remark if any is left out.
 
     No paragraph is cut, because half of a command is a different command.
     """
-    kept, room, is_whole = [], most - size(remark), True
-    for block in filter(None, blocks):
-        if (needed := size(f"{block}\n\n")) <= room:
-            kept.append(block)
+    kept = []
+    room = limit - measure(remark)
+    is_shortened = False
+    for paragraph in paragraphs:
+        if not paragraph:
+            continue
+        needed = measure(f"{paragraph}\n\n")
+        if needed <= room:
+            kept.append(paragraph)
             room -= needed
         else:
-            is_whole = False
-    return "\n\n".join(kept if is_whole else [*kept, remark])
+            is_shortened = True
+    if is_shortened:
+        kept.append(remark)
+    return "\n\n".join(kept)
 
 
 def alert_text(finding: Finding, report: Report, *, with_code: bool) -> str:
     """Say what broke, why, and what to do, within the length of an annotation."""
-    message = clipped(printable(finding.message), _LONGEST_MESSAGE) or printable(finding.rule)
-    parts = map(printable, _parts(finding, report, with_code))
-    rest = fitted(parts, LONGEST - _length(f"{message}\n\n"), _MORE, _length)
-    return f"{message}\n\n{rest}" if rest else message
+    message = clipped(printable(finding.message or finding.rule), _LONGEST_MESSAGE)
+    paragraphs = _details(finding, report, with_code=with_code)
+    details = join_within(
+        [printable(paragraph) for paragraph in paragraphs],
+        limit=LONGEST_ANNOTATION - _utf16_length(f"{message}\n\n"),
+        measure=_utf16_length,
+        remark=_SHORTENED,
+    )
+    return f"{message}\n\n{details}" if details else message
 
 
-def _parts(finding: Finding, report: Report, with_code: bool) -> Iterator[str]:
-    # An alert has no table of runs beside it. Under `run`, the message already names the failure.
-    failed = (run for run in report.runs if run.outcome != "ok" and not run.process)
-    run = next((run for run in failed if run.order in finding.orders), None)
-    if run and finding.severity == "error":
-        yield f"The run of {', '.join(run.order)} failed in {what_happened(run)}"
+def _details(finding: Finding, report: Report, *, with_code: bool) -> Iterator[str]:
+    # An alert has no table of runs beside it, so an error describes its failed run itself.
+    if finding.severity == "error":
+        run = _failed_order(finding, report)
+        if run is not None:
+            yield f"The run of {', '.join(run.order)} failed in {words.what_happened(run)}"
     for fix in finding.fixes:
-        yield f"{audience(fix)} ({fix.status}): {fix.text if with_code else fix.advice}"
+        instructions = fix.text if with_code else fix.advice
+        yield f"{words.audience(fix)} ({fix.status}): {instructions}"
     for origin in finding.origins:
-        yield f"{origin.distribution}: {'; '.join(origin_lines(origin))}"
+        yield f"{origin.distribution}: {'; '.join(words.origin_lines(origin))}"
     if finding.reproduction and with_code:
         yield f"To reproduce the failure:\n{finding.reproduction.rstrip()}"
 
 
-def _length(text: str) -> int:
+def _failed_order(finding: Finding, report: Report) -> Run | None:
+    """Return the first failed run among a finding's import orders."""
+    for run in report.runs:
+        # For a process of the user's command, the finding's message already names the failure.
+        if run.process:
+            continue
+        if run.outcome != "ok" and run.order in finding.orders:
+            return run
+    return None
+
+
+def _utf16_length(text: str) -> int:
     """Return the length in UTF-16 units, which GitHub's runner counts."""
     return len(text.encode("utf-16-le")) // 2

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from wheelguard.model import Distribution, Library
 from wheelguard.reporting import wheel_labels
@@ -14,35 +15,80 @@ from wheelguard.text.prose import counted, file_size, listing, versioned
 
 
 @dataclass
-class Entry:
-    """One version of a library, linked in one way, in any number of a release's wheels."""
+class InventoryEntry:
+    """A decoder, or one version of a library that is linked in one way, in a release's wheels."""
 
     label: str
+    #: Such as ``vendored``, ``static, hidden`` or ``decoder``.
     form: str
     copies: list[Library] = field(default_factory=list)
     wheels: list[Distribution] = field(default_factory=list)
     #: For each wheel, the total size of the vendored files.
     sizes: list[int] = field(default_factory=list)
 
+    def add(self, library: Library, wheel: Distribution) -> None:
+        """Record a copy. The copies of one wheel must be added one after the other."""
+        if not self.wheels or self.wheels[-1] is not wheel:
+            self.wheels.append(wheel)
+            self.sizes.append(0)
+        self.copies.append(library)
+        self.sizes[-1] += library.size or 0
+
     @property
     def remarks(self) -> list[str]:
-        """An ended release line, and a copyleft licence."""
-        ended = (f"ended {each.end_of_life}" for each in self.copies if each.has_ended)
-        bound = (each for each in self.copies if not is_exempt(each.license, each.linkage))
-        licenses = (each.license or "" for each in bound if is_copyleft(each.license))
-        return list(dict.fromkeys([*ended, *licenses]))
+        """What needs attention: a release line that has ended, and a copyleft licence."""
+        remarks = [f"ended {copy.end_of_life}" for copy in self.copies if copy.has_ended]
+        for copy in self.copies:
+            if not copy.license or is_exempt(copy.license, copy.linkage):
+                continue
+            if is_copyleft(copy.license):
+                remarks.append(copy.license)
+        return list(dict.fromkeys(remarks))
 
     @property
     def text(self) -> str:
         """The entry in full: ``x264 164 (vendored, 2.2 MB, GPL-2.0-or-later)``."""
-        sizes = sorted(filter(None, self.sizes))
-        size = " to ".join(dict.fromkeys(map(file_size, sizes[:1] + sizes[-1:])))
-        return f"{self.label} ({', '.join(filter(None, [self.form, size, *self.remarks]))})"
+        details = [self.form]
+        sizes = [size for size in self.sizes if size]
+        if sizes:
+            details.append(_size_range(min(sizes), max(sizes)))
+        details.extend(self.remarks)
+        return f"{self.label} ({', '.join(details)})"
+
+
+def _size_range(smallest: int, largest: int) -> str:
+    if file_size(smallest) == file_size(largest):
+        return file_size(smallest)
+    return f"{file_size(smallest)} to {file_size(largest)}"
+
+
+class _EntryKey(NamedTuple):
+    """What the copies of one entry share. Sorted keys put the unknown versions last."""
+
+    lacks_version: bool
+    name: str
+    version: str
+    form: str
+    is_crate: bool
+
+    @classmethod
+    def of(cls, library: Library) -> _EntryKey:
+        form: str = library.linkage
+        # No crate exports symbols, so the remark would tell nothing.
+        if not library.exported and not library.is_crate:
+            form += ", hidden"
+        return cls(
+            lacks_version=not library.version,
+            name=library.name,
+            version=library.version or "",
+            form=form,
+            is_crate=library.is_crate,
+        )
 
 
 @dataclass(frozen=True)
-class Release:
-    """One version of a distribution, with all its wheels."""
+class ReleaseInventory:
+    """What all the wheels of one version of a distribution bundle."""
 
     name: str
     version: str
@@ -53,85 +99,96 @@ class Release:
         """The platforms of the wheels."""
         return wheel_labels.labels(self.wheels, self.wheels)
 
-    def label(self, wheel: Distribution) -> str:
-        """Name one of the wheels."""
-        return "".join(wheel_labels.labels([wheel], self.wheels))
+    def wheel_label(self, wheel: Distribution) -> str:
+        """Return the name that tells one wheel from the release's other wheels."""
+        labels = wheel_labels.labels([wheel], self.wheels)
+        return labels[0] if labels else ""
 
     @property
-    def common(self) -> list[Entry]:
+    def common_libraries(self) -> list[InventoryEntry]:
         """The libraries that all wheels bundle."""
-        return [each for each in self._libraries if len(each.wheels) == len(self.wheels)]
-
-    @cached_property
-    def differences(self) -> list[tuple[tuple[str, ...], list[Entry]]]:
-        """The other libraries and decoders, after the platforms that have them."""
-        found = defaultdict(list)
-        for entry in (*self._libraries, *self._decoders):
-            if len(entry.wheels) < len(self.wheels):
-                found[wheel_labels.labels(entry.wheels, self.wheels)].append(entry)
-        return sorted(found.items(), key=lambda each: each[0])
+        return [entry for entry in self._libraries if self._is_in_all_wheels(entry)]
 
     @property
-    def decodes(self) -> list[str]:
+    def common_decoders(self) -> list[str]:
         """The formats that all wheels decode."""
-        return [each.label for each in self._decoders if len(each.wheels) == len(self.wheels)]
+        return [entry.label for entry in self._decoders if self._is_in_all_wheels(entry)]
 
     @cached_property
-    def crates(self) -> list[Entry]:
+    def differences(self) -> dict[tuple[str, ...], list[InventoryEntry]]:
+        """The libraries and decoders that only some wheels have, by those wheels' platforms."""
+        by_platforms = defaultdict(list)
+        for entry in self._libraries + self._decoders:
+            if not self._is_in_all_wheels(entry):
+                by_platforms[wheel_labels.labels(entry.wheels, self.wheels)].append(entry)
+        return {platforms: by_platforms[platforms] for platforms in sorted(by_platforms)}
+
+    @cached_property
+    def crates(self) -> list[InventoryEntry]:
         """The Rust crates of any of the wheels."""
-        return [each for each in self._entries if each.copies[0].is_crate]
+        return [entry for key, entry in self._entries.items() if key.is_crate]
 
     @property
-    def crate_count(self) -> str:
-        """Count the crates, and name those with a copyleft licence."""
-        count = counted(len({each.label for each in self.crates}), "Rust crate")
-        notable = [f"{e.label} is {remark}" for e in self.crates for remark in e.remarks]
+    def crate_summary(self) -> str:
+        """The number of crates, with the names of the crates that need attention."""
+        count = counted(len({crate.label for crate in self.crates}), "Rust crate")
+        notable = []
+        for crate in self.crates:
+            for remark in crate.remarks:
+                notable.append(f"{crate.label} is {remark}")
         return f"{count} ({listing(notable)})" if notable else count
 
-    def file_sizes(self) -> Iterator[str]:
-        """Yield the size of each file, for a single wheel's libraries that have several."""
-        for entry in self._libraries if len(self.wheels) == 1 else ():
-            for copy in entry.copies if len(entry.copies) > 1 else ():
+    def file_sizes(self) -> list[str]:
+        """List the files of the libraries that have several, if the release has only one wheel."""
+        if len(self.wheels) != 1:
+            return []
+        lines = []
+        for entry in self._libraries:
+            # The entry's own text has the size of a single file.
+            if len(entry.copies) == 1:
+                continue
+            for copy in entry.copies:
                 if copy.size:
-                    yield f"{copy.file.rpartition('/')[2]}: {file_size(copy.size)}"
+                    _, _, file_name = copy.file.rpartition("/")
+                    lines.append(f"{file_name}: {file_size(copy.size)}")
+        return lines
+
+    def _is_in_all_wheels(self, entry: InventoryEntry) -> bool:
+        return len(entry.wheels) == len(self.wheels)
 
     @cached_property
-    def _libraries(self) -> list[Entry]:
-        return [each for each in self._entries if not each.copies[0].is_crate]
+    def _libraries(self) -> list[InventoryEntry]:
+        return [entry for key, entry in self._entries.items() if not key.is_crate]
 
     @cached_property
-    def _decoders(self) -> list[Entry]:
-        entries: dict[str, Entry] = {}
-        for dist in self.wheels:
-            for name in (name for name, state in dist.capabilities.items() if state == "present"):
-                entries.setdefault(name, Entry(name, "decoder")).wheels.append(dist)
+    def _decoders(self) -> list[InventoryEntry]:
+        entries: dict[str, InventoryEntry] = {}
+        for wheel in self.wheels:
+            for name, presence in wheel.capabilities.items():
+                if presence == "present":
+                    entry = entries.setdefault(name, InventoryEntry(name, "decoder"))
+                    entry.wheels.append(wheel)
         return list(entries.values())
 
     @cached_property
-    def _entries(self) -> list[Entry]:
-        """Those that have a version, and then the libraries that have none."""
-        entries: dict[tuple[bool, str, str, str, bool], Entry] = {}
-        for dist in self.wheels:
-            known = {each.name for each in dist.libraries if each.version}
-            for library in dist.bundled:
-                name, version = library.name, library.version
-                if not version and name in known:
+    def _entries(self) -> dict[_EntryKey, InventoryEntry]:
+        entries: dict[_EntryKey, InventoryEntry] = {}
+        for wheel in self.wheels:
+            with_version = {library.name for library in wheel.libraries if library.version}
+            for library in wheel.bundled:
+                # A library is not listed a second time for a file that shows no version.
+                if not library.version and library.name in with_version:
                     continue
-                is_hidden = not (library.exported or library.is_crate)
-                form = library.linkage + ", hidden" * is_hidden
-                key = not version, name, version or "", form, library.is_crate
-                entry = entries.setdefault(key, Entry(versioned(name, version), form))
-                if not entry.wheels or entry.wheels[-1] is not dist:
-                    entry.wheels.append(dist)
-                    entry.sizes.append(0)
-                entry.copies.append(library)
-                entry.sizes[-1] += library.size or 0
-        return [entries[key] for key in sorted(entries)]
+                key = _EntryKey.of(library)
+                if key not in entries:
+                    entries[key] = InventoryEntry(versioned(key.name, key.version), key.form)
+                entries[key].add(library, wheel)
+        return {key: entries[key] for key in sorted(entries)}
 
 
-def releases(dists: Iterable[Distribution]) -> list[Release]:
+def releases(dists: Iterable[Distribution]) -> list[ReleaseInventory]:
     """Group distributions by their name and version."""
-    found = defaultdict(list)
+    groups = defaultdict(list)
     for dist in dists:
-        found[dist.name, dist.version].append(dist)
-    return [Release(*key, wheels) for key, wheels in found.items()]
+        groups[dist.name, dist.version].append(dist)
+    return [ReleaseInventory(name, version, wheels) for (name, version), wheels in groups.items()]

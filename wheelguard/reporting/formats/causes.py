@@ -11,7 +11,8 @@ from wheelguard.text.prose import counted, listing
 _MOST_VICTIMS = 6
 
 
-@dataclass(frozen=True)
+# Groups are compared by identity. Comparing all their findings would slow a large report down.
+@dataclass(frozen=True, eq=False)
 class CauseGroup:
     """Findings that one change would remove. A report explains only the first in full."""
 

@@ -10,7 +10,8 @@ import json
 import re
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
@@ -25,29 +26,16 @@ from wheelguard.text import licenses
 from wheelguard.text.escapes import clipped, json_without_commands, one_line
 
 #: The schema's limit for a version.
-_LONGEST = 1024
+_LONGEST_TEXT = 1024
+_SHA256 = re.compile("[0-9a-f]{64}")
+
+_JsonObject = dict[str, Any]
 
 
 def render(report: Report) -> str:
-    """Render a flat list of components, because some scanners read only the top level."""
-    dists = {_reference(dist): dist for dist in report.distributions}
-    components = [_distribution(reference, dist) for reference, dist in dists.items()]
-    libraries: dict[str, list[tuple[str, Library]]] = defaultdict(list)
-    declared: dict[str, list[tuple[str, DeclaredComponent]]] = defaultdict(list)
-    edges: dict[str, set[str]] = defaultdict(set)
-    for owner, dist in dists.items():
-        copies = [(_library_reference(each, dist), each) for each in dist.bundled]
-        for reference, library in copies:
-            libraries[reference].append((owner, library))
-        edges[owner].update(dict(copies), map(_needed, dist.needs), _required(dist, dists))
-        for user, needed in _library_edges(copies, dist):
-            edges[user].add(needed)
-        for each in dist.declared:
-            declared[reference := _library_reference(each, dist)].append((owner, each))
-            edges[owner].add(reference)
-    components += (_library(*each) for each in sorted(libraries.items()))
-    components += (_declared(key, declared[key]) for key in sorted(declared.keys() - libraries))
-    components += map(_need, sorted({_text(n) for dist in dists.values() for n in dist.needs}))
+    """Render the bill. Its components are a flat list, since some scanners read only that level."""
+    graph = _ComponentGraph(report.distributions)
+    components = graph.components()
     document = {
         "$schema": "http://cyclonedx.org/schema/bom-1.6.schema.json",
         "bomFormat": "CycloneDX",
@@ -56,181 +44,284 @@ def render(report: Report) -> str:
         "version": 1,
         "metadata": _metadata(report),
         "components": components,
-        "dependencies": [
-            {"ref": reference, "dependsOn": sorted(edges[reference] - {reference})}
-            for reference in (each["bom-ref"] for each in components)
-        ],
+        "dependencies": [graph.dependencies(component["bom-ref"]) for component in components],
     }
     return json_without_commands(json.dumps(document, indent=2)) + "\n"
 
 
-def _metadata(report: Report) -> dict[str, Any]:
+@dataclass(frozen=True)
+class _OwnedCopy:
+    """A copy of a library, and the reference of the distribution that bundles it."""
+
+    owner: str
+    library: Library
+
+
+class _ComponentGraph:
+    """The components of a bill and what each depends on, by their references (``bom-ref``)."""
+
+    def __init__(self, dists: Iterable[Distribution]) -> None:
+        self._dists = {_distribution_reference(dist): dist for dist in dists}
+        self._copies: dict[str, list[_OwnedCopy]] = defaultdict(list)
+        self._declared: dict[str, DeclaredComponent] = {}
+        self._declared_by: dict[str, list[str]] = defaultdict(list)
+        self._sonames: set[str] = set()
+        self._depends_on: dict[str, set[str]] = defaultdict(set)
+        for owner, dist in self._dists.items():
+            self._add_bundled(owner, dist)
+            self._add_declared(owner, dist)
+            self._add_needs(owner, dist)
+            self._add_requirements(owner, dist)
+            self._add_links_between_libraries(dist)
+
+    def components(self) -> list[_JsonObject]:
+        """Describe the distributions, then what they bundle, declare and need."""
+        components = []
+        for reference, dist in self._dists.items():
+            components.append(_distribution_component(reference, dist))
+        for reference in sorted(self._copies):
+            components.append(_library_component(reference, self._copies[reference]))
+        # A library that was both declared and seen in the files is described only once.
+        for reference in sorted(self._declared.keys() - self._copies.keys()):
+            owners = self._declared_by[reference]
+            components.append(_declared_component(reference, self._declared[reference], owners))
+        for soname in sorted(self._sonames):
+            components.append(_needed_component(soname))
+        return components
+
+    def dependencies(self, reference: str) -> _JsonObject:
+        """Return a component's entry in the bill's ``dependencies``."""
+        # Two files of one library, such as libssl and libcrypto, are one component.
+        others = self._depends_on[reference] - {reference}
+        return {"ref": reference, "dependsOn": sorted(others)}
+
+    def _add_bundled(self, owner: str, dist: Distribution) -> None:
+        for library in dist.bundled:
+            reference = _library_reference(library, dist)
+            self._copies[reference].append(_OwnedCopy(owner, library))
+            self._depends_on[owner].add(reference)
+
+    def _add_declared(self, owner: str, dist: Distribution) -> None:
+        for component in dist.declared:
+            reference = _library_reference(component, dist)
+            self._declared.setdefault(reference, component)
+            if owner not in self._declared_by[reference]:
+                self._declared_by[reference].append(owner)
+            self._depends_on[owner].add(reference)
+
+    def _add_needs(self, owner: str, dist: Distribution) -> None:
+        for soname in dist.needs:
+            self._sonames.add(_safe_text(soname))
+            self._depends_on[owner].add(_needed_reference(soname))
+
+    def _add_requirements(self, owner: str, dist: Distribution) -> None:
+        for reference, other in self._dists.items():
+            if other.name in dist.requires and _share_a_machine(dist, other):
+                self._depends_on[owner].add(reference)
+
+    def _add_links_between_libraries(self, dist: Distribution) -> None:
+        """Make each vendored library depend on what its file needs, or has linked statically."""
+        vendored = [library for library in dist.bundled if library.linkage == "vendored"]
+        vendored_files = {library.file for library in vendored}
+        vendored_in = defaultdict(list)
+        static_in = defaultdict(list)
+        for library in dist.bundled:
+            if library.linkage == "vendored":
+                vendored_in[library.file].append(_library_reference(library, dist))
+            elif library.file in vendored_files:
+                static_in[library.file].append(_library_reference(library, dist))
+
+        for library in vendored:
+            depends_on = self._depends_on[_library_reference(library, dist)]
+            depends_on.update(static_in[library.file])
+            for needed in library.needs:
+                depends_on.update(vendored_in[needed])
+                if needed in dist.needs:
+                    depends_on.add(_needed_reference(needed))
+
+
+def _share_a_machine(first: Distribution, second: Distribution) -> bool:
+    first_machines = wheel_labels.machines(first)
+    second_machines = wheel_labels.machines(second)
+    # A wheel with the tag "any" names no machine, and installs on all of them.
+    if not first_machines or not second_machines:
+        return True
+    return not first_machines.isdisjoint(second_machines)
+
+
+def _metadata(report: Report) -> _JsonObject:
+    properties = [
+        _property("verdict", report.verdict),
+        _property("complete", _boolean(not is_incomplete(report))),
+    ]
+    for skipped in report.skipped:
+        properties.append(_property("skipped", f"{skipped.file}: {skipped.reason}"))
     tool = {"type": "application", "name": "wheelguard", "version": __version__}
     return {
         "timestamp": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "tools": {"components": [tool]},
-        "properties": _properties(
-            ("verdict", report.verdict),
-            ("complete", str(not is_incomplete(report)).lower()),
-            *(("skipped", f"{each.file}: {each.reason}") for each in report.skipped),
-        ),
+        "properties": properties,
     }
 
 
-def _reference(dist: Distribution) -> str:
-    qualifiers = {"file_name": _text(dist.wheel)} if dist.wheel else None
-    return _purl("pypi", dist.name, _text(dist.version), qualifiers)
+def _distribution_reference(dist: Distribution) -> str:
+    qualifiers = {"file_name": _safe_text(dist.wheel)} if dist.wheel else None
+    return _purl("pypi", dist.name, _safe_text(dist.version), qualifiers=qualifiers)
 
 
-def _distribution(reference: str, dist: Distribution) -> dict[str, Any]:
+def _library_reference(library: Library | DeclaredComponent, dist: Distribution) -> str:
+    """Return the reference that all copies of one build of a library share."""
+    parts = [_purl("generic", library.name, library.version)]
+    if recorded := _recorded_purl(library):
+        parts.append(recorded)
+    # Copies of unknown versions may differ, so each distribution's copy is a component of its own.
+    if not library.version:
+        parts.append(_safe_text(dist.name))
+    return "|".join(parts)
+
+
+def _needed_reference(soname: str) -> str:
+    return f"needed:{_safe_text(soname)}"
+
+
+def _distribution_component(reference: str, dist: Distribution) -> _JsonObject:
+    properties = [_property("target", _boolean(dist.target))]
+    if dist.platform is not None:
+        properties.append(_property("platform", dist.platform))
+    for name, presence in dist.capabilities.items():
+        properties.append(_property(f"capability:{name}", presence))
     return _component(
         reference,
         dist.name,
-        version=_text(dist.version),
+        version=_safe_text(dist.version),
         purl=reference,
         hashes=_hashes([dist.sha256]),
-        properties=_properties(
-            ("target", str(dist.target).lower()),
-            ("platform", dist.platform),
-            *((f"capability:{key}", value) for key, value in dist.capabilities.items()),
-        ),
+        properties=properties,
     )
 
 
-def _required(dist: Distribution, dists: dict[str, Distribution]) -> Iterator[str]:
-    """Yield the declared dependencies that the report has, in wheels for the same machine."""
-    for reference, other in dists.items():
-        if other.name in dist.requires:
-            ours, theirs = wheel_labels.machines(dist), wheel_labels.machines(other)
-            if ours & theirs or not (ours and theirs):
-                yield reference
-
-
-def _library_reference(release: Library | DeclaredComponent, dist: Distribution) -> str:
-    """Identify a library's component. Copies of unknown versions may differ, so they stay apart."""
-    generic = _purl("generic", release.name, release.version)
-    parts = [generic, _recorded_purl(release), None if release.version else _text(dist.name)]
-    return "|".join(filter(None, parts))
-
-
-def _library(reference: str, copies: Sequence[tuple[str, Library]]) -> dict[str, Any]:
-    """Describe a library, from the reference of the distribution that has each copy."""
-    release = copies[0][1]
-    files = (
-        pair
-        for owner, library in copies
-        for pair in (
-            ("distribution", owner),
-            ("file", library.file),
-            ("linkage", library.linkage),
-            ("exported", str(library.exported).lower()),
-            ("sha256", library.sha256),
-        )
-    )
+def _library_component(reference: str, copies: Sequence[_OwnedCopy]) -> _JsonObject:
+    first = copies[0].library
+    properties = []
+    for copy in copies:
+        properties.extend(_copy_properties(copy))
+    if first.end_of_life is not None:
+        properties.append(_property("end-of-life", first.end_of_life))
     return _component(
         reference,
-        release.name,
-        version=release.version and _text(release.version),
-        cpe=release.cpe and _text(release.cpe),
-        purl=_recorded_purl(release) or _purl("generic", release.name, release.version),
-        hashes=_hashes(each.sha256 for _, each in copies),
-        licenses=_licenses(each.license for _, each in copies),
-        properties=_properties(*files, ("end-of-life", release.end_of_life)),
+        first.name,
+        version=_optional_text(first.version),
+        cpe=_optional_text(first.cpe),
+        purl=_recorded_purl(first) or _purl("generic", first.name, first.version),
+        hashes=_hashes(copy.library.sha256 for copy in copies),
+        licenses=_licenses(copy.library.license for copy in copies),
+        properties=properties,
     )
 
 
-def _declared(reference: str, entries: Sequence[tuple[str, DeclaredComponent]]) -> dict[str, Any]:
-    """Pass on a component of the wheels' own SBOMs."""
-    entry = entries[0][1]
+def _copy_properties(copy: _OwnedCopy) -> list[_JsonObject]:
+    """Describe one copy. A reader takes the property ``distribution`` as the start of a copy."""
+    library = copy.library
+    properties = [
+        _property("distribution", copy.owner),
+        _property("file", library.file),
+        _property("linkage", library.linkage),
+        _property("exported", _boolean(library.exported)),
+    ]
+    if library.sha256 is not None:
+        properties.append(_property("sha256", library.sha256))
+    return properties
+
+
+def _declared_component(
+    reference: str, declared: DeclaredComponent, owners: Sequence[str]
+) -> _JsonObject:
+    """Describe a component that only the wheels' own SBOMs list."""
     return _component(
         reference,
-        entry.name,
-        version=entry.version and _text(entry.version),
+        declared.name,
+        version=_optional_text(declared.version),
         description="Listed by the distribution's own SBOM, and not seen in its files.",
-        cpe=entry.cpe and _text(entry.cpe),
-        purl=_recorded_purl(entry),
-        licenses=_licenses([entry.license]),
-        properties=_properties(*(("declared-by", owner) for owner in dict(entries))),
+        cpe=_optional_text(declared.cpe),
+        purl=_recorded_purl(declared),
+        licenses=_licenses([declared.license]),
+        properties=[_property("declared-by", owner) for owner in owners],
     )
 
 
-def _library_edges(
-    copies: Sequence[tuple[str, Library]], dist: Distribution
-) -> Iterator[tuple[str, str]]:
-    """Yield each vendored library with those that its file needs, or has linked statically."""
-    vendored: dict[str, list[str]] = defaultdict(list)
-    static: dict[str, list[str]] = defaultdict(list)
-    for reference, library in copies:
-        (vendored if library.linkage == "vendored" else static)[library.file].append(reference)
-    for reference, library in copies:
-        if library.linkage == "vendored":
-            inside = (each for file in library.needs for each in vendored[file])
-            outside = (_needed(name) for name in library.needs if name in dist.needs)
-            yield from ((reference, each) for each in (*static[library.file], *inside, *outside))
-
-
-def _needed(soname: str) -> str:
-    return f"needed:{_text(soname)}"
-
-
-def _need(soname: str) -> dict[str, Any]:
+def _needed_component(soname: str) -> _JsonObject:
     """Describe a needed library. It has no version or purl, because those depend on the system."""
     return _component(
-        _needed(soname),
+        _needed_reference(soname),
         soname,
         description="Needed from outside the distribution, and not shipped in it.",
-        properties=_properties(("linkage", "system")),
+        properties=[_property("linkage", "system")],
     )
 
 
-def _component(reference: str, name: str, **fields: object) -> dict[str, Any]:
-    known = {key: value for key, value in fields.items() if value}
-    return {"type": "library", "bom-ref": reference, "name": _text(name), **known}
+def _component(reference: str, name: str, **fields: object) -> _JsonObject:
+    """Build a component, without the fields that are empty."""
+    filled = {key: value for key, value in fields.items() if value}
+    return {"type": "library", "bom-ref": reference, "name": _safe_text(name), **filled}
 
 
-def _hashes(digests: Iterable[str | None]) -> list[dict[str, str]]:
-    valid = (each for each in digests if re.fullmatch("[0-9a-f]{64}", each or ""))
-    return [{"alg": "SHA-256", "content": each} for each in dict.fromkeys(valid) if each]
+def _hashes(digests: Iterable[str | None]) -> list[_JsonObject]:
+    valid = [digest for digest in digests if digest and _SHA256.fullmatch(digest)]
+    return [{"alg": "SHA-256", "content": digest} for digest in dict.fromkeys(valid)]
 
 
-def _licenses(expressions: Iterable[str | None]) -> list[dict[str, Any]]:
-    """Name a licence by its id, or else as an expression. Builds under two licences need both."""
-    known = sorted({_text(each) for each in expressions if each})
+def _licenses(expressions: Iterable[str | None]) -> list[_JsonObject]:
+    """Give the licence of some copies as an SPDX id, as an expression, or else as a name."""
+    known = sorted({_safe_text(expression) for expression in expressions if expression})
     if not known:
         return []
-    text = known[0] if len(known) == 1 else " AND ".join(f"({each})" for each in known)
-    if spdx_id := fixup_id(text):
+
+    combined = known[0]
+    # If the copies are under different licences, all of them apply to the component.
+    if len(known) > 1:
+        combined = " AND ".join(f"({expression})" for expression in known)
+
+    if spdx_id := fixup_id(combined):
         return [{"license": {"id": spdx_id}}]
-    if not licenses.is_valid(text):
-        return [{"license": {"name": text}}]
-    return [{"expression": text.replace("/", " OR ")}]
+    if licenses.is_valid(combined):
+        # Older crates write "MIT/Apache-2.0" for a choice.
+        return [{"expression": combined.replace("/", " OR ")}]
+    return [{"license": {"name": combined}}]
 
 
 def _recorded_purl(library: Library | DeclaredComponent) -> str | None:
-    """Return the purl from the wheel's own records, if it is valid."""
+    """Return the purl from the wheel's own records, if that purl is valid."""
+    if not library.purl:
+        return None
     try:
-        PackageURL.from_string(library.purl or "")
+        PackageURL.from_string(library.purl)
     except ValueError:
         return None
-    return library.purl and _text(library.purl)
+    return _safe_text(library.purl)
 
 
 def _purl(
-    kind: str, name: str, version: str | None, qualifiers: dict[str, str] | None = None
+    kind: str, name: str, version: str | None, *, qualifiers: dict[str, str] | None = None
 ) -> str:
     """Build a package URL. Slashes are replaced, because a slash would start a namespace."""
-    name = _text(name).replace("/", "-").strip() or "unknown"
-    version = version and _text(version).replace("/", "-")
-    return str(PackageURL(kind, None, name, version, qualifiers))
+    name = _safe_text(name).replace("/", "-").strip() or "unknown"
+    if version:
+        version = _safe_text(version).replace("/", "-")
+    return str(PackageURL(type=kind, name=name, version=version, qualifiers=qualifiers))
 
 
-def _properties(*pairs: tuple[str, str | None]) -> list[dict[str, str]]:
-    return [
-        {"name": f"wheelguard:{_text(name)}", "value": _text(text)}
-        for name, text in pairs
-        if text is not None
-    ]
+def _property(name: str, value: str) -> _JsonObject:
+    return {"name": f"wheelguard:{_safe_text(name)}", "value": _safe_text(value)}
 
 
-def _text(text: str) -> str:
-    return clipped(one_line(text), _LONGEST) or "unknown"
+def _boolean(value: bool) -> str:
+    return "true" if value else "false"
+
+
+def _optional_text(text: str | None) -> str | None:
+    return _safe_text(text) if text else None
+
+
+def _safe_text(text: str) -> str:
+    """Make text from a wheel printable, not empty, and short enough for the schema."""
+    return clipped(one_line(text), _LONGEST_TEXT) or "unknown"

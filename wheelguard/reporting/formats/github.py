@@ -2,53 +2,70 @@
 
 from __future__ import annotations
 
-from wheelguard.model import Report
-from wheelguard.reporting.formats import alerts
+from collections.abc import Iterator
+from typing import Literal
+
+from wheelguard.model import Finding, Location, Report, Severity
+from wheelguard.reporting.formats import alerts, words
 from wheelguard.reporting.formats.places import AlertLocator
-from wheelguard.reporting.formats.words import (
-    INCOMPLETE,
-    change_lines,
-    is_incomplete,
-    totals,
-    verdict,
-)
 from wheelguard.text.escapes import clipped, one_line, printable
 
-_COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
-_IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
-_IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
+_CommandName = Literal["error", "warning", "notice"]
+
+_COMMANDS: dict[Severity, _CommandName] = {"error": "error", "warning": "warning", "note": "notice"}
+_MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+_PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
 
 
 def render(report: Report) -> str:
     """Render an annotation for each finding that is not accepted, and the rest as log lines."""
-    locator, lines = AlertLocator(report), []
-    skipped = [one_line(f"skipped {each.file}: {each.reason}") for each in report.skipped]
-    if is_incomplete(report):
-        why = "\n".join([INCOMPLETE, *skipped, *map(printable, report.notes)])
-        lines.append(_command("error", clipped(why, alerts.LONGEST), title="wheelguard"))
-    for finding in alerts.alerting(report):
-        place = locator.of(finding)
-        lines.append(
-            _command(
-                _COMMANDS[finding.severity],
-                alerts.alert_text(finding, report, with_code=True),
-                file=place.file,
-                line=str(place.line),
-                title=f"wheelguard {finding.rule} ({finding.evidence})",
-            )
-        )
-    log = [
-        *(f"accepted {each.rule}: {each.accepted}" for each in report.findings if each.accepted),
-        *(f"since the baseline, {name} {line}" for name, line in change_lines(report.changes)),
-        *skipped,
-        *report.notes,
-        f"{verdict(report)}: {totals(report)}",
+    lines = []
+    if words.is_incomplete(report):
+        lines.append(_incomplete_annotation(report))
+
+    locator = AlertLocator(report)
+    for finding in alerts.open_findings(report):
+        lines.append(_finding_annotation(finding, report, locator.locate(finding)))
+
+    for line in _log_lines(report):
+        # The prefix also keeps a line from starting like a command.
+        lines.append(one_line(f"wheelguard: {line}"))
+    return "\n".join(lines) + "\n"
+
+
+def _incomplete_annotation(report: Report) -> str:
+    notes = [printable(note) for note in report.notes]
+    message = "\n".join([words.INCOMPLETE, *_skipped_lines(report), *notes])
+    return _command("error", clipped(message, alerts.LONGEST_ANNOTATION), title="wheelguard")
+
+
+def _finding_annotation(finding: Finding, report: Report, location: Location) -> str:
+    return _command(
+        _COMMANDS[finding.severity],
+        alerts.alert_text(finding, report, with_code=True),
+        file=location.file,
+        line=str(location.line),
+        title=f"wheelguard {finding.rule} ({finding.evidence})",
+    )
+
+
+def _log_lines(report: Report) -> Iterator[str]:
+    for finding in report.findings:
+        if finding.accepted:
+            yield f"accepted {finding.rule}: {finding.accepted}"
+    for name, change in words.change_lines(report.changes):
+        yield f"since the baseline, {name} {change}"
+    yield from _skipped_lines(report)
+    yield from report.notes
+    yield f"{words.verdict(report)}: {words.totals(report)}"
+
+
+def _skipped_lines(report: Report) -> list[str]:
+    return [one_line(f"skipped {skipped.file}: {skipped.reason}") for skipped in report.skipped]
+
+
+def _command(name: _CommandName, message: str, **properties: str) -> str:
+    assignments = [
+        f"{key}={one_line(value).translate(_PROPERTY_ESCAPES)}" for key, value in properties.items()
     ]
-    # The prefix also keeps a line from starting like a command.
-    lines += (one_line(f"wheelguard: {line}") for line in log)
-    return "".join(f"{line}\n" for line in lines)
-
-
-def _command(name: str, message: str, **properties: str) -> str:
-    pairs = (f"{key}={one_line(text).translate(_IN_PROPERTY)}" for key, text in properties.items())
-    return f"::{name} {','.join(pairs)}::{message.translate(_IN_MESSAGE)}"
+    return f"::{name} {','.join(assignments)}::{message.translate(_MESSAGE_ESCAPES)}"

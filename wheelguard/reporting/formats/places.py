@@ -5,88 +5,152 @@ GitHub shows an alert or an annotation only on a committed file, and a wheel's f
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from wheelguard.model import Finding, Location, Report
+from wheelguard.model import Finding, Location, Origin, Report
 
 _PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "requirements.txt")
-_INSTALLED = frozenset(["site-packages", "dist-packages"])
+_INSTALLATION_FOLDERS = frozenset(["site-packages", "dist-packages"])
 #: Matches a name in a requirement or a setting, but not in a sentence or a path.
-_NAMED = re.compile(
+_PACKAGE_NAME = re.compile(
     r"""(?:^|["'=,])\s*([A-Za-z0-9][\w.-]*)\s*(?=$|["',;@(\[<>=!~\\])""", flags=re.ASCII
 )
+_NOTEBOOK_CELL = re.compile(r":cell \d+$")
+_GIT_TIMEOUT_SECONDS = 60
 
 
 class AlertLocator:
     """Finds locations, relative to the root of the repository that holds the working folder."""
 
     def __init__(self, report: Report) -> None:
-        folders = [Path.cwd(), *Path.cwd().parents]
-        self._root = next((each for each in folders if os.path.exists(each / ".git")), folders[0])
-        self._tracked = _tracked(self._root)
-        project = (str(folder / name) for folder in folders for name in _PROJECT_FILES)
-        self._files = list(filter(None, map(self._committed, [*report.inputs, *project])))
-        self._names = {file: _first_lines(self._root / file) for file in self._files}
+        self._root = _repository_root(Path.cwd())
+        self._tracked = _tracked_files(self._root)
+        self._requirement_files = self._find_requirement_files(report.inputs)
+        self._lines_by_file = {
+            file: _first_lines(self._root / file) for file in self._requirement_files
+        }
 
-    def of(self, finding: Finding) -> Location:
+    def locate(self, finding: Finding) -> Location:
         """Return the user's import of an involved package, or else the line that requires one."""
-        return next(self._candidates(finding))
-
-    def _candidates(self, finding: Finding) -> Iterator[Location]:
         for origin in finding.origins:
-            steps = (self._own(step.location) for step in origin.imports)
-            yield from filter(None, reversed(list(itertools.takewhile(bool, steps))))
-        requirers = [name for origin in finding.origins for name in origin.required_by]
-        for file, lines in self._names.items():
-            for name in map(canonicalize_name, [*finding.distributions, *requirers]):
-                if name in lines:
-                    yield Location(file, lines[name])
-        if finding.location and (own := self._own(finding.location)):
-            yield own
-        # Any committed file will do, but it has to be the same one next time.
-        others = sorted(self._tracked or (), key=lambda f: (not f.startswith("README"), f))
-        committed = filter(None, (self._committed(str(self._root / file)) for file in others))
-        for file in itertools.chain(self._files, committed, _PROJECT_FILES):
-            yield Location(file, 1)
+            if location := self._last_own_import(origin):
+                return location
+        if location := self._requirement_line(finding):
+            return location
+        if finding.location is not None:
+            location = self._in_repository(finding.location)
+            if location is not None:
+                return location
+        return Location(self._fallback_file, line=1)
 
-    def _own(self, location: Location) -> Location | None:
-        name, in_cell = re.subn(r":cell \d+$", "", location.file)  # its lines are not the file's
-        file = self._committed(name)
-        return Location(file, 1 if in_cell else max(location.line, 1)) if file else None
+    def _find_requirement_files(self, inputs: Sequence[str]) -> list[str]:
+        """Return the committed files that may name packages, starting with the job's inputs."""
+        candidates = list(inputs)
+        for folder in (Path.cwd(), *Path.cwd().parents):
+            candidates.extend(str(folder / name) for name in _PROJECT_FILES)
 
-    def _committed(self, file: str) -> str | None:
+        files = []
+        for candidate in candidates:
+            if file := self._committed_path(candidate):
+                files.append(file)
+        return files
+
+    def _last_own_import(self, origin: Origin) -> Location | None:
+        """Follow a chain of imports from the user's end, to its last line in the repository."""
+        last = None
+        for step in origin.imports:
+            location = self._in_repository(step.location)
+            if location is None:
+                break
+            last = location
+        return last
+
+    def _requirement_line(self, finding: Finding) -> Location | None:
+        """Return a line that names a party, or a distribution that has brought a party in."""
+        names = list(finding.distributions)
+        for origin in finding.origins:
+            names.extend(origin.required_by)
+
+        for file, lines in self._lines_by_file.items():
+            for name in names:
+                line = lines.get(canonicalize_name(name))
+                if line is not None:
+                    return Location(file, line)
+        return None
+
+    @cached_property
+    def _fallback_file(self) -> str:
+        """Some committed file. The choice is stable, so that GitHub knows the alert next time."""
+        if self._requirement_files:
+            return self._requirement_files[0]
+        readme_first = sorted(self._tracked, key=lambda file: (not file.startswith("README"), file))
+        for tracked in readme_first:
+            if file := self._committed_path(str(self._root / tracked)):
+                return file
+        return "pyproject.toml"
+
+    def _in_repository(self, location: Location) -> Location | None:
+        file = self._committed_path(_NOTEBOOK_CELL.sub("", location.file))
+        if file is None:
+            return None
+        # The lines of a notebook's cell are not the lines of its file.
+        if _NOTEBOOK_CELL.search(location.file):
+            return Location(file, line=1)
+        return Location(file, max(location.line, 1))
+
+    def _committed_path(self, file: str) -> str | None:
+        """Return a file's path from the root, or None if GitHub could show no alert there."""
         if not os.path.isfile(file):
             return None
-        path = Path(file).resolve()  # GitHub follows no links
+        # GitHub follows no links.
+        path = Path(file).resolve()
         if not path.is_relative_to(self._root) or path.suffix == ".whl":
             return None
-        path = path.relative_to(self._root)
-        is_tracked = self._tracked is None or str(path) in self._tracked
-        return str(path) if is_tracked and _INSTALLED.isdisjoint(path.parts) else None
+
+        relative = path.relative_to(self._root)
+        # A committed environment is still not the user's own code.
+        if not _INSTALLATION_FOLDERS.isdisjoint(relative.parts):
+            return None
+        # Where git tracks nothing, as in an unpacked archive, any file counts.
+        if self._tracked and str(relative) not in self._tracked:
+            return None
+        return str(relative)
 
 
-def _tracked(root: Path) -> frozenset[str] | None:
-    """Return the files that git tracks. None, as in an unpacked archive, means any file counts."""
+def _repository_root(start: Path) -> Path:
+    for folder in (start, *start.parents):
+        if os.path.exists(folder / ".git"):
+            return folder
+    return start
+
+
+def _tracked_files(root: Path) -> frozenset[str]:
+    """Return the files that git tracks. The set is empty if git cannot tell."""
+    # A repository's configuration could name a program to run as its file monitor.
     command = ["git", "-c", "core.fsmonitor=", "ls-files", "-z"]
     try:
-        listed = subprocess.run(command, cwd=root, capture_output=True, timeout=60, check=True)
+        result = subprocess.run(
+            command, cwd=root, capture_output=True, timeout=_GIT_TIMEOUT_SECONDS, check=True
+        )
     except (OSError, subprocess.SubprocessError):
-        return None
-    return frozenset(os.fsdecode(listed.stdout).split("\0")[:-1]) or None
+        return frozenset()
+    return frozenset(name for name in os.fsdecode(result.stdout).split("\0") if name)
 
 
 def _first_lines(file: Path) -> dict[str, int]:
-    """Return the number of the first line that has each name."""
-    lines: dict[str, int] = {}
-    # Names are ASCII, which is what is left of UTF-16 without its zeros, and of a byte order mark.
-    for number, line in enumerate(file.read_bytes().replace(b"\0", b"").splitlines(), 1):
-        for name in _NAMED.findall(line.decode("ascii", "ignore").partition("#")[0]):
-            lines.setdefault(canonicalize_name(name), number)
-    return lines
+    """Return the number of the first line that has each package's name."""
+    # Names are ASCII. Dropping zeros and other bytes reads UTF-16 and a byte order mark as well.
+    content = file.read_bytes().replace(b"\0", b"")
+    first_lines: dict[str, int] = {}
+    for number, line in enumerate(content.splitlines(), start=1):
+        without_comment, _, _ = line.decode("ascii", "ignore").partition("#")
+        for name in _PACKAGE_NAME.findall(without_comment):
+            first_lines.setdefault(canonicalize_name(name), number)
+    return first_lines

@@ -6,56 +6,42 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
 from wheelguard import __version__
-from wheelguard.model import Finding, Location, Report
-from wheelguard.reporting.formats import alerts, markdown
+from wheelguard.model import Finding, Location, Report, Severity
+from wheelguard.reporting.formats import alerts, markdown, words
 from wheelguard.reporting.formats.places import AlertLocator
-from wheelguard.reporting.formats.words import INCOMPLETE, change_lines, is_incomplete
 from wheelguard.reporting.pages import pages
 from wheelguard.text.escapes import clipped, json_without_commands, one_line
 from wheelguard.text.prose import counted
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
-#: GitHub shows 5,000 results, and takes 10 MB after gzip. The bytes here are counted before it.
-_MOST_RESULTS, _MOST_BYTES = 5000, 8_000_000
-_MOST_NOTIFICATIONS, _LONGEST_DESCRIPTION, _LONGEST_MARKDOWN = 100, 1024, 16_000
+#: GitHub shows this many results.
+_MOST_RESULTS = 5000
+#: GitHub takes 10 MB after gzip. These bytes are counted before it.
+_MOST_BYTES = 8_000_000
+_MOST_NOTIFICATIONS = 100
+_LONGEST_RULE_NAME = 255
+_LONGEST_DESCRIPTION = 1024
+
+_JsonObject = dict[str, Any]
 
 
 def render(report: Report) -> str:
     """Render the log without accepted findings, since GitHub alerts even on suppressed results."""
-    known, findings = pages(), alerts.alerting(report)
-    results = list(_results(findings, report))
-    # A saved report may name a rule of a later release.
-    rules = dict.fromkeys([*known, *(result["ruleId"] for result in results)])
-    is_complete = not is_incomplete(report)
-    notices = [("error", INCOMPLETE)] * (not is_complete)
-    if left := len(findings) - len(results):
-        notices.append(("warning", f"Left out for GitHub's limits: {counted(left, 'finding')}."))
-    notices += (("warning", f"Skipped {each.file}: {each.reason}") for each in report.skipped)
-    notices += (("note", note) for note in report.notes)
-    notices += (
-        ("note", f"Since the baseline, {name} {line}.")
-        for name, line in change_lines(report.changes)
-    )
-    notifications = [
-        {"level": level, "message": {"text": _literal(clipped(one_line(text), alerts.LONGEST))}}
-        for level, text in notices[:_MOST_NOTIFICATIONS]
-    ]
+    findings = alerts.open_findings(report)
+    results = _results(findings, report)
+    invocation = {
+        "executionSuccessful": not words.is_incomplete(report),
+        "toolExecutionNotifications": _notifications(report, left_out=len(findings) - len(results)),
+    }
+    driver = {"name": "wheelguard", "version": __version__, "rules": _rules(results)}
     run = {
-        "tool": {
-            "driver": {
-                "name": "wheelguard",
-                "version": __version__,
-                "rules": [_rule(name, known.get(name, _literal(name))) for name in rules],
-            }
-        },
-        "invocations": [
-            {"executionSuccessful": is_complete, "toolExecutionNotifications": notifications}
-        ],
+        "tool": {"driver": driver},
+        "invocations": [invocation],
         "columnKind": "unicodeCodePoints",
         "results": results,
         "properties": {"verdict": report.verdict},
@@ -64,60 +50,107 @@ def render(report: Report) -> str:
     return json_without_commands(json.dumps(log, indent=2)) + "\n"
 
 
-def _rule(name: str, page: str) -> dict[str, Any]:
-    paragraphs = [" ".join(each.replace("`", "").split()) for each in page.split("\n\n")]
+def _notifications(report: Report, *, left_out: int) -> list[_JsonObject]:
+    """Return the messages that belong to no finding, the most important first."""
+    notifications = []
+    if words.is_incomplete(report):
+        notifications.append(_notification("error", words.INCOMPLETE))
+    if left_out:
+        text = f"Left out for GitHub's limits: {counted(left_out, 'finding')}."
+        notifications.append(_notification("warning", text))
+    for skipped in report.skipped:
+        notifications.append(_notification("warning", f"Skipped {skipped.file}: {skipped.reason}"))
+    for note in report.notes:
+        notifications.append(_notification("note", note))
+    for name, change in words.change_lines(report.changes):
+        notifications.append(_notification("note", f"Since the baseline, {name} {change}."))
+    return notifications[:_MOST_NOTIFICATIONS]
+
+
+def _notification(level: Severity, text: str) -> _JsonObject:
+    line = clipped(one_line(text), alerts.LONGEST_ANNOTATION)
+    return {"level": level, "message": {"text": _escape_plain_text(line)}}
+
+
+def _rules(results: Sequence[_JsonObject]) -> list[_JsonObject]:
+    pages_by_rule = dict(pages())
+    # A saved report may name a rule of a later release, which has no page here.
+    for result in results:
+        name = result["ruleId"]
+        pages_by_rule.setdefault(name, _escape_plain_text(name))
+    return [_rule(name, page) for name, page in pages_by_rule.items()]
+
+
+def _rule(name: str, page: str) -> _JsonObject:
+    without_markup = page.replace("`", "")
+    paragraphs = [" ".join(paragraph.split()) for paragraph in without_markup.split("\n\n")]
+    summary = paragraphs[0]
+    summary_and_explanation = " ".join(paragraphs[:2])
     return {
         "id": name,
-        "name": name.title().replace("-", "")[:255],
-        "shortDescription": {"text": clipped(paragraphs[0], _LONGEST_DESCRIPTION)},
-        "fullDescription": {"text": clipped(" ".join(paragraphs[:2]), _LONGEST_DESCRIPTION)},
+        "name": name.title().replace("-", "")[:_LONGEST_RULE_NAME],
+        "shortDescription": {"text": clipped(summary, _LONGEST_DESCRIPTION)},
+        "fullDescription": {"text": clipped(summary_and_explanation, _LONGEST_DESCRIPTION)},
         "help": {"text": page, "markdown": page},
     }
 
 
-def _results(findings: list[Finding], report: Report) -> Iterator[dict[str, Any]]:
-    seen: Counter[str] = Counter()
-    locator, size = AlertLocator(report), 0
+def _results(findings: Sequence[Finding], report: Report) -> list[_JsonObject]:
+    """Return a result for each finding, until one of GitHub's limits is reached."""
+    locator = AlertLocator(report)
+    occurrences: Counter[str] = Counter()
+    results = []
+    total_bytes = 0
     for finding in findings[:_MOST_RESULTS]:
-        seen[finding.id] += 1
-        formatted = markdown.finding_section(finding, _LONGEST_MARKDOWN)
-        result = {
-            "ruleId": one_line(finding.rule),
-            "level": finding.severity,
-            "message": {
-                # Escapes would spoil code for a viewer that shows them, so only Markdown has it.
-                "text": _literal(alerts.alert_text(finding, report, with_code=False)),
-                "markdown": _without_placeholders(formatted),
-            },
-            "locations": [_location(locator.of(finding))],
-            # The only key that GitHub reads.
-            "partialFingerprints": {"primaryLocationLineHash": f"{finding.id}:{seen[finding.id]}"},
-            "properties": {
-                "id": finding.id,
-                "evidence": finding.evidence,
-                "distributions": list(map(one_line, finding.distributions)),
-                "wheels": list(map(one_line, finding.wheels)),
-            },
-        }
-        size += len(json.dumps(result))
-        if size > _MOST_BYTES:
-            return
-        yield result
+        occurrences[finding.id] += 1
+        fingerprint = f"{finding.id}:{occurrences[finding.id]}"
+        result = _result(finding, report, location=locator.locate(finding), fingerprint=fingerprint)
+        total_bytes += len(json.dumps(result))
+        if total_bytes > _MOST_BYTES:
+            break
+        results.append(result)
+    return results
 
 
-def _location(place: Location) -> dict[str, Any]:
+def _result(
+    finding: Finding, report: Report, *, location: Location, fingerprint: str
+) -> _JsonObject:
+    # Escapes would spoil code for a viewer that shows them, so only the Markdown has the code.
+    plain_text = alerts.alert_text(finding, report, with_code=False)
+    return {
+        "ruleId": one_line(finding.rule),
+        "level": finding.severity,
+        "message": {
+            "text": _escape_plain_text(plain_text),
+            "markdown": _escape_placeholders(markdown.finding_section(finding)),
+        },
+        "locations": [_location(location)],
+        # GitHub reads no other key of the fingerprints.
+        "partialFingerprints": {"primaryLocationLineHash": fingerprint},
+        "properties": {
+            "id": finding.id,
+            "evidence": finding.evidence,
+            "distributions": [one_line(name) for name in finding.distributions],
+            "wheels": [one_line(wheel) for wheel in finding.wheels],
+        },
+    }
+
+
+def _location(location: Location) -> _JsonObject:
+    uri = quote(os.fsencode(location.file))
     return {
         "physicalLocation": {
-            "artifactLocation": {"uri": quote(os.fsencode(place.file)), "uriBaseId": "%SRCROOT%"},
-            "region": {"startLine": place.line, "startColumn": 1, "endLine": place.line},
+            "artifactLocation": {"uri": uri, "uriBaseId": "%SRCROOT%"},
+            "region": {"startLine": location.line, "startColumn": 1, "endLine": location.line},
         }
     }
 
 
-def _literal(text: str) -> str:
-    """Escape brackets, which make a link even in SARIF's plain text."""
-    return _without_placeholders(re.sub(r"[\\\[\]]", r"\\\g<0>", text))
+def _escape_plain_text(text: str) -> str:
+    """Escape placeholders, and the brackets that make a link even in SARIF's plain text."""
+    return _escape_placeholders(re.sub(r"[\\\[\]]", r"\\\g<0>", text))
 
 
-def _without_placeholders(text: str) -> str:
+def _escape_placeholders(text: str) -> str:
+    """Double the braces, because SARIF replaces ``{0}`` with a message's argument."""
     return text.replace("{", "{{").replace("}", "}}")

@@ -11,6 +11,7 @@ from wheelguard.reporting.formats import terminal, text
 
 def main() -> int:
     """Read a report as JSON from standard input, and print a JSON document with its text."""
-    shown = terminal.to_string(text.render(from_document(json.load(sys.stdin)))).rstrip()
+    report = from_document(json.load(sys.stdin))
+    shown = terminal.to_string(text.render(report)).rstrip()
     print(json.dumps({"schema_version": SCHEMA_VERSION, "text": shown}, indent=2))
     return 0

@@ -14,26 +14,36 @@ from wheelguard.model import (
     Fix,
     Origin,
     ProbeResult,
+    Process,
     Report,
     Run,
 )
 from wheelguard.text.escapes import clipped
 from wheelguard.text.prose import counted, listing, versioned
 
-_LONGEST_DETAIL, _LONGEST_COMMAND = 240, 40
-_MOST_NAMED = 4
+_LONGEST_DETAIL = 240
+_LONGEST_COMMAND = 40
+_MOST_TARGETS = 4
+_MOST_PLATFORMS = 8
+_MOST_MODULES = 5
+_MOST_PROBES = 4
 
 INCOMPLETE = "The job is incomplete, so a conflict may have been missed."
 
 
 def is_prominent(finding: Finding, report: Report) -> bool:
-    """Whether a finding is shown in full: an error, a noisy fallback, or a worker's failure."""
+    """Tell whether a finding is explained in full, even in a report that is not verbose."""
     if finding.accepted:
         return False
-    if finding.severity == "error" or finding.rule == "noisy-fallback":
+    if finding.severity == "error":
         return True
-    is_tolerated = report.ok and any(run.process and run.outcome != "ok" for run in report.runs)
-    return is_tolerated and finding is report.findings[0]
+    # The user has seen the decoder's alarming message, and wants to know its reason.
+    if finding.rule == "noisy-fallback":
+        return True
+    # When a command succeeds though one of its processes failed, the first finding explains that.
+    if report.ok and finding is report.findings[0]:
+        return any(run.process is not None and run.outcome != "ok" for run in report.runs)
+    return False
 
 
 def verdict(report: Report) -> str:
@@ -43,53 +53,80 @@ def verdict(report: Report) -> str:
 
 def totals(report: Report) -> str:
     """Count the findings, and whatever was left out: ``1 error, 2 warnings, 3 skipped``."""
-    counts = Counter(each.severity for each in report.findings if not each.accepted)
-    parts = [counted(counts[each], each) for each in SEVERITIES if counts[each]]
-    if accepted := len(report.findings) - counts.total():
+    counts = Counter(finding.severity for finding in report.findings if not finding.accepted)
+    parts = [counted(counts[severity], severity) for severity in SEVERITIES if counts[severity]]
+    accepted = len(report.findings) - counts.total()
+    if accepted:
         parts.append(f"{accepted} accepted")
-    left_out = {"skipped": report.skipped, "not tested": report.untested}
-    rest = [f"{len(items)} {word}" for word, items in left_out.items() if items]
-    return ", ".join([*(parts or ["no findings"]), *rest])
+    if not report.findings:
+        parts.append("no findings")
+    if report.skipped:
+        parts.append(f"{len(report.skipped)} skipped")
+    if report.untested:
+        parts.append(f"{len(report.untested)} not tested")
+    return ", ".join(parts)
 
 
 def is_incomplete(report: Report) -> bool:
-    """Whether part of the job was not done, even if an error decides the verdict."""
+    """Tell whether part of the job was not done, even if an error decides the verdict."""
     return report.verdict == "incomplete" or not report.is_complete
 
 
 def is_large(report: Report) -> bool:
-    """Whether a report has too many targets to name them all."""
-    return len(targets(report)) > _MOST_NAMED
+    """Tell whether a report has too many targets to name them all."""
+    return len(_targets(report)) > _MOST_TARGETS
 
 
 def summary(report: Report) -> str:
     """Return the totals, followed by the targets."""
-    return f"{totals(report)} {names}" if (names := scope(report)) else totals(report)
+    where = scope(report)
+    return f"{totals(report)} {where}" if where else totals(report)
 
 
 def scope(report: Report) -> str:
-    """Name the targets. Of many, name only the parties of the most severe findings."""
-    every = targets(report)
+    """Name the targets. Of many targets, name only the parties of the most severe findings."""
+    targets = _targets(report)
+    if not targets:
+        return ""
     if not is_large(report):
-        return f"in {listing(every, _MOST_NAMED)}" if every else ""
-    counting = [each for each in report.findings if not each.accepted and each.severity != "note"]
-    worst = [each for each in counting if each.severity == "error"] or counting
-    parties = Counter(name for each in worst for name in each.distributions)
-    versions = {dist.name: dist.version for dist in report.distributions}
-    names = [versioned(name, versions.get(name)) for name, _ in parties.most_common()]
-    packages = counted(len(every), "package")
-    return f"in {packages}" + f", involving {listing(names, _MOST_NAMED)}" * bool(names)
+        return f"in {listing(targets, _MOST_TARGETS)}"
+
+    text = f"in {counted(len(targets), 'package')}"
+    parties = _main_parties(report)
+    if parties:
+        text += f", involving {listing(parties, _MOST_TARGETS)}"
+    return text
 
 
-def targets(report: Report) -> list[str]:
-    """Return the name and version of each target once, however many wheels it has."""
-    releases = (versioned(dist.name, dist.version) for dist in report.distributions if dist.target)
+def _targets(report: Report) -> list[str]:
+    """Return the name and version of each target once, however many wheels the target has."""
+    releases = [versioned(dist.name, dist.version) for dist in report.distributions if dist.target]
     return list(dict.fromkeys(releases))
+
+
+def _main_parties(report: Report) -> list[str]:
+    """Name the parties of the errors, or else of the warnings. The most frequent comes first."""
+    findings = [finding for finding in report.findings if not finding.accepted]
+    errors = [finding for finding in findings if finding.severity == "error"]
+    warnings = [finding for finding in findings if finding.severity == "warning"]
+
+    parties: Counter[str] = Counter()
+    for finding in errors or warnings:
+        parties.update(finding.distributions)
+    versions = {dist.name: dist.version for dist in report.distributions}
+    return [versioned(name, versions.get(name)) for name, _ in parties.most_common()]
 
 
 def headline(finding: Finding) -> str:
     """Return the first line of a finding's message."""
-    return finding.message.partition("\n")[0]
+    first_line, _, _ = finding.message.partition("\n")
+    return first_line
+
+
+def explanation(finding: Finding) -> list[str]:
+    """Return the paragraphs of a finding's message that follow the headline."""
+    _, *paragraphs = finding.message.split("\n")
+    return paragraphs
 
 
 def audience(fix: Fix) -> str:
@@ -100,56 +137,74 @@ def audience(fix: Fix) -> str:
 
 
 def fixes_by_audience(finding: Finding) -> dict[str, list[Fix]]:
-    """Group a finding's fixes under the heading that says whom they are for."""
+    """Group a finding's fixes, in their order, under the heading that says whom they are for."""
     groups = defaultdict(list)
     for fix in finding.fixes:
         groups[audience(fix)].append(fix)
     return groups
 
 
-def changed(change: Change) -> str:
+def describe_change(change: Change) -> str:
     """Say what changed in a distribution since the baseline."""
-    where = f" in {listing(change.platforms, 8)}" if change.platforms else ""
-    return _difference(change) + where
+    text = _difference(change)
+    if change.platforms:
+        text += f" in {listing(change.platforms, _MOST_PLATFORMS)}"
+    return text
 
 
 def change_lines(changes: Iterable[Change], *, verbose: bool = False) -> list[tuple[str, str]]:
-    """Return each change after its distribution. Rust crates are only counted, unless verbose."""
-    lines, crates = [], defaultdict(set)
+    """Return pairs of a distribution's name and a change. Only ``verbose`` names each crate."""
+    lines = []
+    changed_crates = defaultdict(set)
     for change in changes:
         if change.kind == "crate" and not verbose:
-            crates[change.distribution].add(change.name)
+            changed_crates[change.distribution].add(change.name)
         else:
-            lines.append((change.distribution, changed(change)))
-    counts = ((name, counted(len(own), "Rust crate")) for name, own in crates.items())
-    return [*lines, *((name, f"has changes in {count}") for name, count in counts)]
+            lines.append((change.distribution, describe_change(change)))
+    for distribution, crates in changed_crates.items():
+        lines.append((distribution, f"has changes in {counted(len(crates), 'Rust crate')}"))
+    return lines
 
 
 def _difference(change: Change) -> str:
-    name, before, after = change.name, change.before, change.after
     if change.kind == "size":
-        return f"{name} changed in size from {before} to {after}"
-    if change.kind == "crate":
-        name = f"the crate {name}"
-    if before and after:
-        return f"{name} changed from {before} to {after}"
-    tense, value = ("now", after) if after else ("no longer", before)
+        return f"{change.name} changed in size from {change.before} to {change.after}"
+
+    name = f"the crate {change.name}" if change.kind == "crate" else change.name
+    if change.before and change.after:
+        return f"{name} changed from {change.before} to {change.after}"
+
+    when = "now" if change.after else "no longer"
+    value = change.after or change.before
     if change.kind == "system-library":
-        return f"{tense} needs {value} from outside"
+        return f"{when} needs {value} from outside"
     if change.kind == "capability":
-        return f"{tense} has {name}"
-    return f"{tense} bundles {name} {value}"
+        return f"{when} has {name}"
+    return f"{when} bundles {name} {value}"
 
 
-def process_name(run: Run) -> str:
+def process_name(process: Process) -> str:
     """Return the id and the command of a process of ``wheelguard run``."""
-    assert run.process is not None
-    process = run.process
-    words = " ".join([*map(os.path.basename, process.command[:1]), *process.command[1:]])
-    words = clipped(" ".join(words.split()) or "Python", _LONGEST_COMMAND)
-    if process.is_fork or "--multiprocessing-fork" in process.command:
-        words = f"{'forked' if process.is_fork else 'spawned'} by {process.parent}"
-    return f"{process.pid} {words}" + (f", and {process.count - 1} similar" * (process.count > 1))
+    name = f"{process.pid} {_process_role(process)}"
+    if process.count > 1:
+        name += f", and {process.count - 1} similar"
+    return name
+
+
+def _process_role(process: Process) -> str:
+    # A fork has its parent's command, and the command of a spawned worker tells the user nothing.
+    if process.is_fork:
+        return f"forked by {process.parent}"
+    if "--multiprocessing-fork" in process.command:
+        return f"spawned by {process.parent}"
+    if not process.command:
+        return "Python"
+
+    program, *arguments = process.command
+    command = " ".join([os.path.basename(program), *arguments])
+    # The source after "python -c" may have many lines.
+    on_one_line = " ".join(command.split())
+    return clipped(on_one_line or "Python", _LONGEST_COMMAND)
 
 
 def origin_lines(origin: Origin) -> Iterator[str]:
@@ -168,17 +223,43 @@ def failed_probes(probes: Iterable[ProbeResult]) -> list[ProbeResult]:
 
 def what_happened(run: Run) -> str:
     """Describe a run's result in one or two lines."""
-    if run.process and run.outcome == "ok":
-        return run.detail or (f"imported {listing(run.order, 5)}" if run.order else "")
-    counts = Counter(probe.outcome for probe in run.probes)
+    if run.process is not None:
+        return _process_result(run, run.process)
     if run.outcome == "ok":
-        unavailable = f", {counts['unavailable']} unavailable" if counts["unavailable"] else ""
-        repeats = f" in all {run.repeats} runs" if run.repeats > 1 else ""
-        return f"{counted(counts['ok'], 'probe')} passed{unavailable}{repeats}"
-    detail = clipped(run.detail, _LONGEST_DETAIL)
-    if run.process:
-        where = f" in {os.path.basename(run.process.library)}" if run.process.library else ""
-        return f"{run.step}: " * str(run.step).startswith("import ") + detail + where
+        return _passed_order_result(run)
+    return _failed_order_result(run)
+
+
+def _process_result(run: Run, process: Process) -> str:
+    if run.outcome == "ok":
+        if run.order and not run.detail:
+            return f"imported {listing(run.order, _MOST_MODULES)}"
+        return run.detail
+
+    text = clipped(run.detail, _LONGEST_DETAIL)
+    # A report records a step only by its name. Any step but an import is the program itself.
+    if run.step is not None and run.step.startswith("import "):
+        text = f"{run.step}: {text}"
+    if process.library:
+        text += f" in {os.path.basename(process.library)}"
+    return text
+
+
+def _passed_order_result(run: Run) -> str:
+    outcomes = Counter(probe.outcome for probe in run.probes)
+    text = f"{counted(outcomes['ok'], 'probe')} passed"
+    if outcomes["unavailable"]:
+        text += f", {outcomes['unavailable']} unavailable"
+    if run.repeats > 1:
+        text += f" in all {run.repeats} runs"
+    return text
+
+
+def _failed_order_result(run: Run) -> str:
+    text = f"{run.step}: {clipped(run.detail, _LONGEST_DETAIL)}"
+    if run.repeats > 1:
+        text += f" (in {run.failed_repeats} of {run.repeats} runs)"
     others = [probe.name for probe in failed_probes(run.probes) if probe.name != run.step]
-    detail += f" (in {run.failed_repeats} of {run.repeats} runs)" * (run.repeats > 1)
-    return f"{run.step}: {detail}" + (f"\nalso {listing(others, 4)}" if others else "")
+    if others:
+        text += f"\nalso {listing(others, _MOST_PROBES)}"
+    return text

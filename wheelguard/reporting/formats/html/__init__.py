@@ -4,24 +4,47 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from collections import defaultdict
+from dataclasses import dataclass, field
 from importlib import resources
 
 import jinja2
 
 from wheelguard import __version__
-from wheelguard.model import Report
+from wheelguard.environment.distribution import SYSTEM
+from wheelguard.model import Finding, Report
 from wheelguard.reporting.formats import bundled, words
 from wheelguard.reporting.formats.causes import CauseGroup, by_cause
 from wheelguard.reporting.formats.html import grid, picture
 from wheelguard.reporting.pages import pages
 from wheelguard.rules.names import readable
-from wheelguard.text import prose
+from wheelguard.text import licenses, prose
 from wheelguard.text.escapes import printable
+
+
+@dataclass
+class _PageCauses:
+    """The causes of a report, by their place on the page."""
+
+    prominent: list[CauseGroup] = field(default_factory=list)
+    warnings: list[CauseGroup] = field(default_factory=list)
+    notes: list[CauseGroup] = field(default_factory=list)
+    accepted: list[CauseGroup] = field(default_factory=list)
 
 
 def render(report: Report) -> str:
     """Render the page in ASCII, so that it survives any stream's encoding."""
+    template = _template_environment(report).get_template("report.html")
+    page = template.render(
+        report=report,
+        causes=_page_causes(report),
+        version=__version__,
+        style=_read_asset("style.css"),
+        script=_read_asset("script.js"),
+    )
+    return printable(page).encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _template_environment(report: Report) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__),
         autoescape=True,
@@ -39,36 +62,54 @@ def render(report: Report) -> str:
         shortened=picture.shortened,
         policy_hash=_policy_hash,
     )
-    numbers = {id(finding): number for number, finding in enumerate(report.findings, 1)}
+
+    # Two findings of a saved report may be equal, and each still needs an anchor of its own.
+    numbers = {id(finding): number for number, finding in enumerate(report.findings, start=1)}
+
+    def finding_number(finding: Finding) -> int:
+        return numbers[id(finding)]
+
+    # The macros of an imported template see only globals.
     environment.globals.update(
-        groups=_grouped(report),
-        number=lambda finding: numbers[id(finding)],
-        words=words,
         bundled=bundled,
         grid=grid,
         picture=picture,
-        rules={rule: page.partition("\n")[0].replace("`", "") for rule, page in pages().items()},
+        words=words,
+        finding_number=finding_number,
+        is_copyleft=licenses.is_copyleft,
+        rule_summaries=_rule_summaries(),
+        system_name=SYSTEM.name,
     )
-    page = environment.get_template("report.html").render(
-        report=report, version=__version__, style=_asset("style.css"), script=_asset("script.js")
-    )
-    return printable(page).encode("ascii", "xmlcharrefreplace").decode()
+    return environment
 
 
-def _grouped(report: Report) -> dict[str, list[CauseGroup]]:
-    """Group the causes under ``prominent``, ``accepted`` or their severity."""
-    groups: dict[str, list[CauseGroup]] = defaultdict(list)
-    for cause in by_cause(each for each in report.findings if not each.accepted):
-        is_prominent = words.is_prominent(cause.lead, report)
-        groups["prominent" if is_prominent else cause.lead.severity].append(cause)
-    groups["accepted"] = [CauseGroup((each,)) for each in report.findings if each.accepted]
-    return groups
+def _page_causes(report: Report) -> _PageCauses:
+    causes = _PageCauses()
+    for group in by_cause(finding for finding in report.findings if not finding.accepted):
+        if words.is_prominent(group.lead, report):
+            causes.prominent.append(group)
+        elif group.lead.severity == "warning":
+            causes.warnings.append(group)
+        else:
+            causes.notes.append(group)
+    # Each accepted finding has a reason of its own, so these are not grouped.
+    causes.accepted = [CauseGroup((finding,)) for finding in report.findings if finding.accepted]
+    return causes
 
 
-def _asset(name: str) -> str:
+def _rule_summaries() -> dict[str, str]:
+    summaries = {}
+    for rule, page in pages().items():
+        first_line, _, _ = page.partition("\n")
+        summaries[rule] = first_line.replace("`", "")
+    return summaries
+
+
+def _read_asset(name: str) -> str:
     return resources.files(__name__).joinpath(name).read_text("ascii")
 
 
 def _policy_hash(source: str) -> str:
     """Return the hash by which a Content-Security-Policy allows a style or a script."""
-    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+    digest = hashlib.sha256(source.encode()).digest()
+    return f"sha256-{base64.b64encode(digest).decode()}"

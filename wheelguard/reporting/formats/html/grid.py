@@ -11,9 +11,12 @@ from wheelguard.reporting.formats.words import failed_probes
 
 def columns(runs: Sequence[Run]) -> list[str]:
     """Return the decoders, starting with those that failed."""
-    probes = [probe for run in runs for probe in run.probes]
-    failing = set(map(_decoder, failed_probes(probes)))
-    return sorted(set(map(_decoder, probes)), key=lambda name: (name not in failing, name))
+    decoders: set[str] = set()
+    failing: set[str] = set()
+    for run in runs:
+        decoders.update(_decoder(probe) for probe in run.probes)
+        failing.update(_decoder(probe) for probe in failed_probes(run.probes))
+    return sorted(failing) + sorted(decoders - failing)
 
 
 def cells(run: Run) -> dict[str, list[ProbeResult]]:
@@ -25,4 +28,6 @@ def cells(run: Run) -> dict[str, list[ProbeResult]]:
 
 
 def _decoder(probe: ProbeResult) -> str:
-    return probe.name.partition(":")[0]
+    """Return the decoder in a probe's name: ``cv2.imdecode`` for ``cv2.imdecode:png``."""
+    decoder, _, _ = probe.name.partition(":")
+    return decoder

@@ -1,6 +1,7 @@
 "use strict";
-// The page is whole without this: it only adds the copy buttons and the search.
+// The page is complete without this script, which only adds the copy buttons and the search.
 
+const CONFIRMATION_MILLISECONDS = 2000;
 const announcement = document.getElementById("announcement");
 
 for (const button of document.querySelectorAll("button.copy")) {
@@ -21,7 +22,7 @@ for (const button of document.querySelectorAll("button.copy")) {
     timer = setTimeout(() => {
       button.textContent = "Copy";
       announcement.textContent = "";
-    }, 2000);
+    }, CONFIRMATION_MILLISECONDS);
   });
 }
 
@@ -40,6 +41,7 @@ if (search) {
     const terms = search.value.toLowerCase().split(/\s+/).filter(Boolean);
     let found = 0;
     for (const { element, name, rows } of packages) {
+      // A term that the package's name has need not be in a row too.
       const rest = terms.filter((term) => !name.includes(term));
       for (const [row, text] of rows) row.hidden = !rest.every((term) => text.includes(term));
       for (const table of element.querySelectorAll(TABLES)) {
@@ -52,7 +54,7 @@ if (search) {
       }
       element.hidden = rest.length > 0 && rows.every(([row]) => row.hidden);
       element.open = terms.length > 0;
-      found += !element.hidden;
+      if (!element.hidden) found += 1;
     }
     const count = found ? `${found} of ${packages.length} packages` : "Nothing matches";
     document.getElementById("matches").textContent = terms.length ? count : "";

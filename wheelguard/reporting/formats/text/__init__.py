@@ -1,0 +1,164 @@
+"""The report as text: the verdict and what to do, each cause of errors, then the rest in brief."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from wheelguard.model import Change, Distribution, Finding, Report
+from wheelguard.reporting.formats import words
+from wheelguard.reporting.formats.causes import CauseGroup, by_cause
+from wheelguard.reporting.formats.terminal import plain
+from wheelguard.reporting.formats.text.findings import FindingRenderer, fix_list, heading
+from wheelguard.reporting.formats.text.inventory import inventory_rows
+from wheelguard.reporting.formats.text.layout import grid, indented, styled, titled
+from wheelguard.reporting.formats.text.runs import output_blocks, run_blocks
+from wheelguard.text.prose import counted, listing
+
+__all__ = ["fix_list", "footer", "heading", "render"]
+
+#: So many causes get a line "What to do". A report on many targets explains only these in full.
+_MOST_MAIN_CAUSES = 3
+_MOST_BRIEF = 10
+
+
+def render(report: Report, *, verbose: bool = False) -> RenderableType:
+    """Lay out the report. ``verbose`` adds every finding in full, every run, and the inventory."""
+    parts: list[RenderableType] = []
+    for block in _blocks(report, verbose=verbose):
+        parts += [block, Text()]
+    return Group(*parts)
+
+
+def _blocks(report: Report, *, verbose: bool) -> Iterator[RenderableType]:
+    groups = by_cause(finding for finding in report.findings if not finding.accepted)
+    prominent = [group for group in groups if words.is_prominent(group.lead, report)]
+
+    yield _opening(report, prominent)
+    yield from run_blocks(report, prominent, verbose=verbose)
+
+    if verbose:
+        renderer = FindingRenderer(report)
+        for finding in report.findings:
+            yield renderer.finding(finding)
+    else:
+        yield from _causes(report, groups, prominent)
+        if accepted := _accepted(report.findings):
+            yield accepted
+
+    if report.changes:
+        yield _changes(report.changes, verbose=verbose)
+    if verbose:
+        yield from output_blocks(report.runs)
+
+    rows = inventory_rows(_listed_distributions(report, verbose=verbose), verbose=verbose)
+    if rows:
+        yield titled("Bundled", [grid(rows)])
+    yield Group(*footer(report))
+
+
+def _opening(report: Report, prominent: Sequence[CauseGroup]) -> RenderableType:
+    lines = [Text.assemble(styled(words.verdict(report)), ": ", plain(words.summary(report)))]
+    if report.source:
+        lines.append(plain(report.source, "dim"))
+
+    errors = [group for group in prominent[:_MOST_MAIN_CAUSES] if group.lead.severity == "error"]
+    # Two causes may have the same fix.
+    for action in dict.fromkeys(group.what_to_do for group in errors):
+        if action:
+            lines.append(Text.assemble(plain("What to do: ", "bold"), plain(action)))
+    return Group(*lines)
+
+
+def _causes(
+    report: Report, groups: Sequence[CauseGroup], prominent: Sequence[CauseGroup]
+) -> Iterator[RenderableType]:
+    """Explain the prominent causes, and list the others in brief."""
+    renderer = FindingRenderer(report)
+    if words.is_large(report):
+        explained = prominent[:_MOST_MAIN_CAUSES]
+        for group in explained:
+            yield renderer.shortened_cause(group)
+    else:
+        explained = prominent
+        for group in explained:
+            yield from renderer.cause(group)
+
+    others = [group for group in groups if group not in explained]
+    if others:
+        yield _brief_list(others)
+
+
+def _brief_list(groups: Sequence[CauseGroup]) -> RenderableType:
+    """List the headings of the errors and warnings, and count what is left out."""
+    serious = [group for group in groups if group.lead.severity != "note"]
+    most_important = sorted(serious, key=_importance)[:_MOST_BRIEF]
+    listed = [group for group in serious if group in most_important]
+
+    lines: list[RenderableType] = []
+    for group in listed:
+        lines.append(heading(group.lead))
+        if group.others:
+            lines.append(indented(plain(f"The same cause gives {group.summarize(group.others)}.")))
+
+    subjects = []
+    if listed:
+        has_error = any(group.lead.severity == "error" for group in listed)
+        subjects.append("these findings" if has_error else "these warnings")
+    left_out = sum(len(group.findings) for group in groups if group not in listed)
+    if left_out:
+        noun = "more finding" if len(listed) < len(serious) else "note"
+        subjects.append(counted(left_out, noun))
+    lines.append(plain(f"--verbose explains {listing(subjects)}.", "dim"))
+    return Group(*lines)
+
+
+def _importance(group: CauseGroup) -> tuple[bool, bool]:
+    """Sort errors first, and then conflicts before the many warnings about single files."""
+    return group.lead.severity != "error", not group.lead.orders
+
+
+def _accepted(findings: Sequence[Finding]) -> RenderableType | None:
+    """List the accepted errors and warnings under their reasons, if there are any."""
+    headings_by_reason = defaultdict(list)
+    for finding in findings:
+        if finding.accepted and finding.severity != "note":
+            headings_by_reason[finding.accepted].append(heading(finding))
+    if not headings_by_reason:
+        return None
+    lists = [titled(f"Accepted: {reason}", lines) for reason, lines in headings_by_reason.items()]
+    return Group(*lists)
+
+
+def _changes(changes: Sequence[Change], *, verbose: bool) -> RenderableType:
+    lines_by_name = defaultdict(list)
+    for name, line in words.change_lines(changes, verbose=verbose):
+        lines_by_name[name].append(line)
+    rows = [[plain(name), plain("\n".join(lines))] for name, lines in lines_by_name.items()]
+    return titled("Since the baseline", [grid(rows)])
+
+
+def _listed_distributions(report: Report, *, verbose: bool) -> Sequence[Distribution]:
+    """Return the distributions whose bundled libraries are listed."""
+    if verbose:
+        return report.distributions
+    # By default only a scan lists libraries, and only for the packages that the user has named.
+    if report.runs:
+        return []
+    return [dist for dist in report.distributions if dist.named]
+
+
+def footer(report: Report) -> Iterator[Text]:
+    """Yield what was skipped, the notes, and what the result covers."""
+    for skipped in report.skipped:
+        yield Text.assemble(plain("skipped", "yellow"), plain(f" {skipped.file}: {skipped.reason}"))
+    for note in report.notes:
+        # The opening lines have the source.
+        if note != report.source:
+            yield plain(note)
+    host = report.host
+    where = f"Python {host.python}, {host.libc}, {host.machine}."
+    yield plain(f"{report.coverage} {where}".strip(), "dim")
