@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from wheelguard import guard
@@ -18,72 +18,126 @@ BY_GUARD = f"{guard.NAME} "
 
 
 def accept(report: Report, ignores: Sequence[Ignore], baseline: Report | None) -> Report:
-    """Mark what is known. A finding that got more severe, or is about more libraries, is new.
+    """Mark the findings that an ignore or the baseline accepts, and decide the verdict again."""
+    known = None
+    if baseline is not None:
+        report = replace(report, changes=tuple(changes(baseline, report)))
+        known = _KnownFindings(baseline, report)
 
-    So is a finding that has spread to another of a release's wheels.
-    """
-    # What only the guard kept from failing is new again when the guard is lost.
-    earlier = baseline.findings if baseline else ()
-    known = {each.id: each for each in earlier if not each.accepted.startswith(BY_GUARD)}
-    differences = tuple(changes(baseline, report)) if baseline else report.changes
-
-    def is_known(finding: Finding) -> bool:
-        return any(each.id in known and fits(each, known[each.id]) for each in _forms(finding))
-
-    def fits(finding: Finding, old: Finding) -> bool:
-        # An id is the same for all of a release's wheels, and whatever a global load exposes.
-        needs = (c for c in differences if c.kind == "system-library" and not c.before)
-        return (
-            SEVERITIES.index(old.severity) <= SEVERITIES.index(finding.severity)
-            and _libraries(finding) <= _libraries(old)
-            and not (baseline and _has_spread(finding, report, old, baseline))
-            and not any(
-                c.name == finding.library and c.distribution in finding.distributions for c in needs
-            )
-        )
-
-    def reason(finding: Finding) -> str:
-        if ignore := next((each for each in ignores if any(map(each.fits, _forms(finding)))), None):
-            return ignore.reason
-        if known and is_known(finding) and not finding.accepted.startswith(BY_GUARD):
-            return IN_BASELINE
-        # A saved report keeps what it had, except where another baseline now has the say.
-        return "" if baseline and finding.accepted == IN_BASELINE else finding.accepted
-
-    findings = tuple(replace(each, accepted=reason(each)) for each in report.findings)
+    findings = tuple(
+        replace(finding, accepted=_reason(finding, ignores, known)) for finding in report.findings
+    )
     verdict = promises.verdict(findings, is_complete=report.is_complete)
-    return replace(report, verdict=verdict, findings=findings, changes=differences)
+    return replace(report, verdict=verdict, findings=findings)
 
 
-def _has_spread(finding: Finding, report: Report, old: Finding, baseline: Report) -> bool:
-    """Tell whether a wheel has a finding that its counterpart in the baseline did not have."""
-    if not old.wheels or old.severity != finding.severity:  # it names only its worst wheels
+def _reason(finding: Finding, ignores: Sequence[Ignore], known: _KnownFindings | None) -> str:
+    """Return why a finding is accepted, or an empty string if the finding counts."""
+    for ignore in ignores:
+        if any(ignore.fits(form) for form in _with_earlier_names(finding)):
+            return ignore.reason
+
+    if known is None or _is_guarded(finding):
+        return finding.accepted
+    if known.includes(finding):
+        return IN_BASELINE
+    # A saved report may have been compared with another baseline, which no longer applies.
+    if finding.accepted == IN_BASELINE:
+        return ""
+    return finding.accepted
+
+
+def _is_guarded(finding: Finding) -> bool:
+    """Tell whether a guard removes a finding. A saved report records that only in the reason."""
+    return finding.accepted.startswith(BY_GUARD)
+
+
+class _KnownFindings:
+    """Decides which findings of a report its baseline has too."""
+
+    def __init__(self, baseline: Report, report: Report) -> None:
+        self._baseline = baseline
+        self._report = report
+        # A finding that only the guard kept from failing is new again when the guard is lost.
+        self._by_id = {old.id: old for old in baseline.findings if not _is_guarded(old)}
+
+    def includes(self, finding: Finding) -> bool:
+        """Tell whether the baseline has a finding, and the finding has not become worse."""
+        if not self._by_id:
+            return False
+        for form in _with_earlier_names(finding):
+            old = self._by_id.get(form.id)
+            if old is not None and not self._has_become_worse(form, old):
+                return True
         return False
-    before = _affected(old, baseline)
-    pairs = (counterparts(baseline, dist) for dist in _affected(finding, report))
-    return any(earlier and not any(each in before for each in earlier) for earlier in pairs)
+
+    def _has_become_worse(self, finding: Finding, old: Finding) -> bool:
+        if SEVERITIES.index(finding.severity) < SEVERITIES.index(old.severity):
+            return True
+        # A global load keeps its id whichever libraries it exposes.
+        if not _library_names(finding) <= _library_names(old):
+            return True
+        # An id is also the same for all wheels of a release.
+        if self._has_spread(finding, old):
+            return True
+        return self._is_about_a_new_need(finding)
+
+    def _has_spread(self, finding: Finding, old: Finding) -> bool:
+        """Tell whether a wheel has a finding that its counterpart in the baseline did not have."""
+        # A finding that names no wheels was in all of them.
+        if not old.wheels:
+            return False
+        # A finding names only the wheels in which it is most severe, so the lists do not compare.
+        if old.severity != finding.severity:
+            return False
+
+        affected_before = _affected_wheels(old, self._baseline)
+        for dist in _affected_wheels(finding, self._report):
+            earlier = counterparts(self._baseline, dist)
+            if earlier and not any(wheel in affected_before for wheel in earlier):
+                return True
+        return False
+
+    def _is_about_a_new_need(self, finding: Finding) -> bool:
+        """Tell whether a party has begun to need the finding's library from outside."""
+        for change in self._report.changes:
+            if change.kind != "system-library" or change.before:
+                continue
+            if change.name == finding.library and change.distribution in finding.distributions:
+                return True
+        return False
 
 
-def _affected(finding: Finding, report: Report) -> list[Distribution]:
-    """Return the wheels that have a finding. If it names none of a party's, all of them have it."""
-    found = []
+def _affected_wheels(finding: Finding, report: Report) -> list[Distribution]:
+    """Return the wheels that have a finding."""
+    affected = []
     for party in finding.distributions:
-        every = [dist for dist in report.distributions if dist.name == party]
-        found += [dist for dist in every if dist.wheel in finding.wheels] or every
-    return found
+        wheels = [dist for dist in report.distributions if dist.name == party]
+        named = [dist for dist in wheels if dist.wheel in finding.wheels]
+        # A finding names a party's wheels only if some of them do not have it.
+        affected.extend(named or wheels)
+    return affected
 
 
-def _forms(finding: Finding) -> Iterator[Finding]:
-    """Yield a finding, and what it was when its library had no signature and went by its file."""
-    from wheelguard.inventory.signature import stem  # a cached scan needs no inventory
+def _with_earlier_names(finding: Finding) -> list[Finding]:
+    """Return a finding, and its forms from before its library had a signature.
 
-    yield finding
-    own = [copy for copy in finding.copies if copy.library == finding.library]
-    for name in {stem(copy.file) for copy in own}:
-        copies = (replace(each, library=name) if each in own else each for each in finding.copies)
-        earlier = identifier(finding.rule, name, finding.distributions)
-        yield replace(finding, id=earlier, library=name, copies=tuple(copies))
+    A library with no signature is named after its file, and the name is part of the finding's id.
+    An ignore or a baseline with that name must still apply when wheelguard gains the signature.
+    """
+    # Imported here because a cached scan does not need the inventory.
+    from wheelguard.inventory.signature import stem
+
+    own_copies = [copy for copy in finding.copies if copy.library == finding.library]
+    forms = [finding]
+    for name in sorted({stem(copy.file) for copy in own_copies}):
+        copies = tuple(
+            replace(copy, library=name) if copy in own_copies else copy for copy in finding.copies
+        )
+        earlier_id = identifier(finding.rule, name, finding.distributions)
+        forms.append(replace(finding, id=earlier_id, library=name, copies=copies))
+    return forms
 
 
-def _libraries(finding: Finding) -> set[str]:
+def _library_names(finding: Finding) -> set[str]:
     return {copy.library for copy in finding.copies if copy.library}

@@ -5,29 +5,49 @@ from __future__ import annotations
 import json
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import jsonschema
 
 from wheelguard.errors import WheelguardError
 from wheelguard.model import SCHEMA_VERSION, Report, from_document
 
+#: A message of jsonschema quotes the wrong value, which may be the whole document.
+_LONGEST_PROBLEM = 200
+
 
 def load(file: str) -> Report:
     """Read and validate a report. Fields that a later release added are ignored."""
+    document = _read_json(file)
+    _check_version(document, file)
+    _check_schema(document, file)
+    return from_document(document)
+
+
+def _read_json(file: str) -> Any:
     try:
-        document = json.loads(Path(file).read_bytes())
+        # Given bytes, json detects the UTF-16 in which PowerShell saves redirected output.
+        return json.loads(Path(file).read_bytes())
     except OSError as error:
         raise WheelguardError(f"cannot read {file}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise WheelguardError(f"{file} is not a report in JSON: {error}") from None
-    version = document.get("schema_version") if isinstance(document, dict) else None
+
+
+def _check_version(document: object, file: str) -> None:
+    if not isinstance(document, dict):
+        return
+    version = document.get("schema_version")
     if isinstance(version, int) and version > SCHEMA_VERSION:
         raise WheelguardError(f"{file} is of format {version}, and needs a newer wheelguard")
+
+
+def _check_schema(document: Any, file: str) -> None:
     schema = json.loads(resources.files("wheelguard").joinpath("report.schema.json").read_bytes())
     errors = jsonschema.Draft202012Validator(schema).iter_errors(document)
-    if problem := jsonschema.exceptions.best_match(errors):
+    problem = jsonschema.exceptions.best_match(errors)
+    if problem is not None:
         raise WheelguardError(
             f"{file} is not a report that wheelguard --format json wrote: "
-            f"{problem.json_path}: {problem.message[:200]}"
+            f"{problem.json_path}: {problem.message[:_LONGEST_PROBLEM]}"
         )
-    return from_document(document)

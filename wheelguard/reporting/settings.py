@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import glob
 import os
+import typing
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, TypeVar
 
 from packaging.utils import canonicalize_name
 
@@ -16,8 +19,12 @@ from wheelguard.reporting.policy.denials import Denial
 from wheelguard.text import toml
 from wheelguard.text.prose import suggestion
 
-THRESHOLDS = ("error", "warning", "never")
-ORDERS = ("auto", "all", "given")
+Threshold = Literal["error", "warning", "never"]
+OrdersSetting = Literal["auto", "all", "given"]
+THRESHOLDS: tuple[Threshold, ...] = typing.get_args(Threshold)
+ORDERS: tuple[OrdersSetting, ...] = typing.get_args(OrdersSetting)
+
+_Choice = TypeVar("_Choice", bound=str)
 
 
 @dataclass(frozen=True)
@@ -31,13 +38,16 @@ class Ignore:
     library: str | None = None
 
     def fits(self, finding: Finding) -> bool:
-        """Whether this entry accepts a finding."""
-        return (
-            self.id in (None, finding.id)
-            and self.rule in (None, finding.rule)
-            and self.distribution in (None, *finding.distributions)
-            and self.library in (None, (finding.library or "").lower())
-        )
+        """Tell whether a finding has every value that the entry gives."""
+        if self.id is not None and self.id != finding.id:
+            return False
+        if self.rule is not None and self.rule != finding.rule:
+            return False
+        if self.distribution is not None and self.distribution not in finding.distributions:
+            return False
+        if self.library is not None:
+            return self.library == (finding.library or "").lower()
+        return True
 
 
 @dataclass(frozen=True)
@@ -48,77 +58,119 @@ class Settings:
     requirements: tuple[str, ...] = ()
     probes: tuple[str, ...] = ()
     require: tuple[str, ...] = ()
-    fail_on: str = "error"
+    fail_on: Threshold = "error"
     ignores: tuple[Ignore, ...] = ()
-    orders: str = "auto"
+    orders: OrdersSetting = "auto"
     deny: tuple[Denial, ...] = ()
 
 
 def find(start: Path | None = None) -> Settings:
     """Return the settings of the nearest ``pyproject.toml``, in a folder or above it."""
-    start = start or Path.cwd()
-    files = (folder / "pyproject.toml" for folder in (start, *start.parents))
-    file = next((each for each in files if os.path.isfile(each)), None)
+    file = _nearest_pyproject(start or Path.cwd())
+    if file is None:
+        return Settings()
     # A file that does not mention wheelguard is not parsed, so its errors stop nothing.
-    if file is None or b"wheelguard" not in file.read_bytes().replace(b"\0", b""):
+    # Without its zero bytes, a file in UTF-16 shows the name too.
+    if b"wheelguard" not in file.read_bytes().replace(b"\0", b""):
         return Settings()
     return read(Path(os.path.relpath(file)))
+
+
+def _nearest_pyproject(start: Path) -> Path | None:
+    for folder in (start, *start.parents):
+        file = folder / "pyproject.toml"
+        if os.path.isfile(file):
+            return file
+    return None
 
 
 def read(file: Path) -> Settings:
     """Return the settings in a file. Raises ``WheelguardError`` if the table is invalid."""
     table = toml.read_table(file).table("tool").table("wheelguard")
+    project = file.parent
     settings = Settings(
-        targets=tuple(path for name in table.texts("targets") for path in _expand(file, name)),
-        requirements=tuple(path for line in table.texts("with") for path in _expand(file, line)),
-        probes=tuple(str(file.parent / name) for name in table.texts("probes")),
+        targets=_expand_paths(table.texts("targets"), project),
+        requirements=_expand_paths(table.texts("with"), project),
+        probes=tuple(str(project / name) for name in table.texts("probes")),
         require=table.texts("require"),
-        fail_on=table.text("fail-on") or "error",
-        ignores=tuple(map(_ignore, table.tables("ignore"))),
-        orders=table.text("orders") or "auto",
-        deny=tuple(_denial(table, entry) for entry in table.texts("deny")),
+        fail_on=_read_choice(table, "fail-on", THRESHOLDS, default="error"),
+        ignores=tuple(_read_ignore(entry) for entry in table.tables("ignore")),
+        orders=_read_choice(table, "orders", ORDERS, default="auto"),
+        deny=_read_denials(table),
     )
     table.finish()
-    for key, value, known in (
-        ("fail-on", settings.fail_on, THRESHOLDS),
-        ("orders", settings.orders, ORDERS),
-    ):
-        if value not in known:
-            raise table.error(key, f"is {value!r}. {suggestion(value, known)}")
     return settings
 
 
-def _expand(file: Path, name: str) -> list[str]:
-    """Expand a path's wildcards relative to the file. Any other name is returned unchanged."""
-    is_path = "/" in name or name.endswith(".whl") or any(Path(file.parent, name).glob("*.whl"))
-    is_path |= "." in name and os.path.isfile(file.parent / name)  # such as a lock file
-    if "://" in name or not is_path:
-        return [name]
-    found = sorted(glob.glob(name, root_dir=file.parent)) or [name]
-    return [os.path.join(file.parent, each) for each in found]
+def _expand_paths(entries: Sequence[str], project: Path) -> tuple[str, ...]:
+    """Resolve the paths among some entries, and their wildcards, from the project's folder."""
+    expanded = []
+    for entry in entries:
+        if not _is_path(entry, project):
+            expanded.append(entry)
+            continue
+        matches = sorted(glob.glob(entry, root_dir=project))
+        # A path that matches nothing stays, so that the command can report it as missing.
+        for path in matches or [entry]:
+            expanded.append(os.path.join(project, path))
+    return tuple(expanded)
 
 
-def _denial(table: toml.Table, entry: str) -> Denial:
-    try:
-        return denials.parse(entry)
-    except ValueError as error:
-        raise table.error("deny", f"has {entry!r}: {error}") from None
+def _is_path(entry: str, project: Path) -> bool:
+    """Tell whether an entry is a path, and no name, requirement or URL."""
+    if "://" in entry:
+        return False
+    if "/" in entry or entry.endswith(".whl"):
+        return True
+    # A bare name is a folder only if the folder has wheels. A package may have that name too.
+    if any((project / entry).glob("*.whl")):
+        return True
+    # What remains is a file beside pyproject.toml, such as uv.lock.
+    return "." in entry and os.path.isfile(project / entry)
 
 
-def _ignore(table: toml.Table) -> Ignore:
-    reason, identifier, rule = table.text("reason"), table.text("id"), table.text("rule")
-    distribution, library = table.text("distribution"), table.text("library")
+def _read_choice(
+    table: toml.Table, key: str, choices: Sequence[_Choice], *, default: _Choice
+) -> _Choice:
+    value = table.text(key)
+    if not value:
+        return default
+    for choice in choices:
+        if choice == value:
+            return choice
+    raise table.error(key, f"is {value!r}. {suggestion(value, choices)}")
+
+
+def _read_denials(table: toml.Table) -> tuple[Denial, ...]:
+    parsed = []
+    for entry in table.texts("deny"):
+        try:
+            parsed.append(denials.parse(entry))
+        except ValueError as error:
+            raise table.error("deny", f"has {entry!r}: {error}") from None
+    return tuple(parsed)
+
+
+def _read_ignore(table: toml.Table) -> Ignore:
+    reason = table.text("reason")
+    finding_id = table.text("id")
+    rule = table.text("rule")
+    distribution = table.text("distribution")
+    library = table.text("library")
+    # A misspelled key is reported first, since it explains why the right key is missing.
     table.finish()
-    if not (reason or "").strip():
+
+    if reason is None or not reason.strip():
         raise table.error("reason", "is missing: each ignore must say why the finding is harmless")
-    if not (identifier or rule):
+    if not finding_id and not rule:
         raise table.error("rule", "is missing: each ignore needs a rule or a finding's id")
     if rule and rule not in pages():
         raise table.error("rule", f"is {rule!r}. {suggestion(rule, list(pages()))}")
+
     return Ignore(
-        " ".join(str(reason).split()),
-        identifier,
-        rule,
-        distribution and canonicalize_name(distribution),
-        library and library.lower(),
+        reason=" ".join(reason.split()),
+        id=finding_id,
+        rule=rule,
+        distribution=None if distribution is None else canonicalize_name(distribution),
+        library=None if library is None else library.lower(),
     )

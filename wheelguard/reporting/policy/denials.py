@@ -10,11 +10,51 @@ from wheelguard.model import Library
 from wheelguard.text import licenses
 from wheelguard.text.prose import nearest
 
-_LIBRARY = re.compile(r"([A-Za-z0-9_][\w.+-]*)\s*([<>=!~].*)?", re.ASCII | re.DOTALL)
+_LIBRARY_ENTRY = re.compile(
+    r"(?P<name>[A-Za-z0-9_][\w.+-]*)\s*(?P<specifier>[<>=!~].*)?", re.ASCII | re.DOTALL
+)
+_LICENSE_ENTRY = re.compile(r"licen[sc]e ?:(?P<license>.*)", re.IGNORECASE)
+#: Matches the names of licences that a user may write without the prefix.
+_LICENSE_NAME = re.compile(r"([AL]?GPL|MPL|EPL|SSPL)(v?\d.*|-\d.*)?", re.IGNORECASE)
+_NUMBERS = r"(?P<numbers>\d{1,18}(?:\.\d{1,18})*)"
 #: Matches the release at the start of a version: 1.1.1w, but only 3.0 of 3.0rc1 and 3.0-2.el9.
-_RELEASE = re.compile(r"[vn]?(\d{1,18}(?:\.\d{1,18})*)(z?[a-z](?![a-z0-9]))?", re.ASCII)
-_CLAUSE = re.compile(r"([<>]=?|[=!~]=)\s*(\d{1,18}(?:\.\d{1,18})*)(z?[a-z]|\.\*)?", re.ASCII)
+_RELEASE = re.compile(rf"[vn]?{_NUMBERS}(?P<letters>z?[a-z](?![a-z0-9]))?", re.ASCII)
+_CLAUSE = re.compile(
+    rf"(?P<operator>[<>]=?|[=!~]=)\s*{_NUMBERS}(?P<suffix>z?[a-z]|\.\*)?", re.ASCII
+)
+#: Matches what follows the name in ``libssl-0123abcd.so.1.1``.
+_HASHES_AND_EXTENSION = re.compile(r"([-.][0-9a-f]{8})*\.so(\..*)?$")
 _EXAMPLES = 'Write an entry such as "x264", "openssl<3" or "license:GPL-3.0-or-later".'
+
+
+@dataclass(frozen=True)
+class VersionClause:
+    """One comparison of a version specifier, such as ``<1.1.1w`` or ``==1.1.*``."""
+
+    operator: str
+    numbers: str
+    #: The letters of a release, ``.*``, or nothing.
+    suffix: str
+
+    def matches(self, numbers: str, letters: str) -> bool:
+        """Compare a release. Its letters count only if the clause has letters too."""
+        # Imported here because every command reads the settings, and few have such an entry.
+        from packaging.specifiers import Specifier
+
+        if not self.suffix.isalpha():
+            return Specifier(self.operator + self.numbers + self.suffix).contains(numbers)
+        bound = _letters_as_number(self.numbers, self.suffix)
+        return Specifier(self.operator + bound).contains(_letters_as_number(numbers, letters))
+
+
+def _letters_as_number(numbers: str, letters: str) -> str:
+    """Write 1.1.1c as 1.1.1.3.
+
+    OpenSSL's letters count the releases after 1.1.1, and "za" follows "z". Python's versions
+    would read such a letter as a release before 1.1.1, or refuse it.
+    """
+    position = sum(ord(letter) - ord("a") + 1 for letter in letters)
+    return f"{numbers}.{position}"
 
 
 @dataclass(frozen=True)
@@ -23,115 +63,144 @@ class DeniedLibrary:
 
     entry: str
     name: str
-    #: The operator, the numbers and the ending of each clause: ``("<", "1.1.1", "w")``.
-    clauses: tuple[tuple[str, str, str], ...] = ()
+    clauses: tuple[VersionClause, ...] = ()
 
-    def names(self, library: Library) -> bool:
+    def matches_name(self, library: Library) -> bool:
         """Tell whether the entry has a library's name, or the name of its vendored file."""
-        if library.is_crate:  # the crate png is not libpng
+        # The prefix matters for a crate: the crate png is not libpng.
+        if library.is_crate:
             return self.name.replace("_", "-") == library.name.lower().replace("_", "-")
-        file = re.sub(r"([-.][0-9a-f]{8})*\.so(\..*)?$", "", library.file.rpartition("/")[2])
-        names = [library.name, *[file] * (library.linkage == "vendored")]
-        return self.name.removeprefix("lib") in (n.lower().removeprefix("lib") for n in names)
+
+        names = [library.name]
+        if library.linkage == "vendored":
+            _, _, file_name = library.file.rpartition("/")
+            names.append(_HASHES_AND_EXTENSION.sub("", file_name))
+        wanted = self.name.removeprefix("lib")
+        return any(name.lower().removeprefix("lib") == wanted for name in names)
 
     def matches(self, library: Library) -> bool | None:
         """Tell whether a library is denied. None if that depends on a version that is unknown."""
-        if not self.names(library):
+        if not self.matches_name(library):
             return False
-        if not (release := _RELEASE.match((library.version or "").lower())):
-            return None if self.clauses else True
-        return all(_satisfies(release[1], release[2] or "", *each) for each in self.clauses)
+        if not self.clauses:
+            return True
+        release = _RELEASE.match((library.version or "").lower())
+        if release is None:
+            return None
+        letters = release["letters"] or ""
+        return all(clause.matches(release["numbers"], letters) for clause in self.clauses)
 
 
 @dataclass(frozen=True)
 class DeniedLicense:
-    """An SPDX id, with the id of an exception or ""."""
+    """An SPDX id, with the id of an exception or an empty string."""
 
     entry: str
     license: str
     exception: str = ""
 
-    def fits(self, license: str, exception: str) -> bool:
-        """Tell whether the entry denies one licence, with an exception or ""."""
-        is_alike = exception.lower() == self.exception.lower()
-        return is_alike and licenses.covers(self.license, license)
+    def matches(self, license: str, exception: str) -> bool:
+        """Tell whether the entry denies one licence, with an exception that may be empty."""
+        if exception.lower() != self.exception.lower():
+            return False
+        return licenses.covers(self.license, license)
 
 
 Denial = DeniedLibrary | DeniedLicense
 
 
 def by_license(library: Library, deny: Sequence[Denial]) -> list[DeniedLicense] | None:
-    """Return the entries that together leave a library no licence. None if its own is unknown."""
-    entries = [each for each in deny if isinstance(each, DeniedLicense)]
-    used: list[DeniedLicense] = []
+    """Return the entries that together deny every licence under which a library is offered.
 
-    def is_denied(license: str, exception: str) -> bool:
-        used.extend(fitting := [each for each in entries if each.fits(license, exception)])
-        return bool(fitting)
-
+    The list is empty if the library is allowed. The result is None if its licence is unknown.
+    """
+    entries = [denial for denial in deny if isinstance(denial, DeniedLicense)]
     if not entries:
         return []
-    verdict = licenses.requires(library.license, is_denied) if library.license else None
-    return None if verdict is None else used if verdict else []
+    if not library.license:
+        return None
+
+    matched: list[DeniedLicense] = []
+
+    def is_denied(license: str, exception: str) -> bool:
+        matching = [entry for entry in entries if entry.matches(license, exception)]
+        matched.extend(matching)
+        return bool(matching)
+
+    leaves_no_choice = licenses.requires(library.license, is_denied)
+    if leaves_no_choice is None:
+        return None
+    return matched if leaves_no_choice else []
 
 
 def parse(entry: str) -> Denial:
     """Read an entry. Raises ``ValueError`` with a sentence that says what is wrong."""
     entry = " ".join(entry.split())
-    kind, colon, rest = entry.partition(":")
-    kind = kind.strip().lower()
-    if colon and kind in ("license", "licence"):
-        return _license(entry, rest.split())
-    if not (match := _LIBRARY.fullmatch(entry)):
+    if match := _LICENSE_ENTRY.fullmatch(entry):
+        return _parse_license(entry, match["license"])
+    return _parse_library(entry)
+
+
+def _parse_library(entry: str) -> DeniedLibrary:
+    match = _LIBRARY_ENTRY.fullmatch(entry)
+    if match is None:
         raise ValueError(f"that is neither a library nor a licence. {_EXAMPLES}")
-    if re.fullmatch(r"(?i)([AL]?GPL|MPL|EPL|SSPL)(v?\d.*|-\d.*)?", match[1]):
-        raise ValueError(f'a licence needs a prefix, as in "license:{match[1]}".')
-    clauses = tuple(map(_clause, match[2].split(","))) if match[2] else ()
-    return DeniedLibrary(entry, match[1].lower(), clauses)
+    name = match["name"]
+    if _LICENSE_NAME.fullmatch(name):
+        raise ValueError(f'a licence needs a prefix, as in "license:{name}".')
+    if not match["specifier"]:
+        return DeniedLibrary(entry, name.lower())
+    clauses = tuple(_parse_clause(text.strip()) for text in match["specifier"].split(","))
+    return DeniedLibrary(entry, name.lower(), clauses)
 
 
-def _clause(text: str) -> tuple[str, str, str]:
-    match = _CLAUSE.fullmatch(text.strip().lower())
-    operator, numbers, ending = match.groups("") if match else ("", "", "")
-    is_bad_prefix = ending == ".*" and operator not in ("==", "!=")
-    if not match or is_bad_prefix or (operator == "~=" and "." not in numbers):
-        raise ValueError(
-            f"{text.strip()!r} is not a version specifier. Write one such as <3, ==1.1.* or "
-            ">=1.1.1a,<1.1.1w."
-        )
-    return operator, numbers, ending
+def _parse_clause(text: str) -> VersionClause:
+    if match := _CLAUSE.fullmatch(text.lower()):
+        clause = VersionClause(match["operator"], match["numbers"], match["suffix"] or "")
+        if _follows_pep_440(clause):
+            return clause
+    raise ValueError(
+        f"{text!r} is not a version specifier. Write one such as <3, ==1.1.* or >=1.1.1a,<1.1.1w."
+    )
 
 
-def _satisfies(numbers: str, letters: str, operator: str, bound: str, ending: str) -> bool:
-    """Apply a clause. A letter is a later release, and counts only if the clause has one too."""
-    from packaging.specifiers import Specifier
-
-    if not ending.isalpha():
-        return Specifier(f"{operator}{bound}{ending}").contains(numbers)
-
-    def with_letters(numbers: str, letters: str) -> str:
-        return f"{numbers}.{sum(ord(letter) - ord('a') + 1 for letter in letters)}"
-
-    specifier = Specifier(operator + with_letters(bound, ending))
-    return specifier.contains(with_letters(numbers, letters))
+def _follows_pep_440(clause: VersionClause) -> bool:
+    if clause.suffix == ".*":
+        return clause.operator in ("==", "!=")
+    if clause.operator == "~=":
+        return "." in clause.numbers
+    return True
 
 
-def _license(entry: str, words: list[str]) -> DeniedLicense:
-    if len(words) == 3 and words[1].upper() == "WITH":
-        return DeniedLicense(entry, _spdx_id(words[0]), _spdx_id(words[2], is_exception=True))
-    if len(words) != 1:
-        raise ValueError(f"each entry takes one SPDX id. {_EXAMPLES}")
-    return DeniedLicense(entry, _spdx_id(words[0]))
+def _parse_license(entry: str, text: str) -> DeniedLicense:
+    match text.split():
+        case [license]:
+            _check_spdx_id(license)
+            return DeniedLicense(entry, license)
+        case [license, keyword, exception] if keyword.upper() == "WITH":
+            _check_spdx_id(license)
+            _check_spdx_id(exception, is_exception=True)
+            return DeniedLicense(entry, license, exception)
+        case _:
+            raise ValueError(f"each entry takes one SPDX id. {_EXAMPLES}")
 
 
-def _spdx_id(word: str, *, is_exception: bool = False) -> str:
-    known, lower = licenses.known_ids(exceptions=is_exception), word.lower()
-    if lower in known or lower.startswith("licenseref-"):
-        return word
+def _check_spdx_id(word: str, *, is_exception: bool = False) -> None:
+    known = licenses.known_ids(exceptions=is_exception)
+    lowered = word.lower()
+    if lowered in known or lowered.startswith("licenseref-"):
+        return
+    meant = _intended_id(lowered, list(known))
+    if meant is None:
+        raise ValueError(f"{word} is no SPDX id. See https://spdx.org/licenses/.")
+    raise ValueError(f"{word} is no SPDX id. Did you mean {known[meant]}?")
+
+
+def _intended_id(word: str, known: Sequence[str]) -> str | None:
+    """Guess which of the known ids a word stands for. All are in lower case."""
     # "GPL" and "GPLv3" are common mistakes, and the nearest spelling is no help for them.
-    start = re.sub(r"-?v(?=\d)", "-", lower).rstrip("*+-")
-    family = sorted(key for key in known if key.startswith(start) and key.endswith("-or-later"))
-    hint = f"Did you mean {known[family[0]]}?" if family and start else ""
-    if not hint and (near := nearest(lower, list(known))):
-        hint = f"Did you mean {known[near]}?"
-    raise ValueError(f"{word} is no SPDX id. {hint or 'See https://spdx.org/licenses/.'}")
+    prefix = re.sub(r"-?v(?=\d)", "-", word).rstrip("*+-")
+    family = [name for name in known if name.startswith(prefix) and name.endswith("-or-later")]
+    if prefix and family:
+        return min(family)
+    return nearest(word, known)

@@ -1,4 +1,4 @@
-"""A bundled library matches an entry of the setting ``deny``."""
+"""The rule ``denied-library``: a bundled library matches an entry of the setting ``deny``."""
 
 from __future__ import annotations
 
@@ -12,92 +12,150 @@ from wheelguard.text.prose import counted, listing, nearest, versioned
 
 #: How alike two names must be for one to count as a typo.
 _TYPO_LIKENESS = 0.8
+_MOST_ENTRIES = 6
+_MOST_LIBRARIES = 8
 
 
 def find(dist: Distribution, deny: Sequence[Denial]) -> Iterator[Violation]:
-    """Find the denied copies, and those that are denied or not by their unknown version."""
-    by_name = [each for each in deny if isinstance(each, DeniedLibrary)]
+    """Find the denied copies, and the copies whose unknown version may be denied."""
+    library_entries = _library_entries(deny)
     for library in dist.bundled:
-        label = "the crate " * library.is_crate + versioned(library.name, library.version)
-        licenses = by_license(library, deny) or []
-        matching: list[Denial] = [*(each for each in by_name if each.matches(library)), *licenses]
-        if matching:
-            terms = f" under {library.license}" * bool(licenses)
-            other = f"use a release or a build of {dist.name} that does not bundle {label}"
-            yield Violation(
-                "denied-library",
-                library,
-                f"{dist.name} bundles {label}{terms}, which is denied",
-                f"It matches {_entries(matching)}.",
-                (
-                    Fix.of("pin", other),
-                    Fix.of("rebuild", f"replace {label}, or build without it", publisher=dist.name),
-                ),
-            )
-        elif undecided := [each for each in by_name if each.matches(library) is None]:
-            yield Violation(
-                "denied-library",
-                library,
-                f"{dist.name} bundles {label} of an unknown version, which may be denied",
-                f"The version could not be read, so {_entries(undecided)} was not applied.",
-                (),
-                is_certain=False,
-            )
+        by_name = [entry for entry in library_entries if entry.matches(library)]
+        by_terms = by_license(library, deny) or []
+        undecided = [entry for entry in library_entries if entry.matches(library) is None]
+        if by_name or by_terms:
+            yield _denied(dist, library, [*by_name, *by_terms], names_license=bool(by_terms))
+        elif undecided:
+            yield _possibly_denied(dist, library, undecided)
+
+
+def _library_entries(deny: Sequence[Denial]) -> list[DeniedLibrary]:
+    return [denial for denial in deny if isinstance(denial, DeniedLibrary)]
+
+
+def _denied(
+    dist: Distribution, library: Library, entries: Sequence[Denial], *, names_license: bool
+) -> Violation:
+    label = _label(library)
+    terms = f" under {library.license}" if names_license else ""
+    return Violation(
+        rule="denied-library",
+        severity="error",
+        library=library,
+        summary=f"{dist.name} bundles {label}{terms}, which is denied",
+        explanation=f"It matches {_quoted(entries)}.",
+        fixes=(
+            Fix.of("pin", f"use a release or a build of {dist.name} that does not bundle {label}"),
+            Fix.of("rebuild", f"replace {label}, or build without it", publisher=dist.name),
+        ),
+    )
+
+
+def _possibly_denied(dist: Distribution, library: Library, entries: Sequence[Denial]) -> Violation:
+    return Violation(
+        rule="denied-library",
+        severity="warning",
+        library=library,
+        summary=f"{dist.name} bundles {_label(library)} of an unknown version, which may be denied",
+        explanation=f"The version could not be read, so {_quoted(entries)} was not applied.",
+        is_certain=False,
+    )
+
+
+def _label(library: Library) -> str:
+    label = versioned(library.name, library.version)
+    return f"the crate {label}" if library.is_crate else label
+
+
+def _quoted(entries: Sequence[Denial]) -> str:
+    quoted = list(dict.fromkeys(f'"{denial.entry}"' for denial in entries))
+    return f"{listing(quoted, _MOST_ENTRIES)} in the setting deny of [tool.wheelguard]"
 
 
 def limits(dists: Sequence[Distribution], deny: Sequence[Denial]) -> Iterator[Note]:
-    """Say which entries may be typos, and which libraries have no known licence to compare."""
-    copies = [library for dist in dists for library in dist.bundled]
-    for denial in deny:
-        if isinstance(denial, DeniedLibrary) and not any(map(denial.names, copies)):
-            yield from _unknown_name(denial, copies)
-    yield from _unmatched_forks(deny, copies)
-    unknown = [each for each in copies if by_license(each, deny) is None]
-    names = sorted({each.name for each in unknown if not each.is_crate})
-    if crates := {each.name for each in unknown if each.is_crate}:
-        names.insert(0, counted(len(crates), "Rust crate"))
-    if names:
-        text = f"The licence of {listing(names, 8)} is not known, so deny was not applied to it."
-        yield Note(one_line(text), "untested")
+    """Yield notes on what ``deny`` may have missed: by a typo, a fork or an unknown licence."""
+    copies = []
+    for dist in dists:
+        copies.extend(dist.bundled)
+
+    entries = _library_entries(deny)
+    for entry in entries:
+        if note := _unknown_name_note(entry, copies):
+            yield note
+    yield from _fork_notes(entries, copies)
+    if note := _unknown_license_note(deny, copies):
+        yield note
 
 
-def _unmatched_forks(deny: Sequence[Denial], copies: Sequence[Library]) -> Iterator[Note]:
-    """Name the bundled forks of a denied library. They have their own names and versions."""
-    from wheelguard.inventory.signature import signatures
+def _unknown_name_note(entry: DeniedLibrary, copies: Sequence[Library]) -> Note | None:
+    """Point out a name that no copy and no signature has.
 
-    entries, known = [each for each in deny if isinstance(each, DeniedLibrary)], signatures()
-    for denial in entries:
+    Such a name is no error in the settings, since a vendored file can have any name.
+    """
+    # Imported here because a cached scan with no ``deny`` does not need the inventory.
+    from wheelguard.inventory.signature import for_file, signatures
+
+    if any(entry.matches_name(library) for library in copies):
+        return None
+    name = entry.name
+    known = signatures()
+    if any(spelling in known for spelling in (name, f"lib{name}", name.removeprefix("lib"))):
+        return None
+
+    meant: str | None
+    if signature := for_file(name) or for_file(f"lib{name}"):
+        meant = signature.name
+    else:
+        bundled_names = {library.name.lower() for library in copies}
+        meant = nearest(name, sorted(bundled_names.union(known)), _TYPO_LIKENESS)
+
+    problem = f'deny has "{entry.entry}", but wheelguard has no signature for {name}'
+    if meant:
+        return Note(one_line(f"{problem}. Did you mean {meant}?"), "untested")
+    return Note(f"{problem}, so only a vendored file or a crate of that name can match.")
+
+
+def _fork_notes(entries: Sequence[DeniedLibrary], copies: Sequence[Library]) -> Iterator[Note]:
+    """Name the bundled forks of denied libraries. A fork has its own name and versions."""
+    for entry in entries:
         forks = set()
         for library in copies:
-            signature = None if library.is_crate else known.get(library.name)
-            while signature and signature.fork_of:
-                signature = known[signature.fork_of]
-                is_meant = signature.name.removeprefix("lib") == denial.name.removeprefix("lib")
-                if is_meant and not any(each.names(library) for each in entries):
-                    forks.add(library.name)
+            if not _is_fork_of(library, entry.name):
+                continue
+            if not any(other.matches_name(library) for other in entries):
+                forks.add(library.name)
         for fork in sorted(forks):
             yield Note(
-                f'deny has "{denial.entry}", which does not match its bundled fork {fork}. '
+                f'deny has "{entry.entry}", which does not match its bundled fork {fork}. '
                 f'To deny the fork, add "{fork}".'
             )
 
 
-def _entries(deny: Sequence[Denial]) -> str:
-    entries = listing(list(dict.fromkeys(f'"{each.entry}"' for each in deny)), 6)
-    return f"{entries} in the setting deny of [tool.wheelguard]"
+def _is_fork_of(library: Library, name: str) -> bool:
+    """Tell whether a library descends from the named library, directly or through other forks."""
+    # Imported here because a cached scan with no ``deny`` does not need the inventory.
+    from wheelguard.inventory.signature import signatures
+
+    if library.is_crate:
+        return False
+    known = signatures()
+    signature = known.get(library.name)
+    while signature is not None and signature.fork_of:
+        signature = known[signature.fork_of]
+        if signature.name.removeprefix("lib") == name.removeprefix("lib"):
+            return True
+    return False
 
 
-def _unknown_name(denial: DeniedLibrary, copies: Sequence[Library]) -> Iterator[Note]:
-    """Doubt a name without a signature. It is no error, since any vendored file has a name."""
-    from wheelguard.inventory.signature import for_file, signatures
+def _unknown_license_note(deny: Sequence[Denial], copies: Sequence[Library]) -> Note | None:
+    unknown = [library for library in copies if by_license(library, deny) is None]
+    if not unknown:
+        return None
 
-    name, known = denial.name, signatures()
-    if {name, f"lib{name}", name.removeprefix("lib")} & known.keys():
-        return
-    text = f'deny has "{denial.entry}", but wheelguard has no signature for {name}'
-    others = sorted({*known, *(each.name.lower() for each in copies)})
-    owner = for_file(name) or for_file(f"lib{name}")
-    if meant := owner.name if owner else nearest(name, others, _TYPO_LIKENESS):
-        yield Note(one_line(f"{text}. Did you mean {meant}?"), "untested")
-    else:
-        yield Note(f"{text}, so only a vendored file or a crate of that name can match.")
+    names = sorted({library.name for library in unknown if not library.is_crate})
+    crates = {library.name for library in unknown if library.is_crate}
+    if crates:
+        names.insert(0, counted(len(crates), "Rust crate"))
+    libraries = listing(names, _MOST_LIBRARIES)
+    text = f"The licence of {libraries} is not known, so deny was not applied to it."
+    return Note(one_line(text), "untested")
