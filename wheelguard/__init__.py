@@ -1,6 +1,5 @@
 """Find, explain and fix conflicts between the native libraries that wheels bundle."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from wheelguard.errors import WheelguardError
@@ -17,7 +16,9 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module("wheelguard.api"), name)
+        from wheelguard import api
+
+        return getattr(api, name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -44,25 +44,28 @@ def check(
     ``requirement_files`` is ``-r``, and ``probes`` is ``--probe``. Raises :class:`WheelguardError`
     if the job cannot be done.
     """
-    single = {
-        "python": python,
-        "orders": orders,
-        "timeout": timeout,
-        "jobs": jobs,
-        "repeat": repeat,
-        "budget": budget,
-        "baseline": baseline,
-    }
-    options = [f"--{name}={_word(value)}" for name, value in single.items() if value is not None]
-    options += [f"--with={each}" for each in _words(requirements)]
-    options += _project_options(requirement_files, extras, groups)
-    options += [f"--probe={each}" for each in _words(probes)]
-    options += [f"--sample={each}" for each in _words(samples)]
-    options += [f"--require={each}" for each in _words(require)]
-    options += [] if diagnose else ["--no-diagnose"]
-    options += ["--try-pins"] if try_pins else []
-    options += ["--with-popular"] if with_popular else []
-    return _run("check", options, targets)
+    command_line = _CommandLine("check")
+    command_line.add_value("--python", python)
+    command_line.add_values("--with", requirements)
+    command_line.add_values("--requirement", requirement_files)
+    command_line.add_values("--extra", extras)
+    command_line.add_values("--group", groups)
+    command_line.add_values("--probe", probes)
+    command_line.add_values("--sample", samples)
+    command_line.add_values("--require", require)
+    command_line.add_value("--orders", orders)
+    command_line.add_value("--timeout", timeout)
+    command_line.add_value("--jobs", jobs)
+    command_line.add_value("--repeat", repeat)
+    command_line.add_value("--budget", budget)
+    command_line.add_value("--baseline", baseline)
+    if not diagnose:
+        command_line.add_flag("--no-diagnose")
+    if try_pins:
+        command_line.add_flag("--try-pins")
+    if with_popular:
+        command_line.add_flag("--with-popular")
+    return command_line.run(targets)
 
 
 def scan(
@@ -83,19 +86,23 @@ def scan(
     The options are those of ``wheelguard scan``; ``requirement_files`` is ``-r``. Raises
     :class:`WheelguardError` if the job cannot be done.
     """
-    options = [f"--require={each}" for each in _words(require)]
-    options += _project_options(requirement_files, extras, groups)
-    options += [] if python is None else [f"--python={_word(python)}"]
-    options += [] if platform is None else [f"--platform={platform}"]
-    options += [] if python_version is None else [f"--python-version={python_version}"]
-    options += [] if cache else ["--no-cache"]
-    options += [] if baseline is None else [f"--baseline={_word(baseline)}"]
-    return _run("scan", options, targets)
+    command_line = _CommandLine("scan")
+    command_line.add_value("--python", python)
+    command_line.add_values("--requirement", requirement_files)
+    command_line.add_values("--extra", extras)
+    command_line.add_values("--group", groups)
+    command_line.add_values("--require", require)
+    command_line.add_value("--platform", platform)
+    command_line.add_value("--python-version", python_version)
+    command_line.add_value("--baseline", baseline)
+    if not cache:
+        command_line.add_flag("--no-cache")
+    return command_line.run(targets)
 
 
 def assert_no_conflicts(*targets: StrPath, **options: Any) -> Report:
     """Like :func:`check`, but raise ``AssertionError`` with the report unless it is ``ok``."""
-    __tracebackhide__ = True
+    __tracebackhide__ = True  # pytest then shows the caller's line, and not this function
     report = check(targets, **options)
     if not report.ok:
         raise AssertionError(str(report))
@@ -104,19 +111,35 @@ def assert_no_conflicts(*targets: StrPath, **options: Any) -> Report:
     return report
 
 
-def _project_options(*values: StrPath | Iterable[StrPath]) -> list[str]:
-    pairs = zip(("requirement", "extra", "group"), values, strict=True)
-    return [f"--{option}={each}" for option, given in pairs for each in _words(given)]
+class _CommandLine:
+    """The words of a command that gives a report in JSON."""
+
+    def __init__(self, command: Literal["check", "scan"]) -> None:
+        # Standard error may become the text of an exception, so it must not hold progress.
+        self._words = [command, "--format=json", "--quiet"]
+
+    def add_flag(self, option: str) -> None:
+        self._words.append(option)
+
+    def add_value(self, option: str, value: StrPath | float | None) -> None:
+        if value is not None:
+            # With "=", a value that starts with a dash is not taken for an option.
+            self._words.append(f"{option}={_as_word(value)}")
+
+    def add_values(self, option: str, values: StrPath | Iterable[StrPath]) -> None:
+        for word in _as_words(values):
+            self.add_value(option, word)
+
+    def run(self, targets: StrPath | Iterable[StrPath]) -> Report:
+        words = [*self._words, "--", *_as_words(targets)]
+        return from_document(subprocess_api.call("wheelguard.cli", words))
 
 
-def _word(value: StrPath | float) -> str:
+def _as_word(value: StrPath | float) -> str:
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
-def _words(values: StrPath | Iterable[StrPath]) -> list[str]:
-    return [_word(values)] if isinstance(values, (str, os.PathLike)) else list(map(_word, values))
-
-
-def _run(command: str, options: list[str], targets: StrPath | Iterable[StrPath]) -> Report:
-    arguments = [command, "--format=json", *options, "--", *_words(targets)]
-    return from_document(subprocess_api.call("wheelguard.cli", arguments))
+def _as_words(values: StrPath | Iterable[StrPath]) -> list[str]:
+    if isinstance(values, (str, os.PathLike)):
+        return [_as_word(values)]
+    return [_as_word(value) for value in values]
