@@ -138,6 +138,16 @@ def test_json(cli):
     assert (vax["status"], vax["report"]) == ("not-run", None)
 
 
+def test_the_projects_settings_do_not_change_a_scenarios_findings(cli):
+    ignore = '{ rule = "split-library", reason = "It is known." }'
+    Path("pyproject.toml").write_text(f"[tool.wheelguard]\nignore = [{ignore}]\n")
+    result = cli("matrix", TALLY.with_suffix(".toml"), "--format=json")
+
+    [scenario] = json.loads(result.out)["scenarios"]
+    assert (scenario["status"], scenario["report"]["verdict"]) == ("met", "conflicts")
+    assert not any(finding["accepted"] for finding in scenario["report"]["findings"])
+
+
 def test_a_file_saved_on_windows(cli):
     text = '\ufeffdescription = "é"\nmodules = ["zlib"]\nprobe = """\nif 1:\n    x = 1\n"""\n'
     write(saved=text.replace("\n", "\r\n"))

@@ -11,47 +11,32 @@ from pathlib import Path
 
 from wheelguard.commands.matrix.host import interpreter_for
 from wheelguard.commands.matrix.scenario import ScenarioCase
+from wheelguard.environment.interpreter import Interpreter
 from wheelguard.host.cache import writable_folder
 from wheelguard.host.disk import reporting_full_disk, scratch_folder
 from wheelguard.host.tools import run_tool
 from wheelguard.install import scratch
 
+#: The length of a cached environment's name, which is the start of a hash.
+_NAME_LENGTH = 16
+
 
 @contextlib.contextmanager
 def environment(case: ScenarioCase) -> Iterator[Path]:
     """Yield a case's environment. With local wheels it is not cached, because they may change."""
+    # conda brings an interpreter of its own.
     python = None if case.conda else interpreter_for(case.python, case.needs.unlinked)
     executable = python.executable if python else None
-    lines = (*case.requirements, *case.then_install)
-    is_local = case.build or any(line.endswith(".whl") for line in lines)
-    if is_local or not (cache := writable_folder("environments")):
+    cache = None if _has_local_wheels(case) else writable_folder("environments")
+    if cache:
+        folder = cache / _name_in_cache(case, python)
+        with reporting_full_disk(cache):
+            _fill_once(folder, case, executable)
+        yield folder
+    else:
         with scratch_folder() as temporary:
-            fill(temporary / "env", case, executable, build(case, temporary))
+            fill(temporary / "env", case, executable, wheels=build(case, temporary))
             yield temporary / "env"
-        return
-
-    import fcntl  # only Linux runs a case, and Windows has no such module
-
-    recipe = (
-        executable,
-        python and python.version,
-        case.python,
-        case.conda,
-        case.requirements,
-        *case.then_install,
-    )
-    folder = cache / hashlib.sha256(ascii(recipe).encode()).hexdigest()[:16]
-    with reporting_full_disk(cache), folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / ".complete").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            try:
-                fill(folder, case, executable, [])
-            except BaseException:
-                shutil.rmtree(folder, ignore_errors=True)
-                raise
-            (folder / ".complete").touch()
-    yield folder
 
 
 def build(case: ScenarioCase, folder: Path) -> list[str]:
@@ -74,3 +59,41 @@ def fill(folder: Path, case: ScenarioCase, python: str | None, wheels: list[str]
         scratch.create(folder, python)
     scratch.install(folder, [*wheels, *case.requirements])
     scratch.install(folder, case.then_install)
+
+
+def _has_local_wheels(case: ScenarioCase) -> bool:
+    if case.build:
+        return True
+    return any(line.endswith(".whl") for line in (*case.requirements, *case.then_install))
+
+
+def _name_in_cache(case: ScenarioCase, python: Interpreter | None) -> str:
+    """Return a name that is the same for all cases that install the same packages."""
+    recipe = (
+        python.executable if python else None,
+        python.version if python else None,
+        case.python,
+        case.conda,
+        case.requirements,
+        *case.then_install,
+    )
+    return hashlib.sha256(ascii(recipe).encode()).hexdigest()[:_NAME_LENGTH]
+
+
+def _fill_once(folder: Path, case: ScenarioCase, python: str | None) -> None:
+    """Make an environment in the cache, unless an earlier or a parallel run has made it."""
+    import fcntl  # only Linux runs a case, and Windows has no such module
+
+    # A run that was killed leaves a folder without this file.
+    marker = folder / ".complete"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if marker.exists():
+            return
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            fill(folder, case, python, wheels=[])
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        marker.touch()

@@ -32,11 +32,13 @@ def require(case: ScenarioCase) -> None:
     """Raise ``CannotRunError`` if this host lacks something that the case needs."""
     if sys.platform != "linux":
         raise CannotRunError("needs Linux")
-    if case.needs.machines and platform.machine() not in case.needs.machines:
-        raise CannotRunError(
-            f"needs {' or '.join(case.needs.machines)}; this is {platform.machine()}"
-        )
-    for program in (*case.needs.programs, *(["micromamba"] if case.conda else [])):
+    machines = case.needs.machines
+    if machines and platform.machine() not in machines:
+        raise CannotRunError(f"needs {' or '.join(machines)}; this is {platform.machine()}")
+    programs = list(case.needs.programs)
+    if case.conda:
+        programs.append("micromamba")
+    for program in programs:
         if not shutil.which(program):
             raise CannotRunError(f"needs the program {program}")
     for library in case.needs.libraries:
@@ -52,46 +54,60 @@ def display(case: ScenarioCase) -> Iterator[dict[str, str]]:
     if not case.needs.display or os.environ.get("DISPLAY"):
         yield {}
         return
+    # With -displayfd, Xvfb chooses a free display, and prints its number when it is ready.
     command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         try:
-            assert server.stdout is not None
-            is_ready = select.select([server.stdout], [], [], _XVFB_SECONDS)[0]
-            if not (is_ready and (number := server.stdout.readline().decode().strip())):
-                raise CannotRunError("needs an X display, and Xvfb did not start")
-            yield {"DISPLAY": f":{number}"}
+            yield {"DISPLAY": f":{_read_display_number(server)}"}
         finally:
             server.terminate()
+
+
+def _read_display_number(server: subprocess.Popen[bytes]) -> str:
+    assert server.stdout is not None
+    readable, _, _ = select.select([server.stdout], [], [], _XVFB_SECONDS)
+    number = server.stdout.readline().decode().strip() if readable else ""
+    if not number:
+        raise CannotRunError("needs an X display, and Xvfb did not start")
+    return number
 
 
 @functools.cache
 def interpreter_for(version: str | None, unlinked: tuple[str, ...]) -> Interpreter:
     """Find an interpreter of a version that loads no ``unlinked`` library at start-up."""
-    masked = []
+    unwanted_stems = {stem(library) for library in unlinked}
+    unsuitable = []
     for candidate in _candidates(version):
         try:
             interpreter = find_interpreter(candidate)
         except WheelguardError:  # pyenv has a shim for every version, active or not
             continue
-        if version is None or interpreter.version.startswith(f"{version}."):
-            if set(map(stem, unlinked)).isdisjoint(map(stem, interpreter.mapped)):
-                return interpreter
-            masked.append(candidate)
+        if version is not None and not interpreter.version.startswith(f"{version}."):
+            continue
+        if unwanted_stems.isdisjoint(stem(path) for path in interpreter.mapped):
+            return interpreter
+        unsuitable.append(candidate)
+
     wanted = f"needs Python {version}" if version else "needs a Python"
-    if masked:
+    if unsuitable:
         raise CannotRunError(
-            f"{wanted} that does not link {', '.join(unlinked)}, as {masked[0]} does"
+            f"{wanted} that does not link {', '.join(unlinked)}, as {unsuitable[0]} does"
         )
     raise CannotRunError(f"{wanted}, which is not installed and which uv could not download")
 
 
 def _candidates(version: str | None) -> Iterator[str]:
+    """Yield the interpreters to try. A download starts only when all others were refused."""
     yield getattr(sys, "_base_executable", sys.executable)
     if version is None:
         return
     yield from installed_pythons(version)
-    own = cache_folder("pythons")
-    if not any(own.glob(f"cpython-{version}.*")):
-        with contextlib.suppress(WheelguardError):
-            uv("python", "install", "--no-bin", "--install-dir", own, version, failure="")
-    yield from map(str, sorted(own.glob(f"cpython-{version}.*/bin/python")))
+
+    downloads = cache_folder("pythons")
+    if not any(downloads.glob(f"cpython-{version}.*")):
+        try:
+            uv("python", "install", "--no-bin", "--install-dir", downloads, version, failure="")
+        except WheelguardError:
+            return  # the caller says that this version could not be downloaded
+    for executable in sorted(downloads.glob(f"cpython-{version}.*/bin/python")):
+        yield str(executable)

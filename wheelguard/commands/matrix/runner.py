@@ -14,6 +14,10 @@ from wheelguard.errors import WheelguardError
 from wheelguard.host import progress
 from wheelguard.host.disk import scratch_folder
 from wheelguard.model import Report
+from wheelguard.reporting.finish import finish
+from wheelguard.reporting.settings import Settings
+
+CaseStatus = Literal["met", "unmet", "not-run", "broken"]
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class ScenarioResult:
     """The result of one case. ``detail`` is what the check found, or why no check ran."""
 
     case: ScenarioCase
-    status: Literal["met", "unmet", "not-run", "broken"]
+    status: CaseStatus
     detail: str
     report: Report | None = None
 
@@ -30,31 +34,22 @@ def run_case(case: ScenarioCase, timeout: float | None, jobs: int | None) -> Sce
     """Check one case. An error becomes a result too, so that the other cases still run."""
     try:
         host.require(case)
-        progress.show(f"{case.name}: Installing")
-        with environment(case) as python, host.display(case) as env, scratch_folder() as folder:
-            probe = folder / "probe.py"
-            probe.write_text(case.probe or "", "utf-8")
-            options = CheckOptions(
-                targets=case.modules,
-                python=str(python),
-                probes=[str(probe)] if case.probe else [],
-                timeout=timeout or case.timeout,
-                jobs=jobs,
-                diagnose=case.diagnose,
-                workdir=None,
-                env={**env, **dict(case.env)},
-                is_scratch=True,
-            )
-            with progress.within(case.name):
-                report = check(options)
+        with progress.within(case.name):
+            report = _check_case(case, timeout=timeout, jobs=jobs)
     except host.CannotRunError as reason:
-        return ScenarioResult(case, "not-run", str(reason))
+        return ScenarioResult(case, status="not-run", detail=str(reason))
     except WheelguardError as error:
-        return ScenarioResult(case, "broken", str(error))
-    rules = dict.fromkeys(each.rule for each in report.findings if each.severity == "error")
-    met = report.ok if case.expect == "clean" else case.expect in rules
+        return ScenarioResult(case, status="broken", detail=str(error))
+
+    error_rules = dict.fromkeys(
+        finding.rule for finding in report.findings if finding.severity == "error"
+    )
+    is_met = report.ok if case.expect == "clean" else case.expect in error_rules
     return ScenarioResult(
-        case, "met" if met else "unmet", ", ".join(rules) or report.verdict, report
+        case,
+        status="met" if is_met else "unmet",
+        detail=", ".join(error_rules) or report.verdict,
+        report=report,
     )
 
 
@@ -63,4 +58,30 @@ def exit_status(results: Sequence[ScenarioResult]) -> int:
     statuses = {result.status for result in results}
     if "unmet" in statuses:
         return 1
-    return 0 if "met" in statuses and "broken" not in statuses else 2
+    if "broken" in statuses or "met" not in statuses:
+        return 2
+    return 0
+
+
+def _check_case(case: ScenarioCase, *, timeout: float | None, jobs: int | None) -> Report:
+    progress.show("Installing")
+    with environment(case) as python, host.display(case) as variables, scratch_folder() as folder:
+        probes = []
+        if case.probe:
+            probe_file = folder / "probe.py"
+            probe_file.write_text(case.probe, encoding="utf-8")
+            probes.append(str(probe_file))
+        options = CheckOptions(
+            targets=case.modules,
+            python=str(python),
+            probes=probes,
+            timeout=timeout or case.timeout,
+            jobs=jobs,
+            diagnose=case.diagnose,
+            workdir=None,
+            env={**variables, **dict(case.env)},
+            is_scratch=True,
+        )
+        report = check(options)
+    # A scenario expects the same in every project, so no project's settings apply.
+    return finish(report, Settings())

@@ -12,18 +12,25 @@ from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
 
-from wheelguard.commands.matrix.runner import ScenarioResult
+from wheelguard.commands.matrix.runner import CaseStatus, ScenarioResult
 from wheelguard.model import SCHEMA_VERSION, as_document
 from wheelguard.reporting.formats import text
 from wheelguard.reporting.formats.terminal import plain
 from wheelguard.text.prose import listing
 
-_LABELS = {
-    "met": ("as expected", "green"),
-    "unmet": ("NOT as expected", "bold red"),
-    "not-run": ("not run", "yellow"),
-    "broken": ("broken", "bold red"),
+_LABELS: dict[CaseStatus, str] = {
+    "met": "as expected",
+    "unmet": "NOT as expected",
+    "not-run": "not run",
+    "broken": "broken",
 }
+_STYLES: dict[CaseStatus, str] = {
+    "met": "green",
+    "unmet": "bold red",
+    "not-run": "yellow",
+    "broken": "bold red",
+}
+_MOST_NAMES_LISTED = 6
 
 
 def render_result(result: ScenarioResult, *, verbose: bool) -> RenderableType:
@@ -31,30 +38,28 @@ def render_result(result: ScenarioResult, *, verbose: bool) -> RenderableType:
     parts: list[RenderableType] = [_heading(result.case.name)]
     if result.case.description:
         parts.append(plain(" ".join(result.case.description.split()), "dim"))
+    parts.append(Text())
     if result.report:
-        return Group(*parts, Text(), text.render(result.report, verbose=verbose))
-    return Group(*parts, Text(), Text.assemble(_label(result), ": ", plain(result.detail)), Text())
+        parts.append(text.render(result.report, verbose=verbose))
+    else:
+        parts.append(Text.assemble(_label(result), ": ", plain(result.detail)))
+        parts.append(Text())
+    return Group(*parts)
 
 
 def render(results: Sequence[ScenarioResult], left_out: Sequence[str]) -> RenderableType:
     """Render a line for each case, a table for each grid, and the totals."""
-    table = Table.grid(padding=(0, 2))
-    grids: list[RenderableType] = []
-    for _, group in itertools.groupby(results, lambda result: result.case.scenario):
-        cases = list(group)
-        if cases[0].case.cell and any(result.report for result in cases):
-            grids += [Text(), _grid(cases)]
-        for result in cases:
-            if not (result.case.cell and result.status == "met"):
-                table.add_row(plain(result.case.name), _label(result), plain(_found(result)))
-    counts = Counter[str](result.status for result in results)
-    totals = [
-        f"{counts[status]} {label}" for status, (label, _) in _LABELS.items() if counts[status]
-    ]
-    lines = [plain((", ".join(totals) or "No scenario was run") + ".")]
+    parts: list[RenderableType] = [_heading("summary"), _case_lines(results)]
+    for _, group in itertools.groupby(results, key=lambda result: result.case.scenario):
+        of_scenario = list(group)
+        is_grid = bool(of_scenario[0].case.cell)
+        if is_grid and any(result.report for result in of_scenario):
+            parts += [Text(), _grid(of_scenario)]
+    parts += [Text(), plain(_totals(results))]
     if left_out:
-        lines.append(plain(f"Left out as slow, without --all: {listing(left_out, 6)}.", "dim"))
-    return Group(_heading("summary"), table, *grids, Text(), *lines)
+        names = listing(left_out, _MOST_NAMES_LISTED)
+        parts.append(plain(f"Left out as slow, without --all: {names}.", "dim"))
+    return Group(*parts)
 
 
 def to_json(results: Sequence[ScenarioResult]) -> str:
@@ -66,7 +71,7 @@ def to_json(results: Sequence[ScenarioResult]) -> str:
             "expect": result.case.expect,
             "status": result.status,
             "detail": result.detail,
-            "report": result.report and as_document(result.report),
+            "report": as_document(result.report) if result.report else None,
         }
         for result in results
     ]
@@ -78,25 +83,46 @@ def _heading(title: str) -> Rule:
 
 
 def _label(result: ScenarioResult) -> Text:
-    return plain(*_LABELS[result.status])
+    return plain(_LABELS[result.status], _STYLES[result.status])
 
 
-def _found(result: ScenarioResult) -> str:
+def _short_detail(result: ScenarioResult) -> str:
     detail = result.detail.partition("\n")[0].rstrip(":")
-    return f"{detail}, but expected {result.case.expect}" if result.status == "unmet" else detail
+    if result.status == "unmet":
+        return f"{detail}, but expected {result.case.expect}"
+    return detail
 
 
-def _grid(results: list[ScenarioResult]) -> Table:
+def _case_lines(results: Sequence[ScenarioResult]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for result in results:
+        if result.case.cell and result.status == "met":
+            continue  # the table of its grid says enough
+        table.add_row(plain(result.case.name), _label(result), plain(_short_detail(result)))
+    return table
+
+
+def _totals(results: Sequence[ScenarioResult]) -> str:
+    if not results:
+        return "No scenario was run."
+    counts = Counter(result.status for result in results)
+    totals = [f"{counts[status]} {label}" for status, label in _LABELS.items() if counts[status]]
+    return ", ".join(totals) + "."
+
+
+def _grid(results: Sequence[ScenarioResult]) -> Table:
     """Build a table with a column for each version of the last package."""
-    columns = dict.fromkeys(result.case.cell[-1] for result in results)
     table = Table(box=None, pad_edge=False)
     table.add_column(plain(results[0].case.scenario))
-    for column in columns:
-        table.add_column(plain(" ".join(column)))
-    for row, cells in itertools.groupby(results, lambda result: result.case.cell[:-1]):
-        found = (
-            plain(_found(each), _LABELS[each.status][1]) if each.report else _label(each)
-            for each in cells
-        )
-        table.add_row(plain(", ".join(map(" ".join, row))), *found)
+    for package, version in dict.fromkeys(result.case.cell[-1] for result in results):
+        table.add_column(plain(f"{package} {version}"))
+    for other_versions, row in itertools.groupby(results, key=lambda result: result.case.cell[:-1]):
+        title = ", ".join(f"{package} {version}" for package, version in other_versions)
+        table.add_row(plain(title), *(_grid_cell(result) for result in row))
     return table
+
+
+def _grid_cell(result: ScenarioResult) -> Text:
+    if result.report:
+        return plain(_short_detail(result), _STYLES[result.status])
+    return _label(result)
