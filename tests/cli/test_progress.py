@@ -136,6 +136,13 @@ def test_debug_shows_the_steps_and_where_the_time_went(slow_check):
     assert times.pop("Total") == pytest.approx(sum(times.values()), abs=0.02)
 
 
+def test_debug_shows_the_processes_that_are_started(slow_check):
+    environment = slow_check[-1]
+    stderr = as_installed(*slow_check, "--debug", "--quiet").stderr
+
+    assert re.search(rf"s\] host\.[\w.]+: .*{re.escape(str(environment))}/bin/python", stderr)
+
+
 def test_debug_adds_up_the_steps_of_one_kind(lab):
     result = as_installed("check", "old", "new", lab.environment(*split_pair(lab)), "--debug")
 

@@ -54,9 +54,9 @@ def test_one_cause_is_told_once_on_one_screen(lab, cli, reported):
     assert sum("loud0" in line for line in lines) <= 4
     assert "Bundled" not in lines
     result = reported("scan", environment)
-    related = [each for each in result["findings"] if "loud0" in each["distributions"]]
+    related = [finding for finding in result["findings"] if "loud0" in finding["distributions"]]
     assert len(related) == 31
-    assert len({each["cause"] for each in related}) == 1
+    assert len({finding["cause"] for finding in related}) == 1
     page = cli("scan", environment, "--format=html").out
     assert page.count("The same cause also gives 29 warnings for") == 1
     assert page.count('id="finding-') == len(result["findings"])
@@ -75,13 +75,13 @@ def test_what_to_do_counts_the_errors_that_the_first_fix_clears(lab, cli, report
     advice = first.splitlines()[0].removesuffix(":")
     assert f"What to do: {advice} (untested for {len(cleared)} of 5 errors)" in text
     assert text.count("makes its") == 1
-    assert all(each.name in text for each in victims)
+    assert all(victim.name in text for victim in victims)
     assert cli("scan", environment, "--verbose").out.count("makes its") == 5
 
 
 def test_unrelated_findings_have_causes_of_their_own(lab, reported):
     result = reported("scan", lab.environment(*crowd(lab, 1, 1), *split_pair(lab)))
-    causes = {each["distributions"][0]: each["cause"] for each in result["findings"]}
+    causes = {finding["distributions"][0]: finding["cause"] for finding in result["findings"]}
     assert causes["old"] != causes["loud0"]
 
 
@@ -103,10 +103,14 @@ def test_a_few_packages_are_modelled_in_every_pair(lab, reported):
 
 
 def test_a_crowd_gets_a_few_pairs_for_each_package(lab, reported):
-    result = reported("scan", lab.environment(*(packages := crowd(lab, 12, 48))))
+    packages = crowd(lab, 12, 48)
+    result = reported("scan", lab.environment(*packages))
     found = result.findings(rule="interposed-library")
     assert len(found) <= 4 * len(packages)
-    assert {name for each in found for name in each["distributions"]} == {p.name for p in packages}
+    named = set()
+    for finding in found:
+        named.update(finding["distributions"])
+    assert named == {package.name for package in packages}
     assert any("Many packages" in note for note in result["notes"])
 
 
@@ -141,7 +145,8 @@ def test_no_change_is_missed_by_the_cached_steps(lab, reported, reads):
     del needy.files["needy.libs/libgone.so.1"]
     needy.requires = ["later"]
     front = lab.native("front", "int f;", then="import glue")
-    site = site_packages(environment := lab.environment(new, front, needy))
+    environment = lab.environment(new, front, needy)
+    site = site_packages(environment)
 
     def install(package):
         for name, data in package.members().items():
@@ -162,7 +167,7 @@ def test_no_change_is_missed_by_the_cached_steps(lab, reported, reads):
         reports.append(reported("scan", environment, "front", "new", "needy").report)
         fresh = reported("scan", environment, "front", "new", "needy", "--no-cache")
         assert reports[-1] == fresh.report
-    assert len({json.dumps(each) for each in reports}) >= 4
+    assert len({json.dumps(report) for report in reports}) >= 4
 
 
 @pytest.mark.parametrize("count", range(5, 13))

@@ -28,7 +28,8 @@ MARKERS = {
 
 @pytest.fixture
 def index(lab, monkeypatch):
-    (folder := Path("index").absolute()).mkdir()
+    folder = Path("index").absolute()
+    folder.mkdir()
     for tag, (*_, name) in TAGS.items():
         shutil.copy(lab.wheel(module(name, ""), "py3-none-any"), folder)
         shutil.copy(lab.wheel(module("everywhere", ""), f"cp319-cp319-{tag}"), folder)
@@ -53,7 +54,7 @@ def pylock(index):
 
 def poetry_lock(index):
     entry = '[[package]]\nname = "{}"\nversion = "1.0"\ngroups = ["main"]\nmarkers = "{}"\n'
-    text = "".join(entry.format(*each) for each in MARKERS.items())
+    text = "".join(entry.format(*item) for item in MARKERS.items())
     return "poetry.lock", f'{text}[metadata]\nlock-version = "2.1"\npython-versions = ">=3.19"\n'
 
 
@@ -72,7 +73,7 @@ def test_a_file_gives_the_packages_of_that_machine(index, reported, kind, tag):
     result = reported("scan", name, "--platform", tag, "--python-version", "3.19")
 
     host, (libc, machine, own) = result["host"], TAGS[tag]
-    assert [each["name"] for each in result["distributions"]] == ["everywhere", own]
+    assert [dist["name"] for dist in result["distributions"]] == ["everywhere", own]
     assert (host["python"], host["libc"], host["machine"]) == ("3.19", libc, machine)
     assert result["source"].endswith(f"for Python 3.19 on {tag}.")
 
@@ -93,8 +94,10 @@ def test_a_package_with_no_wheel_for_the_machine_is_skipped(index):
 def test_of_a_folder_only_the_fitting_wheels_are_taken(index, reported):
     result = reported("scan", index, "--platform", "win_amd64")
 
-    assert {each["platform"] for each in result["distributions"]} == {"any", "win_amd64"}
-    assert [each["reason"] for each in result["skipped"]] == ["it is not a wheel for win_amd64"] * 2
+    assert {dist["platform"] for dist in result["distributions"]} == {"any", "win_amd64"}
+    assert [skipped["reason"] for skipped in result["skipped"]] == [
+        "it is not a wheel for win_amd64"
+    ] * 2
 
 
 @pytest.mark.parametrize(
@@ -145,4 +148,4 @@ def test_only_the_systems_own_branches_are_imported(system, expected):
         b"if sys.platform != 'win32':\n    import other\n"
     )
 
-    assert [each.module for each in module_level_imports(source, system)] == expected.split()
+    assert [found.module for found in module_level_imports(source, system)] == expected.split()

@@ -46,7 +46,7 @@ def test_every_architecture(lab, reported, machine):
 
     assert sorted(result.errors) == ["global-load", "split-library"]
     assert result.findings(rule="split-library")[0]["symbols"] == ZLIB
-    assert [(each["name"], each["version"]) for each in result.libraries("new")] == [
+    assert [(library["name"], library["version"]) for library in result.libraries("new")] == [
         ("zlib", "1.2.6")
     ]
     second = ELFFile(io.BytesIO(new.files["new/libown.so"]))
@@ -76,7 +76,7 @@ def test_wheels_that_never_meet_are_no_neighbours(lab, reported):
         shutil.move(lab.wheel(package, tag), folder)
     result = reported("scan", folder)
 
-    assert [each["rule"] for each in result["findings"]] == [
+    assert [finding["rule"] for finding in result["findings"]] == [
         "global-load",
         *["unlisted-license"] * 2,
     ]
@@ -85,7 +85,7 @@ def test_wheels_that_never_meet_are_no_neighbours(lab, reported):
 
 def test_every_two_wheels_that_could_meet_do(lab, reported):
     old, new = foreign_pair("i686")
-    later = [Package(each.name, {}, "9.0") for each in (old, new)]
+    later = [Package(package.name, {}, "9.0") for package in (old, new)]
 
     def has_split(*packages, pythons=("py3-none",) * 4):
         tags = (f"{python}-manylinux_2_28_i686" for python in pythons)
@@ -172,7 +172,8 @@ def test_a_vendored_file_without_a_signature_and_a_program(lab, scan):
     result = scan(package)
 
     assert [
-        (each["name"], each["linkage"], each["version"]) for each in result.libraries("some")
+        (library["name"], library["linkage"], library["version"])
+        for library in result.libraries("some")
     ] == [
         ("libtally", "vendored", None),
         ("zlib", "static", None),
@@ -191,7 +192,7 @@ def test_a_pure_wheel_is_clean_and_one_for_an_unknown_system_is_skipped(lab, rep
         "incomplete",
     )
     both = reported("scan", pure, phone)
-    assert (both.status, [each["file"] for each in both["skipped"]]) == (0, [str(phone)])
+    assert (both.status, [skipped["file"] for skipped in both["skipped"]]) == (0, [str(phone)])
 
 
 def flip_a_byte(wheel):
