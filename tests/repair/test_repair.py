@@ -33,7 +33,7 @@ def exports(package, file):
 
 def draft(lab, *packages):
     """The repair of the first package without its check, which takes a scratch environment."""
-    archives = [Archive(*wheels_at(str(lab.wheel(each)))) for each in packages]
+    archives = [Archive(wheels_at(str(lab.wheel(package)))[0]) for package in packages]
     site = WheelSite(archives, Site([]))
     plan = make_plan(site.distributions[packages[0].name], GlibcSearch(Catalog(site)), MARK)
     path = lab.file(archives[0].wheel.path.name, "")
@@ -75,7 +75,8 @@ def python(lab):
 
 def test_the_command_cures_a_split_library(lab, cli, python, tmp_path):
     old, new = specimens.split_pair(lab)
-    old.lies, old.omits = ["numpy/__init__.py,sha256=x,1"], ["old/libold.so"]
+    old.lies = ["numpy/__init__.py,sha256=x,1"]
+    old.omits = ["old/libold.so"]
     old.files["INFO/WHEEL"] = "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: cp36-cp36m-any\n"
     wheel = lab.wheel(old)
     original = wheel.read_bytes()
@@ -90,7 +91,8 @@ def test_the_command_cures_a_split_library(lab, cli, python, tmp_path):
     assert written.name == wheel.name
     files = members(written)
     record = files.pop("old-1.0.dist-info/RECORD").decode().splitlines()
-    assert record == [*(record_line(*each) for each in files.items()), "old-1.0.dist-info/RECORD,,"]
+    hashed = [record_line(name, data) for name, data in files.items()]
+    assert record == [*hashed, "old-1.0.dist-info/RECORD,,"]
     tag = wheel.stem.split("-", 2)[2]
     assert files["old-1.0.dist-info/WHEEL"].decode().splitlines()[2:] == [f"Tag: {tag}"]
     program = "import old, new; print(old.add(1, 2), new.add(3, 4))"
@@ -98,7 +100,8 @@ def test_the_command_cures_a_split_library(lab, cli, python, tmp_path):
     assert python(program, Package("old", files), new) == "3 7"
 
     again = cli("repair", written, "--wheel-dir", tmp_path / "c")
-    assert (again.status, "repaired already" in again.err) == (2, True)
+    assert again.status == 2
+    assert "repaired already" in again.err
 
 
 def test_nothing_is_written_when_the_repair_breaks_the_wheel(lab, cli, tmp_path):
@@ -111,7 +114,8 @@ def test_nothing_is_written_when_the_repair_breaks_the_wheel(lab, cli, tmp_path)
 
 
 def test_the_output_is_reproducible(lab, monkeypatch):
-    package, outputs = specimens.gauge(lab, "one", 1), set()
+    package = specimens.gauge(lab, "one", 1)
+    outputs = set()
     for now in ("1000000000", "1700000000"):
         monkeypatch.setenv("SOURCE_DATE_EPOCH", now)
         outputs.add(draft(lab, package).read_bytes())
@@ -246,7 +250,8 @@ def test_cxx_keeps_its_own_namespace_and_the_runtimes_types(lab, rename, python)
 def test_a_file_without_section_headers_is_refused(lab, rename):
     package = specimens.gauge(lab, "bare", 1)
     data = bytearray(package.files["bare/libbare.so"].read_bytes())
-    data[40:48], data[60:64] = bytes(8), bytes(4)
+    data[40:48] = bytes(8)  # e_shoff
+    data[60:64] = bytes(4)  # e_shnum and e_shstrndx
     package.files["bare/libbare.so"] = bytes(data)
     with pytest.raises(WheelguardError, match=r"bare/libbare\.so has no section headers"):
         rename(package)

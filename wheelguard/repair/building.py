@@ -19,6 +19,9 @@ from wheelguard.repair import STAMP, patchelf
 from wheelguard.repair.plan import RepairPlan, make_plan
 from wheelguard.text.prose import listing
 
+#: The number of digits of the original wheel's SHA-256 that go into each private name.
+_MARK_LENGTH = 8
+
 
 def find_tools() -> str:
     """Return the path of patchelf. Raises unless the extra ``repair`` is installed."""
@@ -34,11 +37,13 @@ def check_contents(archive: Archive) -> None:
         raise WheelguardError("there is nothing to do: it has been repaired already")
     catalog = Catalog(WheelSite([archive], Site([])))
     files = catalog.files(catalog.site.distributions[archive.wheel.name])
-    for skipped in catalog.unreadable.values():
+    if catalog.unreadable:
+        skipped = next(iter(catalog.unreadable.values()))
         raise WheelguardError(f"{skipped.file} cannot be read: {skipped.reason}")
     if not files:
         raise WheelguardError("there is nothing to do: it has no native code")
-    if packed := [file.label for file in files if file.native.packed and file.is_library]:
+    packed = [file.label for file in files if file.native.packed and file.is_library]
+    if packed:
         raise WheelguardError(
             f"UPX has packed {listing(packed)}, which patchelf cannot change. Rebuild it."
         )
@@ -50,15 +55,16 @@ def build_repaired(original: Download, beside: Site, program: str, draft: Path) 
 
     archive = Archive(original.wheel)
     site = WheelSite([archive], beside)
-    digest = original.sha256 or hashlib.sha256(original.wheel.path.read_bytes()).hexdigest()
-    plan = make_plan(
-        site.distributions[original.wheel.name], GlibcSearch(Catalog(site)), digest[:8]
-    )
+    digest = original.sha256
+    if not digest:
+        digest = hashlib.sha256(original.wheel.path.read_bytes()).hexdigest()
+    dist = site.distributions[original.wheel.name]
+    plan = make_plan(dist, GlibcSearch(Catalog(site)), mark=digest[:_MARK_LENGTH])
     if not plan.edits:
         raise WheelguardError(
             "there is nothing to do: every name in it is its own, or is looked up from outside"
         )
     stamp = json.dumps({"original_sha256": digest}) + "\n"
     patch = functools.partial(patchelf.patch, program, folder=draft.parent)
-    write_wheel(archive, plan.edits, patch, stamp, draft)
+    write_wheel(archive, plan.edits, patch=patch, stamp=stamp, path=draft)
     return plan

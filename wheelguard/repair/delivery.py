@@ -14,12 +14,19 @@ from wheelguard.host.disk import draft_of, reporting_full_disk
 def destination(wheel: Path, folder: Path) -> Path:
     """Return the new wheel's path. An unusable folder is refused before the repair begins."""
     path = folder / wheel.name
-    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    nearest = _nearest_existing(folder)
     if not nearest.is_dir():
         raise WheelguardError(f"cannot write into {folder}: {nearest} is not a folder")
     if path.exists() and path.samefile(wheel):
         raise WheelguardError(f"the new wheel would replace {wheel}. Choose another --wheel-dir.")
     return path
+
+
+def _nearest_existing(folder: Path) -> Path:
+    """Return the folder if it exists, or else the closest of its parents that exists."""
+    if folder.exists():
+        return folder
+    return next(parent for parent in folder.absolute().parents if parent.exists())
 
 
 def deliver(draft: Path, path: Path) -> None:
@@ -33,5 +40,5 @@ def deliver(draft: Path, path: Path) -> None:
                     partial.rename(path)
     except OSError as error:
         raise WheelguardError(f"cannot write into {path.parent}: {error.strerror}") from None
-    if not (path.is_file() and filecmp.cmp(draft, path, shallow=False)):
+    if not path.is_file() or not filecmp.cmp(draft, path, shallow=False):
         raise WheelguardError(f"{path} exists and differs. Remove it, or choose another folder.")

@@ -201,8 +201,10 @@ def test_python_code_that_needs_the_leak(lab, zlib, leak, then, is_needed):
 
 @pytest.mark.parametrize("reason", ["versions", "no user", "headers", "large sources"])
 def test_only_the_flag_where_no_script_can_be_worked_out(lab, zlib, leak, monkeypatch, reason):
-    versions = f"-Wl,--version-script={lab.file('old.map', 'CORE_1 { global: *; };')}"
-    core = lab.compile("libcore.so", UNPACK, zlib, *[versions] * (reason == "versions"))
+    flags = []
+    if reason == "versions":
+        flags.append(f"-Wl,--version-script={lab.file('old.map', 'CORE_1 { global: *; };')}")
+    core = lab.compile("libcore.so", UNPACK, zlib, *flags)
     then = "" if reason == "no user" else "lib.core_unpack()"
     files = {"mine/libcore.so": core, "mine/__init__.py": opens("libcore.so", then=then)}
     if reason == "headers":

@@ -1,1 +1,4 @@
-"""Work out who uses the files and the exported symbols of a distribution."""
+"""Work out who uses the files and the exported symbols of a distribution.
+
+``needed_exports`` is the analysis. The version script and the repair plan both ask it.
+"""

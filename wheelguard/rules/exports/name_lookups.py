@@ -5,22 +5,39 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from wheelguard.environment.distribution import Dist
+from wheelguard.environment.site import Site
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.signature import is_hashed, stem
 from wheelguard.text.python_source import parse_source
 
-_SETTINGS = (".pth", ".json", ".toml", ".cfg", ".conf", ".ini")
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".pxd")
-_OPENS = (b"CDLL", b"PyDLL", b"cdll", b"pydll", b"LoadLibrary", b"dlopen", b"load_library")
+_SETTINGS = (".pth", ".json", ".toml", ".cfg", ".conf", ".ini")
+#: The call by which cffi takes C declarations.
+CDEF_CALL = b".cdef("
+
+_PYTHON_OPENERS = (
+    b"CDLL",
+    b"PyDLL",
+    b"cdll",
+    b"pydll",
+    b"LoadLibrary",
+    b"dlopen",
+    b"load_library",
+)
+_NATIVE_LOOKUP_FUNCTIONS = ("dlopen", "dlmopen", "dlsym", "dlvsym")
+#: The Python functions whose arguments may be the name of a symbol or of a library.
+_PYTHON_LOOKUP_FUNCTION = re.compile(r"^(get|has)attr$|in_dll|addressof|[Ll]oad|[Ll]ibrary")
 _WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-_DECLARED = re.compile(r"(\w+)\s*[(;\[]", re.ASCII)
-_PREFIX = re.compile(r"([A-Za-z]\w+_)(?:$|[%{])", re.ASCII)
+_C_DECLARATION = re.compile(r"(\w+)\s*[(;\[]", re.ASCII)
+#: A string that starts a computed name: ``png_``, ``png_%s`` or ``png_{}``.
+_NAME_PREFIX = re.compile(r"([A-Za-z]\w+_)(?:$|[%{])", re.ASCII)
 _NOT_LIBRARIES = sys.stdlib_module_names | {"self", "cls"}
+#: In the modules that cffi generates, each name follows an opcode in a bytes literal.
 _CFFI_OPCODE_BYTES = 4
 
 
@@ -28,8 +45,9 @@ _CFFI_OPCODE_BYTES = 4
 class NameLookups:
     """The names that a distribution may look up. Keeping too many is safer than renaming one."""
 
-    #: The names that its Python code may pass to ctypes or cffi, and prefixes of computed names.
+    #: The names that its Python code may pass to ctypes or cffi.
     symbols: frozenset[str]
+    #: The starts of the names that its Python code may compute.
     prefixes: tuple[str, ...]
     #: The strings in its Python code, its settings, and its files that call ``dlopen``.
     text: str
@@ -46,101 +64,162 @@ class NameLookups:
         """Tell whether code may open a library by a name that would not match after renaming."""
         if any(name in self.text for name in file.names):
             return True
+        # Code cannot compute a hash. A pattern that finds the file will find it after renaming.
         if is_hashed(file.name):
             return False
-        short = stem(file.name)
-        computed = rf"\b{re.escape(short)}(\.so\.?|\.)?($|[*{{%])"
-        bare = short.removeprefix("lib")
-        return bare in self.symbols or re.search(computed, self.text, re.MULTILINE) is not None
+        short_name = stem(file.name)
+        # As in `find_library("png")`.
+        if short_name.removeprefix("lib") in self.symbols:
+            return True
+        # As in "libpng" + suffix, "libpng.so.*" or "libpng.{}".
+        computed_name = rf"\b{re.escape(short_name)}(\.so\.?|\.)?($|[*{{%])"
+        return re.search(computed_name, self.text, re.MULTILINE) is not None
 
 
 def read_lookups(dist: Dist, catalog: Catalog) -> NameLookups:
-    """Read a distribution's sources and constants. Nothing is run."""
+    """Read a distribution's sources, settings, headers and constants. Nothing is run."""
+    declared: set[str] = set()
+    for header in _read_files(dist, catalog.site, HEADERS):
+        declared.update(_WORD.findall(header.decode("latin-1")))
 
-    def texts(*suffixes: str) -> list[bytes]:
-        files = (f for f in dist.files if f.endswith(suffixes) and ".dist-info/" not in f)
-        return [catalog.site.read_text(catalog.site.path(dist, file)) for file in files]
-
-    sources = texts(".py")
-    declared = {word for text in texts(*HEADERS) for word in _WORD.findall(text.decode("latin-1"))}
-    symbols: set[str] = set()
-    strings: list[str] = []
-    if any(map(opens_libraries, sources)):
+    python = _PythonNames()
+    sources = _read_files(dist, catalog.site, (".py",))
+    if any(opens_libraries(source) for source in sources):
         for source in sources:
-            _read_source(source, symbols, strings)
-        if any(b".cdef(" in source for source in sources):  # cffi may be fed the headers
-            symbols |= declared
-    prefixes = {found[1] for found in map(_PREFIX.match, strings) if found}
-    strings += (text.decode("latin-1") for text in texts(*_SETTINGS))
+            python.read(source)
+        if any(CDEF_CALL in source for source in sources):
+            # cffi may be given the text of the headers.
+            python.symbols |= declared
+
+    strings = list(python.strings)
+    for settings in _read_files(dist, catalog.site, _SETTINGS):
+        strings.append(settings.decode("latin-1"))
 
     constants = {}
     for file in catalog.files(dist):
-        if not file.elf.symbols.imports.isdisjoint(["dlopen", "dlmopen", "dlsym", "dlvsym"]):
-            found = _constants(file, catalog)
-            constants[file] = frozenset(filter(_WORD.fullmatch, found))
-            strings += sorted(each for each in found - file.names if ".so" in each)
+        if file.elf.symbols.imports.isdisjoint(_NATIVE_LOOKUP_FUNCTIONS):
+            continue
+        texts = _string_constants(file, catalog)
+        constants[file] = frozenset(text for text in texts if _WORD.fullmatch(text))
+        strings.extend(sorted(text for text in texts - file.names if ".so" in text))
+
     return NameLookups(
-        frozenset(symbols), tuple(prefixes), "\n".join(strings), constants, frozenset(declared)
+        symbols=frozenset(python.symbols),
+        prefixes=python.prefixes(),
+        text="\n".join(strings),
+        constants=constants,
+        declared=frozenset(declared),
     )
 
 
 def opens_libraries(source: bytes) -> bool:
     """Tell whether Python source may open a library with ctypes or cffi."""
-    return any(word in source for word in _OPENS)
+    return any(word in source for word in _PYTHON_OPENERS)
 
 
 def symbols_in(source: bytes) -> set[str]:
     """Return the names that some Python source may look up in a library."""
-    _read_source(source, symbols := set[str](), [])
-    return symbols
+    python = _PythonNames()
+    python.read(source)
+    return python.symbols
 
 
-def _constants(file: BinaryFile, catalog: Catalog) -> set[str]:
+def _read_files(dist: Dist, site: Site, suffixes: tuple[str, ...]) -> list[bytes]:
+    return [
+        site.read_text(site.path(dist, file))
+        for file in dist.files
+        if file.endswith(suffixes) and ".dist-info/" not in file
+    ]
+
+
+def _string_constants(file: BinaryFile, catalog: Catalog) -> set[str]:
     # Without a .rodata section, the constants include the dynamic string table.
     joined = catalog.constants(file).replace(file.elf.symbols.strings, b"\0")
     return set(joined.decode("latin-1").split("\0"))
 
 
-def _read_source(source: bytes, symbols: set[str], strings: list[str]) -> None:
-    if not (tree := parse_source(source)):  # it is written for another Python
-        strings.append(source.decode("latin-1"))
-        symbols.update(_WORD.findall(strings[-1]))
-        return
-    nodes = list(ast.walk(tree))
-    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
-    for node in nodes:
-        if isinstance(node, ast.Constant) and node not in docstrings:
-            if isinstance(node.value, str):
-                strings.append(node.value)
-                symbols.update(_names_in(node.value))
-            elif isinstance(node.value, bytes):  # as in the modules that cffi generates
-                strings.append(text := node.value.decode("latin-1"))
-                symbols.update([text, text[_CFFI_OPCODE_BYTES:]])
-        else:
-            symbols.update(_names_asked(node))
+class _PythonNames:
+    """Collects the strings of Python sources, and the names that may be those of symbols."""
+
+    def __init__(self) -> None:
+        self.symbols: set[str] = set()
+        self.strings: list[str] = []
+
+    def read(self, source: bytes) -> None:
+        """Add the strings and the names of one source."""
+        tree = parse_source(source)
+        if tree is None:
+            # The source is written for another Python, so any word may be a name.
+            text = source.decode("latin-1")
+            self.strings.append(text)
+            self.symbols.update(_WORD.findall(text))
+            return
+
+        nodes = list(ast.walk(tree))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        for node in nodes:
+            if not isinstance(node, ast.Constant):
+                self.symbols.update(_names_looked_up(node))
+            elif node not in docstrings:
+                self._add_constant(node.value)
+
+    def prefixes(self) -> tuple[str, ...]:
+        """Return the strings from which the sources may compute a symbol's name."""
+        matches = (_NAME_PREFIX.match(text) for text in self.strings)
+        return tuple({match[1] for match in matches if match})
+
+    def _add_constant(self, value: object) -> None:
+        if isinstance(value, str):
+            self.strings.append(value)
+            self.symbols.update(_names_in_string(value))
+        elif isinstance(value, bytes):
+            text = value.decode("latin-1")
+            self.strings.append(text)
+            self.symbols.update([text, text[_CFFI_OPCODE_BYTES:]])
 
 
-def _names_in(text: str) -> list[str]:
-    """Return the symbol names in a string. A plain word such as "deflate" is usually an option."""
+def _names_in_string(text: str) -> list[str]:
+    """Return the symbol names in a string that is a single name, or that holds C declarations."""
     if _WORD.fullmatch(text):
-        return [] if text.isalpha() and text.islower() else [text]
-    return _DECLARED.findall(text) if ";" in text else []
+        # A plain word such as "deflate" is usually an option.
+        is_plain_word = text.isalpha() and text.islower()
+        return [] if is_plain_word else [text]
+    if ";" in text:
+        return _C_DECLARATION.findall(text)
+    return []
 
 
-def _names_asked(node: ast.AST) -> Iterator[str]:
+def _names_looked_up(node: ast.AST) -> Iterator[str]:
     """Yield the name in ``lib.name``, ``lib["name"]``, ``getattr(lib, "name")`` and the like."""
-    operands: list[ast.expr] = []
     if isinstance(node, ast.Attribute):
-        if not (isinstance(node.value, ast.Name) and node.value.id in _NOT_LIBRARIES):
+        is_other_object = isinstance(node.value, ast.Name) and node.value.id in _NOT_LIBRARIES
+        if not is_other_object:
             yield node.attr
     elif isinstance(node, ast.Subscript):
-        operands = [node.slice]
+        yield from _string_literals([node.slice])
     elif isinstance(node, ast.Call):
-        function = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-        if re.search("^(get|has)attr$|in_dll|addressof|[Ll]oad|[Ll]ibrary", function):
-            operands = node.args
-        elif node.args and isinstance(node.args[0], ast.Tuple):  # prototype(("name", lib))
-            operands = node.args[0].elts[:1]
-    for operand in operands:
-        if isinstance(operand, ast.Constant) and isinstance(operand.value, str):
-            yield operand.value
+        yield from _string_literals(_name_arguments(node))
+
+
+def _name_arguments(call: ast.Call) -> Sequence[ast.expr]:
+    """Return the arguments of a call that may be the name of a symbol or of a library."""
+    if _PYTHON_LOOKUP_FUNCTION.search(_function_name(call)):
+        return call.args
+    # A ctypes prototype is called as `prototype(("name", lib))`.
+    if call.args and isinstance(call.args[0], ast.Tuple) and call.args[0].elts:
+        return [call.args[0].elts[0]]
+    return []
+
+
+def _function_name(call: ast.Call) -> str:
+    if isinstance(call.func, ast.Attribute):
+        return call.func.attr
+    if isinstance(call.func, ast.Name):
+        return call.func.id
+    return ""
+
+
+def _string_literals(nodes: Sequence[ast.expr]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value

@@ -1,265 +1,228 @@
-"""Decide which exports a file must keep when its statically linked libraries are hidden."""
+"""Decide which exports of a distribution must stay reachable from outside, and why.
+
+There are two ways to take the other exports out of reach: see ``Concealment``. This module is the
+only one that tells the two apart.
+"""
 
 from __future__ import annotations
 
-import contextlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+import enum
+from collections.abc import Set
 
-from wheelguard.binary.elf.symbols import STT_FUNC, STT_GNU_IFUNC
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.inventory.signature import for_file, stem
 from wheelguard.loader.search import Search
-from wheelguard.rules.exports import runtime_symbols
-from wheelguard.rules.exports.link_resolver import LinkResolver, versioned_imports
-from wheelguard.rules.exports.project_names import ProjectNames
-from wheelguard.rules.exports.runtime_symbols import is_standard, outermost
-from wheelguard.rules.exports.source_words import SourceWords, UnreadSourcesError
-from wheelguard.rules.names import RUNTIME, by_library, interface
+from wheelguard.rules.exports import export_groups, public_api, runtime_symbols
+from wheelguard.rules.exports.evidence import ExportEvidence
+from wheelguard.rules.exports.export_groups import bundled_exports, leaked_exports
+from wheelguard.rules.exports.reasons import USE_REASONS, NeededExports, Reason
+from wheelguard.rules.exports.runtime_symbols import LINKER_NAMES, MODULE_HOOKS
+from wheelguard.rules.exports.source_words import UnreadSourcesError
 
-MODULE_HOOKS = ("PyInit", "PyModExport")
-_START = 16
-_STATICS = ("_ZZ", "_ZGVZ")
-_LINKER_NAMES = {"_init", "_fini", "_end", "_edata", "__bss_start"}
+__all__ = ["MODULE_HOOKS", "Concealment", "ExportUsers", "NeededExports", "bundled_exports"]
 
-
-@dataclass(frozen=True)
-class NeededExports:
-    """What a file's users need from it."""
-
-    #: Single exports. These and the namespaces are empty if they cannot be worked out, or if
-    #: hiding the rest would not end the leak.
-    names: frozenset[str] = frozenset()
-    #: The C++ namespaces and classes that are exported as a whole.
-    namespaces: frozenset[str] = frozenset()
-    #: For each user that takes a bundled library from this file, those symbols.
-    dependent: Mapping[str, frozenset[str]] = field(default_factory=dict)
+#: The reasons that show how code reaches a file, when no other file is linked against the file.
+_ENTRY_POINT_REASONS = (
+    Reason.MODULE_HOOK,
+    Reason.PYTHON_LOOKUP,
+    Reason.NATIVE_LOOKUP,
+    Reason.PROJECT_NAME,
+)
 
 
-def bundled_exports(file: BinaryFile) -> dict[str, set[str]]:
-    """Return the strong exports of each library that is linked statically into a file."""
-    static = [found.signature for found in file.libraries if found.exported and not found.whole]
-    groups = by_library(file.elf.symbols.strong_exports, static)
-    return {signature.name: groups.get(signature, set()) for signature in static}
+class Concealment(enum.Enum):
+    """How the exports that nobody needs are taken out of reach.
 
+    The two ways need different exports, for three reasons:
 
-def by_namespace(file: BinaryFile) -> dict[str, list[str]]:
-    """Group a file's C++ exports by their outermost name. The standard library's are left out."""
-    symbols = file.elf.symbols
-    return _grouped(symbols.names[symbols.exported].tolist())  # a set's order is slow to walk
+    Scope
+        Hiding changes one file, so the other files of the wheel are users like any other.
+        Renaming changes a definition together with every reference to it in the wheel.
+    Time
+        Hiding is advised by ``scan``, which has time only to search the sources for words.
+        Renaming is done by ``repair``, which parses the sources and reads every dependent package.
+    Doubt
+        A publisher reads a version script before using it, and gets no script if the file's use is
+        unclear. Nobody reviews a repair, so renaming keeps every export that may be needed.
+    """
 
-
-def _grouped(names: Iterable[str]) -> dict[str, list[str]]:
-    by_start: dict[str, list[str]] = defaultdict(list)
-    groups: dict[str, list[str]] = defaultdict(list)
-    for name in names:
-        by_start[name[:_START]].append(name)
-    for start, alike in by_start.items():
-        outer = outermost(start)
-        if outer and f"{len(outer)}{outer}" in start[:-1]:  # one match serves thousands of names
-            groups[outer] += alike
-        elif start[:2] == "_Z" and not is_standard(start):
-            for name in alike:
-                groups[outermost(name)].append(name)
-    groups.pop("", None)
-    return {outer: members for outer, members in groups.items() if not is_standard(members[0])}
-
-
-def _bundled(file: BinaryFile) -> set[str]:
-    """Leave out the C++ runtime: compilers put pieces of it into every file on purpose."""
-    groups = file.shared(bundled_exports).items()
-    return set[str]().union(*(names for library, names in groups if library != RUNTIME))
+    #: A publisher links one file again, with a version script.
+    HIDE = enum.auto()
+    #: ``repair`` gives the symbols private names in the built wheel.
+    RENAME = enum.auto()
 
 
 class ExportUsers:
-    """The users of one distribution's exports: its native files, Python sources and headers."""
+    """The users of one distribution's exports: native files, Python sources and headers."""
 
-    def __init__(self, dist: Dist, search: Search) -> None:
-        self._dist, self._search, self._files = dist, search, search.catalog.files(dist)
-        self._links, self._words = (
-            LinkResolver(search, dist),
-            SourceWords(dist, search.catalog.site),
-        )
+    def __init__(
+        self, dist: Dist, search: Search, concealment: Concealment = Concealment.HIDE
+    ) -> None:
+        self.evidence = ExportEvidence(dist, search)
+        self._concealment = concealment
 
     def needs(self, file: BinaryFile) -> NeededExports:
-        """Work out what one file must keep."""
-        bundled, imported = file.shared(_bundled), dict(self._imported(file))
-        dependent = {user.name: names & bundled for user, names in imported.items()}
-        used: set[str] | None = None
-        with contextlib.suppress(UnreadSourcesError):
-            dependent["Python code"] = frozenset(self._looked_up(file, bundled))
-            used = self._named(file)
-        if dependent := {user: names for user, names in dependent.items() if names}:
-            return NeededExports(dependent=dependent)
+        """Return the exports that one file must keep."""
+        needed = NeededExports()
+        try:
+            self._add_imports(file, needed)
+            if self._concealment is Concealment.HIDE:
+                self._add_lookups_of_leak(file, needed)
+                # Time: no version script can help such a file, and the rest is the slow part.
+                if self._cannot_hide_leak(file, needed):
+                    return needed
+            self._add_lookups(file, needed)
+            self._add_own_api(file, needed)
+            self._add_possible_api(file, needed)
+        except UnreadSourcesError:
+            return needed
+        self._add_runtime_symbols(file, needed)
+        self._add_shared_inline(file, needed)
+        needed.is_complete = True
+        return needed
+
+    def _add_imports(self, file: BinaryFile, needed: NeededExports) -> None:
+        """Add the exports to which other native files have references."""
+        if self._concealment is Concealment.RENAME:
+            # Scope: only other distributions count, since their references are not renamed.
+            needed.add(Reason.IMPORTED, file.native.exports & self.evidence.dependents.symbols)
+            return
+
+        leaked = file.shared(leaked_exports)
+        taken_from_leak = {}
+        for user, names in self.evidence.linked_users.imports_from(file).items():
+            needed.add(Reason.IMPORTED, names)
+            taken_from_leak[user.name] = names & leaked
+        needed.dependent = {user: names for user, names in taken_from_leak.items() if names}
+
+    def _add_lookups_of_leak(self, file: BinaryFile, needed: NeededExports) -> None:
+        """Add the symbols of a statically linked library that Python code takes from the file."""
+        names = self.evidence.leaked_names_looked_up(file)
+        if names:
+            needed.add(Reason.PYTHON_LOOKUP, names)
+            needed.dependent["Python code"] = frozenset(names)
+
+    def _cannot_hide_leak(self, file: BinaryFile, needed: NeededExports) -> bool:
+        """Tell whether a new version script would break a user, or would leave the leak."""
+        if needed.dependent:
+            return True
         # A file with symbol versions has a script already, and its users need those versions.
+        if file.elf.defined_versions:
+            return True
         # rustc passes a script of its own, and the linker keeps what either script exports.
-        if used is None or file.elf.defined_versions or file.crates:
-            return NeededExports()
-        used = used.union(*imported.values()) - _LINKER_NAMES
-        namespaces = self._namespaces(file, used)
-        kept = [used, *(file.shared(by_namespace)[name] for name in namespaces)]
-        if not any(kept) or not all(map(bundled.isdisjoint, kept)):
-            return NeededExports()
-        return NeededExports(frozenset(used | self._shared(file)), frozenset(namespaces))
+        if file.crates:
+            return True
+        if self.evidence.is_only_imported(file):
+            return False
+        return public_api.declares_bundled_library(file, self.evidence.words.declared)
 
-    def _imported(self, file: BinaryFile) -> Iterator[tuple[BinaryFile, frozenset[str]]]:
-        """Yield each other file with the symbols that it can get only from this one."""
-        for user in self._users(file):
-            if user is file or not (names := file.elf.symbols.exports & user.elf.symbols.imports):
-                continue
-            names -= {name for name, meant in versioned_imports(user) if meant not in file.names}
-            # A user that is not linked against the file may rely on a global load, or call back.
-            is_linked = bool(names) and self._depends(user, file)
-            if doubtful := names & file.shared(_bundled) if is_linked else names:
-                names -= self._elsewhere(user, doubtful, file if is_linked else None)
-            yield user, names
+    def _add_lookups(self, file: BinaryFile, needed: NeededExports) -> None:
+        """Add the exports that the interpreter, Python code or native code looks up by name."""
+        own = file.shared(export_groups.own_c_exports)
+        needed.add(Reason.MODULE_HOOK, [name for name in own if name.startswith(MODULE_HOOKS)])
 
-    def _users(self, file: BinaryFile) -> Iterable[BinaryFile]:
-        """Return the files that may use one: the distribution's, and those that link against it."""
+        # Time: the same two questions, with a thorough answer and with a quick one.
+        if self._concealment is Concealment.RENAME:
+            needed.add(Reason.PYTHON_LOOKUP, self.evidence.names_in_parsed_sources(file))
+            needed.add(Reason.NATIVE_LOOKUP, self.evidence.names_in_dlsym_callers(file))
+        else:
+            needed.add(Reason.PYTHON_LOOKUP, self.evidence.names_in_source_words(file))
+            needed.add(Reason.NATIVE_LOOKUP, self.evidence.names_in_plugin_hosts(file))
+
+    def _add_own_api(self, file: BinaryFile, needed: NeededExports) -> None:
+        """Add the exports that are named after the project, or that its headers declare."""
+        own = self._own_exports(file)
+        needed.add(Reason.PROJECT_NAME, public_api.named_in(own, self.evidence.project))
+        needed.add(Reason.HEADER, public_api.named_in(own, self._declared_words(file)))
+
+    def _own_exports(self, file: BinaryFile) -> Set[str]:
+        """Return the exports that may be a part of the project's own API."""
+        if self._concealment is Concealment.HIDE:
+            # A script selects C++ names by their namespace: see `_add_whole_namespaces`.
+            return file.shared(export_groups.own_c_exports)
+        # Scope: a vendored library is renamed as a whole, so it offers no API of the project.
+        if file in self.evidence.vendored:
+            return frozenset()
+        return file.shared(export_groups.own_exports)
+
+    def _declared_words(self, file: BinaryFile) -> Set[str]:
+        """Return the words of the headers that may describe a file."""
+        if self._concealment is Concealment.RENAME:
+            return self.evidence.lookups.declared
+        # Time: headers are not read for a module that nothing is linked against.
+        if self.evidence.is_only_imported(file):
+            return frozenset()
+        return self.evidence.words.declared
+
+    def _add_possible_api(self, file: BinaryFile, needed: NeededExports) -> None:
+        """Add the exports that users outside the wheel may need, although none is known."""
+        if self._concealment is Concealment.HIDE:
+            # Doubt: only the exports that are related to a known use are added.
+            self._add_entry_points(file, needed)
+            if not self.evidence.is_only_imported(file):
+                needed.add(Reason.LIBRARY_API, public_api.known_library_api(file))
+            self._add_whole_namespaces(file, needed)
+            return
+
         if file.is_extension:
-            return self._files
-        return [*self._files, *(user for user in self._outside if self._depends(user, file))]
+            return
+        # Doubt: all of a library's own exports stay, unless the wheel shows that they are internal.
+        own = self._own_exports(file)
+        if export_groups.is_known_library(file):
+            needed.add(Reason.LIBRARY_API, public_api.without_inline_code(file, own))
+        else:
+            needed.add(Reason.POSSIBLE_API, public_api.without_internals(file, own, self.evidence))
 
-    @cached_property
-    def _outside(self) -> list[BinaryFile]:
-        """The files of the distributions that require this one, if they need any of its files."""
-        catalog, names = self._search.catalog, {name for f in self._files for name in f.names}
-        groups = (catalog.files(dist) for dist in catalog.site.dependents(self._dist))
-        linked = (g for g in groups if any(not names.isdisjoint(f.elf.needed) for f in g))
-        return [file for group in linked for file in group]
+    def _add_entry_points(self, file: BinaryFile, needed: NeededExports) -> None:
+        """Add the C names by which a host outside the wheel may enter a file."""
+        own = file.shared(export_groups.own_c_exports)
+        is_linked = self.evidence.is_linked(file)
+        entry_points = needed.names_for(_ENTRY_POINT_REASONS)
 
-    def _depends(self, user: BinaryFile, file: BinaryFile) -> bool:
-        if user.owner is file.owner and self._needed.isdisjoint(file.names):
-            return False
-        return not file.names.isdisjoint(user.elf.needed) or file in self._links.tree(user)
+        # Python may hand a name to native code, as in `entrypoint="duckdb_adbc_init"`. A string
+        # alone may match by chance, and so does not show how a file is used.
+        has_known_use = is_linked or bool(entry_points)
+        if has_known_use and not own <= entry_points | LINKER_NAMES:
+            quoted = own & self.evidence.words.quoted
+            needed.add(Reason.NATIVE_LOOKUP, quoted)
+            entry_points |= quoted
 
-    def _elsewhere(
-        self, user: BinaryFile, names: frozenset[str], hidden: BinaryFile | None
-    ) -> set[str]:
-        """Return the names that a file's other dependencies offer.
+        # The file may be a plugin, whose host looks up the rest of its interface.
+        if not is_linked and not file.is_extension:
+            needed.add(Reason.POSSIBLE_API, public_api.same_interfaces(own, entry_points))
 
-        In place of a ``hidden`` file, another leak does not count, since that will be hidden too.
-        """
-        found = set[str]()
-        for other in (each for each in self._links.tree(user) if each is not hidden):
-            if offered := names & other.elf.symbols.exports:
-                found |= offered - other.shared(_bundled) if hidden else offered
-        # The system's copy counts even where this host does not have it.
-        absent = (name for name in user.elf.needed if not self._links.find(user, name))
-        for signature in filter(None, map(for_file, absent)):
-            found.update(filter(signature.owns, names))
-        return found
+    def _add_whole_namespaces(self, file: BinaryFile, needed: NeededExports) -> None:
+        """Add the C++ namespaces that keep their virtual tables, type information and guards."""
+        # Every file has the linker's own names, so they show no use of this file.
+        for reason in USE_REASONS:
+            needed.by_reason[reason] -= LINKER_NAMES
+        used = needed.names_for(USE_REASONS)
+        needed.namespaces = public_api.public_namespaces(file, used, self.evidence)
 
-    def _looked_up(self, file: BinaryFile, bundled: set[str]) -> set[str]:
-        """Return the bundled symbols that Python may look up, and that no other file offers."""
-        if not (bundled and self._words.may_open(file)):
-            return set()
-        names = self._words.looked_up(bundled)
-        for other in self._files if names else ():
-            if any(found.whole for found in other.libraries):
-                names -= (names & other.elf.symbols.exports) - other.shared(_bundled)
-        return names
+    def _add_runtime_symbols(self, file: BinaryFile, needed: NeededExports) -> None:
+        """Add the exports that the file shares with the C library and the other runtimes."""
+        links = self.evidence.links
+        needed.add(Reason.C_LIBRARY, runtime_symbols.c_library_names(file, self.evidence.search))
+        if self._concealment is Concealment.HIDE:
+            needed.add(Reason.CXX_RUNTIME, runtime_symbols.unique_cxx_variables(file, links))
+        else:
+            # Doubt: everything stays that the process may expect to exist only once.
+            needed.add(Reason.CXX_RUNTIME, runtime_symbols.cxx_data_and_allocators(file, links))
+            needed.add(Reason.PROCESS_WIDE, runtime_symbols.process_wide(file))
 
-    def _named(self, file: BinaryFile) -> set[str] | None:
-        """Return the exports that are used by name. None if headers offer a bundled library."""
-        symbols, words, bundled = file.elf.symbols, self._words, file.shared(_bundled)
-        plain = {name for name in symbols.exports if name[:2] != "_Z"}
-        plain = plain.difference(*file.shared(bundled_exports).values())
-        names = {name for name in plain if name.startswith(MODULE_HOOKS)}
-        is_linked = not self._needed.isdisjoint(file.names)
-        if words.may_open(file):
-            names |= (symbols.exports & words.mentioned) - bundled
-            if not is_linked or words.names_file(file):
-                names.update(name for name in plain if name.startswith(words.prefixes))
-        if not (is_linked or file.is_extension):
-            names |= plain & self._plugin_names(file)
-        names.update(name for name in plain if name in self._project)
-        # A string alone may match by chance, and so does not show how a file is used.
-        if (names or is_linked) and not plain <= names | _LINKER_NAMES:
-            names |= plain & words.quoted
-        if file.is_extension and not is_linked:
-            return names
-        if not is_linked:  # a host outside the wheel may look up the rest of a plugin's interface
-            interfaces = set(map(interface, names & plain)) - {None}
-            names.update(name for name in plain if interface(name) in interfaces)
-        whole = [found.signature for found in file.libraries if found.whole]
-        groups = by_library(symbols.exports - bundled, whole) if whole else {}
-        names.update(*(group for signature, group in groups.items() if signature))
-        for group in file.shared(bundled_exports).values():
-            if 2 * len(group & words.declared) > len(group):
-                return None
-        return names | (plain & words.declared)
-
-    def _plugin_names(self, file: BinaryFile) -> set[str]:
-        """Return the string constants of the files that may open this one by its name."""
-        catalog, names = self._search.catalog, set[str]()
-        openers = (f for f in self._files if f.is_extension or "dlsym" in f.elf.symbols.imports)
-        for other in (each for each in openers if each is not file):
-            if catalog.contains_text(other, stem(file.name).removeprefix("lib")):
-                names.update(catalog.constants(other).decode("latin-1").split("\0"))
-        return names
-
-    def _namespaces(self, file: BinaryFile, used: set[str]) -> set[str]:
-        """Return the namespaces to keep whole, with their virtual tables, types and guards."""
-        if file.is_extension and self._needed.isdisjoint(file.names):
-            return set(_grouped(used))
-        return {
-            name
-            for name, members in file.shared(by_namespace).items()
-            if name in self._project
-            or not used.isdisjoint(members)
-            or self._is_declared(name, members)
-        }
-
-    def _is_declared(self, namespace: str, members: list[str]) -> bool:
-        """Tell whether the headers use a namespace.
-
-        If all its code is in one inner namespace, as in ``google::protobuf``, that name counts.
-        """
-        if namespace not in self._words.declared:
-            return False
-        mangled, inner = f"{len(namespace)}{namespace}", set[str]()
-        for name in members:
-            inner.add(outermost(f"_ZN{name.partition(mangled)[2]}"))
-            if len(inner) > 1 or "" in inner:
-                return True
-        return inner <= self._words.declared
-
-    def _shared(self, file: BinaryFile) -> set[str]:
-        """Return the exports whose address must be the same as in other files."""
+    def _add_shared_inline(self, file: BinaryFile, needed: NeededExports) -> None:
+        """Add the inline definitions that must be the same object here and in other files."""
+        users = self.evidence.linked_users
         symbols = file.elf.symbols
-        names = runtime_symbols.c_library_names(file, self._search)
-        # Such as the empty string, or a facet's id. The runtime exports no function's statics.
-        variables = {name for name in symbols.unique_variables if not name.startswith(_STATICS)}
-        standard = set(filter(is_standard, variables))
-        if standard and runtime_symbols.uses_shared_cxx(file, self._links):
-            names |= standard
-        # Inline variables and type information have a definition in each file that uses them.
-        is_data = (symbols.type != STT_FUNC) & (symbols.type != STT_GNU_IFUNC)
-        inline = symbols.select(symbols.exported & is_data) - symbols.strong_exports
-        if not inline:
-            return names
-        shared = set[str]()
-        for other in self._users(file):
-            if other is not file and (both := (inline - shared) & other.elf.symbols.exports):
-                # Files that do not need each other share only their unique variables.
-                is_related = self._depends(other, file) or self._depends(file, other)
-                shared |= both if is_related else both & other.elf.symbols.unique_variables
-        if not self._dist.requires.isdisjoint(self._search.catalog.site.distributions):
-            for other in self._links.tree(file):
-                if other.owner not in (None, self._dist):
-                    shared |= inline & other.elf.symbols.exports
-        static = [found.signature for found in file.libraries if not found.whole]
-        unknown = by_library(shared, static).get(None, ())
-        return names.union(name for name in unknown if not is_standard(name))
-
-    @cached_property
-    def _needed(self) -> set[str]:
-        return {name for file in self._files for name in file.elf.needed}
-
-    @cached_property
-    def _project(self) -> ProjectNames:
-        return ProjectNames(self._dist)
+        if self._concealment is Concealment.RENAME:
+            # Scope: the copies in the wheel's other files get the same new name.
+            shared = users.shared_with_dependencies(file, symbols.exports - symbols.strong_exports)
+        else:
+            inline_data = export_groups.data_exports(file) - symbols.strong_exports
+            shared = users.shared_with_users(file, inline_data)
+            # Time: finding a file's libraries is slow, and most wheels require nothing.
+            if inline_data and self.evidence.has_dependencies:
+                shared |= users.shared_with_dependencies(file, inline_data)
+            # The script is there to hide the statically linked libraries.
+            shared = export_groups.without_static_libraries(file, shared)
+        needed.add(Reason.SHARED_INLINE, export_groups.without_standard_library(shared))

@@ -4,73 +4,102 @@ from __future__ import annotations
 
 import re
 
-from wheelguard.binary.elf.symbols import STT_FUNC, STT_GNU_IFUNC
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.search import Search
-from wheelguard.rules.exports.link_resolver import LinkResolver
+from wheelguard.rules.exports.export_groups import data_exports
+from wheelguard.rules.exports.link_resolver import LinkResolver, versioned_imports
+from wheelguard.rules.exports.mangling import ALLOCATORS, is_standard
 
-_ALWAYS_SHARED = re.compile(
-    r"PyInit|PyModExport|_?Py[A-Z_]|_Unwind_|__(de)?register_frame"
-    r"|(_init|_fini|_+end_*|_edata|_etext|_+bss_(start|end)_*|__data_start)$"
-)
-#: What stands before the outermost name: tables, guards, thunks, local scopes and qualifiers.
-_MANGLING_PREFIX = r"_Z(?:T[VISTCHW]P?K?|G[VR]|GTt|T[hvc][hvn\d_]+_|Z)*N?[rVK]*[RO]?"
-_STANDARD = re.compile(
-    _MANGLING_PREFIX + r"(?:S[tabsiod]|9__gnu_cxx|10__cxxabiv1)|_ZT[IS]P?K?D?[a-z]$"
-)
-_OUTERMOST = re.compile(_MANGLING_PREFIX + r"(\d{1,4})")
-_ALLOCATORS = ("_Znw", "_Zna", "_Zdl", "_Zda")
-_TABLES = ("_ZTV", "_ZTT", "_ZTC")
+#: The starts of the functions through which Python imports an extension module.
+MODULE_HOOKS = ("PyInit", "PyModExport")
+#: The names that the linker gives to every file.
+LINKER_NAMES = frozenset({"_init", "_fini", "_end", "_edata", "__bss_start"})
+
+_PYTHON_API = r"_?Py[A-Z_]"
+_UNWINDER = r"_Unwind_|__(de)?register_frame"
+_SECTION_MARKS = r"(_init|_fini|_+end_*|_edata|_etext|_+bss_(start|end)_*|__data_start)$"
+_PROCESS_WIDE = re.compile(f"{_PYTHON_API}|{_UNWINDER}|{_SECTION_MARKS}")
+
+_VIRTUAL_TABLES = ("_ZTV", "_ZTT", "_ZTC")
+#: A function's static variable, and the guard of such a variable.
+_FUNCTION_STATICS = ("_ZZ", "_ZGVZ")
 _C_LIBRARIES = ("libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2", "librt.so.1")
+#: These look like names of the C++ runtime, but the C library defines them.
+_CXX_NAMES_IN_C_LIBRARY = frozenset(
+    {"__cxa_atexit", "__cxa_finalize", "__cxa_thread_atexit_impl", "__cxa_at_quick_exit"}
+)
 
 
-def is_standard(name: str) -> bool:
-    """Tell whether a name belongs to the C++ standard library."""
-    return _STANDARD.match(name) is not None or name.startswith(("__cxa_", "__gxx_", *_ALLOCATORS))
-
-
-def outermost(name: str) -> str:
-    """Return the first namespace, class or function in a C++ name."""
-    found = _OUTERMOST.match(name)
-    return name[found.end() : found.end() + int(found[1])] if found else ""
-
-
-def process_wide(file: BinaryFile, search: Search) -> set[str]:
+def process_wide(file: BinaryFile) -> set[str]:
     """Return the exports that belong to the whole process."""
-    names = set(filter(_ALWAYS_SHARED.match, file.elf.symbols.exports))
-    return names | c_library_names(file, search)
+    exports = file.elf.symbols.exports
+    # If a copy of a runtime such as OpenMP is global, the whole process should use that copy.
+    if any(copy.whole and copy.signature.best_shared for copy in file.libraries):
+        return set(exports)
+
+    names = {name for name in exports if _PROCESS_WIDE.match(name)}
+    # A name may be defined at one version and imported at another. patchelf would rename both.
+    names.update(name for name, _library in versioned_imports(file) if name in exports)
+    return names
 
 
 def c_library_names(file: BinaryFile, search: Search) -> set[str]:
     """Return the exports that the C library also has.
 
     The C library always wins the lookup of its names, so a bundled ``malloc`` is never called.
-    If it were hidden or renamed it would be called, and the C library would then free its memory.
+    A hidden or renamed ``malloc`` would be called, and the C library would then free its memory.
     """
-    libraries = filter(None, (search.find(name, []) for name in _C_LIBRARIES))
-    exports = file.elf.symbols.exports
-    return set[str]().union(*(exports & library.elf.symbols.exports for library in libraries))
+    names: set[str] = set()
+    for soname in _C_LIBRARIES:
+        library = search.find(soname, [])
+        if library is not None:
+            names |= file.elf.symbols.exports & library.elf.symbols.exports
+    return names
 
 
-def shared_with_cxx(file: BinaryFile, links: LinkResolver) -> set[str]:
-    """Return the exports whose address must be the same as in the shared C++ runtime.
+def unique_cxx_variables(file: BinaryFile, links: LinkResolver) -> set[str]:
+    """Return the unique variables that a file shares with the C++ runtime.
 
-    These are type information, by which exceptions are caught, and variables such as a facet's id
-    or the empty string. Functions and virtual tables can be private, since a copy works as well.
-    A file that has a whole C++ runtime of its own shares nothing.
+    Examples are the empty string and the id of a facet.
     """
-    if not uses_shared_cxx(file, links):
+    # The runtime exports no static variable of a function.
+    variables = {
+        name
+        for name in file.elf.symbols.unique_variables
+        if not name.startswith(_FUNCTION_STATICS) and is_standard(name)
+    }
+    if variables and _uses_shared_cxx_runtime(file, links):
+        return variables
+    return set()
+
+
+def cxx_data_and_allocators(file: BinaryFile, links: LinkResolver) -> set[str]:
+    """Return all exports whose address may have to be the same as in the C++ runtime.
+
+    These are the variables, the type information by which exceptions are caught, and the
+    operators ``new`` and ``delete``. Other functions and virtual tables can be private, since a
+    copy works as well.
+    """
+    if not _uses_shared_cxx_runtime(file, links):
         return set()
+    data = {
+        name
+        for name in data_exports(file)
+        if is_standard(name) and not name.startswith(_VIRTUAL_TABLES)
+    }
+    allocators = {name for name in file.elf.symbols.exports if name.startswith(ALLOCATORS)}
+    return data | allocators
+
+
+def _uses_shared_cxx_runtime(file: BinaryFile, links: LinkResolver) -> bool:
+    """Tell whether a file uses the process's C++ runtime, and not its own or its wheel's."""
     symbols = file.elf.symbols
-    data = symbols.exported & (symbols.type != STT_FUNC) & (symbols.type != STT_GNU_IFUNC)
-    shared = {n for n in symbols.select(data) if is_standard(n) and not n.startswith(_TABLES)}
-    return shared | {name for name in symbols.exports if name.startswith(_ALLOCATORS)}
+    # Only a whole runtime defines the routine that handles exceptions.
+    if "__gxx_personality_v0" in symbols.exports:
+        return False
 
-
-def uses_shared_cxx(file: BinaryFile, links: LinkResolver) -> bool:
-    """Tell whether a file's C++ runtime is the process's, and not its own or its wheel's."""
-    needs = set(filter(is_standard, file.elf.symbols.imports)) - {"__cxa_atexit", "__cxa_finalize"}
-    needs -= {"__cxa_thread_atexit_impl", "__cxa_at_quick_exit"}  # the C library has these too
-    providers = links.providers(file, needs)
-    is_vendored = providers and all(by and by.owner is file.owner for by in providers.values())
-    return not (is_vendored or "__gxx_personality_v0" in file.elf.symbols.exports)
+    imports = {name for name in symbols.imports if is_standard(name)} - _CXX_NAMES_IN_C_LIBRARY
+    providers = links.providers(file, imports).values()
+    if not providers:
+        return True
+    return any(provider is None or provider.owner is not file.owner for provider in providers)
