@@ -10,21 +10,32 @@ import importlib.util
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from wheelguard.errors import WheelguardError
 
 _LOADER = re.compile(r"(ld-linux|ld64\.so|ld\.so|ld-musl-|libc\.musl-)")
+_LIBC_VERSION = re.compile(r"(?:many|musl)linux_(\d+)_(\d+)")
+
+
+class _PlatformPolicy(TypedDict):
+    """The fields of one of auditwheel's policies that are used here."""
+
+    name: str
+    aliases: list[str]
+    #: Higher for older systems. It is 0 for the plain ``linux`` tag, which promises nothing.
+    priority: int
+    lib_whitelist: list[str]
 
 
 def is_loader(name: str) -> bool:
-    """Whether a soname is the dynamic loader (or musl's C library), which no policy lists."""
+    """Tell whether a soname is the dynamic loader or musl's C library, which no policy lists."""
     return _LOADER.match(name) is not None
 
 
 def title(platforms: frozenset[str]) -> str:
     """Return the name of the policy for these platform tags."""
-    return str(_policy(platforms)["name"])
+    return _policy(platforms)["name"]
 
 
 def allowed_libraries(platforms: frozenset[str]) -> frozenset[str]:
@@ -32,26 +43,35 @@ def allowed_libraries(platforms: frozenset[str]) -> frozenset[str]:
     return frozenset(_policy(platforms)["lib_whitelist"])
 
 
-def _release(name: str) -> tuple[int, ...]:
-    """Return the C library's version in a tag or a policy's name, or () if it has none."""
-    found = re.match(r"(?:many|musl)linux_(\d+)_(\d+)", name)
-    return tuple(map(int, found.groups())) if found else ()
-
-
 @functools.cache
-def _policy(platforms: frozenset[str]) -> dict[str, Any]:
+def _policy(platforms: frozenset[str]) -> _PlatformPolicy:
     """Return the newest policy that a tag's C library meets, or else the newest of all."""
-    family = "musllinux" if any(tag.startswith("musllinux") for tag in platforms) else "manylinux"
+    is_musl = any(tag.startswith("musllinux") for tag in platforms)
+    policies = _read_policies("musllinux" if is_musl else "manylinux")
+    met = [policy for policy in policies if any(_meets(tag, policy) for tag in platforms)]
+    return min(met or policies, key=lambda policy: policy["priority"])
+
+
+def _read_policies(family: str) -> list[_PlatformPolicy]:
     spec = importlib.util.find_spec("auditwheel")
     if spec is None or spec.origin is None:
         raise WheelguardError("auditwheel is not installed, and wheelguard needs its policies")
     file = Path(spec.origin).parent / "policy" / f"{family}-policy.json"
-    policies = [policy for policy in json.loads(file.read_bytes()) if policy["priority"]]
-    named = [
-        policy
-        for policy in policies
-        for tag in platforms
-        if tag.partition("_")[0] in policy["aliases"] or _release(policy["name"]) <= _release(tag)
-    ]
-    chosen: dict[str, Any] = min(named or policies, key=lambda policy: policy["priority"])
-    return chosen
+    policies: list[_PlatformPolicy] = json.loads(file.read_bytes())
+    return [policy for policy in policies if policy["priority"]]
+
+
+def _meets(tag: str, policy: _PlatformPolicy) -> bool:
+    """Tell whether the systems of a platform tag are at least as new as a policy's."""
+    # An old tag, such as manylinux2014_x86_64, has an alias in place of a version.
+    if tag.partition("_")[0] in policy["aliases"]:
+        return True
+    return _libc_version(policy["name"]) <= _libc_version(tag)
+
+
+def _libc_version(name: str) -> tuple[int, ...]:
+    """Return the C library's version in a tag or a policy's name, or () if the name has none."""
+    match = _LIBC_VERSION.match(name)
+    if match is None:
+        return ()
+    return int(match[1]), int(match[2])

@@ -15,11 +15,21 @@ RUNTIME = "libstdc++"
 #: What a report calls the weak definitions that a compiler makes from C++ headers.
 TEMPLATES = "template code"
 
+#: Demangling is slow, and a listing shows only its first few names.
 _MOST_DEMANGLED = 32
-_NESTED = re.compile(r"_ZN[rVK]*[RO]?")
-_PART = re.compile(r"(\d{1,4})|S[tsiodab]")
-_SUFFIX = re.compile(r"(?<=[A-Za-z\d]_)[A-Za-z][a-z\d]*$|(?<=[a-z\d])[A-Z][a-z\d]+$")
-_PREFIX = re.compile(r"_*(?:[A-Z]+[\d]+|[A-Z]{2,}(?![a-z])|[A-Za-z][a-z\d]*)")
+
+#: The start of a C++ name in a class or a namespace, with the qualifiers of a member function.
+_NESTED_NAME = re.compile(r"_ZN[rVK]*[RO]?")
+#: The length of a part of a nested name, or an abbreviation for a part of ``std``.
+_NAME_PART = re.compile(r"(?P<length>\d{1,4})|S[tsiodab]")
+#: What follows the last part of a function's name: the end of the name, or an ABI tag.
+_AFTER_FUNCTION_NAME = ("E", "B")
+_OUTER_NAMESPACE = re.compile(r"_Z(?:GV|Z)*N[rVK]*(?P<length>\d{1,4})")
+_TEMPLATE_ARGUMENTS_OR_TAG = re.compile(r"<[^<>]*>|\[abi:\w+\]")
+
+_FIRST_WORD = re.compile(r"_*(?:[A-Z]+[\d]+|[A-Z]{2,}(?![a-z])|[A-Za-z][a-z\d]*)")
+_LAST_WORD = re.compile(r"(?<=[A-Za-z\d]_)[A-Za-z][a-z\d]*$|(?<=[a-z\d])[A-Z][a-z\d]+$")
+_MATCHES_NOTHING = "(?!)"
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -29,66 +39,100 @@ def interface(symbol: str) -> str | None:
     That is a C++ name's class or namespace, and a C name's first word: ``inflate`` for
     ``inflateReset2``, ``png`` for ``png_read_row``.
     """
-    if not symbol.startswith("_Z"):
-        prefix = _PREFIX.match(symbol)
-        return prefix[0] if prefix else None
-    if not (nested := _NESTED.match(symbol)):
+    if symbol.startswith("_Z"):
+        return _enclosing_scope(symbol)
+    first_word = _FIRST_WORD.match(symbol)
+    return first_word[0] if first_word else None
+
+
+def _enclosing_scope(symbol: str) -> str | None:
+    """Return the mangled class or namespace that holds a C++ name."""
+    nested = _NESTED_NAME.match(symbol)
+    if nested is None:
         return None
-    ends = [nested.end()]
-    while part := _PART.match(symbol, ends[-1]):
-        ends.append(part.end() + int(part[1] or 0))
-    if symbol[ends[-1] : ends[-1] + 1] in ("E", "B"):  # the last part was the function's own name
-        ends.pop()
-    return symbol[nested.end() : ends[-1]] or None if ends else None
+    start = nested.end()
+    last_part_start = start
+    end = start
+    while part := _NAME_PART.match(symbol, end):
+        last_part_start = end
+        end = part.end() + int(part["length"] or 0)
+    if symbol.startswith(_AFTER_FUNCTION_NAME, end):
+        # The last part was the function's own name. A constructor or an operator has no such part.
+        end = last_part_start
+    return symbol[start:end] or None
 
 
 def last_word(symbol: str) -> str | None:
     """Return the last word of a C name of several words: ``list`` for ``make_list``."""
-    found = None if symbol.startswith("_Z") else _SUFFIX.search(symbol)
-    return found[0].lower() if found else None
+    if symbol.startswith("_Z"):
+        return None
+    word = _LAST_WORD.search(symbol)
+    return word[0].lower() if word else None
+
+
+def namespace(symbol: str) -> str | None:
+    """Return the outermost namespace or class of a C++ name."""
+    match = _OUTER_NAMESPACE.match(symbol)
+    if match is None:
+        return None
+    start = match.end()
+    return symbol[start : start + int(match["length"])]
 
 
 def by_library(
     symbols: Iterable[str], known: Sequence[Signature]
 ) -> dict[Signature | None, set[str]]:
     """Group symbols by the first known library whose pattern of names they match."""
-    match = _pattern(tuple(each.name for each in known)).match
-    groups: dict[str | None, set[str]] = defaultdict(set)
+    # A file may have 100,000 symbols, so a single regular expression tests all the libraries.
+    match_library = _pattern_for(tuple(signature.name for signature in known)).match
+    by_group: dict[str | None, set[str]] = defaultdict(set)
     for symbol in symbols:
-        groups[(found := match(symbol)) and found.lastgroup].add(symbol)
-    return {known[int(key[1:])] if key else None: group for key, group in groups.items()}
+        match = match_library(symbol)
+        by_group[match.lastgroup if match else None].add(symbol)
+
+    signature_of: dict[str | None, Signature] = {
+        _group_name(index): signature for index, signature in enumerate(known)
+    }
+    return {signature_of.get(group): names for group, names in by_group.items()}
 
 
 @functools.cache
-def _pattern(libraries: tuple[str, ...]) -> re.Pattern[str]:
-    def patterns(name: str | None) -> list[str]:
-        if name is None:
-            return []
-        signature = signatures()[name]
-        return [*filter(None, [signature.symbols]), *patterns(signature.fork_of)]
-
-    groups = (f"(?P<_{n}>{'|'.join(patterns(name)) or '(?!)'})" for n, name in enumerate(libraries))
-    return re.compile("|".join(groups) or "(?!)")
+def _pattern_for(libraries: tuple[str, ...]) -> re.Pattern[str]:
+    """Return a regular expression that has a named group for the symbols of each library."""
+    groups = []
+    for index, library in enumerate(libraries):
+        alternatives = "|".join(_symbol_patterns(library)) or _MATCHES_NOTHING
+        groups.append(f"(?P<{_group_name(index)}>{alternatives})")
+    return re.compile("|".join(groups) or _MATCHES_NOTHING)
 
 
-def namespace(symbol: str) -> str | None:
-    """Return the outermost namespace or class of a C++ name."""
-    found = re.match(r"_Z(?:GV|Z)*N[rVK]*(\d{1,4})", symbol)
-    return symbol[found.end() : found.end() + int(found[1])] if found else None
+def _group_name(index: int) -> str:
+    return f"_{index}"
+
+
+def _symbol_patterns(library: str) -> list[str]:
+    """Return the patterns of a library's symbols. A fork also has those of its original."""
+    signature = signatures()[library]
+    patterns = []
+    if signature.symbols:
+        patterns.append(signature.symbols)
+    if signature.fork_of is not None:
+        patterns.extend(_symbol_patterns(signature.fork_of))
+    return patterns
 
 
 def readable(symbols: Iterable[str]) -> list[str]:
     """Return the demangled names, without parameters or template arguments."""
-    return list(map(_readable, symbols))
+    return [_demangled(symbol) for symbol in symbols]
 
 
 def symbol_listing(symbols: Iterable[str], most: int = 3) -> str:
     """List the first symbols by their readable names, each name once, and count the others."""
     names = list(symbols)
-    return listing([*readable(names[:_MOST_DEMANGLED]), *names[_MOST_DEMANGLED:]], most)
+    return listing(readable(names[:_MOST_DEMANGLED]) + names[_MOST_DEMANGLED:], most)
 
 
-def _readable(symbol: str) -> str:
+def _demangled(symbol: str) -> str:
     if not symbol.startswith("_Z"):
         return symbol
     import cxxfilt  # imported late, because importing it starts a subprocess
@@ -97,6 +141,8 @@ def _readable(symbol: str) -> str:
         name: str = cxxfilt.demangle(symbol)
     except (cxxfilt.Error, UnicodeError):
         return symbol
-    while (shorter := re.sub(r"<[^<>]*>|\[abi:\w+\]", "", name)) != name:
-        name = shorter
-    return name.partition("(")[0] or name
+    # Template arguments nest, and each pass removes the innermost ones.
+    while _TEMPLATE_ARGUMENTS_OR_TAG.search(name):
+        name = _TEMPLATE_ARGUMENTS_OR_TAG.sub("", name)
+    without_parameters = name.partition("(")[0]
+    return without_parameters or name

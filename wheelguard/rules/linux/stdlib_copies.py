@@ -10,26 +10,36 @@ from pathlib import PurePath
 from wheelguard.execution.records import ProcessRecord
 
 
-def on_wheel_copies(record: ProcessRecord) -> dict[str, dict[str, str]]:
-    """For each loaded module of the standard library, give the wheels' files that it uses."""
-    found: dict[str, dict[str, str]] = {}
-    if record.bindings and record.search:
-        site = record.search.catalog.site
-        for user, providers in record.bindings.bound.items():
-            if (path := PurePath(user)).parent.name == "lib-dynload":
-                owners = ((site.owner(each), PurePath(each).name) for each in providers)
-                found[path.name.partition(".")[0]] = {o.name: file for o, file in owners if o}
-    return found
-
-
 def moved_by_fix(before: ProcessRecord, after: ProcessRecord, *, is_strict: bool = False) -> str:
-    """Say which module a fix puts on a wheel's copy. Empty if there is none.
+    """Return a sentence on the module that a fix puts on a wheel's copy, or "" if there is none.
 
     A module that was never loaded without the fix counts only if ``is_strict``.
     """
-    old = on_wheel_copies(before)
-    for module, files in on_wheel_copies(after).items():
+    used_before = _wheel_files_by_module(before)
+    for module, files in _wheel_files_by_module(after).items():
+        if module not in used_before and not is_strict:
+            continue
         for owner, file in files.items():
-            if owner not in old.get(module, ()) and (is_strict or module in old):
+            if owner not in used_before.get(module, {}):
                 return f"the standard library's {module} then runs on {owner}'s {file}"
     return ""
+
+
+def _wheel_files_by_module(record: ProcessRecord) -> dict[str, dict[str, str]]:
+    """Return the wheels' files that each module of the standard library uses, by their owners."""
+    if not record.bindings or not record.search:
+        return {}
+    site = record.search.catalog.site
+    by_module = {}
+    for user, providers in record.bindings.bound.items():
+        path = PurePath(user)
+        if path.parent.name != "lib-dynload":
+            continue
+        files = {}
+        for provider in providers:
+            owner = site.owner(provider)
+            if owner is not None:
+                files[owner.name] = PurePath(provider).name
+        module = path.name.partition(".")[0]
+        by_module[module] = files
+    return by_module

@@ -16,77 +16,132 @@ TUNABLE = "glibc.rtld.optional_static_tls"
 _FIRST_WITH_TUNABLE = (2, 32)
 #: The glibc of manylinux2014, the first standard for machines other than x86.
 _OLDEST = (2, 17)
+_MANYLINUX_TAG = re.compile(r"manylinux_(\d+)_(\d+)_")
 
 
 def requests_of(process: ProcessView) -> list[Request]:
     """List the requests of the files loaded after start-up, in the order of relocation."""
-    bindings = process.bindings
-    found = [
-        request
-        for user in process.files
-        if bindings.objects[user.path].root != bindings.executable
-        for request in _requests_from(process, user)
-        if request.file.elf.tls_size and _is_late(process, request.file.path)
-    ]
-    if len(found) < 2:
-        return found
-    places = {path: place for place, path in enumerate(bindings.bound)}
-
-    def moment(request: Request) -> tuple[int, int, int]:
-        loaded = bindings.objects[request.user.path]
-        # A file with references and no binding was refused, or its load had failed by then.
-        unknown = len(places) if request.user.elf.symbols.referenced.any() else -1
-        opened = bindings.objects.get(loaded.root, loaded)
-        return opened.time, places.get(loaded.path, unknown), -loaded.time
-
-    return sorted(found, key=moment)
+    requests = []
+    for user in process.files:
+        if not _is_loaded_after_start(process, user):
+            continue
+        for request in _requests_from(process, user):
+            if _takes_from_reserve(process, request.file):
+                requests.append(request)
+    if len(requests) < 2:
+        return requests
+    return _in_relocation_order(process, requests)
 
 
 def _requests_from(process: ProcessView, user: BinaryFile) -> Iterator[Request]:
     """Yield the initial-exec requests first: descriptors are in the later table of relocations."""
     elf = user.elf
-    for is_required, is_own, names in (
-        (True, elf.has_static_tls, elf.symbols.static_tls),
-        (False, elf.has_own_tls_descriptor, elf.symbols.tls_descriptors),
-    ):
-        if is_own:
-            yield Request(user, user, is_required)
-        for path, bound in process.bindings.bound.get(user.path, {}).items() if names else ():
-            if not names.isdisjoint(bound) and (file := process.catalog.get(path)):
-                yield Request(user, file, is_required)
+    if elf.has_static_tls:
+        yield Request(user, user, is_required=True)
+    for provider in _providers(process, user, elf.symbols.static_tls):
+        yield Request(user, provider, is_required=True)
+
+    if elf.has_own_tls_descriptor:
+        yield Request(user, user, is_required=False)
+    for provider in _providers(process, user, elf.symbols.tls_descriptors):
+        yield Request(user, provider, is_required=False)
 
 
-def _is_late(process: ProcessView, path: str) -> bool:
-    loaded = process.bindings.objects.get(path)
-    is_late = loaded is not None and loaded.root != process.bindings.executable
-    return is_late and not process.is_runtime(path)
+def _providers(
+    process: ProcessView, user: BinaryFile, names: frozenset[str]
+) -> Iterator[BinaryFile]:
+    """Yield the files to which any of a user's references to some names is bound."""
+    if not names:
+        return
+    for path, bound_names in process.bindings.bound.get(user.path, {}).items():
+        if names.isdisjoint(bound_names):
+            continue
+        provider = process.catalog.get(path)
+        if provider is not None:
+            yield provider
+
+
+def _is_loaded_after_start(process: ProcessView, file: BinaryFile) -> bool:
+    loaded = process.bindings.objects.get(file.path)
+    return loaded is not None and loaded.root != process.bindings.executable
+
+
+def _takes_from_reserve(process: ProcessView, file: BinaryFile) -> bool:
+    """Tell whether a file has a thread-local block that got no room when the process started."""
+    if not file.elf.tls_size:
+        return False
+    return _is_loaded_after_start(process, file) and not process.is_runtime(file.path)
+
+
+def _in_relocation_order(process: ProcessView, requests: list[Request]) -> list[Request]:
+    """Sort requests by their ``dlopen``, and then by the order in which the files were bound."""
+    objects = process.bindings.objects
+    positions = {path: position for position, path in enumerate(process.bindings.bound)}
+
+    def binding_position(user: BinaryFile) -> int:
+        path = objects[user.path].path
+        if path in positions:
+            return positions[path]
+        # A file with references and no binding was refused, or its load had failed by then.
+        if user.elf.symbols.referenced.any():
+            return len(positions)
+        return -1
+
+    def sort_key(request: Request) -> tuple[int, int, int]:
+        loaded = objects[request.user.path]
+        opened = objects.get(loaded.root, loaded)
+        # Dependencies are loaded after their users, and are relocated before them.
+        return opened.time, binding_position(request.user), -loaded.time
+
+    return sorted(requests, key=sort_key)
 
 
 def glibc_of(process: ProcessView) -> tuple[int, ...]:
-    """Return the release of glibc. If it is unknown, the oldest that all wheels' tags allow."""
-    return process.glibc_search.glibc or max(
-        map(_oldest_for, process.distributions), default=_OLDEST
-    )
+    """Return the release of glibc. If that is unknown, the oldest that all wheels' tags allow."""
+    if process.glibc_search.glibc:
+        return process.glibc_search.glibc
+    return max((_oldest_glibc_for(dist) for dist in process.distributions), default=_OLDEST)
 
 
-def _oldest_for(dist: Dist) -> tuple[int, ...]:
-    tags = (re.match(r"manylinux_(\d+)_(\d+)_", tag) for tag in dist.platforms)
-    return max(_OLDEST, min(((int(tag[1]), int(tag[2])) for tag in tags if tag), default=_OLDEST))
+def _oldest_glibc_for(dist: Dist) -> tuple[int, ...]:
+    releases = []
+    for tag in dist.platforms:
+        match = _MANYLINUX_TAG.match(tag)
+        if match is not None:
+            releases.append((int(match[1]), int(match[2])))
+    if not releases:
+        return _OLDEST
+    return max(_OLDEST, min(releases))
 
 
 def reserve_of(process: ProcessView) -> Reserve:
     """Return the reserve that the process starts with."""
     share = process.glibc_search.tunable(TUNABLE)
-    is_trusted = share is not None and not process.glibc_search.glibc  # its user knows the system
-    if is_trusted or glibc_of(process) >= _FIRST_WITH_TUNABLE or _has_backport(process):
+    if share is not None and not process.glibc_search.glibc:
+        # The release is unknown here, but a user who sets the tunable knows that it exists.
+        return Reserve.tunable(share)
+    if glibc_of(process) >= _FIRST_WITH_TUNABLE or _has_backport(process):
         return Reserve.tunable(share)
     return Reserve()
 
 
 def _has_backport(process: ProcessView) -> bool:
-    """Look for the tunable's name in the loader, which is in the folder of the C library."""
-    for libc in (file for file in process.files if file.name == "libc.so.6" and not file.owner):
-        for name in libc.elf.needed:
-            if loader := process.glibc_search.find(f"{os.path.dirname(libc.path)}/{name}", [libc]):
-                return process.catalog.site.read(loader.path).find(TUNABLE.encode()) >= 0
-    return False
+    """Tell whether the loader of an older glibc has the tunable, as that of RHEL 8 does."""
+    loader = _find_loader(process)
+    if loader is None:
+        return False
+    # The contents may be a memory map, where `in` would test for a single byte.
+    return process.catalog.site.read(loader.path).find(TUNABLE.encode()) >= 0
+
+
+def _find_loader(process: ProcessView) -> BinaryFile | None:
+    """Return the dynamic loader, which the C library needs and has in its own folder."""
+    for file in process.files:
+        if file.name != "libc.so.6" or file.owner is not None:
+            continue
+        folder = os.path.dirname(file.path)
+        for name in file.elf.needed:
+            loader = process.glibc_search.find(f"{folder}/{name}", [file])
+            if loader is not None:
+                return loader
+    return None

@@ -12,11 +12,15 @@ from typing import NamedTuple
 
 from wheelguard.inventory.binary_file import BinaryFile
 
-#: The bytes that glibc reserves by default, and the share of them that TLS descriptors may take.
-_SIZE, DEFAULT_SHARE = 1664, 512
+#: The bytes that glibc reserves by default.
+_DEFAULT_SIZE = 1664
+#: The part of those bytes that TLS descriptors may take.
+DEFAULT_SHARE = 512
 #: A block with a stricter alignment than the thread's own data stays dynamic.
-_X86_ALIGNMENT, _OTHER_ALIGNMENT = 64, 16
-_X86 = (3, 62)
+_X86_ALIGNMENT = 64
+_OTHER_ALIGNMENT = 16
+_EM_386 = 3
+_EM_X86_64 = 62
 
 
 class Request(NamedTuple):
@@ -39,15 +43,16 @@ class Refusal(NamedTuple):
 class Reserve:
     """The spare static TLS of a process that has just started."""
 
-    size: int = _SIZE
+    size: int = _DEFAULT_SIZE
     #: The most bytes for TLS descriptors. None if they may take all, as before glibc 2.32.
     share: int | None = None
 
     @classmethod
     def tunable(cls, share: int | None = None) -> Reserve:
         """Return the reserve for a value of ``glibc.rtld.optional_static_tls``."""
-        share = DEFAULT_SHARE if share is None else share
-        return cls(_SIZE - DEFAULT_SHARE + share, share)
+        if share is None:
+            share = DEFAULT_SHARE
+        return cls(size=_DEFAULT_SIZE - DEFAULT_SHARE + share, share=share)
 
     def larger_by(self, size: int) -> Reserve:
         """Return the reserve with some bytes of padding."""
@@ -58,33 +63,49 @@ class Reserve:
         taken: dict[Request, int] = {}
         refusals: list[Refusal] = []
         decided: set[BinaryFile] = set()
-        used, share = 0, self.size if self.share is None else self.share
+        used = 0
+        share_left = self.size if self.share is None else self.share
         for request in requests:
             if request.file in decided:
                 continue
-            size = _size_after(used, request.file)
-            if used + size > self.size:
-                if request.is_required:
-                    decided.add(request.file)
-                    refusals.append(Refusal(request, dict(taken)))
-            elif request.is_required or (size <= share and _can_align(request.file)):
+            size = _padded_size(request.file, used)
+            fits = used + size <= self.size
+            if request.is_required and not fits:
                 decided.add(request.file)
-                taken[request] = size
-                used += size
-                share -= 0 if request.is_required else size
+                refusals.append(Refusal(request, dict(taken)))
+                continue
+            if not request.is_required:
+                # A descriptor that gets no room decides nothing: the block may be required later.
+                if not fits or size > share_left or not _can_align(request.file):
+                    continue
+                share_left -= size
+            decided.add(request.file)
+            taken[request] = size
+            used += size
         return taken, refusals
 
     def refuses(self, requests: Iterable[Request], file: BinaryFile | None = None) -> bool:
-        """Say whether a file, or else any file, does not get the room that it requires."""
-        return any(file in (None, each.request.file) for each in self.allocate(requests)[1])
+        """Tell whether a file, or else any file, does not get the room that it requires."""
+        _taken, refusals = self.allocate(requests)
+        if file is None:
+            return bool(refusals)
+        return any(refusal.request.file is file for refusal in refusals)
 
 
-def _size_after(used: int, file: BinaryFile) -> int:
-    """Return a block's size with its padding. On x86 the blocks grow downwards."""
-    size, alignment = file.elf.tls_size, file.elf.tls_alignment
-    return size + -(used + size if file.elf.machine in _X86 else used) % alignment
+def _padded_size(file: BinaryFile, used: int) -> int:
+    """Return the size of a file's block with its padding, after ``used`` bytes are taken."""
+    size = file.elf.tls_size
+    # The start of the block must be aligned. On x86 the blocks grow downwards, so the start is
+    # the far end.
+    start = used + size if _is_x86(file) else used
+    padding = -start % file.elf.tls_alignment
+    return size + padding
 
 
 def _can_align(file: BinaryFile) -> bool:
-    most = _X86_ALIGNMENT if file.elf.machine in _X86 else _OTHER_ALIGNMENT
-    return file.elf.tls_alignment <= most
+    strictest = _X86_ALIGNMENT if _is_x86(file) else _OTHER_ALIGNMENT
+    return file.elf.tls_alignment <= strictest
+
+
+def _is_x86(file: BinaryFile) -> bool:
+    return file.elf.machine in (_EM_386, _EM_X86_64)
