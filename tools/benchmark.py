@@ -50,27 +50,45 @@ def run(command: Command) -> Cost:
     if process.returncode not in (0, 1):
         raise SystemExit(f"{command[:4]} ended with status {process.returncode}")
     return Cost(
-        time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+        seconds=time.perf_counter() - start,
+        cpu_seconds=usage.ru_utime + usage.ru_stime,
+        megabytes=usage.ru_maxrss / 1024,
     )
 
 
 def race(rounds: int, **commands: Command) -> dict[str, Cost]:
-    costs = [{name: run(command) for name, command in commands.items()} for _ in range(rounds)]
+    """Run the commands in turn, and print and return the median cost of each."""
+    samples: dict[str, list[Cost]] = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            samples[name].append(run(command))
+
     medians = {}
-    for name in commands:
-        columns = zip(*(vars(each[name]).values() for each in costs), strict=True)
-        cost = medians[name] = Cost(*map(statistics.median, columns))
+    for name, costs in samples.items():
+        cost = Cost(
+            seconds=statistics.median(sample.seconds for sample in costs),
+            cpu_seconds=statistics.median(sample.cpu_seconds for sample in costs),
+            megabytes=statistics.median(sample.megabytes for sample in costs),
+        )
         print(
             f"  {name:12}{cost.seconds:7.2f} s{cost.cpu_seconds:7.2f} s CPU{cost.megabytes:7.0f} MB"
         )
+        medians[name] = cost
     return medians
 
 
 def goal(what: str, value: float, *, at_most: float = float("inf"), at_least: float = 0) -> bool:
+    """Print a value with its target, and tell whether the value meets the target."""
     holds = at_least <= value <= at_most
     limit = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
-    print(f"  {what}: {value:.2f} ({limit}){'' if holds else '  MISSED'}", flush=True)
+    remark = "" if holds else "  MISSED"
+    print(f"  {what}: {value:.2f} ({limit}){remark}", flush=True)
     return holds
+
+
+def growth(tiny: float, usual: float, large: float) -> float:
+    """Return how many times larger a cost gets. The tiny case stands for the start-up."""
+    return (large - tiny) / (usual - tiny)
 
 
 def one_wheel() -> Iterator[bool]:
@@ -112,7 +130,8 @@ def rescanning(name: str) -> Iterator[bool]:
         print(f"Scanning {name} again, after one package has changed")
         scan = ["env", f"WHEELGUARD_CACHE_DIR={cache}", BIN / "wheelguard", "scan", folder]
         run(scan)
-        whole, ratios = race(3, uncached=[*scan, "--no-cache"])["uncached"].seconds, []
+        whole = race(3, uncached=[*scan, "--no-cache"])["uncached"].seconds
+        ratios = []
         for dist in dists[::10]:
             for path in map(dist.place, dist.files):
                 os.chmod(path, os.stat(path).st_mode)  # this sets the change time
@@ -124,14 +143,13 @@ def rescanning(name: str) -> Iterator[bool]:
 def crowd() -> Iterator[bool]:
     print("Scanning 30 and 300 distributions that export one name, a tenth of them globally")
     with tempfile.TemporaryDirectory() as folder:
-        made = {
-            str(count): synthetic.crowd(Path(folder, str(count)), count) for count in (1, 30, 300)
-        }
-        cost = race(
-            5, **{n: [BIN / "wheelguard", "scan", "--no-cache", e] for n, e in made.items()}
-        )
-    tiny, usual, large = (each.cpu_seconds for each in cost.values())
-    yield goal("CPU time, ten times the distributions", (large - tiny) / (usual - tiny), at_most=15)
+        scans = {}
+        for count in (1, 30, 300):
+            place = synthetic.crowd(Path(folder, str(count)), count)
+            scans[str(count)] = [BIN / "wheelguard", "scan", "--no-cache", place]
+        costs = race(5, **scans)
+    ratio = growth(costs["1"].cpu_seconds, costs["30"].cpu_seconds, costs["300"].cpu_seconds)
+    yield goal("CPU time, ten times the distributions", ratio, at_most=15)
 
 
 def scale() -> Iterator[bool]:
@@ -140,65 +158,80 @@ def scale() -> Iterator[bool]:
     print("Scanning two wheels of 50 libraries with 2,000 symbols each, and ten times either")
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as pool:
         # A child's peak of memory starts at this process's, so the wheels are made elsewhere.
-        wheels = {n: pool.submit(synthetic.pair, Path(folder, n), *s) for n, s in sizes.items()}
-        scan = [BIN / "wheelguard", "scan", "--no-cache"]
-        cost = race(3, **{name: [*scan, *made.result()] for name, made in wheels.items()})
+        scans = {}
+        for name, (libraries, symbols) in sizes.items():
+            wheels = pool.submit(synthetic.pair, Path(folder, name), libraries, symbols).result()
+            scans[name] = [BIN / "wheelguard", "scan", "--no-cache", *wheels]
+        costs = race(3, **scans)
+    tiny = costs["tiny"]
+    usual = costs["usual"]
     for name in ("libraries", "symbols"):
-        for what, field in (("CPU time", "cpu_seconds"), ("memory", "megabytes")):
-            tiny, usual, large = (getattr(cost[each], field) for each in ("tiny", "usual", name))
-            yield goal(f"{what}, ten times the {name}", (large - tiny) / (usual - tiny), at_most=15)
+        large = costs[name]
+        cpu_growth = growth(tiny.cpu_seconds, usual.cpu_seconds, large.cpu_seconds)
+        yield goal(f"CPU time, ten times the {name}", cpu_growth, at_most=15)
+        memory_growth = growth(tiny.megabytes, usual.megabytes, large.megabytes)
+        yield goal(f"memory, ten times the {name}", memory_growth, at_most=15)
 
 
 def checking(name: str, targets: Sequence[str], *, alone: bool, at_most: float) -> Iterator[bool]:
-    """Against plain imports of the same orders, or in CPU time against each target ``alone``."""
+    """Compare ``check`` with plain imports: of the same orders, or of each target ``alone``."""
     with _environment(name) as folder:
         python = folder / "bin/python"
         compile_all = [python, "-m", "compileall", "-qq", "-j0", folder / "lib"]
         subprocess.run(compile_all, stdout=subprocess.DEVNULL, check=False)
-        check = [
-            BIN / "wheelguard",
-            "check",
-            *targets,
-            "--no-diagnose",
-            *([] if alone else ["--jobs=1"]),
-            "--python",
-            folder,
-        ]
+        check = [BIN / "wheelguard", "check", *targets, "--no-diagnose", "--python", folder]
+        if not alone:
+            check.append("--jobs=1")
         answer = subprocess.run([*check, "--format=json"], capture_output=True, check=False)
         report = json.loads(answer.stdout)
-        orders = [run["order"] for run in report["runs"] if len(run["order"]) == 1 or not alone]
-        probes = sum(len(run["probes"]) for run in report["runs"])
+        orders = [entry["order"] for entry in report["runs"]]
+        if alone:
+            orders = [order for order in orders if len(order) == 1]
+        probes = sum(len(entry["probes"]) for entry in report["runs"])
         print(f"Checking {name}: {len(report['runs'])} runs, {probes} probes, {report['verdict']}")
         lines = (shlex.join([str(python), "-c", f"import {', '.join(order)}"]) for order in orders)
         cost = race(1 if alone else 5, check=check, imports=["sh", "-c", "\n".join(lines)])
-    spent, bare = (each.cpu_seconds if alone else each.seconds for each in cost.values())
-    yield goal("check / imports", spent / bare, at_most=at_most)
+    if alone:
+        # The check then runs several jobs at once, so only its CPU time can be compared.
+        ratio = cost["check"].cpu_seconds / cost["imports"].cpu_seconds
+    else:
+        ratio = cost["check"].seconds / cost["imports"].seconds
+    yield goal("check / imports", ratio, at_most=at_most)
     yield goal("memory in GB", cost["check"].megabytes / 1024, at_most=1)
 
 
 def watching() -> Iterator[bool]:
-    """The job does a fixed amount of work, which is first set to take about 30 seconds."""
+    """Compare a training job under ``run`` with the same job alone."""
     with _environment("training") as folder, tempfile.TemporaryDirectory() as scratch:
         subprocess.run(
             [folder / "bin/python", "-m", "compileall", "-qq", "-j0", folder], check=False
         )
         for method in ("fork", "spawn"):
             job = [folder / "bin/python", HERE / "training_job.py", method]
-            _, start, more = (run([*job, str(batches)]).seconds for batches in (1, 1, 201))
-            batches = int((30 - start) / (more - start) * 200)
+            batches = _batches_for(job, seconds=30)
             print(f"Watching a job of {batches} batches, with workers by {method}")
             watched = ["env", f"TMPDIR={scratch}", BIN / "wheelguard", "run", "--", *job]
             cost = race(3, bare=[*job, str(batches)], watched=[*watched, str(batches)])
             yield goal(
                 "watched / bare", cost["watched"].seconds / cost["bare"].seconds, at_most=1.15
             )
-            short, long = (_peak([*watched, str(n)], Path(scratch)) for n in (batches, 3 * batches))
+            short = _peak([*watched, str(batches)], Path(scratch))
+            long = _peak([*watched, str(3 * batches)], Path(scratch))
             print(f"  traces: {short / 1e6:.0f} MB; for thrice the job, {long / 1e6:.0f} MB")
             yield goal("trace of the longer job / trace", long / short, at_most=1.1)
 
 
+def _batches_for(job: Command, seconds: float) -> int:
+    """Return the number of batches with which the job takes about a given time."""
+    sample_batches = 200
+    run([*job, "1"])  # the first run warms the caches
+    start_up = run([*job, "1"]).seconds
+    sample_seconds = run([*job, str(1 + sample_batches)]).seconds - start_up
+    return int((seconds - start_up) / sample_seconds * sample_batches)
+
+
 def _peak(command: Command, folder: Path) -> int:
-    """The most that a folder holds while a command runs."""
+    """Return the most bytes that a folder holds while a command runs."""
     most = 0
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -230,9 +263,12 @@ def main(chosen: list[str]) -> int:
         "check-popular": checking("popular", [], alone=True, at_most=8),
         "run": watching(),
     }
-    if unknown := set(chosen) - parts.keys():
+    unknown = set(chosen) - parts.keys()
+    if unknown:
         raise SystemExit(f"unknown: {', '.join(unknown)}. The parts are {', '.join(parts)}.")
-    results = [holds for name in chosen or parts for holds in parts[name]]
+    results: list[bool] = []
+    for name in chosen or parts:
+        results.extend(parts[name])
     return 0 if all(results) else 1
 
 

@@ -86,8 +86,12 @@ PYCURL = {
     "curl": "m.version_info()[1]",
     "openssl": "m.version_info()[5]",
     "libidn2": "text(c('libidn2').idn2_check_version, None)",
-    **{name: f"m.version.partition('{label}/')[2]" for name, label in (("nghttp2", "nghttp2"), ("libpsl", "libpsl"), ("krb5", "mit-krb5"), ("ngtcp2", "ngtcp2"), ("nghttp3", "nghttp3"))},
-}  # fmt: skip
+    "nghttp2": "m.version.partition('nghttp2/')[2]",
+    "libpsl": "m.version.partition('libpsl/')[2]",
+    "krb5": "m.version.partition('mit-krb5/')[2]",
+    "ngtcp2": "m.version.partition('ngtcp2/')[2]",
+    "nghttp3": "m.version.partition('nghttp3/')[2]",
+}
 PSYCOPG = {
     "cyrus-sasl": "sasl()",
     "keyutils": "ctypes.string_at(ctypes.addressof(ctypes.c_char.in_dll(c('libkeyutils'), 'keyutils_version_string'))).decode()",
@@ -192,7 +196,7 @@ def install(requirement: str, folder: Path) -> None:
 
 
 def own_versions(folder: Path, module: str, questions: dict[str, str]) -> dict[str, str]:
-    """What the package says, reduced to the version number."""
+    """Return the version number that the package reports for each library."""
     answer = subprocess.run(
         [sys.executable, "-S", "-c", ASK, module, json.dumps(questions)],
         env={**os.environ, "PYTHONPATH": str(folder)},
@@ -209,7 +213,7 @@ def own_versions(folder: Path, module: str, questions: dict[str, str]) -> dict[s
 
 
 def inventory(folder: Path, requirement: str) -> dict[str, set[str | None]]:
-    """The versions that a report gives for each library that the package bundles."""
+    """Return the versions that a report gives for each library that the package bundles."""
     variables = {**os.environ, "PYTHONPATH": str(folder)}
     site = installed(find_interpreter(sys.executable, variables=variables))
     dist = site.distributions[requirement.partition("==")[0]]
@@ -221,7 +225,7 @@ def inventory(folder: Path, requirement: str) -> dict[str, set[str | None]]:
 
 
 def grade(own: str, found: set[str | None] | None) -> str:
-    """A wheel can hold several copies, so one that agrees is enough."""
+    """Grade the versions that were found. Of several copies, one that agrees is enough."""
     if found is None:
         return "missed"
     versions = {version.removesuffix(".0") for version in found if version}
@@ -236,7 +240,11 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="check only these packages")
     parser.add_argument("--folder", type=Path, help="keep the installed packages here")
     options = parser.parse_args()
-    chosen = [p for p in PACKAGES if not options.names or p[0].split("==")[0] in options.names]
+    chosen = [
+        (requirement, module, questions)
+        for requirement, module, questions in PACKAGES
+        if not options.names or requirement.partition("==")[0] in options.names
+    ]
     totals: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:
         for requirement, module, questions in chosen:
@@ -256,7 +264,8 @@ def main() -> int:
                 if result != "right":
                     print(f"{result:8} {requirement}: {library} {version}, {found.get(library)}")
     print(f"{len(chosen)} wheels:", ", ".join(f"{n} {kind}" for kind, n in totals.most_common()))
-    return int(bool(totals.keys() - {"right", "unknown"}))
+    failures = totals.keys() - {"right", "unknown"}
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

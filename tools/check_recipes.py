@@ -66,9 +66,13 @@ def run(command: str, folder: Path, *, status: int = 0, says: str = "", **env: s
         timeout=900,
         check=False,
     )
-    if not (is_right := result.returncode == status and says in result.stdout):
+    is_right = result.returncode == status and says in result.stdout
+    if not is_right:
         print(result.stdout)
-    require(is_right, f"{command} exits with {status}" + f", and says {says}" * bool(says))
+    claim = f"{command} exits with {status}"
+    if says:
+        claim += f", and says {says}"
+    require(is_right, claim)
 
 
 def make_project(folder: Path) -> Path:
@@ -83,7 +87,7 @@ def make_project(folder: Path) -> Path:
 
 
 def nox_recipe(project: Path, source: str, status: int, says: str) -> Path:
-    """Returns the repaired wheel."""
+    """Run the recipe for nox, and return the repaired wheel."""
     (project / "mine/__init__.py").write_text(source)
     shutil.rmtree(project / "build", ignore_errors=True)
     run("nox --reuse-existing-virtualenvs -s native", project, status=status, says=says)
@@ -112,9 +116,12 @@ def cibuildwheel_recipe(project: Path, sound: Path, faulty: Path) -> None:
         command = command.replace("python3.12", "python").replace("/tmp/", f"{project.parent}/")
         return prepare_command(command, project=project, package=project, wheel=wheel)
 
-    audit, test = activated("audit"), activated("test")
+    audit = activated("audit")
+    test = activated("test")
     run(f"pip install {' '.join(options.audit_requires)}", project, **audit)
-    for command in (each for each in options.audit_command if "{wheel}" in each):
+    for command in options.audit_command:
+        if "{wheel}" not in command:
+            continue
         run(on_host(command, sound), project, says="no errors", **audit)
         run(on_host(command, faulty), project, status=1, says="error[global-load]", **audit)
     run(on_host(options.before_all, sound), project)
@@ -127,7 +134,8 @@ def workflows(folder: Path) -> None:
         print("NOT RUN: the workflows were not linted, since actionlint is not on the PATH")
         return
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
-        for number, workflow in enumerate(b for b in blocks(page, "yaml") if "\njobs:" in b):
+        found = [block for block in blocks(page, "yaml") if "\njobs:" in block]
+        for number, workflow in enumerate(found):
             (folder / f"{page.stem}-{number}.yml").write_text(workflow, "utf-8")
             run(f"actionlint {page.stem}-{number}.yml", folder)
     require(any(folder.glob("publishers-*.yml")), "the publishers' workflow was among them")
@@ -137,8 +145,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="recipes-") as name:
         workflows(Path(name))
         project = make_project(Path(name))
-        sound = nox_recipe(project, SOUND, 0, "The target ran alone")
-        faulty = nox_recipe(project, FAULTY, 1, "error[global-load]")
+        sound = nox_recipe(project, SOUND, status=0, says="The target ran alone")
+        faulty = nox_recipe(project, FAULTY, status=1, says="error[global-load]")
         cibuildwheel_recipe(project, sound, faulty)
 
 

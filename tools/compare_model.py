@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from wheelguard.commands.matrix import host
 from wheelguard.commands.matrix.environment import environment
@@ -27,51 +28,83 @@ from wheelguard.rules.process_view import ProcessView
 
 TARGET = 0.99
 
-Binding = tuple[str, str, str]
+
+class SymbolBinding(NamedTuple):
+    user: str
+    provider: str
+    symbol: str
+
+
+class OrderBindings(NamedTuple):
+    real: set[SymbolBinding]
+    predicted: set[SymbolBinding]
 
 
 def opens_of(trace: Bindings) -> list[Open]:
-    """The calls of ``dlopen`` behind a trace."""
+    """Return the calls of ``dlopen`` behind a trace."""
+    timed = []
+    for loaded in trace.objects.values():
+        if loaded.path == loaded.root and loaded.path != trace.executable:
+            timed.append((loaded.time, Open(loaded.path)))
     made_global = {load.root: load for load in trace.global_loads}
-    roots = [o for o in trace.objects.values() if o.path == o.root != trace.executable]
-    timed = [(each.time, Open(each.path)) for each in roots]
-    timed += [(load.time, Open(root, is_global=True)) for root, load in made_global.items()]
+    for root, load in made_global.items():
+        timed.append((load.time, Open(root, is_global=True)))
     return [call for _, call in sorted(timed, key=lambda pair: pair[0])]
 
 
-def crossing(scene: ProcessView) -> set[Binding]:
-    """Those that a relocation asks for: the trace also shows calls of ``dlsym``."""
-    return {
-        (user, provider, symbol)
-        for user, providers in scene.bindings.bound.items()
-        if (file := scene.catalog.get(user))
-        for provider, symbols in providers.items()
-        if scene.owner(user) is not scene.owner(provider) and not scene.is_runtime(provider)
-        for symbol in symbols & file.elf.symbols.references
-    }
+def bindings_between_owners(process: ProcessView) -> set[SymbolBinding]:
+    """Return the bindings whose two ends have different owners."""
+    bindings = set()
+    for user, providers in process.bindings.bound.items():
+        file = process.catalog.get(user)
+        if file is None:
+            continue
+        for provider, symbols in providers.items():
+            if process.owner(user) is process.owner(provider) or process.is_runtime(provider):
+                continue
+            # The trace also shows calls of `dlsym`, for which there is no relocation.
+            for symbol in symbols & file.elf.symbols.references:
+                bindings.add(SymbolBinding(user, provider, symbol))
+    return bindings
 
 
-def compare(python: Path, order: tuple[str, ...]) -> tuple[set[Binding], set[Binding]]:
-    """The real and the predicted bindings of one order."""
+def compare(python: Path, order: tuple[str, ...]) -> OrderBindings:
+    """Return the real and the predicted bindings of one order."""
     interpreter = find_interpreter(str(python), isolated=True)
     site = installed(interpreter)
-    place, model = Environment(interpreter, site), model_of(interpreter, Catalog(site))
+    place = Environment(interpreter, site)
+    model = model_of(interpreter, Catalog(site))
     with tempfile.TemporaryDirectory() as folder:
         executor = OrderExecutor(place, model.search, Path(folder), timeout=300, is_scratch=True)
         [execution] = executor.run(Job(order), traced=True)
     trace = execution.bindings
     assert trace is not None
-    real = crossing(ProcessView({}, trace, model.search))
-    predicted = crossing(ProcessView({}, model.predict(opens_of(trace)), model.search))
+    real = bindings_between_owners(ProcessView({}, trace, model.search))
+    predicted = bindings_between_owners(
+        ProcessView({}, model.predict(opens_of(trace)), model.search)
+    )
     if execution.failures:  # the loader gave up within the last load, and the model goes on
         last = list(trace.objects.values())[-1].root
         cut = {path for path, loaded in trace.objects.items() if loaded.root == last}
-        predicted = {binding for binding in predicted if binding[0] not in cut or binding in real}
-    return real, predicted
+        predicted = {binding for binding in predicted if binding.user not in cut or binding in real}
+    return OrderBindings(real, predicted)
+
+
+def print_differences(comparisons: list[OrderBindings]) -> None:
+    """Print the three pairs of files on which the model and the loader disagree most."""
+    differences: Counter[tuple[str, str]] = Counter()
+    for real, predicted in comparisons:
+        for binding in real ^ predicted:
+            side = "only real" if binding in real else "only model"
+            files = f"from {Path(binding.user).name} to {Path(binding.provider).name}"
+            differences[side, files] += 1
+    for (side, files), count in differences.most_common(3):
+        print(f"    {side}: {count} {files}")
 
 
 def main(scenarios: list[str]) -> int:
-    agreed = total = 0
+    agreed = 0
+    total = 0
     for case in collect(scenarios or ["matrix"], everything=True)[0]:
         try:
             host.require(case)
@@ -82,15 +115,10 @@ def main(scenarios: list[str]) -> int:
             continue
         both = sum(len(real & predicted) for real, predicted in pairs)
         either = sum(len(real | predicted) for real, predicted in pairs)
-        agreed, total = agreed + both, total + either
+        agreed += both
+        total += either
         print(f"{case.name}: {both} of {either}", flush=True)
-        differences = Counter(
-            ("only real" if each in real else "only model", *(Path(p).name for p in each[:2]))
-            for real, predicted in pairs
-            for each in real ^ predicted
-        )
-        for (side, user, provider), count in differences.most_common(3):
-            print(f"    {side}: {count} from {user} to {provider}")
+        print_differences(pairs)
     print(f"The model agrees on {agreed} of {total} bindings: {agreed / max(total, 1):.2%}")
     return 0 if total and agreed >= TARGET * total else 1
 

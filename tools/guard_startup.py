@@ -24,14 +24,21 @@ def site_microseconds(environment: Path) -> int:
 def main() -> None:
     for python in sys.argv[1:] or [sys.executable]:
         with tempfile.TemporaryDirectory() as name:
-            plain, guarded = Path(name, "plain"), Path(name, "guarded")
-            for each in (plain, guarded):
-                subprocess.run([python, "-m", "venv", "--without-pip", each], check=True)
+            plain = Path(name, "plain")
+            guarded = Path(name, "guarded")
+            for environment in (plain, guarded):
+                subprocess.run([python, "-m", "venv", "--without-pip", environment], check=True)
             wheel = write_guard([GuardFix("a fix", (Hook("old", "pass"),), (), {})], Path(name))
             with zipfile.ZipFile(wheel) as archive:
                 archive.extractall(next(guarded.glob("lib/*/site-packages")))
-            pairs = [[*map(site_microseconds, (plain, guarded))] for _ in range(STARTS)]
-            without, with_guard = map(min, zip(*pairs, strict=True))
+            # The two take turns, so that they meet the same load.
+            plain_times = []
+            guarded_times = []
+            for _ in range(STARTS):
+                plain_times.append(site_microseconds(plain))
+                guarded_times.append(site_microseconds(guarded))
+            without = min(plain_times)
+            with_guard = min(guarded_times)
             print(f"{python}: {without / 1000:.1f} ms, and {with_guard / 1000:.1f} ms with a guard")
 
 

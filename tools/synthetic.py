@@ -13,7 +13,7 @@ GROUP = 5
 
 
 def pair(folder: Path, libraries: int, symbols: int) -> list[Path]:
-    """Two wheels with the same symbols, of which the first loads its libraries globally.
+    """Build two wheels with the same symbols, of which the first loads its libraries globally.
 
     Each has so many libraries, and each library exports and refers to so many symbols.
     """
@@ -26,14 +26,15 @@ def pair(folder: Path, libraries: int, symbols: int) -> list[Path]:
 
 
 def crowd(folder: Path, count: int) -> Path:
-    """An environment whose distributions all export one name. Every tenth makes it global."""
+    """Build an environment whose distributions all export one name, every tenth globally."""
     venv.create(folder, symlinks=True)
     site = next(folder.glob("lib/*/site-packages"))
     source = "int calls; int shared(void) { return ++calls; } int use(void) { return shared(); }"
     cc = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "own.so"]
     subprocess.run(cc, input=source, text=True, check=True)
     for number in range(count):
-        name, mode = f"p{number}", "RTLD_LOCAL" if number % 10 else "RTLD_GLOBAL"
+        name = f"p{number}"
+        mode = "RTLD_GLOBAL" if number % 10 == 0 else "RTLD_LOCAL"
         files = {
             f"{name}/own.so": (folder / "own.so").read_bytes(),
             f"{name}/__init__.py": f"from ctypes import *\nCDLL('own.so', {mode})\n".encode(),
@@ -46,7 +47,7 @@ def crowd(folder: Path, count: int) -> Path:
 
 
 def _template(folder: Path, symbols: int) -> bytes:
-    """One library whose names hold placeholders. Its hash table is never searched."""
+    """Build one library whose names hold placeholders. Its hash table is never searched."""
     names = [f"sMINE_{number}" for number in range(symbols)]
     lines = (f".globl {name}\n{name}: .dc.a {name}\n" for name in names)
     (folder / "source.s").write_text(".data\n" + "".join(lines))
@@ -65,7 +66,9 @@ def _wheel(folder: Path, name: str, mode: str, libraries: int, template: bytes) 
         wheel.writestr(f"{name}-1.dist-info/METADATA", f"Name: {name}\nVersion: 1\n")
         wheel.writestr(f"{name}/__init__.py", "from ctypes import *\n" + "".join(opens))
         for number in range(libraries):
-            following = number + 1 if (number + 1) % GROUP and number + 1 < libraries else number
+            # The last library of a group needs only itself.
+            is_last = (number + 1) % GROUP == 0 or number + 1 == libraries
+            following = number if is_last else number + 1
             data = template.replace(b"libWHO", b"lib" + name.encode())
             data = data.replace(b"MINE", b"%04d" % number).replace(b"NEXT", b"%04d" % following)
             wheel.writestr(f"{name}/lib{name}_{number:04}.so", data)
