@@ -51,7 +51,7 @@ def test_with_its_own_report_as_the_baseline_a_check_passes(lab, cli, reported):
 def test_a_previous_wheel_accepts_what_it_had_and_shows_what_changed(lab, cli, reported):
     old, new = zlib_user(lab, "1.0", "1.2.11"), zlib_user(lab, "2.0", "1.3.1", "libxcb.so.1")
     result = reported("scan", new, "--baseline", old)
-    accepted = {each["rule"]: bool(each["accepted"]) for each in result.findings("error")}
+    accepted = {error["rule"]: bool(error["accepted"]) for error in result.findings("error")}
     assert (result.status, accepted) == (1, {"global-load": True, "missing-library": False})
     assert [(c["kind"], c["name"], c["before"], c["after"]) for c in result["changes"]] == [
         ("library", "zlib", "1.2.11 (vendored)", "1.3.1 (vendored)"),
@@ -220,8 +220,8 @@ def test_a_library_that_has_gained_a_signature_stays_accepted(lab, scan):
     [error] = first.findings("error")
     assert error["library"] == "libxau"
     error["id"] = identifier(error["rule"], "libXau", error["distributions"])
-    for each in (error, *error["copies"]):
-        each["library"] = "libXau"
+    for record in (error, *error["copies"]):
+        record["library"] = "libXau"
     old = lab.file("old.json", json.dumps(first.report))
 
     assert scan(*packages, options=["--baseline", old]).status == 0

@@ -26,9 +26,10 @@ def is_within(old, new):
 def test_a_saved_report_loses_nothing_and_renders_in_every_format(cli, name):
     opened = saved.load(str(FILES / name))
     assert is_within(json.loads((FILES / name).read_text()), json.loads(opened.to_json()))
-    for each in FORMATS:
-        result = cli("report", FILES / name, "--format", each)
-        assert (result.status, "old" in result.out) == (1, True), each
+    for format_name in FORMATS:
+        result = cli("report", FILES / name, "--format", format_name)
+        assert result.status == 1, format_name
+        assert "old" in result.out, format_name
 
 
 def test_a_baseline_still_accepts_its_findings(scan, lab):
@@ -43,4 +44,5 @@ def test_a_scenario_and_settings_still_work(cli, lab, monkeypatch):
     assert cli("matrix", FILES / "scenario.toml").status == 0
     shutil.copy(FILES / "settings.toml", "pyproject.toml")
     result = cli("scan")
-    assert (result.status, "Accepted: We import new first." in result.out) == (0, True)
+    assert result.status == 0
+    assert "Accepted: We import new first." in result.out

@@ -13,17 +13,19 @@ from wheelguard.reporting import wheel_labels
 from wheelguard.reporting.changes import changes
 from wheelguard.reporting.formats import cyclonedx, document, terminal, text
 
-NEW, OLD = (
-    "manylinux_2_27_x86_64.manylinux_2_28_x86_64",
-    "manylinux_2_17_x86_64.manylinux2014_x86_64",
+NEW = "manylinux_2_27_x86_64.manylinux_2_28_x86_64"
+OLD = "manylinux_2_17_x86_64.manylinux2014_x86_64"
+ZLIB = Library("zlib", "1.3.1", "vendored", exported=True, file="libz.so", size=100_000)
+CRATE = Library(
+    "serde", "1.0.1", "static", exported=False, file="a.so", purl="pkg:cargo/serde@1.0.1"
 )
-ZLIB = Library("zlib", "1.3.1", "vendored", True, "libz.so", size=100_000)
-CRATE = Library("serde", "1.0.1", "static", False, "a.so", purl="pkg:cargo/serde@1.0.1")
 
 
 def wheel(tag, *libraries):
     platform = tag.rpartition("-")[2]
-    return Distribution("kit", "1", True, f"kit-1-{tag}.whl", libraries, platform=platform)
+    return Distribution(
+        "kit", "1", wheel=f"kit-1-{tag}.whl", libraries=libraries, platform=platform
+    )
 
 
 def report_of(*dists):
@@ -40,9 +42,11 @@ def test_findings_and_libraries_are_told_once_with_their_platforms(lab, cli, rep
         lab.wheel(stale, f"cp312-cp312-{OLD}"),
     ]
     result = reported("scan", *wheels)
-    assert sorted(each["platform"] for each in result["distributions"]) == [OLD, NEW, NEW]
-    assert [each["wheels"] for each in result.findings(rule="outdated-library")] == [[]]
-    assert [each["wheels"] for each in result.findings(rule="unsafe-binary")] == [[wheels[2].name]]
+    assert sorted(dist["platform"] for dist in result["distributions"]) == [OLD, NEW, NEW]
+    assert [note["wheels"] for note in result.findings(rule="outdated-library")] == [[]]
+    assert [finding["wheels"] for finding in result.findings(rule="unsafe-binary")] == [
+        [wheels[2].name]
+    ]
 
     shown = " ".join(cli("scan", *wheels).out.split())
     assert (shown.count("kit 1.0"), shown.count("openssl 1.1.1w")) == (2, 1)
@@ -53,7 +57,9 @@ def test_findings_and_libraries_are_told_once_with_their_platforms(lab, cli, rep
         name: cli("report", "saved.json", "--format", name).out
         for name in ("text", "markdown", "html", "sarif", "github")
     }
-    assert all("(in manylinux_2_17_x86_64)" in each.replace("`", "") for each in written.values())
+    assert all(
+        "(in manylinux_2_17_x86_64)" in output.replace("`", "") for output in written.values()
+    )
     assert "| `manylinux_2_17_x86_64` | zlib 1.2.11 (" in written["markdown"]
     assert "Only manylinux_2_17_x86_64</th><td>zlib 1.2.11 (" in written["html"]
     assert len(readers.sarif(written["sarif"])["results"]) == len(result["findings"])
@@ -77,14 +83,24 @@ def test_a_label_names_the_pythons_only_where_they_differ():
 
 
 def test_the_inventory_shows_copyleft_and_sizes_and_counts_crates():
-    x264 = Library("x264", None, "vendored", True, "x.so", "GPL-2.0-or-later", size=2_250_000)
+    x264 = Library(
+        "x264",
+        None,
+        "vendored",
+        exported=True,
+        file="x.so",
+        license="GPL-2.0-or-later",
+        size=2_250_000,
+    )
     report = report_of(wheel(f"py3-none-{NEW}", x264, ZLIB, CRATE))
-    short, full = (terminal.to_string(text.render(report, verbose=v)) for v in (False, True))
+    short = terminal.to_string(text.render(report))
+    full = terminal.to_string(text.render(report, verbose=True))
     for shown in (short, document(report, "markdown"), document(report, "html")):
         assert all(
-            each in shown for each in ("2.3 MB", "100 kB", "GPL-2.0-or-later", "1 Rust crate")
+            phrase in shown for phrase in ("2.3 MB", "100 kB", "GPL-2.0-or-later", "1 Rust crate")
         )
-    assert ("serde" in short, "serde 1.0.1" in full) == (False, True)
+    assert "serde" not in short
+    assert "serde 1.0.1" in full
 
 
 def test_the_baseline_shows_a_change_of_size(lab, cli):
@@ -100,7 +116,11 @@ def test_the_baseline_shows_a_change_of_size(lab, cli):
         wheel(f"py3-none-{NEW}", dataclasses.replace(ZLIB, size=102_000), CRATE),
         wheel("py3-none-manylinux_2_28_aarch64", dataclasses.replace(ZLIB, size=200_000), CRATE),
         # As the first release wrote it: no sizes, no crates, and fewer versions.
-        Distribution("kit", "1", libraries=(Library("zlib", None, "vendored", True, "libz.so"),)),
+        Distribution(
+            "kit",
+            "1",
+            libraries=(Library("zlib", None, "vendored", exported=True, file="libz.so"),),
+        ),
     ],
 )
 def test_what_is_no_change(earlier):
@@ -109,7 +129,7 @@ def test_what_is_no_change(earlier):
 
 def test_each_wheel_is_compared_with_that_of_its_platform():
     def release(*versions):
-        libraries = (dataclasses.replace(ZLIB, version=each) for each in versions)
+        libraries = (dataclasses.replace(ZLIB, version=version) for version in versions)
         return report_of(*map(wheel, (f"py3-none-{NEW}", f"py3-none-{OLD}"), libraries))
 
     [change] = changes(release("1.3.1", "1.2.7"), release("1.3.1", "1.2.11"))
@@ -131,7 +151,7 @@ def test_each_wheel_is_compared_with_that_of_its_platform():
 def test_a_wheel_is_compared_only_within_its_system(earlier, expected):
     found = changes(report_of(*earlier), report_of(wheel("py3-none-win_amd64", ZLIB)))
 
-    assert [each.kind for each in found] == expected
+    assert [change.kind for change in found] == expected
 
 
 def test_a_wheel_depends_only_on_wheels_for_its_machine():
@@ -141,8 +161,8 @@ def test_a_wheel_depends_only_on_wheels_for_its_machine():
 
     sbom = json.loads(cyclonedx.render(report_of(user, *needed)))
 
-    [edges] = (each["dependsOn"] for each in sbom["dependencies"] if "/app@" in each["ref"])
-    assert sorted(each.rpartition("-")[2] for each in edges) == [
+    [edges] = (entry["dependsOn"] for entry in sbom["dependencies"] if "/app@" in entry["ref"])
+    assert sorted(edge.rpartition("-")[2] for edge in edges) == [
         "any.whl",
         "macosx_11_0_universal2.whl",
     ]

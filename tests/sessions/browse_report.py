@@ -12,13 +12,13 @@ from tests.support.html_reports import CODE, HOSTILE, conflict, hostile
 from wheelguard.reporting.formats.html import render
 from wheelguard.text.escapes import printable
 
-OPEN_ALL = "document.querySelectorAll('details').forEach(each => each.open = true)"
+OPEN_ALL = "document.querySelectorAll('details').forEach(details => details.open = true)"
 REPORTS = {"two": conflict(), "thirty": conflict(30), "hostile": hostile(conflict(9))}
 
 
 @pytest.fixture(scope="module")
 def browser():
-    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
         pytest.fail("these tests need chromium on the PATH")
     with sync_playwright() as playwright:
@@ -29,7 +29,9 @@ def browser():
 def show(browser, tmp_path):
     """Open a report from a file. Any further request, and any word on the console, fails."""
     file = tmp_path / "report.html"
-    contexts, requests, complaints = [], [], []
+    contexts = []
+    requests = []
+    complaints = []
 
     def open_page(report, **options):
         file.write_text(render(report))

@@ -12,6 +12,19 @@ HOSTILE = (
     * 150
 )
 CODE = "# isort: off\nif 1 < 2 & 3:\n    import new  # \xe9\n# isort: on"
+#: The fields whose values come from wheelguard, and never from a wheel.
+_FIXED_WORDS = {
+    "audience",
+    "capabilities",
+    "evidence",
+    "kind",
+    "linkage",
+    "outcome",
+    "rule",
+    "severity",
+    "status",
+    "verdict",
+}
 
 
 def conflict(packages=2):
@@ -23,8 +36,12 @@ def conflict(packages=2):
             "1.0",
             wheel=f"{name}-1.0-py3-none-any.whl",
             libraries=(
-                model.Library("zlib", f"1.2.{number}", "static", True, f"{name}/core.so"),
-                model.Library(f"lib{number // 2}", None, "vendored", False, f"{name}.libs/x.so"),
+                model.Library(
+                    "zlib", f"1.2.{number}", "static", exported=True, file=f"{name}/core.so"
+                ),
+                model.Library(
+                    f"lib{number // 2}", None, "vendored", exported=False, file=f"{name}.libs/x.so"
+                ),
             ),
             capabilities={"png": "present" if name == "new" else "absent"},
             capability_evidence={"png": "from its symbols"},
@@ -86,12 +103,13 @@ def conflict(packages=2):
 
 def hostile(value):
     """A report with HOSTILE after every text that is not one of a few fixed words."""
-    fixed = {"verdict", "severity", "evidence", "outcome", "linkage", "kind", "audience", "status"}
     if dataclasses.is_dataclass(value):
-        names = {each.name for each in dataclasses.fields(value)} - fixed - {"rule", "capabilities"}
+        names = {field.name for field in dataclasses.fields(value)} - _FIXED_WORDS
         return dataclasses.replace(value, **{name: hostile(getattr(value, name)) for name in names})
     if isinstance(value, tuple):
         return tuple(map(hostile, value))
     if isinstance(value, dict):
         return {key: hostile(item) for key, item in value.items()} | {HOSTILE: HOSTILE}
-    return value + HOSTILE if value and isinstance(value, str) else value
+    if isinstance(value, str) and value:
+        return value + HOSTILE
+    return value

@@ -86,7 +86,7 @@ def test_sarif_is_held_to_the_schema(cli, saved):
 
 def test_annotations_and_markdown_have_the_fixes_to_paste(cli, saved):
     error = json.loads(saved.read_text())["findings"][0]
-    codes = [code for fix in error["fixes"] if (code := fix["text"].partition("\n")[2])]
+    codes = [fix["text"].partition("\n")[2] for fix in error["fixes"] if "\n" in fix["text"]]
     annotation = readers.commands(cli("report", saved, "--format=github").out)[0]
     markdown = cli("report", saved, "--format=markdown").out
 
@@ -117,10 +117,10 @@ def test_an_incomplete_job_says_so(lab, cli):
     wheel = lab.wheel(Package("torn", {"torn/core.so": b"\x7fELF" + bytes(20)}))
     results = {name: cli("scan", wheel, "--format", name) for name in FORMATS}
 
-    assert {each.status for each in results.values()} == {2}
-    assert all("torn/core.so" in each.out for each in results.values())
+    assert {result.status for result in results.values()} == {2}
+    assert all("torn/core.so" in result.out for result in results.values())
     assert not readers.sarif(results["sarif"].out)["invocations"][0]["executionSuccessful"]
-    assert [each.name for each in readers.commands(results["github"].out)] == ["error"]
+    assert [command.name for command in readers.commands(results["github"].out)] == ["error"]
     metadata = readers.cyclonedx(results["cyclonedx"].out)[0]["metadata"]
     assert {"name": "wheelguard:complete", "value": "false"} in metadata["properties"]
 

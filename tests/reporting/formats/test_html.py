@@ -1,4 +1,4 @@
-"""The HTML report as a document. tests/browser has what needs a browser."""
+"""The HTML report as a document. tests/sessions/browse_report.py has what needs a browser."""
 
 import dataclasses
 from html.parser import HTMLParser
@@ -17,7 +17,8 @@ from wheelguard.text.escapes import printable
 class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()
-        self.elements, self._texts = [], []
+        self.elements = []
+        self._texts = []
         self.feed(source)
         self.text = " ".join("".join(self._texts).split())
 
@@ -36,9 +37,11 @@ def test_a_real_conflict_renders_from_saved_json(lab, cli):
     cli("scan", *map(lab.wheel, split_pair(lab)), "--format=json", "--output=saved.json")
     result = cli("report", "saved.json", "--format=html", "--output=report.html")
 
-    report, page = saved.load("saved.json"), Page(Path("report.html").read_text("ascii"))
+    report = saved.load("saved.json")
+    page = Page(Path("report.html").read_text("ascii"))
     assert result.status == 1
-    assert all(line in page.text for each in report.findings for line in each.message.split("\n"))
+    for finding in report.findings:
+        assert all(line in page.text for line in finding.message.split("\n"))
     row = picture.charts(report)[0].rows[0].row
     assert [(arrow.start, arrow.end) for arrow in row.arrows] == [("new", "old")]
 

@@ -26,7 +26,7 @@ def values(component, name):
 
 
 def named(bom, name):
-    return [each for each in bom["components"] if each["name"] == name]
+    return [component for component in bom["components"] if component["name"] == name]
 
 
 def sha256(path):
@@ -55,7 +55,8 @@ def test_the_bill_has_static_and_vendored_copies_and_needs(lab, cli):
             ("libgauge", "pkg:generic/libgauge", "vendored"),
             ("libhost.so.3", None, "system"),
         }
-    [mine], [png] = named(bom, "mine"), named(bom, "libpng")
+    [mine] = named(bom, "mine")
+    [png] = named(bom, "libpng")
     assert png["cpe"] == "cpe:2.3:a:libpng:libpng:1.6.35:*:*:*:*:*:*:*"
     assert values(png, "file") == ["mine/libmine.so", "twin/libtwin.so"]
     assert mine["purl"] == f"pkg:pypi/mine@1.0?file_name={wheels[0].name}"
@@ -67,17 +68,18 @@ def test_the_bill_has_static_and_vendored_copies_and_needs(lab, cli):
 def test_a_library_is_one_component_with_true_hashes_and_edges(lab, cli, command):
     package = with_libraries(lab, zlib="1.3.1", openssl="3.5.0")
     files = [f"kit.libs/lib{name}-0123abcd.so.1" for name in ("crypto", "ssl")]
-    package.omits, package.lies = files, [record_line(file, b"other") for file in files]
+    package.omits = files
+    package.lies = [record_line(file, b"other") for file in files]
     job = [command, "kit", "--python", lab.environment(package)]
     cli(*job)  # it caches a report without hashes
     bom, needs = readers.cyclonedx(cli(*job, "--format=cyclonedx").out)
 
     [openssl] = named(bom, "openssl")
     assert (values(openssl, "file"), values(openssl, "exported")) == (files, ["true", "true"])
-    assert [each["content"] for each in openssl["hashes"]] == values(openssl, "sha256")
+    assert [digest["content"] for digest in openssl["hashes"]] == values(openssl, "sha256")
     assert values(openssl, "sha256") == [sha256(package.files[file]) for file in files]
     assert openssl["licenses"] == [{"license": {"id": "Apache-2.0"}}]
-    assert [each["name"] for each in needs["openssl"] if "version" in each] == ["zlib"]
+    assert [needed["name"] for needed in needs["openssl"] if "version" in needed] == ["zlib"]
 
     cli(*job, "--format=json", "--output=saved.json")
     again = json.loads(cli("report", "saved.json", "--format=cyclonedx").out)
@@ -87,14 +89,17 @@ def test_a_library_is_one_component_with_true_hashes_and_edges(lab, cli, command
 def test_a_plain_scan_hashes_nothing(lab):
     wheel = lab.wheel(with_libraries(lab, zlib="1.3.1"))
     [dist] = scan.scan(scan.ScanOptions([str(wheel)])).distributions
-    assert {dist.sha256, *(each.sha256 for each in dist.libraries)} == {None}
+    assert {dist.sha256, *(library.sha256 for library in dist.libraries)} == {None}
 
 
 def test_a_distributions_build_keeps_its_purl_and_stays_apart():
     purl = "pkg:deb/debian/zlib1g@1:1.2.13.dfsg-1"
-    own = Library("zlib", "1.2.13", "vendored", True, "a.so")
+    own = Library("zlib", "1.2.13", "vendored", exported=True, file="a.so")
     bom = bill_of(own, dataclasses.replace(own, purl=purl), dataclasses.replace(own, purl="?"))
-    assert [each["purl"] for each in named(bom, "zlib")] == ["pkg:generic/zlib@1.2.13", purl]
+    assert [component["purl"] for component in named(bom, "zlib")] == [
+        "pkg:generic/zlib@1.2.13",
+        purl,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +112,7 @@ def test_a_distributions_build_keeps_its_purl_and_stays_apart():
     ],
 )
 def test_any_licence_is_valid(license, expected):
-    bom = bill_of(Library("part", "1", "static", False, "a.so", license))
+    bom = bill_of(Library("part", "1", "static", exported=False, file="a.so", license=license))
     assert named(bom, "part")[0]["licenses"] == [expected]
 
 

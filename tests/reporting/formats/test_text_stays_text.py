@@ -49,7 +49,7 @@ def assert_is_text(markdown):
     assert not any(token.tag == "h1" for token in tokens)
     # GitHub makes links, mentions, emoji and formulas of these, anywhere but in code.
     prose = [token.content for token in tokens if token.type == "text"]
-    assert not [each for each in prose if re.search(r"[@#$<`|]|:\w|www\.|GH-", each)]
+    assert not [text for text in prose if re.search(r"[@#$<`|]|:\w|www\.|GH-", text)]
 
 
 def assert_stays_text(cli, report):
@@ -66,8 +66,8 @@ def assert_stays_text(cli, report):
         assert name == "cyclonedx" or "evil" in output.lower(), name
 
     annotations = readers.commands(outputs["github"])
-    assert [each.properties["title"] for each in annotations] == [
-        f"wheelguard {each['rule']} ({each['evidence']})" for each in report["findings"]
+    assert [annotation.properties["title"] for annotation in annotations] == [
+        f"wheelguard {finding['rule']} ({finding['evidence']})" for finding in report["findings"]
     ]
     for annotation in annotations:
         assert annotation.message.replace("\n", "").isprintable()
@@ -199,7 +199,7 @@ def test_markdown_shows_the_text_that_it_was_given(text):
     def shown(markdown):
         assert_is_text(markdown)
         kinds = ("text", "code_inline")
-        return "".join(each.content for each in readers.tokens(markdown) if each.type in kinds)
+        return "".join(token.content for token in readers.tokens(markdown) if token.type in kinds)
 
     expected = " ".join(escapes.one_line(text).split())
     assert shown(markup.text(text)) == shown(markup.bullets([text])) == expected

@@ -53,14 +53,16 @@ def test_the_message_counts_the_references_of_all_files(lab, scan, rule, release
         library = lab.compile(f"libtally-{name}.so.1", LIBRARY, f"-DRELEASE={release}")
         files = {f"{name}/{library.name}": library, f"{name}/__init__.py": ""}
         for number, symbols in enumerate(users):
-            source = f"void {', '.join(f'{each}()' for each in symbols)};"
+            source = f"void {', '.join(f'{symbol}()' for symbol in symbols)};"
             source += f"void *{name}{number}[] = {{{', '.join(symbols)}}};"
             file = lab.compile(f"lib{name}{number}.so", source, library, "-Wl,-rpath,$ORIGIN")
             files[f"{name}/{file.name}"] = file
             files[f"{name}/__init__.py"] += opens(file.name, mode)
         return Package(name, files)
 
-    first = ["tally_new", "tally_add", *["tally_reset"] * (release == 2)]
+    first = ["tally_new", "tally_add"]
+    if release == 2:
+        first.append("tally_reset")
     result = scan(
         package("old", 1, "RTLD_GLOBAL", ["tally_new"]),
         package("new", release, "RTLD_LOCAL", first, ["tally_new", "tally_total", "tally_free"]),
@@ -74,7 +76,8 @@ def test_the_message_counts_the_references_of_all_files(lab, scan, rule, release
 
 
 def test_no_pin_names_the_users_own_module():
-    mine, theirs = Dist("mine", "", "/", (), kind="user"), Dist("theirs", "1.0", "/", ())
+    mine = Dist("mine", "", "/", (), kind="user")
+    theirs = Dist("theirs", "1.0", "/", ())
 
     assert list(fixes.pin([mine], "all is well")) == []
     [fix] = fixes.pin([mine, theirs], "all is well")

@@ -20,7 +20,9 @@ from wheelguard.reporting.policy.findings import with_denied, with_policy_notes
 from wheelguard.reporting.settings import Ignore
 from wheelguard.text import licenses
 
-OPENSSL = Library("openssl", "1.1.1w", "vendored", True, "kit.libs/libssl-0123abcd.so.1.1")
+OPENSSL = Library(
+    "openssl", "1.1.1w", "vendored", exported=True, file="kit.libs/libssl-0123abcd.so.1.1"
+)
 
 
 def configure(*deny, rest=""):
@@ -30,6 +32,11 @@ def configure(*deny, rest=""):
 def report_of(*libraries, **fields):
     dist = Distribution("kit", "1.0", libraries=libraries, **fields)
     return Report("clean", Host("python", "3", "glibc", "x86_64"), (dist,))
+
+
+def wheel_with_openssl(platform, version):
+    library = dataclasses.replace(OPENSSL, version=version)
+    return Distribution("kit", "1", wheel=f"kit-1-py3-none-{platform}.whl", libraries=(library,))
 
 
 def judged(deny, **fields):
@@ -62,10 +69,9 @@ def test_an_ended_line_is_a_note_until_it_is_denied(lab, cli, reported):
 
 
 def test_each_version_in_a_release_is_told_with_its_platform():
-    wheels = tuple(
-        Distribution("kit", "1", True, f"kit-1-py3-none-{tag}.whl", (library,))
-        for tag, version in (("linux_i686", "1.1.1w"), ("linux_x86_64", "1.0.2"))
-        for library in [dataclasses.replace(OPENSSL, version=version)]
+    wheels = (
+        wheel_with_openssl("linux_i686", "1.1.1w"),
+        wheel_with_openssl("linux_x86_64", "1.0.2"),
     )
     report = dataclasses.replace(report_of(), distributions=wheels)
     [error] = with_denied(report, [denials.parse("openssl<3")]).findings
@@ -77,7 +83,7 @@ def test_a_previous_wheel_accepts_only_what_it_bundled(lab, cli):
         lab.wheel(with_libraries(lab, openssl=version)) for version in ("1.1.1w", "1.1.1k", "3.5.0")
     )
     configure("openssl<3")
-    assert [cli("scan", new, "--baseline", each).status for each in (old, clean)] == [0, 1]
+    assert [cli("scan", new, "--baseline", wheel).status for wheel in (old, clean)] == [0, 1]
 
 
 def test_deny_holds_for_an_unnamed_package_under_check_and_beside_a_guard(lab, reported):
@@ -87,12 +93,12 @@ def test_deny_holds_for_an_unnamed_package_under_check_and_beside_a_guard(lab, r
     assert reported("check", "kit", "--python", python).errors == ["denied-library"]
     found = reported("scan", "--python", python)["findings"]
 
-    ids = tuple(each["id"] for each in found)
+    ids = tuple(finding["id"] for finding in found)
     record = guard_record.to_json([guard_record.GuardFix("a fix", (), ids, {}, True, ids)])
     guard = Package(NAME, {**start_up_files([]), RECORD: record})
     result = reported("scan", "--python", lab.environment(package, guard))
     assert result.status == 1
-    assert {(each["rule"], each["accepted"]) for each in result["findings"]} == {
+    assert {(finding["rule"], finding["accepted"]) for finding in result["findings"]} == {
         ("denied-library", ""),
         ("outdated-library", ""),
         ("unlisted-license", ""),
@@ -130,15 +136,17 @@ def test_a_line_that_ends_later_is_no_note_and_a_distributions_build_is_named():
 )
 def test_versions(entry, denied, allowed):
     versions = [*denied.split(), *allowed.split()]
-    assert [each for each in versions if not judged([entry], version=each).ok] == denied.split()
+    assert [
+        version for version in versions if not judged([entry], version=version).ok
+    ] == denied.split()
 
 
 @pytest.mark.parametrize("version", [None, "N-1234-gabcdef"])
 def test_an_unknown_version_is_a_warning_only_if_it_would_decide(version):
-    assert [each.severity for each in judged(["openssl<3"], version=version).findings] == [
-        "warning"
-    ]
-    assert [each.severity for each in judged(["openssl"], version=version).findings] == ["error"]
+    [undecided] = judged(["openssl<3"], version=version).findings
+    [denied] = judged(["openssl"], version=version).findings
+    assert undecided.severity == "warning"
+    assert denied.severity == "error"
 
 
 def test_neither_the_systems_copy_nor_a_crate_of_a_similar_name_is_denied():
@@ -166,7 +174,7 @@ def test_neither_the_systems_copy_nor_a_crate_of_a_similar_name_is_denied():
     ],
 )
 def test_licences(ids, expression, is_denied):
-    report = judged([f"license:{each}" for each in ids.split(",")], license=expression)
+    report = judged([f"license:{name}" for name in ids.split(",")], license=expression)
     assert (report.ok, report.untested) == (not is_denied, ())
 
 
@@ -200,7 +208,8 @@ def test_copyleft_is_a_licence_that_leaves_no_choice():
 def test_an_invalid_entry_is_refused(cli, entry, words):
     configure(entry)
     result = cli("scan")
-    assert (result.status, "tool.wheelguard.deny" in result.err) == (2, True)
+    assert result.status == 2
+    assert "tool.wheelguard.deny" in result.err
     assert words in result.err
 
 
@@ -250,9 +259,7 @@ def test_every_other_name_belongs_to_a_signature():
 def test_a_finding_is_new_in_a_wheel_whose_counterpart_did_not_have_it():
     def release(**versions):
         wheels = tuple(
-            Distribution("kit", "1", True, f"kit-1-py3-none-linux_{machine}.whl", (library,))
-            for machine, version in versions.items()
-            for library in [dataclasses.replace(OPENSSL, version=version)]
+            wheel_with_openssl(f"linux_{machine}", version) for machine, version in versions.items()
         )
         report = dataclasses.replace(report_of(), distributions=wheels)
         return with_denied(report, [denials.parse("openssl<3")])
@@ -300,7 +307,9 @@ def test_an_unlisted_library_of_two_versions_is_told_once():
     ],
 )
 def test_a_licence_that_asks_for_nothing_is_not_told(license, linkage, is_told):
-    library = Library("kit", None, linkage, False, "a.so", license=license, is_listed=False)
+    library = Library(
+        "kit", None, linkage, exported=False, file="a.so", license=license, is_listed=False
+    )
     assert bool(with_policy_notes(report_of(library)).findings) == is_told
     assert bool(InventoryEntry("kit", linkage, [library]).remarks) == is_told
 
@@ -312,6 +321,8 @@ def test_a_valid_expression_has_licences_and_exceptions_in_their_places():
 
 
 def test_a_library_that_gained_a_signature_is_no_change():
-    old = Library("libasound", None, "vendored", True, "kit.libs/libasound-0123abcd.so.2")
+    old = Library(
+        "libasound", None, "vendored", exported=True, file="kit.libs/libasound-0123abcd.so.2"
+    )
     new = dataclasses.replace(old, name="alsa-lib", version="1.2.8")
     assert not accept(report_of(new, platform="linux_x86_64"), (), report_of(old)).changes
