@@ -9,7 +9,8 @@ from wheelguard.model import Report
 from wheelguard.text.escapes import json_without_commands
 
 DocumentFormat = Literal["json", "sarif", "github", "markdown", "html", "cyclonedx"]
-FORMATS: tuple[str, ...] = ("text", *typing.get_args(DocumentFormat))
+ReportFormat = Literal["text", DocumentFormat]
+FORMATS: tuple[ReportFormat, ...] = typing.get_args(ReportFormat)
 
 
 def document(report: Report, name: DocumentFormat) -> str:
