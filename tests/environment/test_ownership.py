@@ -10,15 +10,18 @@ from tests.support.specimens import split_pair, tally
 
 
 def without_record(lab, *names):
-    """`old` is installed under other names, with nothing but METADATA."""
+    """Install `old` under other names, with nothing but METADATA. Also return its files."""
     environment = lab.environment(*split_pair(lab))
     site = site_packages(environment)
     shutil.rmtree(site / "old-1.0.dist-info")
     for name in names:
-        (info := site / name).mkdir()
+        info = site / name
+        info.mkdir()
         file = "METADATA" if name.endswith(".dist-info") else "PKG-INFO"
         (info / file).write_text(f"Name: {name.partition('-')[0]}\nVersion: 2.0\n")
-    files = [path for top in ("old", "old.libs", *names) for path in (site / top).rglob("*")]
+    files = []
+    for top in ("old", "old.libs", *names):
+        files.extend((site / top).rglob("*"))
     return environment, files
 
 
@@ -60,7 +63,8 @@ def test_condas_own_lists_are_read(lab, reported, names, owner):
 
 
 def test_installed_files_txt_is_read(lab, reported):
-    environment, files = without_record(lab, info := "vision-2.0.egg-info")
+    info = "vision-2.0.egg-info"
+    environment, files = without_record(lab, info)
     site = site_packages(environment)
     lines = [f"../{path.relative_to(site)}\n" for path in files]
     (site / info / "installed-files.txt").write_text("".join(lines))
@@ -69,7 +73,8 @@ def test_installed_files_txt_is_read(lab, reported):
 
 def test_a_folder_has_the_letter_case_of_its_own(lab, reported):
     native = lab.native("Vision", "int f(void) { return 1; }")
-    site = site_packages(environment := lab.environment(native))
+    environment = lab.environment(native)
+    site = site_packages(environment)
     (site / "Vision-1.0.dist-info/RECORD").unlink()
     [dist] = reported("scan", environment)["distributions"]
     assert (dist["name"], dist["version"]) == ("vision", "1.0")
@@ -96,9 +101,14 @@ def test_an_editable_install_keeps_its_extension(lab, reported, backend):
     source = lab.file("__init__.py", "from . import _core")
     built = lab.compile("_core.so", EXTENSION.replace("NAME", "_core"), "-Wl,-z,execstack")
     places = {"mine": str(source), "mine._core": str(built)}
-    call = f"install({ {'mine': str(source)} }, { {'mine._core': str(built)} }, None)"
-    if backend == "meson-python":
-        plan = {str(f): {"destination": f"{{py_platlib}}/mine/{f.name}"} for f in (source, built)}
+    if backend == "scikit-build-core":
+        sources = {"mine": str(source)}
+        extensions = {"mine._core": str(built)}
+        call = f"install({sources}, {extensions}, None)"
+    else:
+        plan = {}
+        for file in (source, built):
+            plan[str(file)] = {"destination": f"{{py_platlib}}/mine/{file.name}"}
         (built.parent / "meson-info").mkdir()
         (built.parent / "meson-info/intro-install_plan.json").write_text(json.dumps({"x": plan}))
         call = f"PLACES = {places}\nMetaFinder('my-dist', {{'mine'}}, {str(built.parent)!r})"
@@ -167,7 +177,7 @@ def test_a_pure_wrapper_that_opens_another_packages_library_is_a_target(lab, rep
 
     result = reported("check", environment, "--no-diagnose")
 
-    assert [each["rule"] for each in result.findings("error")] == ["split-library"]
+    assert [finding["rule"] for finding in result.findings("error")] == ["split-library"]
     assert result.outcomes["wrapper"] == "ok"
     assert "finder" not in result.outcomes
     assert reported("check", environment, "old", "new").status == 0
@@ -186,7 +196,9 @@ def test_a_pure_wrapper_that_fails_alone_is_counted_as_not_tested(lab, reported)
     ids=["clash", "works", "never-works"],
 )
 def test_an_extension_whose_failure_its_package_hides(lab, reported, first, defined, is_a_target):
-    other = [lab.native("other", "int x;", lab.compile("libkit.so.1", "int older;"))] * bool(first)
+    others = []
+    if first:
+        others.append(lab.native("other", "int x;", lab.compile("libkit.so.1", "int older;")))
     kit = lab.compile("libkit.so.1", f"int {defined};")
     source = EXTENSION.replace("NAME", "_fast") + "extern int newer; int *use = &newer;"
     files = {
@@ -195,13 +207,15 @@ def test_an_extension_whose_failure_its_package_hides(lab, reported, first, defi
         "_fast.so": lab.compile("_fast.so", source, kit, "-Wl,-rpath,$ORIGIN/driver"),
     }
 
-    environment = lab.environment(Package("driver", files), *other)
+    environment = lab.environment(Package("driver", files), *others)
     result = reported("check", environment)
 
     assert result.outcomes["driver"] == "ok"
     assert ("_fast" in result.outcomes) == is_a_target
-    proven = [each["rule"] for each in result.findings("warning") if each["evidence"] == "proven"]
-    assert (result.status, proven) == (0, ["soname-clash"] * is_a_target)
+    assert result.status == 0
+    warnings = result.findings("warning")
+    proven = [finding["rule"] for finding in warnings if finding["evidence"] == "proven"]
+    assert proven == (["soname-clash"] if is_a_target else [])
     if is_a_target:
         assert reported("check", environment, "driver", "_fast").errors == ["soname-clash"]
 

@@ -41,7 +41,7 @@ def moved(package, folder):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_conflict_in_an_added_folder(lab, reported, scan, form):
     folder, files = FORMS[form]
-    packages = [moved(each, folder) for each in split_pair(lab)]
+    packages = [moved(package, folder) for package in split_pair(lab)]
     hook = Package("kit", files)
     python = lab.environment(hook, *packages)
 
@@ -62,11 +62,13 @@ def test_a_module_is_found_by_a_name_that_is_not_its_distributions(lab, reported
     package.name = "strings"
     result = reported("scan", "puppet", "--python", lab.environment(Package("kit", files), package))
 
-    assert (result.status, [each["name"] for each in result["distributions"]]) == (0, ["strings"])
+    assert result.status == 0
+    assert [dist["name"] for dist in result["distributions"]] == ["strings"]
 
 
 def test_another_environment_that_a_line_adds(lab, reported):
-    other, python = site_packages(lab.environment(*split_pair(lab))), lab.environment()
+    other = site_packages(lab.environment(*split_pair(lab)))
+    python = lab.environment()
     (site_packages(python) / "other.pth").write_text(f"import site; site.addsitedir('{other}')")
 
     assert "split-library" in reported("scan", "old", "new", "--python", python).errors

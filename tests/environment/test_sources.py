@@ -53,8 +53,11 @@ def test_a_record_that_claims_anothers_files(lab, lie, victim):
     claimed = {name: data for name, data in honest.members().items() if name.startswith("arrays/")}
     if lie == "other release":
         claimed = {**dict.fromkeys(claimed, b"older"), "arrays/gone.py": b""}
-    liar.lies = [record_line(*each) for each in claimed.items()]
-    site = site_of(lab.environment(liar, *([] if lie == "not installed" else [honest])))
+    liar.lies = [record_line(name, data) for name, data in claimed.items()]
+    packages = [liar]
+    if lie != "not installed":
+        packages.append(honest)
+    site = site_of(lab.environment(*packages))
 
     assert site.distributions["liar"].files == ("liar/__init__.py", "liar/libliar.so")
     assert site.distributions["liar"].modules == ("liar",)
@@ -126,7 +129,8 @@ def test_a_path_with_spaces_and_accents(lab, reported):
 
 def test_wheels_go_into_a_scratch_environment(lab, reported):
     old, new = map(lab.wheel, split_pair(lab))
-    environment, before = lab.environment(), old.read_bytes()
+    environment = lab.environment()
+    before = old.read_bytes()
     result = reported("check", old, "new", "--with", new, "--python", environment)
 
     assert result.errors == ["split-library"]

@@ -2,45 +2,80 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from wheelguard.environment import layout
-from wheelguard.environment.ownership import InstalledMetadata, by_top
+from wheelguard.environment.ownership import InstalledMetadata, group_by_top
 from wheelguard.text.escapes import one_line
 
 
-def completed(root: str, claims: list[InstalledMetadata]) -> list[InstalledMetadata]:
-    """Give each claim that lists no files those of its conda package. Add the other packages."""
+@dataclass(frozen=True)
+class _CondaPackage:
+    """A package, as its record in ``conda-meta`` describes it."""
+
+    name: str
+    version: str
+    #: The package's files in site-packages, relative to that folder.
+    files: list[str]
+
+
+def add_conda_files(root: str, claims: Sequence[InstalledMetadata]) -> list[InstalledMetadata]:
+    """Return the metadata of a site-packages folder, completed from conda's records.
+
+    Metadata that lists no files gets the files of its conda package. A conda package that has no
+    Python metadata is added as a distribution.
+    """
     by_info = {claim.info: claim for claim in claims}
-    for name, version, files in _packages(Path(root)):
-        tops = by_top((file, "", "") for file in files)
-        own = [by_info[top] for top in sorted(tops) if top in by_info]
-        tops = {top: listed for top, listed in tops.items() if not top.endswith("-info")}
-        if not own and tops:
-            by_info[name] = InstalledMetadata(name, version, tops, is_on_indexes=False)
-        elif tops and not any(each.has_list for each in own):
-            first, *others = own  # conda-forge's OpenCV answers to two names
-            by_info[first.info] = dataclasses.replace(first, tops=tops)
-            for each in others:
-                by_info[each.info] = dataclasses.replace(each, tops={}, alias_of=first.name)
+    for package in _read_packages(Path(root)):
+        all_tops = group_by_top([file] for file in package.files)
+        tops = {top: files for top, files in all_tops.items() if not top.endswith("-info")}
+        if not tops:
+            continue
+
+        own_claims = [by_info[top] for top in sorted(all_tops) if top in by_info]
+        if not own_claims:
+            by_info[package.name] = InstalledMetadata(
+                name=package.name, version=package.version, tops=tops, is_on_indexes=False
+            )
+        elif not any(claim.lists_files for claim in own_claims):
+            # conda-forge's OpenCV has metadata under two names. The first name gets the files.
+            owner, *aliases = own_claims
+            by_info[owner.info] = dataclasses.replace(owner, tops=tops)
+            for alias in aliases:
+                by_info[alias.info] = dataclasses.replace(alias, tops={}, alias_of=owner.name)
     return list(by_info.values())
 
 
-def _packages(root: Path) -> Iterator[tuple[str, str, list[str]]]:
-    """Yield each package's name, its version, and its files that are in site-packages."""
-    if not (prefix := layout.prefix_above(root)):
-        return
-    start = f"{root.relative_to(prefix).as_posix()}/"
+def _read_packages(root: Path) -> list[_CondaPackage]:
+    """Return the conda packages of the environment that a site-packages folder is part of."""
+    prefix = layout.prefix_above(root)
+    if prefix is None:
+        return []
+    site_folder = f"{root.relative_to(prefix).as_posix()}/"
+
+    packages = []
     for record in sorted(prefix.glob("conda-meta/*.json")):
-        # The files of a damaged record still get an owner, by their folder.
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            data = json.loads(record.read_bytes())
-            files = [file[len(start) :] for file in data["files"] if file.startswith(start)]
-            if data["name"] != "python":
-                yield canonicalize_name(one_line(data["name"])), one_line(data["version"]), files
+        try:
+            package = _read_record(record, site_folder)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            # The files of a damaged record still get an owner later, from their folder's name.
+            continue
+        if package.name != "python":
+            packages.append(package)
+    return packages
+
+
+def _read_record(record: Path, site_folder: str) -> _CondaPackage:
+    data = json.loads(record.read_bytes())
+    in_site = [file for file in data["files"] if file.startswith(site_folder)]
+    return _CondaPackage(
+        name=canonicalize_name(one_line(data["name"])),
+        version=one_line(data["version"]),
+        files=[file.removeprefix(site_folder) for file in in_site],
+    )

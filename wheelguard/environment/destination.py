@@ -6,20 +6,20 @@ import dataclasses
 import re
 from dataclasses import dataclass
 
-from wheelguard.environment.interpreter import Interpreter
-from wheelguard.environment.platforms import Platform, platforms_of
-from wheelguard.environment.wheels import Wheel
+from wheelguard.environment.interpreter import OLDEST_PYTHON, Interpreter
+from wheelguard.environment.platforms import LEGACY_MANYLINUX, Platform, platforms_of
+from wheelguard.environment.wheels import PythonTag, Wheel
 from wheelguard.errors import WheelguardError
 from wheelguard.model import Host
 
-_EXAMPLES = (
+_EXAMPLE_TAGS = (
     "win_amd64, win_arm64, win32, macosx_14_0_arm64, macosx_14_0_x86_64, manylinux_2_28_x86_64, "
     "manylinux_2_28_aarch64 or musllinux_1_2_x86_64"
 )
 #: The releases of glibc 2 for which uv has a name.
-_UV_GLIBC = (17, 28, *range(31, 41))
-_UV_SYSTEMS = {"Windows": "pc-windows-msvc", "macOS": "apple-darwin", "musl": "unknown-linux-musl"}
-_ALIASES = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+_UV_GLIBC_MINORS = (17, 28, *range(31, 41))
+#: The architectures that uv knows on every system.
+_UV_ARCHITECTURES = ("x86_64", "aarch64")
 #: What ``platform.machine()`` returns, where that is not the usual name of the architecture.
 _MACHINES = {
     Platform("windows", "x86_64"): "AMD64",
@@ -33,94 +33,152 @@ _MACHINES = {
 class Destination:
     """Where the packages are to be installed. What is not given is as for the chosen Python."""
 
+    #: A wheel's platform tag, such as ``win_amd64``.
     tag: str | None = None
+    #: A version of Python, such as ``3.12`` or ``3.12.4``.
     python: str | None = None
 
     def __post_init__(self) -> None:
-        if self.tag is not None and not self._uv_platform():
+        if self.tag is not None and self._uv_platform() is None:
             raise WheelguardError(
                 f"--platform {self.tag} is not a tag that scan can choose wheels for. Use a tag "
-                f"such as {_EXAMPLES}."
+                f"such as {_EXAMPLE_TAGS}."
             )
-        found = re.fullmatch(r"3\.(\d{1,2})(\.\d{1,3})?", self.python or "", re.ASCII)
-        if self.python is not None and not (found and int(found[1]) >= 7):
+        if self.python is not None and not _is_supported_python(self.python):
             raise WheelguardError(
                 f"--python-version {self.python} is not a version of 3.7 or later, such as 3.12"
             )
 
     def __bool__(self) -> bool:
-        """Whether anything was given."""
+        """Whether a platform or a version of Python was given."""
         return bool(self.tag or self.python)
 
     @property
     def platform(self) -> Platform | None:
         """The platform of the tag. A universal tag names no single machine."""
-        platforms = platforms_of([self.tag or ""])
+        if not self.tag:
+            return None
+        platforms = platforms_of([self.tag])
         return platforms[0] if len(platforms) == 1 else None
 
     def describe(self, version: str | None = None) -> str:
         """Return words such as ``Python 3.12 on win_amd64``. ``version`` is the default."""
         version = self.python or version
-        return " on ".join(filter(None, [version and f"Python {version}", self.tag]))
+        parts = []
+        if version:
+            parts.append(f"Python {version}")
+        if self.tag:
+            parts.append(self.tag)
+        return " on ".join(parts)
 
     def takes(self, wheel: Wheel) -> bool:
-        """Tell whether a wheel can be installed there."""
-        name = "cp" + "".join((self.python or "").split(".")[:2])
-        if self.python and not wheel.fits((name, name)):
-            return False
-        tags = (tag for tag in wheel.platforms if self.platform in platforms_of([tag]))
-        if not (self.tag and wheel.systems):
-            return True
-        return any(_release(tag) <= _release(self.tag) for tag in tags)
+        """Tell whether a wheel can be installed at the destination."""
+        return self._fits_python(wheel) and self._fits_platform(wheel)
 
     def imagined(self, real: Interpreter) -> Interpreter:
-        """Return an interpreter that answers environment markers as the one there would."""
+        """Return an interpreter that answers environment markers as the destination would."""
+        if not self.python:
+            version = real.version
+        elif self.python.count(".") == 1:
+            version = f"{self.python}.0"
+        else:
+            version = self.python
         host = self.host(real.host())
-        version = ".".join(f"{self.python}.0".split(".")[:3]) if self.python else real.version
         return dataclasses.replace(real, version=version, libc=host.libc, machine=host.machine)
 
     def host(self, real: Host) -> Host:
-        """Return the facts for a report that holds there."""
+        """Return the facts about the destination that a report states."""
         python = self.python or real.python
-        if not (own := self.platform):
+        if self.platform is None:
             return dataclasses.replace(real, python=python)
-        base, machine = names_of(own)
-        return Host(real.interpreter, python, f"{base} {self._release}".strip(), machine)
+        system, machine = names_of(self.platform)
+        libc = f"{system} {self._release_text()}".strip()
+        return Host(interpreter=real.interpreter, python=python, libc=libc, machine=machine)
 
     def uv_options(self) -> list[str]:
         """Return the options with which uv chooses the wheels."""
-        platform = [f"--python-platform={self._uv_platform()}"] * bool(self.tag)
-        return platform + [f"--python-version={self.python}"] * bool(self.python)
+        options = []
+        if self.tag:
+            options.append(f"--python-platform={self._uv_platform()}")
+        if self.python:
+            options.append(f"--python-version={self.python}")
+        return options
 
     def uv_variables(self) -> dict[str, str]:
-        """Return the variables that uv needs with those options."""
-        return {"MACOSX_DEPLOYMENT_TARGET": self._release} if self._base == "macOS" else {}
+        """Return the environment variables that uv needs with :meth:`uv_options`."""
+        # uv's names for macOS do not include the release.
+        if self.platform and self.platform.system == "macos":
+            return {"MACOSX_DEPLOYMENT_TARGET": self._release_text()}
+        return {}
 
-    @property
-    def _base(self) -> str:
-        return names_of(self.platform)[0] if self.platform else ""
+    def _fits_python(self, wheel: Wheel) -> bool:
+        if not self.python:
+            return True
+        major, minor, *_ = self.python.split(".")
+        name = f"cp{major}{minor}"
+        return wheel.fits(PythonTag(interpreter=name, abi=name))
 
-    @property
-    def _release(self) -> str:
-        return ".".join(map(str, _release(self.tag or "")))
+    def _fits_platform(self, wheel: Wheel) -> bool:
+        if not self.tag or not wheel.systems:
+            return True
+        for tag in wheel.platforms:
+            if self.platform in platforms_of([tag]) and _oldest_release(tag) <= self._release():
+                return True
+        return False
+
+    def _release(self) -> tuple[int, ...]:
+        """Return the release of the destination's system or C library, if the tag names one."""
+        return _oldest_release(self.tag) if self.tag else ()
+
+    def _release_text(self) -> str:
+        return ".".join(str(number) for number in self._release())
 
     def _uv_platform(self) -> str | None:
         """Return uv's name for the platform, or else for the nearest one with an older glibc."""
-        machine = self.platform.architecture if self.platform else None
-        known = [minor for minor in _UV_GLIBC if (2, minor) <= _release(self.tag or "")]
-        system = _UV_SYSTEMS.get(self._base) or (known and f"manylinux_2_{known[-1]}")
-        is_known = machine in ("x86_64", "aarch64") or self.tag == "win32"
-        return f"{machine}-{system}" if system and is_known else None
+        platform = self.platform
+        if platform is None:
+            return None
+        machine = platform.architecture
+        if machine not in _UV_ARCHITECTURES and self.tag != "win32":
+            return None
+
+        if platform.system == "windows":
+            return f"{machine}-pc-windows-msvc"
+        if platform.system == "macos":
+            return f"{machine}-apple-darwin"
+        if platform.is_musl:
+            return f"{machine}-unknown-linux-musl"
+        minors = [minor for minor in _UV_GLIBC_MINORS if (2, minor) <= self._release()]
+        if not minors:
+            return None
+        return f"{machine}-manylinux_2_{max(minors)}"
 
 
 def names_of(platform: Platform) -> tuple[str, str]:
     """Return the system, or on Linux its C library, and the machine, as a report names them."""
-    libc = "musl" if platform.is_musl else "glibc"
-    base = {"windows": "Windows", "macos": "macOS"}.get(platform.system, libc)
-    return base, _MACHINES.get(platform, platform.architecture or "")
+    if platform.system == "windows":
+        system = "Windows"
+    elif platform.system == "macos":
+        system = "macOS"
+    elif platform.is_musl:
+        system = "musl"
+    else:
+        system = "glibc"
+    machine = _MACHINES.get(platform, platform.architecture or "")
+    return system, machine
 
 
-def _release(tag: str) -> tuple[int, ...]:
-    """Return the oldest release of the system or its C library that a tag allows."""
-    found = re.match(r"[a-z]+_(\d{1,4})_(\d{1,4})_", tag, re.ASCII)
-    return tuple(map(int, found.groups())) if found else _ALIASES.get(tag.partition("_")[0], ())
+def _is_supported_python(version: str) -> bool:
+    match = re.fullmatch(r"3\.(?P<minor>\d{1,2})(\.\d{1,3})?", version, re.ASCII)
+    if not match:
+        return False
+    return (3, int(match["minor"])) >= OLDEST_PYTHON
+
+
+def _oldest_release(tag: str) -> tuple[int, ...]:
+    """Return the oldest release of the system or its C library that a platform tag allows."""
+    match = re.match(r"[a-z]+_(?P<major>\d{1,4})_(?P<minor>\d{1,4})_", tag, re.ASCII)
+    if match:
+        return int(match["major"]), int(match["minor"])
+    policy = tag.partition("_")[0]
+    return LEGACY_MANYLINUX.get(policy, ())

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -16,12 +16,18 @@ from wheelguard.binary.magic import system_of
 from wheelguard.binary.native_file import System
 from wheelguard.environment.platforms import HOST, Platform, host_architecture, platforms_of
 
-_NATIVE = re.compile(r"\.so(\.\d[\w.+-]*)?$")
-_FRAMEWORK_FOLDER = re.compile(r"/Versions/[^/]+$")
+_SHARED_OBJECT = re.compile(r"\.so(\.\d[\w.+-]*)?$")
+_FRAMEWORK_VERSION = re.compile(r"/Versions/[^/]+$")
 #: The file name of an extension module: the module's name, and perhaps an ABI tag.
 _SO_NAME = re.compile(r"(\w+)(\.(?:abi3\w*|cpython-[\w-]+|pypy[\w-]+))?\.so")
 _PYD_NAME = re.compile(r"(\w+)(\.(?:abi3|cp\d|pypy)[\w-]*)?\.(?i:pyd)")
 _ONLY_FOR_AN_EXTRA = re.compile(r"""; *extra *== *['"][\w.-]+['"]$""")
+#: Words of the environment markers that depend on the machine or on the Python.
+_MACHINE_OR_PYTHON = re.compile("python|machine|implement")
+_REQUIREMENT_NAME = re.compile(r"[\w.-]*")
+#: How many bytes of a native file show its format.
+_MAGIC_SIZE = 4
+
 #: The environment markers that depend only on the system.
 MARKERS = {
     "linux": {"os_name": "posix", "platform_system": "Linux", "sys_platform": "linux"},
@@ -31,51 +37,67 @@ MARKERS = {
 
 
 def is_native(name: str, system: System = HOST) -> bool:
-    """Whether a file is named like a shared library of a system."""
+    """Tell whether a file is named like a shared library of a system."""
     if system == "windows":
-        return name[-4:].lower() in (".dll", ".pyd")
+        return name.lower().endswith((".dll", ".pyd"))
     if system == "macos":
         if ".dSYM/" in name:  # debug information has the name of its library
             return False
         if name.endswith(".dylib") or is_framework(name):
             return True
-    return ".so" in name and _NATIVE.search(name) is not None
+    # This runs for every file of a site, and the first test is much faster than the second.
+    return ".so" in name and _SHARED_OBJECT.search(name) is not None
 
 
 def is_framework(path: str) -> bool:
-    """Whether a file is a macOS framework's library, in its place or as delocate has copied it."""
+    """Tell whether a file is the library of a macOS framework."""
     folder, _, name = path.rpartition("/")
     if folder.endswith(".dylibs"):
+        # delocate copies the library out of its framework, under its name without a suffix.
         return "." not in name
-    return ".framework" in folder and f"/{_FRAMEWORK_FOLDER.sub('', folder)}".endswith(
-        f"/{name}.framework"
-    )
+    if ".framework" not in folder:
+        return False
+    # The library is NAME.framework/NAME or NAME.framework/Versions/A/NAME.
+    framework = _FRAMEWORK_VERSION.sub("", folder)
+    return framework.rpartition("/")[2] == f"{name}.framework"
 
 
 def extension_name(base: str, system: System = HOST) -> re.Match[str] | None:
     """Match the file name of an extension module. The groups are the module and any ABI tag."""
-    return (_PYD_NAME if system == "windows" else _SO_NAME).fullmatch(base)
+    pattern = _PYD_NAME if system == "windows" else _SO_NAME
+    return pattern.fullmatch(base)
 
 
 def required_names(requirements: Iterable[str], system: System = HOST) -> frozenset[str]:
-    """What ``Requires-Dist`` lines name, without those of extras and other systems."""
-    names, values = set(), {"extra": "", **MARKERS[system]}
+    """Return the names in ``Requires-Dist`` lines, without those for extras and other systems."""
+    names = set()
     for line in requirements:
         if _ONLY_FOR_AN_EXTRA.search(line):  # most lines are, and to parse them all is slow
             continue
-        with contextlib.suppress(ValueError, KeyError, RecursionError):  # it cannot be evaluated
+        try:
             requirement = Requirement(line)
-            # The machine and the Python that a wheel is for need not be this host's.
-            marker = str(requirement.marker)
-            may_differ = "extra" not in marker and re.search("python|machine|implement", marker)
-            if not requirement.marker or may_differ or requirement.marker.evaluate(values):
-                names.add(canonicalize_name(requirement.name))
+            applies = _may_apply(requirement.marker, system)
+        except (ValueError, KeyError, RecursionError):  # the line cannot be parsed or evaluated
+            continue
+        if applies:
+            names.add(canonicalize_name(requirement.name))
     return frozenset(names)
+
+
+def _may_apply(marker: Marker | None, system: System) -> bool:
+    """Tell whether a requirement with this marker can be needed on a system, without extras."""
+    if marker is None:
+        return True
+    text = str(marker)
+    # The machine and the Python that a wheel is for need not be this host's.
+    if "extra" not in text and _MACHINE_OR_PYTHON.search(text):
+        return True
+    return marker.evaluate({"extra": "", **MARKERS[system]})
 
 
 @dataclass(frozen=True, eq=False)
 class Owner:
-    """Whose a file is. The name is the one that a report uses."""
+    """The owner of a file, under the name that a report uses."""
 
     name: str
     kind: Literal["distribution", "user", "standard-library", "system"] = field(
@@ -97,25 +119,26 @@ class Dist(Owner):
     root: str
     files: tuple[str, ...]
     requirements: tuple[str, ...] = ()
-    #: Its wheel's platform tags.
+    #: The platform tags of the wheel.
     platforms: frozenset[str] = frozenset()
     #: The files that each other distribution also installs, with other contents.
     overlaps: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    #: The wheel's file name, if it is not installed.
+    #: The wheel's file name, if the wheel is read in place and not installed.
     wheel: str | None = None
     #: The folders below the root that are on the import path too, as a ``.pth`` file can arrange.
     import_folders: tuple[str, ...] = ()
-    #: Where those files of an editable install are that are not below the root.
+    #: For an editable install, the path of each file that is not below the root.
     places: Mapping[str, str] = field(default_factory=dict)
     #: The distribution that has the files, if this is only a second name for it.
     alias_of: str | None = None
-    #: False if its name comes from a folder or from conda. An index may have a stranger's namesake.
+    #: False if the name comes from a folder or from conda. On an index, the same name may then
+    #: belong to an unrelated project.
     is_on_indexes: bool = True
-    #: The file or folder that it was installed from, if that was no index.
+    #: The file or folder that the distribution was installed from, if that was no index.
     origin: str = ""
-    #: The path of its ``.dist-info`` folder, if it has one.
+    #: The path of the ``.dist-info`` folder, or an empty string.
     metadata_folder: str = ""
-    #: The platform that it is scanned for, if that is not left to its tags.
+    #: The platform to scan for, if that is not left to the tags.
     scanned_for: Platform | None = None
 
     @cached_property
@@ -124,109 +147,167 @@ class Dist(Owner):
         if self.scanned_for:
             return self.scanned_for
         tagged = platforms_of(self.platforms)
-        if own := [each for each in tagged if each.system == HOST]:
-            return own[0] if len(own) == 1 else Platform(HOST, host_architecture())
+        for_this_system = [platform for platform in tagged if platform.system == HOST]
+        if len(for_this_system) == 1:
+            return for_this_system[0]
+        if for_this_system:  # a universal2 wheel, for example
+            return Platform(HOST, host_architecture())
         # The tags in an installed WHEEL file can be wrong, so a file must confirm them.
-        return next((each for each in tagged if self._has_code_for(each.system)), Platform(HOST))
+        for platform in tagged:
+            if self._has_code_for(platform.system):
+                return platform
+        return Platform(HOST)
 
     @property
     def system(self) -> System:
-        """The system of its :attr:`platform`."""
+        """The operating system of :attr:`platform`."""
         return self.platform.system
 
     def _has_code_for(self, system: System) -> bool:
-        for file in (file for file in self.files if is_native(file, system)):
-            with contextlib.suppress(OSError), open(self.place(file), "rb") as opened:
-                if system_of(opened.read(4)) == system:
-                    return True
+        for file in self.files:
+            if not is_native(file, system):
+                continue
+            try:
+                with open(self.place(file), "rb") as stream:
+                    magic = stream.read(_MAGIC_SIZE)
+            except OSError:
+                continue
+            if system_of(magic) == system:
+                return True
         return False
 
     def place(self, file: str) -> str:
-        """Return the path of one of its files, with links unresolved."""
-        return self.places.get(file) or f"{self.root}/{file}"
+        """Return the path of one of the distribution's files, with links unresolved."""
+        if file in self.places:
+            return self.places[file]
+        return f"{self.root}/{file}"
 
     @cached_property
     def requires(self) -> frozenset[str]:
-        """The names of its declared dependencies."""
+        """The names of the declared dependencies."""
         return required_names(self.requirements, self.system)
 
     @cached_property
     def may_require(self) -> frozenset[str]:
-        """The names of its dependencies, with those of every extra and every system."""
-        names = (re.match(r"[\w.-]*", line) for line in self.requirements)
-        return frozenset(canonicalize_name(each[0]) for each in names if each)
+        """The names of the dependencies, with those of every extra and every system."""
+        names = set()
+        for line in self.requirements:
+            if match := _REQUIREMENT_NAME.match(line):
+                names.add(canonicalize_name(match.group()))
+        return frozenset(names)
 
     @cached_property
     def native_files(self) -> tuple[str, ...]:
-        """Its shared libraries and extension modules."""
+        """The shared libraries and extension modules."""
         system = self.system
         return tuple(file for file in self.files if is_native(file, system))
 
     @cached_property
     def top_names(self) -> frozenset[str]:
-        """Its top-level files and folders in every import folder, without their suffixes."""
-        paths = (path for file in self.files for path in self.import_paths(file))
-        tops = {path.partition("/")[0] for path in (paths if self.import_folders else self.files)}
+        """The top-level files and folders in every import folder, without their suffixes."""
+        tops = {file.partition("/")[0] for file in self.files}
+        if self.import_folders:
+            for file in self.files:
+                tops.update(path.partition("/")[0] for path in self.import_paths(file))
         return frozenset(top.partition(".")[0] for top in tops)
 
     def import_paths(self, file: str) -> list[str]:
         """Return a file's path from the root, and then from each import folder that holds it."""
         if not self.import_folders:
             return [file]
-        folders = sorted((f for f in self.import_folders if file.startswith(f"{f}/")), key=len)
-        return [file, *(file[len(folder) + 1 :] for folder in folders)]
+        folders = [folder for folder in self.import_folders if file.startswith(f"{folder}/")]
+        paths = [file]
+        for folder in sorted(folders, key=len):
+            paths.append(file.removeprefix(f"{folder}/"))
+        return paths
 
     def top_modules(self, files: Collection[str]) -> dict[str, str]:
-        """Map each of some files to the top-level module that it is part of, if there is one."""
-        packages = {
-            path.rpartition("/")[0]
-            for file in files
-            if file.rpartition("/")[2].startswith("__init__.") and not file.endswith(".pyi")
-            for path in self.import_paths(file)
-        }
-        found, system = {}, self.system
-        for file in (file for file in files if file.endswith(".py") or is_native(file, system)):
-            paths = self.import_paths(file)
-            # A package stays the top, even if a folder inside it is on the path too.
-            inside = (path for path in paths if path.partition("/")[0] in packages)
-            if top := _top_module(next(inside, paths[-1]), packages, system):
-                found[file] = top
-        return found
+        """Map each file of code among some files to the top-level module that it is part of."""
+        system = self.system
+        packages = self._regular_packages(files)
+        modules = {}
+        for file in files:
+            if not file.endswith(".py") and not is_native(file, system):
+                continue
+            module = _top_module(self._main_import_path(file, packages), packages, system)
+            if module:
+                modules[file] = module
+        return modules
+
+    def _regular_packages(self, files: Iterable[str]) -> set[str]:
+        """Return the folders that have an ``__init__`` module, as seen from each import folder."""
+        packages = set()
+        for file in files:
+            name = file.rpartition("/")[2]
+            if name.startswith("__init__.") and not name.endswith(".pyi"):
+                for path in self.import_paths(file):
+                    packages.add(path.rpartition("/")[0])
+        return packages
+
+    def _main_import_path(self, file: str, packages: set[str]) -> str:
+        """Choose the one of :meth:`import_paths` by which a file is meant to be imported."""
+        paths = self.import_paths(file)
+        # A package stays the top, even if a folder inside it is on the import path too.
+        for path in paths:
+            if path.partition("/")[0] in packages:
+                return path
+        return paths[-1]
 
     @cached_property
     def package_of(self) -> dict[str, str]:
-        """For each of its files of code, the top-level module that the file is part of."""
+        """For each file of code, the top-level module that the file is part of."""
         return self.top_modules(self.files)
 
     @cached_property
     def modules(self) -> tuple[str, ...]:
-        """What to import in order to use it.
+        """The modules to import in order to use the distribution.
 
-        These are the top-level packages that hold its native code, if any does, and the public
-        ones, if any is. In a namespace package the first regular package counts as the top.
+        Modules with native code, public modules and the module with the distribution's own name
+        are preferred. In a namespace package the first regular package counts as the top.
         """
-        tops = self.package_of
-        names = sorted(set(tops.values()))
-        chosen = sorted({tops[file] for file in self.native_files if file in tops})
-        public = [n for n in chosen if not n.startswith("_")]
-        namesakes = [n for n in names if canonicalize_name(n) == self.name]
-        if public:
-            return tuple(n for n in public if n in namesakes) or tuple(public)
-        others = [n for n in names if not n.startswith("_")]
-        return tuple(namesakes or chosen or others or names)
+        top_of = self.package_of
+        all_modules = sorted(set(top_of.values()))
+        with_native_code = sorted({top_of[file] for file in self.native_files if file in top_of})
+        public_with_native_code = _public(with_native_code)
+
+        by_preference = (
+            self._named_like_distribution(public_with_native_code),
+            public_with_native_code,
+            self._named_like_distribution(all_modules),
+            with_native_code,
+            _public(all_modules),
+        )
+        for modules in by_preference:
+            if modules:
+                return tuple(modules)
+        return tuple(all_modules)
+
+    def _named_like_distribution(self, modules: Iterable[str]) -> list[str]:
+        return [module for module in modules if canonicalize_name(module) == self.name]
 
 
-def _top_module(file: str, packages: set[str], system: System) -> str | None:
-    *folders, base = file.split("/")
+def _public(modules: Iterable[str]) -> list[str]:
+    return [module for module in modules if not module.startswith("_")]
+
+
+def _top_module(path: str, packages: set[str], system: System) -> str | None:
+    """Return the outermost regular package above a file, or else the file's own module."""
+    *folders, file_name = path.split("/")
     for depth in range(1, len(folders) + 1):
         if "/".join(folders[:depth]) in packages:
-            parts = folders[:depth]
-            break
-    else:
-        stem, _, suffix = base.partition(".")
-        # Outside a regular package, lib*.so with no ABI tag is a plain library.
-        is_library = not extension_name(base, system) or (suffix == "so" and stem[:3] == "lib")
-        if suffix != "py" and is_library:
-            return None
-        parts = [*folders, stem]
-    return ".".join(parts) if all(part.isidentifier() for part in parts) else None
+            return _module_name(folders[:depth])
+
+    stem, _, suffix = file_name.partition(".")
+    if suffix != "py" and not extension_name(file_name, system):
+        return None
+    # Outside a regular package, lib*.so with no ABI tag is a plain library.
+    if suffix == "so" and stem.startswith("lib"):
+        return None
+    return _module_name([*folders, stem])
+
+
+def _module_name(parts: list[str]) -> str | None:
+    """Join the parts of a module's name. Return None if no import statement can name it."""
+    if all(part.isidentifier() for part in parts):
+        return ".".join(parts)
+    return None

@@ -2,85 +2,169 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from wheelguard.environment.ownership import InstalledMetadata, walk
 from wheelguard.host import paths
 from wheelguard.text.python_source import parse_literal
 
-_MAPPING = re.compile(r"(?m)^MAPPING\b[^=\n]*= *(\{.*\})$")
+_PTH_FILE = re.compile(r".*\.pth")
+#: The import hook that setuptools writes, and the line in which it maps modules to their paths.
+_SETUPTOOLS_HOOK = re.compile(r"__editable__.*_finder\.py")
+_SETUPTOOLS_MAPPING = re.compile(r"(?m)^MAPPING\b[^=\n]*= *(\{.*\})$")
 
 
-def files_of(
+class _SourceEntry(NamedTuple):
+    """A package, module or ``.libs`` folder of a project."""
+
+    #: The folder that imports start from.
+    folder: str
+    #: The path from that folder. It has a slash only within a namespace package.
+    path: str
+
+
+def source_files(
     root: str, claim: InstalledMetadata, located: Mapping[str, Sequence[str]]
 ) -> tuple[str, list[str]] | None:
     """Return the source folder of an editable install, and its files relative to that folder.
 
-    ``located`` is where imports find each name. The install's own records are tried first, since
-    imports also find other parts of a namespace package, and ``-S`` disables import hooks.
+    ``located`` says where an import finds each top-level name.
     """
-    folders, names = list(_search_path(root, claim)), claim.editable
-    usual = claim.origin, f"{claim.origin}/src"
-    places = (
-        list(_mapped(root, claim))
-        or _existing((folder, name) for folder in folders for name in names)
-        or _existing(os.path.split(place) for name in names for place in located.get(name, ()))
-        or _existing((folder, name) for folder in usual for name in names)
-        or _existing((folder, name) for folder in folders for name in _packages(folder))
-    )
-    places = [place for place in places if not f"{place[0]}/".startswith(f"{root}/")]
-    if not places:
+    entries = []
+    for entry in _find_entries(root, claim, located):
+        is_in_site_packages = f"{entry.folder}/".startswith(f"{root}/")
+        if not is_in_site_packages:
+            entries.append(entry)
+    if not entries:
         return None
-    home = places[0][0]
-    tops = (paths.slashed(os.path.relpath(f"{folder}/{top}", home)) for folder, top in places)
-    return home, list(dict.fromkeys(file for top in tops for file in walk(home, top)))
+
+    source_folder = entries[0].folder
+    files = []
+    for entry in entries:
+        top = os.path.relpath(f"{entry.folder}/{entry.path}", source_folder)
+        files.extend(walk(source_folder, paths.slashed(top)))
+    return source_folder, list(dict.fromkeys(files))
 
 
-def _existing(candidates: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    """Return the packages, modules and ``.libs`` folders that exist for each folder and name."""
-    places = []
-    for folder, name in candidates:
-        above, _, last = name.rpartition("/")
-        with contextlib.suppress(OSError, ValueError):
-            places += [
-                (folder, paths.slashed(os.path.join(above, entry)))
-                for entry in sorted(os.listdir(f"{folder}/{above}"))
-                if last in (entry, entry.partition(".")[0]) and not entry.endswith("-info")
-            ]
-    return places
+def _find_entries(
+    root: str, claim: InstalledMetadata, located: Mapping[str, Sequence[str]]
+) -> list[_SourceEntry]:
+    """Look for an editable install's packages and modules, in the most reliable way that works."""
+    names = claim.editable_names
+
+    # The install's own records come first, since an import also finds other distributions' parts
+    # of a namespace package, and ``-S`` disables import hooks.
+    if entries := _mapped_by_setuptools(root, claim):
+        return entries
+    added_folders = _added_folders(root, claim)
+    if entries := _search(added_folders, names):
+        return entries
+
+    if entries := _found_by_imports(names, located):
+        return entries
+    if entries := _search([claim.origin, f"{claim.origin}/src"], names):
+        return entries
+
+    # Without a top_level.txt, the names are only a guess from the distribution's name.
+    entries = []
+    for folder in added_folders:
+        entries.extend(_search([folder], _packages_in(folder)))
+    return entries
 
 
-def _installed_texts(root: str, claim: InstalledMetadata, pattern: str) -> Iterator[str]:
+def _search(folders: Iterable[str], names: Sequence[str]) -> list[_SourceEntry]:
+    entries = []
+    for folder in folders:
+        for name in names:
+            entries.extend(_entries_named(folder, name))
+    return entries
+
+
+def _found_by_imports(
+    names: Sequence[str], located: Mapping[str, Sequence[str]]
+) -> list[_SourceEntry]:
+    entries = []
+    for name in names:
+        for path in located.get(name, ()):
+            folder, file_name = os.path.split(path)
+            entries.extend(_entries_named(folder, file_name))
+    return entries
+
+
+def _entries_named(folder: str, name: str) -> list[_SourceEntry]:
+    """Return the package, the modules and the ``.libs`` folder that exist under a name."""
+    namespace, _, wanted = name.rpartition("/")
+    try:
+        file_names = sorted(os.listdir(f"{folder}/{namespace}"))
+    except (OSError, ValueError):
+        return []
+
+    entries = []
+    for file_name in file_names:
+        stem = file_name.partition(".")[0]
+        if wanted in (file_name, stem) and not file_name.endswith("-info"):
+            path = paths.slashed(os.path.join(namespace, file_name))
+            entries.append(_SourceEntry(folder, path))
+    return entries
+
+
+def _read_installed(root: str, claim: InstalledMetadata, pattern: re.Pattern[str]) -> list[str]:
+    """Return the text of each of the install's top-level files whose name matches a pattern."""
+    texts = []
     for top in claim.tops:
-        if re.fullmatch(pattern, top):
-            with contextlib.suppress(OSError):
-                yield os.fsdecode(Path(root, top).read_bytes())
+        if not pattern.fullmatch(top):
+            continue
+        try:
+            content = Path(root, top).read_bytes()
+        except OSError:
+            continue
+        texts.append(os.fsdecode(content))
+    return texts
 
 
-def _search_path(root: str, claim: InstalledMetadata) -> Iterator[str]:
-    """Yield the folders that the install's ``.pth`` files add to the path."""
-    for text in _installed_texts(root, claim, r".*\.pth"):
-        lines = (os.path.join(root, line.rstrip()) for line in text.splitlines() if line.strip())
-        yield from map(paths.real, filter(os.path.isdir, lines))
+def _added_folders(root: str, claim: InstalledMetadata) -> list[str]:
+    """Return the folders that the install's ``.pth`` files add to the import path."""
+    folders = []
+    for text in _read_installed(root, claim, _PTH_FILE):
+        for line in text.splitlines():
+            folder = os.path.join(root, line.rstrip())
+            if line.strip() and os.path.isdir(folder):
+                folders.append(paths.real(folder))
+    return folders
 
 
-def _mapped(root: str, claim: InstalledMetadata) -> Iterator[tuple[str, str]]:
-    """Yield the paths in the import hook that setuptools writes. The hook is read, not run."""
-    for text in _installed_texts(root, claim, r"__editable__.*_finder\.py"):
-        with contextlib.suppress(AttributeError, SyntaxError, TypeError, ValueError):
-            for module, path in parse_literal("".join(_MAPPING.findall(text))).items():
-                name, place = module.replace(".", "/"), paths.slashed(path)
-                is_alike = place.endswith(f"/{name}")
-                split = (place[: -len(name) - 1], name) if is_alike else os.path.split(place)
-                yield from _existing([split])
+def _mapped_by_setuptools(root: str, claim: InstalledMetadata) -> list[_SourceEntry]:
+    """Return what the import hook of setuptools points to. The hook is read, not run."""
+    entries = []
+    for text in _read_installed(root, claim, _SETUPTOOLS_HOOK):
+        literal = "".join(_SETUPTOOLS_MAPPING.findall(text))
+        try:
+            for module, path in parse_literal(literal).items():
+                entries.extend(_entries_of_module(module, paths.slashed(path)))
+        except (AttributeError, SyntaxError, TypeError, ValueError):
+            continue  # the hook has a form that is not known here
+    return entries
 
 
-def _packages(folder: str) -> list[str]:
+def _entries_of_module(module: str, path: str) -> list[_SourceEntry]:
+    name = module.replace(".", "/")
+    if path.endswith(f"/{name}"):
+        return _entries_named(path.removesuffix(f"/{name}"), name)
+    # With ``package_dir``, a package's folder can have another name than the package.
+    folder, file_name = os.path.split(path)
+    return _entries_named(folder, file_name)
+
+
+def _packages_in(folder: str) -> list[str]:
     """Return all packages in a folder and in its namespace packages."""
-    patterns = "*/__init__.py", "*/*/__init__.py"
-    found = (file.parent.relative_to(folder) for p in patterns for file in Path(folder).glob(p))
-    return sorted(each.as_posix() for each in found if all(map(str.isidentifier, each.parts)))
+    packages = []
+    for pattern in ("*/__init__.py", "*/*/__init__.py"):
+        for file in Path(folder).glob(pattern):
+            package = file.parent.relative_to(folder)
+            if all(part.isidentifier() for part in package.parts):
+                packages.append(package.as_posix())
+    return sorted(packages)

@@ -1,12 +1,12 @@
 """Read the import hooks of editable installs whose files lie in several places. None is run.
 
 scikit-build-core and meson-python keep the sources in the project, and the extensions elsewhere.
+The functions here yield pairs: the name that a file would have in a wheel, and the file's path.
 """
 
 from __future__ import annotations
 
 import ast
-import contextlib
 import json
 import os
 import re
@@ -18,48 +18,78 @@ from wheelguard.host import paths
 from wheelguard.text.python_source import parse_source
 
 _MESON_PLAN = "meson-info/intro-install_plan.json"
-_MESON_DESTINATION = re.compile(r"\{py_(?:plat|pure)lib\}/(.+)")
+_MESON_DESTINATION = re.compile(r"\{py_(?:plat|pure)lib\}/(?P<name>.+)")
 
 
 def scattered_files(root: str, claim: InstalledMetadata) -> dict[str, str]:
     """Map the name that each file would have in a wheel to where the file is."""
-    found: dict[str, str] = {}
-    for hook in (top for top in claim.tops if "editable" in top and top.endswith(".py")):
-        with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
-            tree = parse_source(Path(root, hook).read_bytes())
-            for call in ast.walk(tree) if tree else ():
-                if isinstance(call, ast.Call):
-                    found.update(_named_in(call, root))
-    return {name: path for name, path in found.items() if os.path.isfile(path)}
+    hooks = [top for top in claim.tops if "editable" in top and top.endswith(".py")]
+    files: dict[str, str] = {}
+    for hook in hooks:
+        try:
+            files.update(_files_of_hook(root, hook))
+        except (OSError, ValueError, TypeError, AttributeError):
+            continue  # the hook is unreadable, or has a form that is not known here
+    return {name: path for name, path in files.items() if os.path.isfile(path)}
 
 
-def _named_in(call: ast.Call, root: str) -> Iterator[tuple[str, str]]:
-    """Yield the files that the arguments name: as a table of modules, or as a build folder."""
-    for argument in (*call.args, *(each.value for each in call.keywords)):
-        if isinstance(argument, ast.Dict) and getattr(call.func, "id", "") == "install":
-            for module, places in ast.literal_eval(argument).items():
-                for place in [places] if isinstance(places, str) else places:
-                    yield from _of_module(module, os.path.join(root, place))
+def _files_of_hook(root: str, hook: str) -> Iterator[tuple[str, str]]:
+    tree = parse_source(Path(root, hook).read_bytes())
+    if tree is None:
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call):
+            yield from _files_of_call(root, node)
+
+
+def _files_of_call(root: str, call: ast.Call) -> Iterator[tuple[str, str]]:
+    """Yield the files that the arguments of a call in a hook point to."""
+    calls_install = isinstance(call.func, ast.Name) and call.func.id == "install"
+    arguments = call.args + [keyword.value for keyword in call.keywords]
+    for argument in arguments:
+        if calls_install and isinstance(argument, ast.Dict):
+            # scikit-build-core passes tables of modules to a function named install.
+            yield from _files_of_table(root, ast.literal_eval(argument))
         elif isinstance(argument, ast.Constant) and os.path.isabs(str(argument.value)):
-            yield from _of_meson_build(Path(str(argument.value), _MESON_PLAN))
+            # meson-python passes its build folder to its finder.
+            yield from _files_of_meson_build(Path(str(argument.value)))
 
 
-def _of_module(module: str, path: str) -> Iterator[tuple[str, str]]:
-    folder, name = module.replace(".", "/"), os.path.basename(path)
-    if not (os.path.isdir(path) or name.startswith("__init__.")):
-        folder = os.path.dirname(folder)
-    yield from _at(folder if os.path.isdir(path) else os.path.join(folder, name), path)
+def _files_of_table(root: str, table: dict[str, str | list[str]]) -> Iterator[tuple[str, str]]:
+    """Yield the files in a table that maps each module to a path or to a list of paths."""
+    for module, value in table.items():
+        places = [value] if isinstance(value, str) else value
+        for place in places:
+            path = os.path.join(root, place)
+            yield from _files_at(_name_in_wheel(module, path), path)
 
 
-def _of_meson_build(plan: Path) -> Iterator[tuple[str, str]]:
-    for section in json.loads(plan.read_bytes()).values() if plan.is_file() else ():
+def _name_in_wheel(module: str, path: str) -> str:
+    """Return the name that a module's file or folder would have in a wheel."""
+    module_path = module.replace(".", "/")
+    if os.path.isdir(path):
+        return module_path
+    file_name = os.path.basename(path)
+    if file_name.startswith("__init__."):
+        return os.path.join(module_path, file_name)
+    return os.path.join(os.path.dirname(module_path), file_name)
+
+
+def _files_of_meson_build(build_folder: Path) -> Iterator[tuple[str, str]]:
+    """Yield the files that Meson would install into site-packages."""
+    plan = build_folder / _MESON_PLAN
+    if not plan.is_file():
+        return
+    for section in json.loads(plan.read_bytes()).values():
         for path, entry in section.items():
-            if found := _MESON_DESTINATION.fullmatch(entry.get("destination", "")):
-                yield from _at(os.path.normpath(found[1]), path)
+            destination = _MESON_DESTINATION.fullmatch(entry.get("destination", ""))
+            if destination:
+                yield from _files_at(os.path.normpath(destination["name"]), path)
 
 
-def _at(name: str, path: str) -> Iterator[tuple[str, str]]:
-    """Yield a file, or every file in a folder."""
-    name, path = paths.slashed(name), paths.slashed(path)
-    above, last = os.path.split(path.rstrip("/"))
-    yield from ((name + file[len(last) :], f"{above}/{file}") for file in walk(above, last))
+def _files_at(name: str, path: str) -> Iterator[tuple[str, str]]:
+    """Yield the file at a path, or every file in the folder at that path."""
+    name = paths.slashed(name)
+    parent, top = os.path.split(paths.slashed(path).rstrip("/"))
+    for file in walk(parent, top):
+        yield name + file.removeprefix(top), f"{parent}/{file}"

@@ -21,32 +21,41 @@ from wheelguard.host import paths
 
 @dataclass(frozen=True, eq=False)
 class Environment:
-    """Where processes run. Their variables come from here, and never from ``os.environ``."""
+    """An interpreter with its packages.
+
+    Processes get their variables from here, and never from ``os.environ``.
+    """
 
     interpreter: Interpreter
     site: Site
 
     @property
     def variables(self) -> Mapping[str, str]:
-        """The environment variables of its processes."""
+        """The environment variables that processes are started with."""
         return self.interpreter.variables
 
     def with_variables(self, variables: Mapping[str, str]) -> Environment:
-        """Return the same interpreter and packages, with these variables in place of its own."""
-        return Environment(dataclasses.replace(self.interpreter, variables=variables), self.site)
+        """Return the same interpreter and packages, with other environment variables."""
+        interpreter = dataclasses.replace(self.interpreter, variables=variables)
+        return Environment(interpreter, self.site)
 
     def owner(self, path: str) -> Owner:
-        """Say whose a file is. The path must be resolved."""
+        """Return the owner of a file. The path must be resolved."""
         if dist := self.site.owner(path):
             return dist
-        if path.startswith(self._stdlib) and "-packages/" not in path:
+        # site-packages can lie inside the standard library's folder.
+        if path.startswith(self._stdlib_prefixes) and "-packages/" not in path:
             return STANDARD_LIBRARY
-        return SYSTEM if is_native(path) else USER_CODE
+        if is_native(path):
+            return SYSTEM
+        return USER_CODE
 
     @cached_property
-    def _stdlib(self) -> tuple[str, ...]:
-        folders = [
-            each for each in self.interpreter.path if each.endswith(("/lib-dynload", "/DLLs"))
-        ]
-        real = (f"{paths.real(each)}/" for each in (self.interpreter.stdlib, *folders))
-        return (*real, "<frozen")
+    def _stdlib_prefixes(self) -> tuple[str, ...]:
+        """How the paths of the standard library's files start."""
+        prefixes = [f"{paths.real(self.interpreter.stdlib)}/"]
+        for folder in self.interpreter.path:
+            if folder.endswith(("/lib-dynload", "/DLLs")):  # these hold the extension modules
+                prefixes.append(f"{paths.real(folder)}/")
+        prefixes.append("<frozen")  # as in the file name "<frozen os>"
+        return tuple(prefixes)

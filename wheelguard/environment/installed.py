@@ -2,125 +2,140 @@
 
 from __future__ import annotations
 
-import contextlib
 import csv
-import itertools
+import dataclasses
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
 
 from wheelguard.environment import conda_meta
 from wheelguard.environment.distribution import Dist, is_native
+from wheelguard.environment.file_owners import FileOwners
 from wheelguard.environment.interpreter import Interpreter
-from wheelguard.environment.ownership import InstalledMetadata, assign_owners, read_metadata, walk
+from wheelguard.environment.ownership import InstalledMetadata, read_metadata
 from wheelguard.environment.site import Site
 from wheelguard.host import paths
 from wheelguard.host.cache import stamp
 from wheelguard.model import Skipped
-from wheelguard.text.escapes import one_line
-
-_Files = dict[InstalledMetadata, list[str]]
 
 
 def installed(interpreter: Interpreter) -> Site:
-    """Read the metadata on the interpreter's path."""
+    """Return the distributions on an interpreter's import path."""
     dists: list[Dist] = []
     skipped: list[Skipped] = []
-    elsewhere: set[str] = set()
-    for root in dict.fromkeys(map(paths.real, interpreter.path)):
-        claims = []
-        for info in sorted([*Path(root).glob("*.dist-info"), *Path(root).glob("*.egg-info")]):
-            try:
-                claims.append(read_metadata(info))
-            except (OSError, ValueError, csv.Error) as error:
-                skipped.append(Skipped(str(info), f"unreadable metadata: {error}"))
-        for dist in _distributions(root, conda_meta.completed(root, claims), interpreter):
+    editable_dists = []
+    roots = [paths.real(entry) for entry in interpreter.path]
+    for root in dict.fromkeys(roots):
+        claims, unreadable = _read_all_metadata(root)
+        skipped.extend(unreadable)
+        for dist in _distributions(root, claims, interpreter):
             dists.append(dist)
             if dist.root != root or dist.places:
-                elsewhere.update(map(dist.place, dist.files))
+                editable_dists.append(dist)
+
     site = Site(dists, skipped)
-    # A build adds files to the folders of an editable install.
-    site.seen.update(
-        {path: stamp(path) for path in elsewhere.union(map(os.path.dirname, elsewhere))}
-    )
+    for dist in editable_dists:
+        site.seen.update(_stamps_of_editable(dist))
     return site
 
 
-def _distributions(
-    root: str, claims: list[InstalledMetadata], interpreter: Interpreter
-) -> Iterator[Dist]:
-    rivals = defaultdict(list)
-    for claim in claims:
-        for top in claim.tops:
-            rivals[top].append(claim)
-    files: _Files = {claim: [] for claim in claims}
-    overlaps: dict[InstalledMetadata, dict[str, tuple[str, ...]]] = defaultdict(
-        lambda: defaultdict(tuple)
-    )
-    for top in sorted(rivals):
-        for file, installers in assign_owners(root, top, rivals[top]).items():
-            files[installers[0]].append(file)
-            for one, other in itertools.permutations(installers, 2):
-                if one.name != other.name and one.tops[top][file] != other.tops[top][file]:
-                    overlaps[one][other.name] += (file,)
-    if root.endswith(("-packages", ".egg")):  # other folders on the path hold the user's own code
-        _add_unowned(root, files)
+def _read_all_metadata(root: str) -> tuple[list[InstalledMetadata], list[Skipped]]:
+    """Return the metadata in one folder of the import path, and what could not be read."""
+    claims = []
+    unreadable = []
+    folder = Path(root)
+    for info in sorted([*folder.glob("*.dist-info"), *folder.glob("*.egg-info")]):
+        try:
+            claims.append(read_metadata(info))
+        except (OSError, ValueError, csv.Error) as error:
+            unreadable.append(Skipped(str(info), f"unreadable metadata: {error}"))
+    return conda_meta.add_conda_files(root, claims), unreadable
 
-    located = interpreter.locate(name for claim in claims for name in claim.editable)
-    path = map(paths.real, interpreter.path)
-    added = tuple(each[len(root) + 1 :] for each in path if each.startswith(f"{root}/"))
-    # An upgrade can leave metadata behind. Of two with one name, the one with the files counts.
-    most: dict[str, int] = defaultdict(int)
-    for claim, own in files.items():
-        most[claim.name] = max(most[claim.name], len(own))
-    for claim in sorted(files, key=lambda claim: len(files[claim]) < most[claim.name]):
-        home, own, places = _editable(root, claim, files[claim], located)
-        yield Dist(
-            *(claim.name, claim.version, home, tuple(own), claim.requirements, claim.platforms),
-            overlaps=dict(overlaps[claim]),
-            import_folders=added if home == root else (),
-            places=places,
+
+def _distributions(
+    root: str, claims: Sequence[InstalledMetadata], interpreter: Interpreter
+) -> list[Dist]:
+    """Return the distributions in one folder of the import path."""
+    owners = FileOwners(root, claims)
+    import_folders = _import_folders_below(root, interpreter)
+    editable_names: list[str] = []
+    for claim in claims:
+        editable_names.extend(claim.editable_names)
+    located = interpreter.locate(editable_names)
+
+    dists = []
+    for claim in _leftovers_last(owners.files):
+        dist = Dist(
+            name=claim.name,
+            version=claim.version,
+            root=root,
+            files=tuple(owners.files[claim]),
+            requirements=claim.requirements,
+            platforms=claim.platforms,
+            overlaps=owners.overlaps(claim),
+            import_folders=import_folders,
             alias_of=claim.alias_of,
             is_on_indexes=claim.is_on_indexes,
             origin=claim.origin,
-            metadata_folder=claim.info and f"{root}/{claim.info}",
+            metadata_folder=f"{root}/{claim.info}" if claim.info else "",
         )
+        if claim.editable_names:
+            dist = _with_editable_files(dist, claim, located)
+        dists.append(dist)
+    return dists
 
 
-def _editable(
-    root: str, claim: InstalledMetadata, own: list[str], located: Mapping[str, Sequence[str]]
-) -> tuple[str, list[str], dict[str, str]]:
-    """Return a distribution's folder, its files, and the places of the files that are elsewhere."""
-    if not claim.editable:
-        return root, own, {}
-    from wheelguard.environment.editable import files_of
+def _import_folders_below(root: str, interpreter: Interpreter) -> tuple[str, ...]:
+    """Return the folders below a root that are on the import path too, relative to the root."""
+    prefix = f"{root}/"
+    folders = [paths.real(entry) for entry in interpreter.path]
+    return tuple(folder.removeprefix(prefix) for folder in folders if folder.startswith(prefix))
+
+
+def _leftovers_last(files: Mapping[InstalledMetadata, Sequence[str]]) -> list[InstalledMetadata]:
+    """Order the metadata so that, of two with the same name, the one with more files comes first.
+
+    An upgrade can leave the old metadata behind, and a site keeps the first of each name.
+    """
+    most_files: dict[str, int] = defaultdict(int)
+    for claim, own_files in files.items():
+        most_files[claim.name] = max(most_files[claim.name], len(own_files))
+
+    current = []
+    leftovers = []
+    for claim, own_files in files.items():
+        if len(own_files) == most_files[claim.name]:
+            current.append(claim)
+        else:
+            leftovers.append(claim)
+    return current + leftovers
+
+
+def _with_editable_files(
+    dist: Dist, claim: InstalledMetadata, located: Mapping[str, Sequence[str]]
+) -> Dist:
+    """Return an editable install with its project's files in place of its hook or ``.pth`` file."""
+    # Most environments have no editable install, and do not need these modules.
+    from wheelguard.environment.editable import source_files
     from wheelguard.environment.editable_hooks import scattered_files
 
-    if places := scattered_files(root, claim):
-        return (
-            root,
-            sorted({*places, *(file for file in own if "/" in file or is_native(file))}),
-            places,
-        )
-    return *(files_of(root, claim, located) or (root, own)), {}
+    places = scattered_files(dist.root, claim)
+    if places:
+        # Built files can be in site-packages itself, beside the hook.
+        built = [file for file in dist.files if "/" in file or is_native(file)]
+        return dataclasses.replace(dist, files=tuple(sorted({*places, *built})), places=places)
+
+    sources = source_files(dist.root, claim, located)
+    if sources is None:
+        return dist
+    folder, files = sources
+    return dataclasses.replace(dist, root=folder, files=tuple(files), import_folders=())
 
 
-def _add_unowned(root: str, files: _Files) -> None:
-    """Give native files that no metadata claims to the owner of their name, or to a new party."""
-    owners = {file.partition("/")[0]: claim for claim, own in files.items() for file in own}
-    owners.update({f"{top}.libs": claim for top, claim in owners.items() if "." not in top})
-    by_name = {claim.name: claim for claim in files}
-    taken = {file.partition("/")[0] for own in files.values() for file in own}
-    unowned: dict[str, list[str]] = defaultdict(list)
-    with contextlib.suppress(OSError):
-        for top in sorted(set(os.listdir(root)) - taken - {"__pycache__"}):
-            if not top.endswith(("-info", ".egg")):
-                unowned[canonicalize_name(one_line(top.partition(".")[0]))] += walk(root, top)
-    for name, own in unowned.items():
-        if name and any(map(is_native, own)):
-            claim = owners.get(own[0].partition("/")[0]) or by_name.get(name)
-            claim = claim or InstalledMetadata(name.strip("-"), "", {}, is_on_indexes=False)
-            files.setdefault(claim, []).extend(own)
+def _stamps_of_editable(dist: Dist) -> dict[str, str]:
+    """Return the stamps of an editable install's files, so that a cache notices a change."""
+    files = {dist.place(file) for file in dist.files}
+    # The folders count too, because a build adds files to them.
+    folders = {os.path.dirname(path) for path in files}
+    return {path: stamp(path) for path in files | folders}

@@ -7,11 +7,12 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from wheelguard.binary.native_file import System
 from wheelguard.environment import layout, query
 from wheelguard.environment.path_files import with_added_folders
 from wheelguard.errors import WheelguardError
@@ -20,9 +21,11 @@ from wheelguard.host.facilities import FACILITIES
 from wheelguard.host.tools import run_tool
 from wheelguard.model import Host
 
-_QUERY = Path(query.__file__)
+OLDEST_PYTHON = (3, 7)
+
 _QUERY_SECONDS = 60
-_COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8") if FACILITIES == "linux" else ()
+#: What Python may set ``LC_CTYPE`` to when it starts in the C locale (PEP 538).
+_COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
 
 
 @dataclass(frozen=True)
@@ -35,59 +38,86 @@ class Interpreter:
     libc: str
     machine: str
     stdlib: str
+    #: The import path.
     path: tuple[str, ...]
+    #: The suffixes of extension modules, the most specific first.
     suffixes: tuple[str, ...]
     #: The files that are mapped into a process that has just started.
     mapped: tuple[str, ...]
-    #: The environment variables that it is started with.
+    #: The environment variables that the interpreter is started with.
     variables: Mapping[str, str] = field(repr=False, compare=False)
-    #: It runs no ``.pth`` file and no ``sitecustomize``, so a part of its path is a prediction.
+    #: If set, no ``.pth`` file and no ``sitecustomize`` is run, so part of the path is predicted.
     inert: bool
 
     @property
-    def system(self) -> Literal["linux", "macos", "windows"]:
-        """Its operating system."""
+    def system(self) -> System:
+        """The operating system."""
         name = self.libc.partition(" ")[0]
-        return "windows" if name == "Windows" else "macos" if name == "macOS" else "linux"
+        if name == "Windows":
+            return "windows"
+        if name == "macOS":
+            return "macos"
+        return "linux"
 
     @property
     def is_glibc(self) -> bool:
-        """Whether its loader is the one that can be traced."""
+        """Whether the C library is glibc, whose loader can be traced."""
         return self.libc.startswith("glibc")
 
     def locate(self, names: Iterable[str]) -> dict[str, list[str]]:
-        """The file or folders of each top-level module that exists. None is imported."""
-        if not (names := sorted(set(names))):
+        """Return the file or folders of each top-level module that exists. None is imported."""
+        arguments = sorted(set(names))
+        if not arguments:
             return {}
-        folders = filter(os.path.isabs, self.path if self.inert else ())
-        answer = _ask(self.executable, [*names, *folders], self.variables, self.inert)
+        if self.inert:
+            # The query does not run .pth files, so it is told the folders that they would add.
+            arguments.extend(folder for folder in self.path if os.path.isabs(folder))
+        answer = _run_query(self.executable, arguments, self.variables, inert=self.inert)
         return dict(answer["located"])
 
     def host(self) -> Host:
-        """The facts that a result depends on."""
-        variables = _for_the_loader(self.variables)
-        return Host(self.executable, self.version, self.libc, self.machine, variables)
+        """Return the facts about the interpreter that a result depends on."""
+        return Host(
+            interpreter=self.executable,
+            python=self.version,
+            libc=self.libc,
+            machine=self.machine,
+            environment=_loader_variables(self.variables),
+        )
 
 
 def own_host() -> Host:
-    """The same facts about this process."""
-    libc = " ".join(platform.libc_ver()).strip() or "no glibc"
-    libc = query.system_name() or libc
-    version, machine = platform.python_version(), platform.machine()
-    return Host(sys.executable, version, libc, machine, _for_the_loader(os.environ))
-
-
-def _for_the_loader(variables: Mapping[str, str]) -> dict[str, str]:
-    names = (
-        name for name in variables if name.startswith(("LD_", "DYLD_")) or name == "GLIBC_TUNABLES"
+    """Return the facts that :meth:`Interpreter.host` gives, for wheelguard's own process."""
+    return Host(
+        interpreter=sys.executable,
+        python=platform.python_version(),
+        libc=_own_libc(),
+        machine=platform.machine(),
+        environment=_loader_variables(os.environ),
     )
-    return {name: variables[name] for name in sorted(names)}
+
+
+def _own_libc() -> str:
+    if system := query.system_name():
+        return system
+    name, version = platform.libc_ver()
+    return f"{name} {version}".strip() or "no glibc"
+
+
+def _loader_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment variables that change what the dynamic loader does."""
+    chosen = {}
+    for name in sorted(variables):
+        if name.startswith(("LD_", "DYLD_")) or name == "GLIBC_TUNABLES":
+            chosen[name] = variables[name]
+    return chosen
 
 
 def own_variables() -> dict[str, str]:
-    """Return the variables that wheelguard was given. In the C locale, Python changes LC_CTYPE."""
+    """Return the environment variables that wheelguard was started with."""
     variables = dict(os.environ)
-    if variables.get("LC_CTYPE") in _COERCED_LOCALES:
+    if FACILITIES == "linux" and variables.get("LC_CTYPE") in _COERCED_LOCALES:
+        # Python itself may have set this value. The kernel still has the original variables.
         del variables["LC_CTYPE"]
         for entry in Path("/proc/self/environ").read_bytes().split(b"\0"):
             if entry.startswith(b"LC_CTYPE="):
@@ -96,12 +126,12 @@ def own_variables() -> dict[str, str]:
 
 
 def active_environment() -> str | None:
-    """The folder of the virtual or conda environment that the shell has activated."""
+    """Return the folder of the virtual or conda environment that the shell has activated."""
     return os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
 
 
 def is_environment(folder: Path) -> bool:
-    """Say whether a folder is a virtual or conda environment."""
+    """Tell whether a folder is a virtual or conda environment."""
     return os.path.isfile(folder / "pyvenv.cfg") or os.path.isdir(folder / "conda-meta")
 
 
@@ -114,20 +144,35 @@ def find_interpreter(
 ) -> Interpreter:
     """Find the interpreter that ``--python`` names, else the active environment's, else this one.
 
-    An ``isolated`` one gets no ``PYTHONPATH``.
+    An ``isolated`` interpreter gets no ``PYTHONPATH``. An ``inert`` one runs no package's code.
     """
     python = python or active_environment()
-    variables = own_variables() if variables is None else variables
-    variables = {**variables, "PYTHONPATH": ""} if isolated else variables
-    answer = _ask(_executable(python) if python else sys.executable, [], variables, inert)
-    del answer["located"]
+    executable = _find_executable(python) if python else sys.executable
+    if variables is None:
+        variables = own_variables()
+    if isolated:
+        variables = {**variables, "PYTHONPATH": ""}
+
+    answer = _run_query(executable, [], variables, inert=inert)
+    path = tuple(answer["path"])
     if inert:
-        answer["path"] = with_added_folders(answer["path"])
-    answer.update({key: tuple(value) for key, value in answer.items() if isinstance(value, list)})
-    return Interpreter(**answer, variables=variables, inert=inert)
+        path = with_added_folders(path)
+    return Interpreter(
+        executable=answer["executable"],
+        version=answer["version"],
+        libc=answer["libc"],
+        machine=answer["machine"],
+        stdlib=answer["stdlib"],
+        path=path,
+        suffixes=tuple(answer["suffixes"]),
+        mapped=tuple(answer["mapped"]),
+        variables=variables,
+        inert=inert,
+    )
 
 
-def _executable(python: str) -> str:
+def _find_executable(python: str) -> str:
+    """Return the interpreter for an environment's folder, a path or a command's name."""
     # Links stay unresolved: a virtual environment's interpreter is a link out of it.
     path = Path(os.path.abspath(os.path.expanduser(python)))
     if path.is_dir():
@@ -144,21 +189,35 @@ def _executable(python: str) -> str:
     raise WheelguardError(f"there is no Python interpreter or environment at {python}")
 
 
-def _ask(executable: str, names: list[str], env: Mapping[str, str], inert: bool) -> dict[str, Any]:
+def _run_query(
+    executable: str, arguments: Sequence[str], variables: Mapping[str, str], *, inert: bool
+) -> dict[str, Any]:
+    """Run ``query.py`` in an interpreter and return its answer."""
     problem = f"{executable} is not a working Python interpreter of version 3.7 or later"
+    flags = "-BS" if inert else "-B"
     with disk.scratch_folder() as folder:
+        # The answer comes in a file, because a .pth file or sitecustomize may print.
         answer_file = folder / "answer.json"
-        command = [executable, "-BS" if inert else "-B", str(_QUERY), str(answer_file), *names]
+        command = [executable, flags, query.__file__, str(answer_file), *arguments]
         try:
-            run_tool(command, problem, env, _QUERY_SECONDS)
+            run_tool(command, problem, env=variables, seconds=_QUERY_SECONDS)
         except WheelguardError as error:
             if disk.mentions_full_disk(str(error)):
                 raise disk.full(None) from None
-            first, *traceback = str(error).splitlines()
-            raise WheelguardError(" ".join([first, *traceback[-1:]])) from None
+            raise WheelguardError(_without_traceback(str(error))) from None
         if not answer_file.exists():
             raise WheelguardError(problem)
         answer: dict[str, Any] = json.loads(answer_file.read_bytes())
-    if tuple(map(int, answer["version"].split(".")[:2])) < (3, 7):
+
+    major, minor, *_ = answer["version"].split(".")
+    if (int(major), int(minor)) < OLDEST_PYTHON:
         raise WheelguardError(f"{problem}: it is {answer['version']}")
     return answer
+
+
+def _without_traceback(message: str) -> str:
+    """Shorten a message to its first and last lines. The last line names the exception."""
+    first_line, *traceback = message.splitlines()
+    if not traceback:
+        return first_line
+    return f"{first_line} {traceback[-1]}"

@@ -6,104 +6,164 @@ imports. If such code changes the path, a folder counts when the code spells out
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from wheelguard.host import limits, paths
 
 _CHANGES_PATH = re.compile(r"\bpath(\.(append|insert|extend)\(|\s*\+=|\[[^]\n]*\]\s*=)|addsitedir")
 _IMPORTED = re.compile(r"""\b(?:import|from)[ \t]+([\w., \t]+)|__import__\(['"]([\w.]+)""")
+#: The lookahead tries every quote as an opening one, so that a stray quote hides no string.
 _QUOTED = re.compile(r"""(?=(?:'([^'\n]*)'|"([^"\n]*)"))""")
-_VERSIONED = re.compile(r"python\d[\d.]*t?")
+_ABSOLUTE_PATH = re.compile(r"/.+/|[A-Za-z]:[\\/].")
+#: A folder such as ``python3.12``. Code computes that name, and does not spell it out.
+_VERSIONED_FOLDER = re.compile(r"python\d[\d.]*t?")
 
 
 @dataclass(frozen=True)
 class PathFiles:
     """Reads the ``.pth`` files of one site-packages folder. Names are relative to that folder."""
 
-    #: Gives a file's first bytes, or raises ``OSError``.
+    #: Returns a file's first bytes, or raises ``OSError``.
     read: Callable[[str, int], bytes]
-    #: Gives the names in a folder. Anything else has none.
+    #: Returns the names in a folder, and no names for anything else.
     entries: Callable[[str], Collection[str]]
 
     def folders(self, files: Iterable[str]) -> list[str]:
         """Return the existing folders that the ``.pth`` files among some files add."""
-        found: list[str] = []
-        for file in sorted(f for f in files if f.endswith(".pth") and "/" not in f):
-            for line in self._text(file).splitlines():
+        pth_files = [file for file in files if file.endswith(".pth") and "/" not in file]
+        folders = []
+        for file in sorted(pth_files):
+            for line in self._read_text(file).splitlines():
                 if line.startswith(("import ", "import\t")):
-                    found += self._computed(line)
+                    folders.extend(self._computed_folders(line))
                 elif line.strip() and not line.startswith("#"):
-                    found.append(paths.normal(line.rstrip()))
-        return [folder for folder in dict.fromkeys(found) if self.entries(folder)]
+                    folders.append(paths.normal(line.rstrip()))
+        return [folder for folder in dict.fromkeys(folders) if self.entries(folder)]
 
-    def _computed(self, line: str) -> Iterator[str]:
-        names = re.findall(r"[\w.]+", " ".join(map("".join, _IMPORTED.findall(line))))
-        # In "from a import b", the module may be a.b.
-        stems = [name.replace(".", "/") for name in dict.fromkeys(names)][: limits.MAX_PTH_MODULES]
-        stems += [f"{one}/{other}" for one, other in itertools.pairwise(stems)]
-        sources = (self._text(stem + end) for stem in stems for end in (".py", "/__init__.py"))
-        if not (code := list(filter(_CHANGES_PATH.search, [line, *sources]))):
-            return
-        texts = ["".join(each) for each in _QUOTED.findall("\n".join([line, *code]))]
-        if _CHANGES_PATH.search(line):  # an installer writes such a line, with whole paths
-            own = map("".join, _QUOTED.findall(line))
-            yield from (
-                paths.normal(text) for text in own if re.match(r"/.+/|[A-Za-z]:[\\/].", text)
-            )
-        quoted = {part for text in texts for part in text.split("/")}
-        words = quoted.union(*(stem.split("/") for stem in stems))
-        for folder in self._deepest(words):
-            last = folder.rpartition("/")[2]
-            is_spelled = last in quoted or _VERSIONED.fullmatch(last)
-            if is_spelled and "__init__.py" not in self.entries(folder):
-                yield folder
+    def _computed_folders(self, line: str) -> list[str]:
+        """Return the folders that a line of code, or a module that it imports, seems to add."""
+        modules = _imported_module_paths(line)
+        sources = self._sources_that_change_the_path(modules)
+        if _CHANGES_PATH.search(line):
+            # An installer writes such a line, with whole paths.
+            strings = _quoted_strings(line)
+            folders = [paths.normal(text) for text in strings if _ABSOLUTE_PATH.match(text)]
+        elif sources:
+            folders = []
+        else:
+            return []
+        return folders + self._spelled_folders([line, *sources], modules)
 
-    def _deepest(self, words: Collection[str]) -> Iterator[str]:
-        """Yield the longest paths that consist of the words and of names like ``python3.12``."""
-        pending = [""]
-        for folder in pending:
-            names = (n for n in self.entries(folder) if n in words or _VERSIONED.fullmatch(n))
-            inside = (posixpath.join(folder, name) for name in sorted(names))
-            below = list(filter(self.entries, inside))
-            if below and len(pending) < limits.MAX_PTH_FOLDERS:
-                pending += below
+    def _sources_that_change_the_path(self, modules: Iterable[str]) -> list[str]:
+        sources = []
+        for module in modules:
+            for file in (f"{module}.py", f"{module}/__init__.py"):
+                source = self._read_text(file)
+                if _CHANGES_PATH.search(source):
+                    sources.append(source)
+        return sources
+
+    def _spelled_folders(self, sources: Iterable[str], modules: Iterable[str]) -> list[str]:
+        """Return the folders whose every part is in a string of the code, or in a module's name."""
+        quoted_words = set()
+        for text in _quoted_strings("\n".join(sources)):
+            quoted_words.update(text.split("/"))
+        # Code often starts from a module's own folder, through __file__ or __path__.
+        words = set(quoted_words)
+        for module in modules:
+            words.update(module.split("/"))
+
+        folders = []
+        for folder in self._deepest_folders(words):
+            is_spelled = _is_named_by(quoted_words, posixpath.basename(folder))
+            is_package = "__init__.py" in self.entries(folder)
+            if is_spelled and not is_package:
+                folders.append(folder)
+        return folders
+
+    def _deepest_folders(self, words: Collection[str]) -> list[str]:
+        """Return the longest paths that consist of the words and of names like ``python3.12``."""
+        deepest = []
+        pending = deque([""])
+        folder_count = 1
+        while pending:
+            folder = pending.popleft()
+            subfolders = self._subfolders(folder, words)
+            if subfolders and folder_count < limits.MAX_PTH_FOLDERS:
+                pending.extend(subfolders)
+                folder_count += len(subfolders)
             elif folder:
-                yield folder
+                deepest.append(folder)
+        return deepest
 
-    def _text(self, file: str) -> str:
+    def _subfolders(self, folder: str, words: Collection[str]) -> list[str]:
+        names = sorted(name for name in self.entries(folder) if _is_named_by(words, name))
+        children = [posixpath.join(folder, name) for name in names]
+        return [child for child in children if self.entries(child)]
+
+    def _read_text(self, file: str) -> str:
         try:
             return self.read(file, limits.MAX_PTH_SIZE).decode("utf-8-sig", "replace")
         except (OSError, ValueError):
             return ""
 
 
+def _is_named_by(words: Collection[str], name: str) -> bool:
+    return name in words or _VERSIONED_FOLDER.fullmatch(name) is not None
+
+
+def _quoted_strings(code: str) -> list[str]:
+    return [single or double for single, double in _QUOTED.findall(code)]
+
+
+def _imported_module_paths(line: str) -> list[str]:
+    """Return the paths, without a suffix, of the modules that a line of code may import."""
+    names = []
+    for in_statement, in_call in _IMPORTED.findall(line):
+        names.extend(re.findall(r"[\w.]+", in_statement or in_call))
+    names = list(dict.fromkeys(names))[: limits.MAX_PTH_MODULES]
+    modules = [name.replace(".", "/") for name in names]
+    # In "from a import b", the module may be a.b.
+    submodules = [f"{package}/{name}" for package, name in itertools.pairwise(modules)]
+    return modules + submodules
+
+
 def with_added_folders(path: Sequence[str]) -> tuple[str, ...]:
     """Extend an import path by the folders that the ``.pth`` files on it would add."""
-    found = list(path)
-    for root in found:
-        if root.endswith("-packages"):
-            files = _on_disk(root)
-            added = (os.path.join(root, each) for each in files.folders(files.entries("")))
-            found += [each for each in map(paths.normal, added) if each not in found]
-    return tuple(found)
+    extended = list(path)
+    # An added folder can be another site-packages, with .pth files of its own.
+    pending = deque(path)
+    while pending:
+        root = pending.popleft()
+        if not root.endswith("-packages"):
+            continue
+        reader = _reader_for_disk(root)
+        for name in reader.folders(reader.entries("")):
+            folder = paths.normal(os.path.join(root, name))
+            if folder not in extended:
+                extended.append(folder)
+                pending.append(folder)
+    return tuple(extended)
 
 
-def _on_disk(root: str) -> PathFiles:
+def _reader_for_disk(root: str) -> PathFiles:
     def read(name: str, size: int) -> bytes:
-        if not os.path.isfile(path := os.path.join(root, name)):  # a pipe would wait for ever
+        path = os.path.join(root, name)
+        if not os.path.isfile(path):  # opening a pipe would wait for ever
             return b""
         with open(path, "rb") as file:
             return file.read(size)
 
     def entries(folder: str) -> list[str]:
-        with contextlib.suppress(OSError, ValueError):
+        try:
             return os.listdir(os.path.join(root, folder))
-        return []
+        except (OSError, ValueError):
+            return []
 
     return PathFiles(read, entries)

@@ -2,74 +2,123 @@
 
 Usage: ``query.py ANSWER_FILE [TOP_LEVEL_NAME | /FOLDER ...]``, with ``-S`` to run no package's code
 at all. The folders are searched after the interpreter's own path.
+
+Most imports are inside the functions. They must come after the mapped files have been read, and
+after this file's folder has left the import path.
 """
 
+import os
 import sys
 
 
 def system_name() -> str:
-    """Name Windows or macOS with its release. On these, the C library is a part of the system."""
+    """Return the name and release of Windows or macOS, where the system includes the C library."""
     import platform
 
     if sys.platform == "win32":
-        return "Windows {}.{}".format(*sys.getwindowsversion()[:2])
-    return f"macOS {platform.mac_ver()[0]}" if sys.platform == "darwin" else ""
+        version = sys.getwindowsversion()
+        return f"Windows {version.major}.{version.minor}"
+    if sys.platform == "darwin":
+        release, _, _ = platform.mac_ver()
+        return f"macOS {release}"
+    return ""
 
 
-def main() -> None:
-    import os
+def _libc() -> str:
+    try:
+        name = system_name() or os.confstr("CS_GNU_LIBC_VERSION")
+    except (OSError, ValueError):  # only glibc knows that setting
+        name = None
+    return name or "musl"
 
-    mapped = set()
-    if os.path.isdir("/proc/self") and sys.platform == "linux":  # the imports below add to this
-        with open("/proc/self/maps", errors="surrogateescape") as maps:
-            mapped = {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}
 
-    def slashed(path: str) -> str:
-        return path.replace(os.sep, "/")
+def _slashed(path: str) -> str:
+    return path.replace(os.sep, "/")
 
-    here = os.path.dirname(os.path.realpath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
-    if sys.flags.no_site:  # take the paths of the .pth files, and run none of their code
-        import site
 
-        for hook in ("exec", "execsitecustomize", "execusercustomize"):
-            setattr(site, hook, lambda *arguments: None)
-        site.main()
+def _mapped_files() -> "list[str]":
+    if sys.platform != "linux" or not os.path.isdir("/proc/self"):
+        return []
+    files = set()
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        for line in maps:
+            if "/" in line:
+                files.add(line[line.index("/") :].rstrip("\n"))
+    return sorted(files)
 
-    import importlib.machinery
+
+def _remove_own_folder_from_path() -> None:
+    # Python puts a script's folder first, and this folder has a site.py of its own.
+    own_folder = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != own_folder]
+
+
+def _add_site_folders() -> None:
+    """Set up the path as ``site`` does, but run no code of ``.pth`` files or ``sitecustomize``."""
+    import site
+
+    def do_nothing(*_arguments: object) -> None:
+        pass
+
+    # site runs a .pth file's code with exec(), and a global of that name hides the built-in.
+    for name in ("exec", "execsitecustomize", "execusercustomize"):
+        setattr(site, name, do_nothing)
+    site.main()
+
+
+def _locate(names: "list[str]") -> "dict[str, list[str]]":
+    """Return the file or the folders of each top-level module that exists."""
     import importlib.util
-    import json
-    import platform
 
     located = {}
-    folders = [each for each in sys.argv[2:] if os.path.isabs(each)]
-    sys.path += [each for each in folders if each not in map(slashed, sys.path)]
-    for name in (each for each in sys.argv[2:] if each not in folders):
+    for name in names:
         try:
             spec = importlib.util.find_spec(name)
         except Exception:  # an editable install's hook can fail in any way
             continue
-        if spec is not None:
-            origin = [spec.origin] if spec.has_location else []
-            located[name] = [
-                slashed(str(each)) for each in spec.submodule_search_locations or origin
-            ]
-    try:
-        libc = system_name() or os.confstr("CS_GNU_LIBC_VERSION")
-    except (OSError, ValueError):
-        libc = None
+        if spec is None:
+            continue
+        if spec.submodule_search_locations:
+            located[name] = [_slashed(str(folder)) for folder in spec.submodule_search_locations]
+        elif spec.has_location:
+            located[name] = [_slashed(str(spec.origin))]
+        else:
+            located[name] = []
+    return located
+
+
+def main() -> None:
+    mapped = _mapped_files()
+    _remove_own_folder_from_path()
+    if sys.flags.no_site:
+        _add_site_folders()
+
+    import importlib.machinery
+    import json
+    import platform
+
+    answer_file, *arguments = sys.argv[1:]
+    known_folders = [_slashed(entry) for entry in sys.path]
+    names = []
+    for argument in arguments:
+        if not os.path.isabs(argument):
+            names.append(argument)
+        elif argument not in known_folders:
+            sys.path.append(argument)
+    located = _locate(names)
+
     answer = {
-        "executable": slashed(sys.executable),
+        "executable": _slashed(sys.executable),
         "version": platform.python_version(),
-        "libc": libc or "musl",
+        "libc": _libc(),
         "machine": platform.machine(),
-        "stdlib": slashed(os.path.dirname(os.__file__)),
-        "path": list(map(slashed, sys.path)),
+        "stdlib": _slashed(os.path.dirname(os.__file__)),
+        "path": [_slashed(entry) for entry in sys.path],
         "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
-        "mapped": sorted(mapped),
+        "mapped": mapped,
         "located": located,
     }
-    with open(sys.argv[1], "w") as file:
+    with open(answer_file, "w") as file:
         json.dump(answer, file)
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 import re
+from collections import deque
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,9 @@ from wheelguard.model import Skipped
 if TYPE_CHECKING:
     from wheelguard.binary.native_file import Buffer
 
-_MOST_DEPTH = 64
+#: A folder is resolved by recursion through its parents only up to this depth.
+_MAX_RECURSIVE_DEPTH = 64
+_QUOTED_WORD = re.compile(r"""["'](\w+)["']""")
 
 
 class Site(Memo):
@@ -26,204 +28,284 @@ class Site(Memo):
 
     def __init__(self, dists: Iterable[Dist], skipped: Iterable[Skipped] = ()) -> None:
         self.skipped = list(skipped)
+        #: Of several distributions with one name, this has the first, as an import would.
         self.distributions: dict[str, Dist] = {}
         #: By name, the user's own modules that were seen to have native code.
         self.own_code: dict[str, Dist] = {}
-        self._files: dict[str, tuple[Dist, str]] = {}
-        self._authors: dict[str, Dist] = {}
-        self._folders: dict[str, str] = {}
-        self._variables: dict[Dist, set[str]] = {}
-        self._identities: dict[str, str] = {}
-        self._inodes: dict[tuple[int, int], str] = {}
         #: The stamp of each file that was read or looked for, from just before.
         self.seen: dict[str, str] = {}
+
+        #: For each path, the file's owner and the name that the file has in the owner's wheel.
+        self._files: dict[str, tuple[Dist, str]] = {}
+        self._owners_by_file_name: dict[str, Dist] = {}
+        self._real_folders: dict[str, str] = {}
+        self._variable_names: dict[Dist, set[str]] = {}
+        self._identities: dict[str, str] = {}
+        self._paths_by_inode: dict[tuple[int, int], str] = {}
+
         for dist in dists:
             self.distributions.setdefault(dist.name, dist)
             self._add_files(dist)
 
     def add_own_code(self, name: str, root: str, files: Iterable[str]) -> None:
         """Give an owner to files of the user's that no distribution has installed."""
-        self.own_code[name] = Dist(name, "", root, tuple(dict.fromkeys(files)), kind="user")
-        self._add_files(self.own_code[name])
+        dist = Dist(name, version="", root=root, files=tuple(dict.fromkeys(files)), kind="user")
+        self.own_code[name] = dist
+        self._add_files(dist)
 
     def add_originals(self, linked: Site, replaced: Collection[str]) -> None:
-        """Own the native files that this site's links lead to. Code may follow such a link."""
-        for name in (self.distributions.keys() & linked.distributions.keys()) - {*replaced}:
-            for file in (old := linked.distributions[name]).native_files:
-                self._files.setdefault(linked.path(old, file), (self.distributions[name], file))
+        """Give owners to the native files of another site, to which this site's links lead.
+
+        Code may follow such a link, and then loads the file by its original path.
+        """
+        for name, original in linked.distributions.items():
+            if name not in self.distributions or name in replaced:
+                continue
+            dist = self.distributions[name]
+            for file in original.native_files:
+                self._files.setdefault(linked.path(original, file), (dist, file))
 
     def _add_files(self, dist: Dist) -> None:
-        for file, path in zip(
-            dist.files, map(self.resolve, map(dist.place, dist.files)), strict=True
-        ):
-            if self._files.setdefault(path, (dist, file))[0] is dist:
-                self._authors.setdefault(file, dist)
+        for file in dist.files:
+            path = self.resolve(dist.place(file))
+            owner, _ = self._files.setdefault(path, (dist, file))
+            if owner is dist:
+                self._owners_by_file_name.setdefault(file, dist)
 
     def distribution(self, name: str) -> Dist | None:
-        """The distribution of a name."""
+        """Return the distribution with a normalised name."""
         depend_on(f"dist:{name}")
         return self.distributions.get(name)
 
     def dependents(self, dist: Dist) -> list[Dist]:
-        """The other distributions that declare a distribution as a dependency."""
+        """Return the other distributions that declare a distribution as a dependency."""
         depend_on(f"users:{dist.name}")
-        names = self.shared(_users).get(dist.name, ())
+        names = self.shared(_dependents_by_name).get(dist.name, ())
         return [self.distributions[name] for name in names if name != dist.name]
 
     def author(self, file: str) -> Dist | None:
-        """The owner of a file that is named as in its wheel."""
-        return self._authors.get(file)
+        """Return the owner of a file that is named as in its wheel."""
+        return self._owners_by_file_name.get(file)
 
     def native_files_like(self, name: str) -> list[tuple[Dist, str]]:
-        """The native files whose names start with the same word as a name, in the site's order."""
-        depend_on(f"native:{(word := _first_word(name))}")
+        """Return the native files whose names start with the same word, in the site's order."""
+        word = _first_word(name)
+        depend_on(f"native:{word}")
         return self.shared(_native_files_by_word).get(word, [])
 
     def resolve(self, path: str) -> str:
-        """One spelling for a path. A file that is itself a link stays where it was installed."""
+        """Return a path with the links in its folder resolved.
+
+        A file that is itself a link stays where it was installed.
+        """
         folder, _, name = paths.slashed(path).rpartition("/")
-        if folder not in self._folders:
-            self._folders[folder] = self._real_folder(folder or ("/" if path[:1] == "/" else "."))
-        return f"{self._folders[folder]}/{name}"
+        if not folder:
+            folder = "/" if path.startswith("/") else "."
+        if folder not in self._real_folders:
+            self._real_folders[folder] = self._real_folder(folder)
+        return f"{self._real_folders[folder]}/{name}"
 
     def _real_folder(self, folder: str) -> str:
-        """Resolve a folder by its parent, which is mostly known already."""
         if os.name == "nt":  # a junction is no link to islink, and a name may differ in case
             return paths.real(f"{folder}/").rstrip("/")
-        is_plain = folder[:1] == "/" and folder.rpartition("/")[2] not in ("", ".", "..")
-        if is_plain and folder.count("/") < _MOST_DEPTH and not os.path.islink(folder):
+        # The parent is mostly known already, whereas realpath would look at every level again.
+        if _can_resolve_by_parent(folder):
             return Site.resolve(self, folder)
         return os.path.realpath(folder).rstrip("/")
 
     def path(self, dist: Dist, file: str) -> str:
-        """Where one of a distribution's files is."""
+        """Return the resolved path of one of a distribution's files."""
         return self.resolve(dist.place(file))
 
     def owner(self, path: str) -> Dist | None:
-        """The distribution that installed a file. The system and the interpreter are none."""
-        return self._files[path][0] if path in self._files else None
+        """Return the distribution that installed a file, or None for any other file."""
+        if path not in self._files:
+            return None
+        dist, _file = self._files[path]
+        return dist
 
     def label(self, path: str) -> str:
-        """A path for people: as in its wheel, where it came from one."""
-        return self._files[path][1] if path in self._files else path
+        """Return a path to show to people: the name in the wheel, if the file came from a wheel."""
+        if path not in self._files:
+            return path
+        _dist, file = self._files[path]
+        return file
 
     def dependencies(self, dist: Dist) -> tuple[list[Dist], list[str]]:
-        """All that a distribution depends on, directly or not: what is here, and what is not."""
-        found, absent = [dist], set[str]()
-        for each in found:
-            absent |= each.requires - self.distributions.keys()
-            here = (self.distribution(name) for name in sorted(each.requires))
-            found += [other for other in here if other and other not in found]
-        return found[1:], sorted(absent)
+        """Return the direct and indirect dependencies that are here, and the names of the rest."""
+        present = []
+        absent = set()
+        pending = deque([dist])
+        while pending:
+            for name in sorted(pending.popleft().requires):
+                dependency = self.distribution(name)
+                if dependency is None:
+                    absent.add(name)
+                elif dependency is not dist and dependency not in present:
+                    present.append(dependency)
+                    pending.append(dependency)
+        return present, sorted(absent)
 
     def behind(self, files: Iterable[str]) -> list[Dist]:
-        """The owners of some files, and all that those depend on."""
-        owners = dict.fromkeys(filter(None, (self.owner(self.resolve(path)) for path in files)))
-        needs = (dist for owner in owners for dist in self.dependencies(owner)[0])
-        return list(dict.fromkeys([*owners, *needs]))
+        """Return the owners of some files, and then all that those owners depend on."""
+        owners = []
+        for path in files:
+            owner = self.owner(self.resolve(path))
+            if owner and owner not in owners:
+                owners.append(owner)
+
+        dists = list(owners)
+        for owner in owners:
+            present, _absent = self.dependencies(owner)
+            dists.extend(present)
+        return list(dict.fromkeys(dists))
 
     def required_by(self, dist: Dist) -> tuple[str, ...]:
-        """The shortest chain of requirements that leads to it from one that nothing requires."""
-        chains: list[tuple[str, ...]] = [(dist.name,)]
-        seen = {dist.name}
-        for chain in chains:
-            if not (users := self.shared(_users).get(chain[0])):
-                return chain[:-1]
-            chains += [(name, *chain) for name in sorted(users) if name not in seen]
-            seen.update(users)
-        return chains[-1][:-1]  # a cycle
+        """Return the shortest chain of distributions that explains why ``dist`` is installed.
+
+        The chain starts with a distribution that nothing requires, and leaves out ``dist`` itself.
+        """
+        dependents_of = self.shared(_dependents_by_name)
+        visited = {dist.name}
+        chain: tuple[str, ...] = (dist.name,)
+        pending = deque([chain])
+        while pending:
+            chain = pending.popleft()
+            dependents = dependents_of.get(chain[0])
+            if not dependents:
+                break
+            for name in sorted(dependents):
+                if name not in visited:
+                    visited.add(name)
+                    pending.append((name, *chain))
+        # If every chain ends in a cycle, this is the last chain that was tried.
+        return chain[:-1]
 
     def variable_names(self, dist: Dist) -> set[str]:
-        """The quoted words in those of a distribution's sources that use the environment."""
-        if dist not in self._variables:
-            names = self._variables[dist] = set()
-            for file in (file for file in dist.files if file.endswith(".py")):
-                with contextlib.suppress(OSError):
-                    if (
-                        b"environ" in (source := self.read_text(self.path(dist, file)))
-                        or b"getenv" in source
-                    ):
-                        names.update(re.findall(r"""["'](\w+)["']""", source.decode("latin-1")))
-        return self._variables[dist]
+        """Return the words that may name an environment variable in a distribution's sources."""
+        if dist not in self._variable_names:
+            self._variable_names[dist] = self._find_variable_names(dist)
+        return self._variable_names[dist]
+
+    def _find_variable_names(self, dist: Dist) -> set[str]:
+        names = set()
+        for file in dist.files:
+            if not file.endswith(".py"):
+                continue
+            try:
+                source = self.read_text(self.path(dist, file))
+            except OSError:
+                continue
+            if b"environ" in source or b"getenv" in source:
+                names.update(_QUOTED_WORD.findall(source.decode("latin-1")))
+        return names
 
     def start_reading(self) -> None:
-        """Begin on whatever will take longest, while the caller does something else."""
+        """Start slow reads in the background. Files on disk need no such start."""
 
     def stamp(self, path: str) -> str:
-        """A file's stamp from when it was first looked at."""
+        """Return the stamp that a file had when it was first looked at."""
         if path not in self.seen:
             self.seen[path] = stamp(path)
         return self.seen[path]
 
-    def _note(self, path: str) -> str:
+    def _track(self, path: str) -> None:
+        """Record that a result depends on a file, so that a cache notices when the file changes."""
         depend_on(path)
         self.stamp(path)
-        return path
 
     def identity(self, path: str) -> str:
-        """The same for all links to one file, hard ones too: the loader compares inodes."""
+        """Return a path that is the same for all links to a file, hard links too.
+
+        The loader also tells files apart by their inodes.
+        """
         if path not in self._identities:
-            real = paths.real(path) if os.path.islink(path) else path
-            with contextlib.suppress(OSError):
-                status = os.stat(real)
-                real = self._inodes.setdefault((status.st_dev, status.st_ino), real)
-            self._identities[path] = real
+            self._identities[path] = self._find_identity(path)
         return self._identities[path]
 
+    def _find_identity(self, path: str) -> str:
+        real = paths.real(path) if os.path.islink(path) else path
+        try:
+            status = os.stat(real)
+        except OSError:
+            return real
+        return self._paths_by_inode.setdefault((status.st_dev, status.st_ino), real)
+
     def metadata_files(self, dist: Dist, folder: str) -> list[str]:
-        """The paths of the files at any depth in a folder of a distribution's ``.dist-info``."""
+        """Return the files at any depth in a folder of a distribution's ``.dist-info``."""
         if not dist.metadata_folder:
             return []
-        found: list[str] = []
-        for parent, _, names in os.walk(self._note(f"{dist.metadata_folder}/{folder}")):
-            self._note(parent)
-            found += filter(self.exists, (f"{paths.slashed(parent)}/{name}" for name in names))
-        return sorted(found)
+        top = f"{dist.metadata_folder}/{folder}"
+        self._track(top)  # also if the folder does not exist, for it may be created
+        files = []
+        for parent, _, names in os.walk(top):
+            self._track(parent)
+            for name in names:
+                path = f"{paths.slashed(parent)}/{name}"
+                if self.exists(path):
+                    files.append(path)
+        return sorted(files)
 
     def exists(self, path: str) -> bool:
-        """Whether there is a file."""
-        return os.path.isfile(self._note(path))
+        """Tell whether there is a regular file at a path."""
+        self._track(path)
+        return os.path.isfile(path)
 
     def size(self, path: str) -> int:
-        """A file's length."""
+        """Return a file's length, or 0 if there is no such file."""
         return os.path.getsize(path) if os.path.isfile(path) else 0
 
     def read_text(self, path: str) -> bytes:
-        """A source file's contents. The cache watches all of site-packages anyway."""
-        with open(
-            path if "/site-packages/" in path else self._note(path), "rb", buffering=0
-        ) as file:
+        """Return a source file's contents."""
+        if "/site-packages/" not in path:  # the cache watches all of site-packages anyway
+            self._track(path)
+        with open(path, "rb", buffering=0) as file:
             return file.read()
 
     def read_start(self, path: str, size: int) -> bytes:
-        """The first bytes of one of the site's files."""
-        with open(self._note(path), "rb", buffering=0) as file:
+        """Return the first bytes of one of the site's files."""
+        self._track(path)
+        with open(path, "rb", buffering=0) as file:
             return file.read(size)
 
     def read(self, path: str) -> Buffer:
-        """A file's contents, mapped and not copied."""
-        with open(self._note(path), "rb") as file:
-            if not os.fstat(file.fileno()).st_size:
+        """Return a file's contents, mapped and not copied."""
+        self._track(path)
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size == 0:  # an empty file cannot be mapped
                 return b""
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
+def _can_resolve_by_parent(folder: str) -> bool:
+    """Tell whether a folder's real path is its parent's real path followed by its own name."""
+    if not folder.startswith("/") or folder.count("/") >= _MAX_RECURSIVE_DEPTH:
+        return False
+    name = folder.rpartition("/")[2]
+    if name in ("", ".", ".."):
+        return False
+    return not os.path.islink(folder)
+
+
 def _first_word(file: str) -> str:
-    return re.split(r"[-.\d]", file.rpartition("/")[2], maxsplit=1)[0].rstrip("_")
+    """Return a file's name without any hash, version or suffix: ``libz`` for ``libz-1a2b.so.1``."""
+    name = file.rpartition("/")[2]
+    word = re.split(r"[-.\d]", name, maxsplit=1)[0]
+    return word.rstrip("_")
 
 
 def _native_files_by_word(site: Site) -> dict[str, list[tuple[Dist, str]]]:
-    found: dict[str, list[tuple[Dist, str]]] = {}
+    files: dict[str, list[tuple[Dist, str]]] = {}
     for dist in site.distributions.values():
         for file in dist.native_files:
-            found.setdefault(_first_word(file), []).append((dist, file))
-    return found
+            files.setdefault(_first_word(file), []).append((dist, file))
+    return files
 
 
-def _users(site: Site) -> dict[str, list[str]]:
-    """For each name, the distributions that require it."""
-    found: dict[str, list[str]] = {}
+def _dependents_by_name(site: Site) -> dict[str, list[str]]:
+    """Map each required name to the names of the distributions that require it."""
+    dependents: dict[str, list[str]] = {}
     for name, dist in site.distributions.items():
-        for needed in dist.requires:
-            found.setdefault(needed, []).append(name)
-    return found
+        for required in dist.requires:
+            dependents.setdefault(required, []).append(name)
+    return dependents

@@ -6,6 +6,7 @@ An input has one of these names:
 - ``dist:NAME``, for a distribution with its metadata and all its files, or its absence;
 - ``module:TOP``, for whatever provides a top-level module;
 - ``native:START``, for the native files whose names start alike;
+- ``users:NAME``, for the distributions that require a distribution;
 - ``all:``, for every distribution.
 """
 
@@ -15,28 +16,31 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
 from wheelguard.host.cache import stamp
+
+_DIGEST_LENGTH = 32
 
 
 def digest(value: object) -> str:
     """Return a short hash of plain data."""
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
 class SiteState:
-    """Create it before any file is read, so that a change during the analysis counts."""
+    """The state of each input in a site.
+
+    Create this before any file is read, so that a change during the analysis counts.
+    """
 
     def __init__(self, site: Site, stamps: Mapping[str, str]) -> None:
-        """``stamps`` are those that have been taken already."""
+        """Sum up every distribution. ``stamps`` has the stamps that have been taken already."""
         self._site = site
-        self._dists: dict[str, str] = {}
+        self._digests: dict[str, str] = {}
         self._providers: dict[str, list[str]] = defaultdict(list)
         for name, dist in site.distributions.items():
-            about = dist.version, dist.root, dist.requirements, sorted(dist.platforms)
-            files = "".join(stamps.get(path) or stamp(path) for path in map(dist.place, dist.files))
-            rest = dist.overlaps, dist.import_folders, dist.places, "\0".join(dist.files)
-            self._dists[name] = digest((name, about, rest, files))
+            self._digests[name] = _digest_of_distribution(dist, stamps)
             for top in dist.top_names:
                 self._providers[top].append(name)
 
@@ -44,18 +48,52 @@ class SiteState:
         """Return the state of an input."""
         kind, _, key = name.partition(":")
         if kind == "dist":
-            return self._dists.get(key, "")
+            return self._digests.get(key, "")
         if kind == "module":
-            return self._joined(self._providers.get(key, ()))
+            return self._of_distributions(self._providers.get(key, ()))
         if kind == "native":
-            return self._joined(dist.name for dist, _ in self._site.native_files_like(key))
+            return self._of_distributions(
+                dist.name for dist, _ in self._site.native_files_like(key)
+            )
         if kind == "users":
-            dist = self._site.distributions.get(key)
-            return self._joined(each.name for each in self._site.dependents(dist)) if dist else ""
+            return self._of_dependents(key)
         if kind == "all":
-            return digest(self._dists)
-        owner = self._site.owner(name)
-        return self._dists[owner.name] if owner else self._site.stamp(name)
+            return digest(self._digests)
+        return self._of_file(name)
 
-    def _joined(self, names: Iterable[str]) -> str:
-        return "".join(map(self._dists.__getitem__, dict.fromkeys(names)))
+    def _of_distributions(self, names: Iterable[str]) -> str:
+        return "".join(self._digests[name] for name in dict.fromkeys(names))
+
+    def _of_dependents(self, name: str) -> str:
+        dist = self._site.distributions.get(name)
+        if dist is None:
+            return ""
+        return self._of_distributions(dependent.name for dependent in self._site.dependents(dist))
+
+    def _of_file(self, path: str) -> str:
+        owner = self._site.owner(path)
+        if owner:  # the owner's digest covers the stamps of all its files
+            return self._digests[owner.name]
+        return self._site.stamp(path)
+
+
+def _digest_of_distribution(dist: Dist, known_stamps: Mapping[str, str]) -> str:
+    file_stamps = []
+    for file in dist.files:
+        path = dist.place(file)
+        file_stamps.append(known_stamps.get(path) or stamp(path))
+
+    # The long lists are joined, because one string is much faster to format than many.
+    state = {
+        "name": dist.name,
+        "version": dist.version,
+        "root": dist.root,
+        "requirements": dist.requirements,
+        "platforms": sorted(dist.platforms),
+        "overlaps": dist.overlaps,
+        "import_folders": dist.import_folders,
+        "places": dist.places,
+        "files": "\0".join(dist.files),
+        "stamps": "".join(file_stamps),
+    }
+    return digest(state)

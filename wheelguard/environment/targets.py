@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
@@ -13,10 +13,13 @@ from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.site import Site
 from wheelguard.errors import WheelguardError
 
+#: How alike, from 0 to 1, a known name must be to a mistyped name in order to be suggested.
+_MIN_SIMILARITY = 0.7
+
 
 @dataclass(frozen=True)
 class Target:
-    """A module to import. One of the standard library has no distribution."""
+    """A module to import. A module of the standard library has no distribution."""
 
     module: str
     dist: Dist | None
@@ -27,79 +30,131 @@ class Target:
 
     @property
     def imports(self) -> tuple[str, ...]:
-        """The modules that it stands for."""
-        return self.dist.modules if self.dist and self.whole else (self.module,)
+        """The modules that the target stands for."""
+        if self.dist and self.whole:
+            return self.dist.modules
+        return (self.module,)
 
 
 def whole(dist: Dist) -> Target:
-    """A distribution as one target. One with nothing to import goes by its own name."""
-    return Target(dist.modules[0] if dist.modules else dist.name, dist, whole=True)
+    """Return a distribution as one target. Without any module, it goes by its own name."""
+    module = dist.modules[0] if dist.modules else dist.name
+    return Target(module, dist, whole=True)
 
 
 def resolve(
     names: Sequence[str], site: Site, interpreter: Interpreter, place: str | None = None
 ) -> list[Target]:
-    """The targets in the order given; with no names, every distribution with native code.
+    """Return the targets in the order given, or with no names, all that have native code.
 
     ``place`` describes the environment for an error, where its path would mean nothing.
     """
     if not names:
-        dists = [dist for _, dist in sorted(site.distributions.items()) if dist.native_files]
-        return list(map(whole, dists))
-    located = interpreter.locate(name.partition(".")[0] for name in names if _is_module(name))
-    found = (_resolve(name, site, located, place or interpreter.executable) for name in names)
-    return list({(target.module, target.dist): target for target in found}.values())
+        return [whole(dist) for _, dist in sorted(site.distributions.items()) if dist.native_files]
+
+    located = interpreter.locate(_top_level(name) for name in names if _is_module_name(name))
+    targets = {}
+    for name in names:
+        target = _find_target(name, site, located)
+        if target is None:
+            raise WheelguardError(_not_found_message(name, site, place or interpreter.executable))
+        # A distribution's name and its module's name can lead to the same target.
+        targets[target.module, target.dist] = target
+    return list(targets.values())
 
 
-def _is_module(name: str) -> bool:
+def _is_module_name(name: str) -> bool:
     return all(part.isidentifier() for part in name.split("."))
 
 
-def _resolve(name: str, site: Site, located: dict[str, list[str]], place: str) -> Target:
-    dist = site.distributions.get(canonicalize_name(name))
-    dist = site.distributions.get(dist.alias_of) if dist and dist.alias_of else dist
-    for each in site.distributions.values():  # a hook finds these modules, and it may not have run
-        if each.places and name.partition(".")[0] in each.top_modules(each.files).values():
-            return Target(name, each, is_typed=True)
-    if _is_module(name) and name.partition(".")[0] in located:
-        provider = _provider(name, located[name.partition(".")[0]], site)
-        if provider or not dist or not dist.modules:
+def _top_level(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _find_target(name: str, site: Site, located: Mapping[str, Sequence[str]]) -> Target | None:
+    """Return the target for a name, which is tried as a module first and then as a distribution."""
+    top = _top_level(name)
+    editable = _editable_with_hook_for(top, site)
+    if editable:
+        return Target(name, editable, is_typed=True)
+
+    dist = _distribution_named(name, site)
+    if _is_module_name(name) and top in located:
+        provider = _provider(name, located[top], site)
+        if provider:
             return Target(name, provider, is_typed=True)
+        if dist is None or not dist.modules:
+            # The module is in the standard library or in the user's own code.
+            return Target(name, dist=None, is_typed=True)
         if name in dist.modules:
             raise WheelguardError(
-                f"import {name} finds {located[name.partition('.')[0]][0]}, and not the installed "
+                f"import {name} finds {located[top][0]}, and not the installed "
                 f"{dist.name}. Is that on PYTHONPATH?"
             )
-    if dist and not (dist.files or dist.requirements):
+
+    if dist is None:
+        return None
+    if not dist.files and not dist.requirements:
         raise WheelguardError(
             f"the metadata of {dist.name} does not say which files it has. Name its module instead."
         )
-    if dist:
-        return whole(dist)
-    known = {n for each in site.distributions.values() for n in (each.name, *each.modules)}
-    guesses = difflib.get_close_matches(name, sorted(known), n=1, cutoff=0.7)
-    raise WheelguardError(
-        f"no distribution or module is named {name!r} in {place}"
-        + (f". Did you mean {guesses[0]!r}?" if guesses else "")
-    )
+    return whole(dist)
 
 
-def _provider(module: str, places: list[str], site: Site) -> Dist | None:
-    """Who owns the module's file, or else that of the nearest package above it."""
-    parts = module.split(".")[1:]
-    for depth in range(len(parts), -1, -1):
-        for place in places:
-            stem = "/".join([place, *parts[:depth]])
-            for path in (stem, f"{stem}/__init__.py", f"{stem}.py"):
-                if owner := site.owner(site.resolve(path)):
-                    return owner
-            # An extension module, or a namespace package that only one distribution fills.
-            prefixes = (f"{site.resolve(stem)}.", f"{site.resolve(stem)}/")
-            owners = [
-                dist
-                for dist in site.distributions.values()
-                if any(site.path(dist, file).startswith(prefixes) for file in dist.native_files)
-            ]
-            if len(owners) == 1:
-                return owners[0]
+def _editable_with_hook_for(top: str, site: Site) -> Dist | None:
+    """Return the editable install whose import hook provides a top-level module.
+
+    The interpreter cannot tell, because it may have been asked without running the hook.
+    """
+    for dist in site.distributions.values():
+        if dist.places and top in dist.package_of.values():
+            return dist
     return None
+
+
+def _distribution_named(name: str, site: Site) -> Dist | None:
+    dist = site.distributions.get(canonicalize_name(name))
+    if dist and dist.alias_of:
+        return site.distributions.get(dist.alias_of)
+    return dist
+
+
+def _not_found_message(name: str, site: Site, place: str) -> str:
+    known_names = set()
+    for dist in site.distributions.values():
+        known_names.add(dist.name)
+        known_names.update(dist.modules)
+    guesses = difflib.get_close_matches(name, sorted(known_names), n=1, cutoff=_MIN_SIMILARITY)
+
+    message = f"no distribution or module is named {name!r} in {place}"
+    if guesses:
+        message += f". Did you mean {guesses[0]!r}?"
+    return message
+
+
+def _provider(module: str, top_paths: Sequence[str], site: Site) -> Dist | None:
+    """Return the owner of a module's file, or else the owner of the nearest package above it."""
+    _top, *submodules = module.split(".")
+    for depth in range(len(submodules), -1, -1):
+        for top_path in top_paths:
+            owner = _owner_of_module("/".join([top_path, *submodules[:depth]]), site)
+            if owner:
+                return owner
+    return None
+
+
+def _owner_of_module(stem: str, site: Site) -> Dist | None:
+    """Return the owner of the module at a path, which may lack its suffix."""
+    for path in (stem, f"{stem}/__init__.py", f"{stem}.py"):
+        owner = site.owner(site.resolve(path))
+        if owner:
+            return owner
+
+    # What remains is an extension module, or a namespace package that one distribution fills.
+    resolved = site.resolve(stem)
+    prefixes = (f"{resolved}.", f"{resolved}/")
+    owners = []
+    for dist in site.distributions.values():
+        if any(site.path(dist, file).startswith(prefixes) for file in dist.native_files):
+            owners.append(dist)
+    return owners[0] if len(owners) == 1 else None

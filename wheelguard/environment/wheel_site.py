@@ -6,7 +6,7 @@ import functools
 import itertools
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,12 +17,18 @@ from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.environment.path_files import PathFiles
 from wheelguard.environment.platforms import HOST, Platform
 from wheelguard.environment.site import Site
+from wheelguard.host.limits import MB
 
 if TYPE_CHECKING:
     from wheelguard.binary.native_file import Buffer
 
-_PREFIX = "/<wheels>"
-_LARGE_MEMBER_SIZE = 16 << 20
+_VIRTUAL_PREFIX = "/<wheels>"
+#: The format of a member above this size is checked, from its start, before it is unpacked.
+_LARGE_MEMBER_SIZE = 16 * MB
+_START_SIZE = 4096
+
+#: The files that a wheel shares with each other distribution, by that distribution's name.
+_Overlaps = dict[str, tuple[str, ...]]
 
 
 class WheelSite(Site):
@@ -35,19 +41,18 @@ class WheelSite(Site):
 
         Without a ``platform``, the first one on which all the wheels run is taken.
         """
-        self.platform = platform = platform or _common_platform(archives)
-        layout = "Lib" if platform.system == "windows" else "lib/python"
+        self.platform = platform or _common_platform(archives)
+        #: The reason for each member that could not be unpacked, by path.
+        self.damaged: dict[str, str] = {}
         self._archives: dict[Dist, Archive] = {}
         self._texts: dict[str, bytes] = {}
         self._pending: dict[str, Future[bytes]] = {}
-        #: The reason for each member that could not be unpacked, by path.
-        self.damaged: dict[str, str] = {}
-        overlaps, folders = _overlaps(archives, platform), _import_folders(archives, beside)
+
+        overlaps = _find_overlaps(archives, self.platform)
+        import_folders = _import_folders(archives, beside)
         for number, archive in enumerate(archives):
-            wheel, shared = archive.wheel, overlaps[archive]
-            # A wheel whose libraries another would overwrite gets a separate folder.
-            apart = any(is_native(f, platform.system) for f in itertools.chain(*shared.values()))
-            root = f"{_PREFIX}/{number if apart else 'all'}/{layout}/site-packages"
+            wheel = archive.wheel
+            root = _virtual_root(number, overlaps[archive], self.platform)
             dist = Dist(
                 name=wheel.name,
                 version=wheel.version,
@@ -55,73 +60,91 @@ class WheelSite(Site):
                 files=tuple(archive.members),
                 requirements=archive.requirements,
                 platforms=wheel.platforms,
-                overlaps=shared,
+                overlaps=overlaps[archive],
                 wheel=wheel.path.name,
-                import_folders=folders,
+                import_folders=import_folders,
                 metadata_folder=f"{root}/{archive.dist_info}",
-                scanned_for=platform if wheel.runs_on(platform) else wheel.system,
+                scanned_for=self.platform if wheel.runs_on(self.platform) else wheel.system,
             )
             self._archives[dist] = archive
+
+        # The wheels come first, because a site keeps the first distribution of each name.
         super().__init__([*self._archives, *beside.distributions.values()], beside.skipped)
 
     def start_reading(self) -> None:
-        paths = [self.path(dist, file) for dist in self._archives for file in dist.native_files]
-        if paths:
-            pool, largest = ThreadPoolExecutor(1), max(paths, key=self.size)
-            self._pending[largest] = pool.submit(self._library, largest)
-            pool.shutdown(wait=False)
+        """Start to unpack the largest library in the background."""
+        paths: list[str] = []
+        for dist in self._archives:
+            paths.extend(self.path(dist, file) for file in dist.native_files)
+        if not paths:
+            return
+        largest = max(paths, key=self.size)
+        pool = ThreadPoolExecutor(max_workers=1)
+        self._pending[largest] = pool.submit(self._read_library, largest)
+        pool.shutdown(wait=False)
 
     def wheel_file(self, dist: Dist) -> Path | None:
         """Return the wheel that a distribution is read from, if it is not installed."""
-        return self._archives[dist].wheel.path if dist in self._archives else None
+        if dist not in self._archives:
+            return None
+        return self._archives[dist].wheel.path
 
     def resolve(self, path: str) -> str:
-        return posixpath.normpath(path) if path.startswith(_PREFIX) else super().resolve(path)
+        if not path.startswith(_VIRTUAL_PREFIX):
+            return super().resolve(path)
+        return posixpath.normpath(path)
 
     def identity(self, path: str) -> str:
-        return path if path.startswith(_PREFIX) else super().identity(path)
+        if not path.startswith(_VIRTUAL_PREFIX):
+            return super().identity(path)
+        return path  # a wheel has no links
 
     def metadata_files(self, dist: Dist, folder: str) -> list[str]:
         if dist not in self._archives:
             return super().metadata_files(dist, folder)
-        start = f"{self._archives[dist].dist_info}/{folder}/"
-        return sorted(self.path(dist, file) for file in dist.files if file.startswith(start))
+        prefix = f"{self._archives[dist].dist_info}/{folder}/"
+        return sorted(self.path(dist, file) for file in dist.files if file.startswith(prefix))
 
     def exists(self, path: str) -> bool:
-        return path in self._files if path.startswith(_PREFIX) else super().exists(path)
+        if not path.startswith(_VIRTUAL_PREFIX):
+            return super().exists(path)
+        return path in self._files
 
     def size(self, path: str) -> int:
-        if not path.startswith(_PREFIX):
+        if not path.startswith(_VIRTUAL_PREFIX):
             return super().size(path)
         dist, name = self._files[path]
         return self._archives[dist].members[name].file_size
 
     def read(self, path: str) -> Buffer:
+        if not path.startswith(_VIRTUAL_PREFIX):
+            return super().read(path)
         if path in self._pending:
             return self._pending.pop(path).result()
-        return self._library(path) if path.startswith(_PREFIX) else super().read(path)
+        return self._read_library(path)
 
     def read_text(self, path: str) -> bytes:
-        if not path.startswith(_PREFIX):
+        if not path.startswith(_VIRTUAL_PREFIX):
             return super().read_text(path)
         if path not in self._texts:
-            self._texts[path] = self._member(path)
+            self._texts[path] = self._read_member(path)
         return self._texts[path]
 
     def read_start(self, path: str, size: int) -> bytes:
-        return (
-            self._member(path, size) if path.startswith(_PREFIX) else super().read_start(path, size)
-        )
+        if not path.startswith(_VIRTUAL_PREFIX):
+            return super().read_start(path, size)
+        return self._read_member(path, size)
 
-    def _library(self, path: str) -> bytes:
+    def _read_library(self, path: str) -> bytes:
         """Return a library's contents. Of a large file in another format, return the start."""
         if self.size(path) > _LARGE_MEMBER_SIZE:
-            start = self._member(path, 4096)
-            if system_of(start) != self._files[path][0].system:
+            dist, _name = self._files[path]
+            start = self._read_member(path, _START_SIZE)
+            if system_of(start) != dist.system:
                 return start
-        return self._member(path)
+        return self._read_member(path)
 
-    def _member(self, path: str, limit: int | None = None) -> bytes:
+    def _read_member(self, path: str, limit: int | None = None) -> bytes:
         dist, name = self._files[path]
         try:
             return self._archives[dist].read(name, limit)
@@ -131,54 +154,94 @@ class WheelSite(Site):
 
 
 def _common_platform(archives: Sequence[Archive]) -> Platform:
-    wheels = [archive.wheel for archive in archives]
-    named = [each for wheel in wheels for each in wheel.systems]
-    common = (each for each in named if all(wheel.runs_on(each) for wheel in wheels))
-    return next(itertools.chain(common, named), Platform(HOST))
+    """Return the first platform on which all wheels run, or else the first that any wheel names."""
+    candidates: list[Platform] = []
+    for archive in archives:
+        candidates.extend(archive.wheel.systems)
+    if not candidates:
+        return Platform(HOST)
+    for platform in candidates:
+        if all(archive.wheel.runs_on(platform) for archive in archives):
+            return platform
+    return candidates[0]
+
+
+def _virtual_root(number: int, overlaps: _Overlaps, platform: Platform) -> str:
+    """Return the site-packages folder in which a wheel is taken to be installed."""
+    # A wheel whose libraries another wheel would overwrite gets an environment of its own.
+    shared_files = itertools.chain.from_iterable(overlaps.values())
+    shares_library = any(is_native(file, platform.system) for file in shared_files)
+    environment = str(number) if shares_library else "all"
+    library_folder = "Lib" if platform.system == "windows" else "lib/python"
+    return f"{_VIRTUAL_PREFIX}/{environment}/{library_folder}/site-packages"
 
 
 def _import_folders(archives: Sequence[Archive], beside: Site) -> tuple[str, ...]:
-    """Return the wheels' folders that a ``.pth`` file adds: their own, or an installed one."""
+    """Return the wheels' folders that a ``.pth`` file adds, be it a wheel's or an installed one."""
     replaced = {archive.wheel.name for archive in archives}
-    others = [dist for dist in beside.distributions.values() if dist.name not in replaced]
-    members = {name: archive for archive in archives for name in archive.members}
+    installed = [dist for dist in beside.distributions.values() if dist.name not in replaced]
+    archive_of: dict[str, Archive] = {}
+    for archive in archives:
+        archive_of.update(dict.fromkeys(archive.members, archive))
 
     def read(name: str, size: int) -> bytes:
-        if name in members:
-            return members[name].read(name, size)
-        paths = (beside.path(dist, name) for dist in others if name in dist.files)
-        return next((beside.read_start(path, size) for path in paths), b"")
+        if name in archive_of:
+            return archive_of[name].read(name, size)
+        for dist in installed:
+            if name in dist.files:
+                return beside.read_start(beside.path(dist, name), size)
+        return b""
 
+    # Most sites have no .pth file that adds a folder, so the tree is built on first use.
     @functools.cache
-    def tree() -> dict[str, set[str]]:
-        entries: dict[str, set[str]] = defaultdict(set)
-        for member in members:
-            folder = member
-            while folder:
-                folder, _, name = folder.rpartition("/")
-                if name in entries[folder]:
-                    break
-                entries[folder].add(name)
-        return entries
+    def tree() -> Mapping[str, set[str]]:
+        return _folder_tree(archive_of)
 
-    files = itertools.chain(members, *(dist.files for dist in others))
-    return tuple(PathFiles(read, lambda folder: tree().get(folder, ())).folders(files))
+    def entries(folder: str) -> Collection[str]:
+        return tree().get(folder, ())
+
+    files = list(archive_of)
+    for dist in installed:
+        files.extend(dist.files)
+    return tuple(PathFiles(read, entries).folders(files))
 
 
-def _overlaps(
-    archives: Sequence[Archive], platform: Platform
-) -> dict[Archive, dict[str, tuple[str, ...]]]:
+def _folder_tree(files: Iterable[str]) -> dict[str, set[str]]:
+    """Map each folder above some files to the names in that folder."""
+    entries: dict[str, set[str]] = defaultdict(set)
+    for file in files:
+        path = file
+        while path:
+            folder, _, name = path.rpartition("/")
+            if name in entries[folder]:
+                break  # the folders above have been added with an earlier file
+            entries[folder].add(name)
+            path = folder
+    return entries
+
+
+def _find_overlaps(archives: Sequence[Archive], platform: Platform) -> dict[Archive, _Overlaps]:
     """Return each wheel's files that another wheel also has, with different contents."""
+    names = {archive: _names_on_disk(archive, platform) for archive in archives}
+    overlaps: dict[Archive, _Overlaps] = {archive: {} for archive in archives}
+    for first, second in itertools.combinations(archives, 2):
+        first_files = []
+        second_files = []
+        for name_on_disk in sorted(names[first].keys() & names[second].keys()):
+            first_file = names[first][name_on_disk]
+            second_file = names[second][name_on_disk]
+            if first.members[first_file].CRC != second.members[second_file].CRC:
+                first_files.append(first_file)
+                second_files.append(second_file)
+        if first_files:
+            overlaps[first][second.wheel.name] = tuple(first_files)
+            overlaps[second][first.wheel.name] = tuple(second_files)
+    return overlaps
+
+
+def _names_on_disk(archive: Archive, platform: Platform) -> dict[str, str]:
+    """Map the name by which a disk would know each member to the member's own name."""
+    if platform.system == "linux":
+        return {name: name for name in archive.members}
     # By default, the disks of Windows and macOS do not tell upper case from lower case.
-    fold = str if platform.system == "linux" else str.lower
-    names = {
-        each: dict(zip(map(fold, each.members), each.members, strict=True)) for each in archives
-    }
-    found: dict[Archive, dict[str, tuple[str, ...]]] = defaultdict(dict)
-    for one, other in itertools.combinations(archives, 2):
-        ours, theirs = names[one], names[other]
-        shared = sorted(ours.keys() & theirs.keys())
-        if keys := [k for k in shared if one.members[ours[k]].CRC != other.members[theirs[k]].CRC]:
-            found[one][other.wheel.name] = tuple(ours[key] for key in keys)
-            found[other][one.wheel.name] = tuple(theirs[key] for key in keys)
-    return found
+    return {name.lower(): name for name in archive.members}

@@ -21,51 +21,83 @@ try:
 except ImportError:  # isal has no wheels for some machines
     import zlib as isal_zlib  # type: ignore[no-redef]
 
+#: Of the header before each member: the magic, the length of the name and of the extra field.
 LOCAL_HEADER = struct.Struct("<4s22xHH")
-_ENCRYPTED, _UTF_8 = 1, 0x800
+_LOCAL_HEADER_MAGIC = b"PK\x03\x04"
+_FLAG_ENCRYPTED = 0x1
+_FLAG_UTF_8 = 0x800
+
+#: zlib's ``wbits`` for a deflate stream that has no header.
+_RAW_DEFLATE = -15
 _CHUNK_SIZE = 32 << 10
+#: Packed data can be a little longer than what it unpacks to.
+_PACKING_OVERHEAD = 4096
+
+#: An LZMA member starts with four bytes of zip's own, and then five bytes of LZMA properties.
+_LZMA_PROPERTIES_START = 4
+_LZMA_PROPERTIES_END = 9
+_LZMA_UNKNOWN_SIZE = b"\xff" * 8
 
 
 def read(file: BinaryIO, entry: zipfile.ZipInfo, limit: int | None = None) -> bytes:
     """Return a member, or its first ``limit`` bytes. Raises ``OSError`` if it is damaged."""
-    size = entry.compress_size
-    if limit:  # bzip2 gives nothing before the end of a block
-        size = min(size, MB if entry.compress_type == zipfile.ZIP_BZIP2 else limit + 4096)
     _seek_to_data(file, entry)
-    packed = file.read(size)
-    with _unpacking():
-        data = _unpack(entry.compress_type, packed, limit or entry.file_size + 1)
-    if not limit:
-        _compare(entry, len(data), isal_zlib.crc32(data))
+    if limit:
+        return _read_start(file, entry, limit)
+
+    packed = file.read(entry.compress_size)
+    with _as_os_error():
+        # One byte more than declared is enough to notice a member that is too large.
+        data = _unpack(entry.compress_type, packed, entry.file_size + 1)
+    _check_contents(entry, len(data), isal_zlib.crc32(data))
     return data
 
 
+def _read_start(file: BinaryIO, entry: zipfile.ZipInfo, limit: int) -> bytes:
+    needed = limit + _PACKING_OVERHEAD
+    if entry.compress_type == zipfile.ZIP_BZIP2:
+        # bzip2 gives nothing before the end of a block, which holds up to 900 kB.
+        needed = MB
+    packed = file.read(min(entry.compress_size, needed))
+    with _as_os_error():
+        return _unpack(entry.compress_type, packed, limit)
+
+
 def verify(file: BinaryIO, entry: zipfile.ZipInfo) -> None:
-    """Check a member's size and checksum, without holding the whole member in memory."""
+    """Check a member's size and checksum. A deflated member is not held in memory as a whole."""
     if entry.compress_type != zipfile.ZIP_DEFLATED:
         read(file, entry)
         return
+
     _seek_to_data(file, entry)
-    stream, size, checksum = isal_zlib.decompressobj(-15), 0, 0
-    for left in range(entry.compress_size, 0, -_CHUNK_SIZE):
-        packed = file.read(min(left, _CHUNK_SIZE))
-        with _unpacking():
+    stream = isal_zlib.decompressobj(_RAW_DEFLATE)
+    size = 0
+    checksum = 0
+    for remaining in range(entry.compress_size, 0, -_CHUNK_SIZE):
+        packed = file.read(min(remaining, _CHUNK_SIZE))
+        with _as_os_error():
             data = stream.decompress(packed)
-        size, checksum = size + len(data), isal_zlib.crc32(data, checksum)
+        size += len(data)
+        checksum = isal_zlib.crc32(data, checksum)
         if size > entry.file_size or stream.eof:
             break
-    _compare(entry, size, checksum)
+    _check_contents(entry, size, checksum)
 
 
 def _seek_to_data(file: BinaryIO, entry: zipfile.ZipInfo) -> None:
-    """Skip a member's local header, after checking the name that streaming installers use."""
-    if entry.flag_bits & _ENCRYPTED:
+    """Check a member's local header, and move the file's position behind that header."""
+    if entry.flag_bits & _FLAG_ENCRYPTED:
         raise OSError(errno.EINVAL, "it is encrypted")
+
     file.seek(entry.header_offset)
+    # The padding makes a header that is cut short fail the test below.
     header = file.read(LOCAL_HEADER.size).ljust(LOCAL_HEADER.size)
     magic, name_size, extra_size = LOCAL_HEADER.unpack(header)
-    name = entry.orig_filename.encode("utf-8" if entry.flag_bits & _UTF_8 else "cp437")
-    if magic != b"PK\3\4" or file.read(name_size) != name:
+
+    # An installer that streams the archive uses the name here, and not the one in the directory.
+    encoding = "utf-8" if entry.flag_bits & _FLAG_UTF_8 else "cp437"
+    expected_name = entry.orig_filename.encode(encoding)
+    if magic != _LOCAL_HEADER_MAGIC or file.read(name_size) != expected_name:
         raise OSError(
             errno.EINVAL, "corrupt: the local header does not match the archive's directory"
         )
@@ -76,7 +108,7 @@ def _unpack(method: int, packed: bytes, limit: int) -> bytes:
     if method == zipfile.ZIP_STORED:
         return packed[:limit]
     if method == zipfile.ZIP_DEFLATED:
-        return isal_zlib.decompressobj(-15).decompress(packed, limit)
+        return isal_zlib.decompressobj(_RAW_DEFLATE).decompress(packed, limit)
     if method == zipfile.ZIP_BZIP2:
         import bz2
 
@@ -84,14 +116,16 @@ def _unpack(method: int, packed: bytes, limit: int) -> bytes:
     if method == zipfile.ZIP_LZMA:
         import lzma
 
-        # The LZMA properties follow four bytes of zip header. The size is set to "unknown".
-        stream = packed[4:9] + b"\xff" * 8 + packed[9:]
-        return lzma.LZMADecompressor(lzma.FORMAT_ALONE, GB).decompress(stream, limit)
+        # Rebuild the header of an .lzma file, which has a size after the properties.
+        properties = packed[_LZMA_PROPERTIES_START:_LZMA_PROPERTIES_END]
+        stream = properties + _LZMA_UNKNOWN_SIZE + packed[_LZMA_PROPERTIES_END:]
+        return lzma.LZMADecompressor(lzma.FORMAT_ALONE, memlimit=GB).decompress(stream, limit)
     raise NotImplementedError(f"compression method {method} is not supported")
 
 
 @contextlib.contextmanager
-def _unpacking() -> Iterator[None]:
+def _as_os_error() -> Iterator[None]:
+    """Turn any failure to unpack into the ``OSError`` that callers expect."""
     try:
         yield
     except MemoryError:
@@ -100,8 +134,8 @@ def _unpacking() -> Iterator[None]:
         raise OSError(errno.EINVAL, f"corrupt: the file cannot be unpacked: {error}") from None
 
 
-def _compare(entry: zipfile.ZipInfo, size: int, checksum: int) -> None:
+def _check_contents(entry: zipfile.ZipInfo, size: int, checksum: int) -> None:
     if size > entry.file_size:
         raise OSError(errno.EINVAL, "corrupt: the file is larger than the archive says")
-    if (size, checksum) != (entry.file_size, entry.CRC):
+    if size != entry.file_size or checksum != entry.CRC:
         raise OSError(errno.EINVAL, "corrupt: the size or checksum does not match")
