@@ -54,7 +54,7 @@ sys.modules["nvidia.dali.pipeline"] = sys.modules[__name__]
 
 @pytest.fixture(scope="module")
 def samples(tmp_path_factory):
-    return {each.name: each for each in make_samples(tmp_path_factory.mktemp("samples"))}
+    return {sample.name: sample for sample in make_samples(tmp_path_factory.mktemp("samples"))}
 
 
 @pytest.fixture
@@ -69,9 +69,9 @@ def check_dali(lab, reported):
     return run
 
 
-def outcomes(result, probe):
+def outcomes(result, prefix):
     probes = result.run("nvidia.dali")["probes"]
-    return {each["outcome"] for each in probes if each["name"].startswith(probe)}
+    return {probe["outcome"] for probe in probes if probe["name"].startswith(prefix)}
 
 
 def test_dalis_error_with_right_pixels_is_a_note(check_dali):
@@ -134,7 +134,8 @@ def test_dali_on_the_gpu(monkeypatch, samples, message, answer):
 
 class Tensor:
     def __init__(self, array):
-        self.array, self.shape = array, array.shape
+        self.array = array
+        self.shape = array.shape
 
     def cpu(self):
         return self
@@ -159,8 +160,11 @@ def install_torch(monkeypatch, has_gpu, message=None, values=(0, 1, 2, 3)):
         use(device)
         return Tensor(np.atleast_3d(Image.open(io.BytesIO(data))).transpose(2, 0, 1))
 
+    def read_file(path):
+        return Path(path).read_bytes()
+
     cuda = SimpleNamespace(is_available=lambda: has_gpu)
-    codecs = SimpleNamespace(decode_jpeg=decode_jpeg, read_file=lambda p: Path(p).read_bytes())
+    codecs = SimpleNamespace(decode_jpeg=decode_jpeg, read_file=read_file)
     install(monkeypatch, "torch", cuda=cuda, arange=arange)
     install(monkeypatch, "torchvision", io=codecs)
 
@@ -183,7 +187,7 @@ def test_torchvision_on_the_gpu(monkeypatch, samples, has_gpu, sample, message, 
 
 
 def test_torchvision_on_a_gpu_that_works(monkeypatch, samples):
-    install_torch(monkeypatch, True)
+    install_torch(monkeypatch, has_gpu=True)
 
     assert samples["jpeg"].compare(torchvision.on_gpu(str(samples["jpeg"].path)))[0] is None
 
@@ -191,14 +195,20 @@ def test_torchvision_on_a_gpu_that_works(monkeypatch, samples):
 @pytest.mark.parametrize(
     ("stand_in", "answer"),
     [
-        ((False,), "no GPU here"),
-        ((True,), b""),
-        ((True, "random_device could not be read"), "raises random_device could not be read"),
-        ((True, None, [0] * 4), "raises the GPU computed [0, 0, 0, 0], not [0, 3, 6, 9]"),
+        ({"has_gpu": False}, "no GPU here"),
+        ({"has_gpu": True}, b""),
+        (
+            {"has_gpu": True, "message": "random_device could not be read"},
+            "raises random_device could not be read",
+        ),
+        (
+            {"has_gpu": True, "values": [0] * 4},
+            "raises the GPU computed [0, 0, 0, 0], not [0, 3, 6, 9]",
+        ),
     ],
 )
 def test_starting_cuda(monkeypatch, stand_in, answer):
-    install_torch(monkeypatch, *stand_in)
+    install_torch(monkeypatch, **stand_in)
 
     assert attempt(torch_cuda.start, None) == answer
 
@@ -212,7 +222,7 @@ def test_a_crash_as_cuda_starts_names_the_probe(check):
 
 
 def notes(samples, outputs):
-    """The notes for a run of OpenCV's probes, in which those on some samples print."""
+    """Return the notes for a run of OpenCV's probes, in which those on some samples print."""
     results = tuple(
         StepResult(step, output=outputs.get(step.sample.name, ""), distance=(0, 0), seconds=0.002)
         for step in steps_for(["cv2"], list(samples))

@@ -48,10 +48,8 @@ def test_one_wrong_byte_fails_png_and_not_jpeg(reported, lab, monkeypatch):
     result = spoiled_pillow(reported, lab, monkeypatch, source)
 
     outcomes = probes(result.run("spoil", "PIL.Image"))
-    assert (outcomes["PIL.Image.open:png"], outcomes["PIL.Image.open:jpeg"]) == (
-        "wrong-result",
-        "ok",
-    )
+    assert outcomes["PIL.Image.open:png"] == "wrong-result"
+    assert outcomes["PIL.Image.open:jpeg"] == "ok"
     assert (result.status, result.outcomes["PIL.Image"]) == (1, "ok")
 
 
@@ -69,9 +67,9 @@ def test_the_standard_librarys_zlib_is_probed_after_any_package(check):
 
 
 def test_a_probe_belongs_to_a_module_and_not_to_a_similar_name(check):
-    assert list(probes(check(Package("cv2x", {"cv2x.py": ""})).run("cv2x"))) == [
-        "zlib.round-trip:zlib"
-    ]
+    result = check(Package("cv2x", {"cv2x.py": ""}))
+
+    assert list(probes(result.run("cv2x"))) == ["zlib.round-trip:zlib"]
 
 
 def test_a_decoder_that_breaks_only_in_a_fork(reported, lab, monkeypatch):
@@ -79,9 +77,8 @@ def test_a_decoder_that_breaks_only_in_a_fork(reported, lab, monkeypatch):
     result = spoiled_pillow(reported, lab, monkeypatch, source)
 
     outcomes = probes(result.run("spoil", "PIL.Image"))
-    assert {name: end for name, end in outcomes.items() if end != "ok"} == {
-        "PIL.Image.fork:png": "error"
-    }
+    failures = {name: outcome for name, outcome in outcomes.items() if outcome != "ok"}
+    assert failures == {"PIL.Image.fork:png": "error"}
 
 
 @pytest.fixture(scope="module")

@@ -22,5 +22,5 @@ def test_a_sound_decoder_passes_its_probes_and_its_snippet(lab, reported, name, 
     if importlib.util.find_spec(name) is None:
         pytest.skip(f"{name} is not installed")
     result = reported("check", name, "--probe", lab.file("snippet.py", snippet(f"{probe}:png")))
-    outcomes = {each["name"]: each["outcome"] for each in result["runs"][0]["probes"]}
+    outcomes = {step["name"]: step["outcome"] for step in result["runs"][0]["probes"]}
     assert (result.status, outcomes["snippet.py"], outcomes[f"{probe}:jpeg"]) == (0, "ok", "ok")

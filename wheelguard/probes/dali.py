@@ -35,13 +35,14 @@ def decode(path: str, device: str = "cpu") -> object:
         pipeline.set_outputs(fn.decoders.image(encoded, device=device, output_type=types.RGB))
     pipeline.build()
     batch = pipeline.run()[0]
-    # The array is a view of the pipeline's memory.
-    return (batch if device == "cpu" else batch.as_cpu()).at(0).copy()
+    if device != "cpu":
+        batch = batch.as_cpu()
+    return batch.at(0).copy()  # without the copy, the array is a view of the pipeline's memory
 
 
 def on_gpu(path: str) -> object:
     try:
-        return decode(path, "mixed")
+        return decode(path, device="mixed")
     except Exception as error:
         if any(text in str(error) for text in _NO_GPU):
             return "no GPU here"

@@ -11,7 +11,7 @@ def query() -> tuple[object, object]:
     import duckdb
 
     connection = duckdb.connect(":memory:")
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception):  # this makes DuckDB throw and catch in C++
         connection.execute("select * from absent")
     rows = connection.execute("select sum(n) from range(1000) t(n) where n % 2 = 1").fetchall()
     connection.close()

@@ -8,7 +8,8 @@ PACKAGES = ("pyexpat", "xml.etree")
 def parse() -> tuple[object, object]:
     from xml.etree import ElementTree
 
-    return [each.text for each in ElementTree.fromstring("<a><b>1</b><b>&lt;</b></a>")], ["1", "<"]
+    root = ElementTree.fromstring("<a><b>1</b><b>&lt;</b></a>")
+    return [element.text for element in root], ["1", "<"]
 
 
 CALL_PROBES = {"xml.parse": parse}

@@ -12,7 +12,8 @@ def search() -> tuple[object, object]:
     points = numpy.eye(32, dtype="float32")
     index = faiss.IndexFlatL2(32)
     index.add(points)
-    return index.search(points, 1)[1][:, 0].tolist(), list(range(32))
+    _distances, nearest = index.search(points, 1)
+    return nearest[:, 0].tolist(), list(range(32))  # each point is nearest to itself
 
 
 CALL_PROBES = {"faiss.search": search}

@@ -39,13 +39,16 @@ def decode(path: str, encode: bool = False) -> object:
         image = read(data, **options)
         if encode:
             write = _function(imagecodecs, f"{codec}_encode")
-            image = read(_encode(write, codec, image[..., :3].copy()), **options)
+            rgb = image[..., :3].copy()
+            image = read(_encode(write, codec, rgb), **options)
     except ImportError:
         _require_loadable(codec)
         return f"this build has no {codec} codec"
     except NotImplementedError:
         return f"this release's {codec} codec does not implement that"
-    return image[..., :3] if codec == "tiff" else image
+    if codec == "tiff":
+        return image[..., :3]  # asrgb can add an alpha channel
+    return image
 
 
 def _function(package: object, name: str) -> Any:

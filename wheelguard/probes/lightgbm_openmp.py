@@ -11,8 +11,10 @@ def train() -> tuple[object, object]:
 
     points = numpy.array([[0.0], [1.0]] * 50)
     data = lightgbm.Dataset(points, numpy.array([0.0, 10.0] * 50))
-    model = lightgbm.train({"num_threads": 2, "learning_rate": 1, "verbose": -1}, data, 1)
-    return [round(float(each)) for each in model.predict(points[:2])], [0, 10]
+    parameters = {"num_threads": 2, "learning_rate": 1, "verbose": -1}
+    model = lightgbm.train(parameters, data, num_boost_round=1)
+    predictions = model.predict(points[:2])
+    return [round(float(value)) for value in predictions], [0, 10]
 
 
 CALL_PROBES = {"lightgbm.train": train}

@@ -10,7 +10,8 @@ def assemble() -> tuple[object, object]:
 
     module = binding.parse_assembly("define i32 @answer() { ret i32 42 }")
     module.verify()
-    return [each.name for each in binding.parse_bitcode(module.as_bitcode()).functions], ["answer"]
+    copy = binding.parse_bitcode(module.as_bitcode())
+    return [function.name for function in copy.functions], ["answer"]
 
 
 CALL_PROBES = {"llvmlite.assemble": assemble}

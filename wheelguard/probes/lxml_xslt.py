@@ -12,7 +12,9 @@ def transform() -> tuple[object, object]:
         '<total xmlns:x="http://www.w3.org/1999/XSL/Transform" x:version="1.0">'
         '<x:value-of select="sum(//n)"/></total>'
     )
-    return etree.XSLT(sheet)(etree.XML("<all><n>2</n><n>3</n></all>")).getroot().text, "5"
+    add_up = etree.XSLT(sheet)
+    result = add_up(etree.XML("<all><n>2</n><n>3</n></all>"))
+    return result.getroot().text, "5"
 
 
 CALL_PROBES = {"lxml.transform": transform}

@@ -14,8 +14,9 @@ def font() -> tuple[object, object]:
     path = os.path.join(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
     if not os.path.isfile(path):
         raise NotImplementedError("this build has no fonts of its own")
-    font = ft2font.FT2Font(path)
-    return (font.family_name, font.get_char_index(ord("A")) > 0), ("DejaVu Sans", True)
+    face = ft2font.FT2Font(path)
+    has_letter = face.get_char_index(ord("A")) > 0
+    return (face.family_name, has_letter), ("DejaVu Sans", True)
 
 
 CALL_PROBES = {"matplotlib.font": font}

@@ -5,24 +5,35 @@ from __future__ import annotations
 PACKAGES = ("mxnet",)
 
 
-def _lacks_decoders() -> str:
+def _why_unavailable() -> str:
+    """Return why this build has no decoders, or an empty string."""
     import mxnet
 
-    features = mxnet.runtime.Features() if hasattr(mxnet, "runtime") else None
-    return "this build has no OpenCV" if features and not features.is_enabled("OPENCV") else ""
+    if not hasattr(mxnet, "runtime"):  # an old release cannot tell
+        return ""
+    features = mxnet.runtime.Features()
+    if features and not features.is_enabled("OPENCV"):
+        return "this build has no OpenCV"
+    return ""
 
 
 def imdecode(path: str) -> object:
     import mxnet
 
+    reason = _why_unavailable()
+    if reason:
+        return reason
     with open(path, "rb") as file:
-        return _lacks_decoders() or mxnet.image.imdecode(file.read()).asnumpy()
+        return mxnet.image.imdecode(file.read()).asnumpy()
 
 
 def imread(path: str) -> object:
     import mxnet
 
-    return _lacks_decoders() or mxnet.image.imread(path).asnumpy()
+    reason = _why_unavailable()
+    if reason:
+        return reason
+    return mxnet.image.imread(path).asnumpy()
 
 
 def data_loader(path: str) -> object:
@@ -33,15 +44,17 @@ def data_loader(path: str) -> object:
 
     from mxnet import gluon
 
-    if _lacks_decoders():
-        return _lacks_decoders()
+    reason = _why_unavailable()
+    if reason:
+        return reason
     with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as root:
         os.mkdir(os.path.join(root, "label"))
         for name in ("first.png", "second.png"):
             shutil.copy(path, os.path.join(root, "label", name))
         images = gluon.data.vision.ImageFolderDataset(root)
         batches = list(gluon.data.DataLoader(images, batch_size=2, num_workers=1))
-        return batches[0][0][-1].asnumpy()
+        pixels, _labels = batches[0]
+        return pixels[-1].asnumpy()
 
 
 PROBES = {"mxnet.imdecode": (imdecode, ("png", "jpeg"))}

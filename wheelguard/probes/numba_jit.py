@@ -8,7 +8,8 @@ PACKAGES = ("numba",)
 def jit() -> tuple[object, object]:
     import numba
 
-    return numba.njit("int64(int64)")(lambda number: number * number + 1)(6), 37
+    compiled = numba.njit("int64(int64)")(lambda number: number * number + 1)
+    return compiled(6), 37
 
 
 CALL_PROBES = {"numba.jit": jit}

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 PACKAGES = ("cv2",)
 
 #: The name of each optional codec in ``getBuildInformation()``.
@@ -21,9 +25,23 @@ def _has_codec(suffix: str) -> bool:
 
     if hasattr(cv2, "haveImageWriter"):
         return bool(cv2.haveImageWriter(suffix))
-    lines = (line.partition(":") for line in cv2.getBuildInformation().splitlines())
-    built = {name.strip() for name, _, value in lines if value.strip() not in ("", "NO")}
-    return suffix not in _CODECS or _CODECS[suffix] in built
+    if suffix not in _CODECS:
+        return True
+    for line in cv2.getBuildInformation().splitlines():
+        name, _, value = line.partition(":")
+        if name.strip() == _CODECS[suffix] and value.strip() not in ("", "NO"):
+            return True
+    return False
+
+
+def _encode_and_decode(image: object, suffix: str) -> Any:
+    import cv2
+
+    options = [cv2.IMWRITE_JPEG_QUALITY, 100] if suffix == ".jpg" else []
+    is_written, data = cv2.imencode(suffix, image, options)
+    if not is_written:
+        raise RuntimeError("cv2.imencode failed")
+    return cv2.imdecode(data, cv2.IMREAD_COLOR)
 
 
 def decode(path: str, encode: bool = False) -> object:
@@ -41,14 +59,10 @@ def decode(path: str, encode: bool = False) -> object:
     if image is None and not _has_codec(suffix):
         return f"this build has no codec for {suffix}"
     if image is not None and encode:
-        options = [cv2.IMWRITE_JPEG_QUALITY, 100] if suffix == ".jpg" else []
-        written, data = cv2.imencode(suffix, image, options)
-        if not written:
-            raise RuntimeError("cv2.imencode failed")
-        image = cv2.imdecode(data, cv2.IMREAD_COLOR)
+        image = _encode_and_decode(image, suffix)
     if image is None:
         raise RuntimeError("cv2.imdecode returned None")
-    return image[..., ::-1]
+    return image[..., ::-1]  # from BGR to RGB
 
 
 def round_trip(path: str) -> object:

@@ -10,8 +10,10 @@ def round_trip() -> tuple[object, object]:
 
     import pikepdf
 
-    document, file, data = pikepdf.new(), io.BytesIO(), bytes(range(256)) * 40
+    data = bytes(range(256)) * 40
+    document = pikepdf.new()
     document.Root.Probe = pikepdf.Stream(document, data)
+    file = io.BytesIO()
     document.save(file)
     with pikepdf.open(file) as copy:
         return copy.Root.Probe.read_bytes(), data

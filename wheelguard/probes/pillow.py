@@ -27,25 +27,39 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def _why_unavailable(path: str) -> str:
-    """Return why this build cannot read the file, or "". Only the needed plugin is imported."""
+def _has_decoder(plugin_name: str, core_function: str | None) -> bool:
+    """Tell whether this build can read a format. Only the needed plugin is imported."""
     import importlib
     import importlib.util
 
     from PIL import Image
 
-    name, function = _READERS[path.rpartition(".")[2]]
-    plugin = f"PIL.{name}ImagePlugin"
-    if (
-        importlib.util.find_spec(plugin)
-        and getattr(importlib.import_module(plugin), "SUPPORTED", True)
-        and (function is None or hasattr(vars(Image)["core"], function))
-    ):
+    module_name = f"PIL.{plugin_name}ImagePlugin"
+    if not importlib.util.find_spec(module_name):
+        return False
+    plugin = importlib.import_module(module_name)
+    if not getattr(plugin, "SUPPORTED", True):
+        return False
+    if core_function is None:
+        return True
+    core = vars(Image)["core"]  # Pillow's type hints do not export this name
+    return hasattr(core, core_function)
+
+
+def _why_unavailable(path: str) -> str:
+    """Return why this build cannot read the file, or an empty string."""
+    import importlib
+    import importlib.util
+
+    suffix = path.rpartition(".")[2]
+    plugin_name, core_function = _READERS[suffix]
+    if _has_decoder(plugin_name, core_function):
         return ""
     # A plugin is also unsupported when its extension fails to load. Report that as a failure.
-    if function is None and importlib.util.find_spec(f"PIL._{name.lower()}"):
-        importlib.import_module(f"PIL._{name.lower()}")
-    return f"this build has no {name.upper()} decoder"
+    extension = f"PIL._{plugin_name.lower()}"
+    if core_function is None and importlib.util.find_spec(extension):
+        importlib.import_module(extension)
+    return f"this build has no {plugin_name.upper()} decoder"
 
 
 def _pixels(image: Any) -> object:
@@ -59,8 +73,9 @@ def _pixels(image: Any) -> object:
 def decode(path: str) -> object:
     from PIL import Image
 
-    if _why_unavailable(path):
-        return _why_unavailable(path)
+    reason = _why_unavailable(path)
+    if reason:
+        return reason
     with Image.open(path) as image:
         image.load()
         return _pixels(image)
@@ -71,8 +86,9 @@ def round_trip(path: str) -> object:
 
     from PIL import Image
 
-    if _why_unavailable(path):
-        return _why_unavailable(path)
+    reason = _why_unavailable(path)
+    if reason:
+        return reason
     file = io.BytesIO()
     with Image.open(path) as original:
         kind = str(original.format)

@@ -12,7 +12,8 @@ def parquet() -> tuple[object, object]:
 
     file = io.BytesIO()
     polars.DataFrame({"n": list(range(100))}).write_parquet(file)
-    return polars.read_parquet(io.BytesIO(file.getvalue()))["n"].sum(), 4950
+    table = polars.read_parquet(io.BytesIO(file.getvalue()))
+    return table["n"].sum(), sum(range(100))
 
 
 CALL_PROBES = {"polars.parquet": parquet}

@@ -10,11 +10,14 @@ def parquet() -> tuple[object, object]:
     import pyarrow.parquet
 
     # A table that is made from Python's values would import pandas.
-    column = pyarrow.Array.from_buffers(
-        pyarrow.uint8(), 256, [None, pyarrow.py_buffer(bytes(range(256)))]
-    )
-    table, results = pyarrow.Table.from_arrays([column], ["n"]), []
-    for codec in filter(pyarrow.Codec.is_available, ("gzip", "snappy", "zstd")):
+    buffer = pyarrow.py_buffer(bytes(range(256)))
+    column = pyarrow.Array.from_buffers(pyarrow.uint8(), 256, [None, buffer])
+    table = pyarrow.Table.from_arrays([column], ["n"])
+
+    results = []
+    for codec in ("gzip", "snappy", "zstd"):
+        if not pyarrow.Codec.is_available(codec):
+            continue
         file = pyarrow.BufferOutputStream()
         pyarrow.parquet.write_table(table, file, compression=codec)
         copy = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(file.getvalue())).read()

@@ -14,6 +14,7 @@ _16_BIT_FORMATS = {"gray16": 1, "ya16": 2, "rgb48": 3, "rgba64": 4}
 
 
 def _why_unavailable(path: str, mode: str = "r") -> str:
+    """Return why this FFmpeg cannot read (or write) the file, or an empty string."""
     import av
 
     suffix = path.rpartition(".")[2]
@@ -21,31 +22,43 @@ def _why_unavailable(path: str, mode: str = "r") -> str:
     try:
         av.codec.Codec(name, mode)
     except ValueError:
-        return f"this FFmpeg has no {name} {'decoder' if mode == 'r' else 'encoder'}"
+        role = "decoder" if mode == "r" else "encoder"
+        return f"this FFmpeg has no {name} {role}"
     return ""
 
 
-def _packed(frame: Any, name: str, pixel_size: int) -> bytes:
+def _packed(frame: Any, pixel_format: str, pixel_size: int) -> bytes:
     """Return a frame's rows without their padding."""
-    plane = frame.reformat(format=name).planes[0]
-    data, size = bytes(plane), frame.width * pixel_size
-    return b"".join(
-        data[y * plane.line_size : y * plane.line_size + size] for y in range(frame.height)
-    )
+    plane = frame.reformat(format=pixel_format).planes[0]
+    data = bytes(plane)
+    row_size = frame.width * pixel_size
+    rows = []
+    for row in range(frame.height):
+        start = row * plane.line_size
+        rows.append(data[start : start + row_size])
+    return b"".join(rows)
 
 
 def _pixels(frame: Any) -> object:
-    name, size = frame.format.name, (frame.height, frame.width)
-    if name[:-2] in _16_BIT_FORMATS:
-        import array
-        import sys
+    # The name of a 16-bit format ends with its byte order, as in rgb48be and rgb48le.
+    layout = frame.format.name[:-2]
+    if layout in _16_BIT_FORMATS:
+        return _16_bit_pixels(frame, channels=_16_BIT_FORMATS[layout])
+    data = _packed(frame, "rgb24", pixel_size=3)
+    return memoryview(data).cast("B", (frame.height, frame.width, 3))
 
-        channels = _16_BIT_FORMATS[name[:-2]]
-        values = array.array("H", _packed(frame, name, 2 * channels))
-        if name[-2] != sys.byteorder[0]:
-            values.byteswap()
-        return memoryview(values).cast("B").cast("H", (*size, channels))
-    return memoryview(_packed(frame, "rgb24", 3)).cast("B", (*size, 3))
+
+def _16_bit_pixels(frame: Any, channels: int) -> object:
+    import array
+    import sys
+
+    pixel_format = frame.format.name
+    values = array.array("H", _packed(frame, pixel_format, pixel_size=2 * channels))
+    byte_order = "big" if pixel_format.endswith("be") else "little"
+    if byte_order != sys.byteorder:
+        values.byteswap()
+    # A view can get a new shape only by way of bytes.
+    return memoryview(values).cast("B").cast("H", (frame.height, frame.width, channels))
 
 
 def _frames(path: str, count: int | None = None) -> list[Any]:
@@ -61,10 +74,11 @@ def _frames(path: str, count: int | None = None) -> list[Any]:
 
 
 def image(path: str) -> object:
-    if _why_unavailable(path):
-        return _why_unavailable(path)
+    reason = _why_unavailable(path)
+    if reason:
+        return reason
     try:
-        return _pixels(_frames(path, 1)[0])
+        return _pixels(_frames(path, count=1)[0])
     except Exception as error:
         if "Not yet implemented in FFmpeg" in str(error):
             return "this FFmpeg does not implement a feature of the file"
@@ -72,10 +86,11 @@ def image(path: str) -> object:
 
 
 def video(path: str) -> object:
-    if _why_unavailable(path):
-        return _why_unavailable(path)
+    reason = _why_unavailable(path)
+    if reason:
+        return reason
     frames = _frames(path)
-    data = b"".join(_packed(frame, "rgb24", 3) for frame in frames)
+    data = b"".join(_packed(frame, "rgb24", pixel_size=3) for frame in frames)
     return memoryview(data).cast("B", (len(frames), frames[0].height, frames[0].width, 3))
 
 
@@ -84,15 +99,23 @@ def round_trip(path: str) -> object:
 
     import av
 
-    if _why_unavailable(path) or _why_unavailable(path, "w"):
-        return _why_unavailable(path) or _why_unavailable(path, "w")
-    frame, name = _frames(path, 1)[0], path.rpartition(".")[2]
-    encoder = av.CodecContext.create(name, "w")
-    encoder.width, encoder.height, encoder.pix_fmt = frame.width, frame.height, "rgb24"
+    reason = _why_unavailable(path) or _why_unavailable(path, mode="w")
+    if reason:
+        return reason
+    frame = _frames(path, count=1)[0]
+    codec = path.rpartition(".")[2]
+
+    encoder = av.CodecContext.create(codec, "w")
+    encoder.width = frame.width
+    encoder.height = frame.height
+    encoder.pix_fmt = "rgb24"
     encoder.time_base = Fraction(1, 25)
+    # None makes a codec hand over what it still holds.
     packets = [*encoder.encode(frame), *encoder.encode(None)]
-    decoder = av.CodecContext.create(name, "r")
-    return _pixels([*decoder.decode(packets[0]), *decoder.decode(None)][0])
+
+    decoder = av.CodecContext.create(codec, "r")
+    frames = [*decoder.decode(packets[0]), *decoder.decode(None)]
+    return _pixels(frames[0])
 
 
 PROBES = {

@@ -11,7 +11,8 @@ def read() -> tuple[object, object]:
     import pycurl
 
     parts: list[bytes] = []
-    curl, file = pycurl.Curl(), pathlib.Path(__file__)
+    file = pathlib.Path(__file__)
+    curl = pycurl.Curl()
     curl.setopt(pycurl.URL, file.as_uri())
     curl.setopt(pycurl.WRITEFUNCTION, parts.append)
     curl.perform()

@@ -27,6 +27,7 @@ def decode(path: str) -> object:
         raise
     if path.endswith(".jpg") and surface.get_bitsize() == 32:
         return "SDL_image takes the inks of a CMYK JPEG for colours"
+    # Older releases have only the name tostring.
     as_bytes = getattr(pygame.image, "tobytes", None) or pygame.image.tostring
     width, height = surface.get_size()
     return memoryview(as_bytes(surface, "RGB")).cast("B", (height, width, 3))
@@ -43,8 +44,9 @@ def round_trip(path: str) -> object:
 
     import pygame
 
-    if isinstance(decode(path), str):
-        return decode(path)
+    original = decode(path)
+    if isinstance(original, str):  # the reason why the format is unavailable
+        return original
     with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as folder:
         copy = os.path.join(folder, os.path.basename(path))
         pygame.image.save(pygame.image.load(path), copy)

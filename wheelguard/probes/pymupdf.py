@@ -13,8 +13,11 @@ def _pixmap(data: bytes) -> Any:
     """Decode an image. Return None for the unrelated package that is also called fitz."""
     import sys
 
-    modules = (sys.modules.get(name) for name in PACKAGES)
-    return next((each.Pixmap(data) for each in modules if each and hasattr(each, "Pixmap")), None)
+    for name in PACKAGES:
+        module = sys.modules.get(name)
+        if module is not None and hasattr(module, "Pixmap"):
+            return module.Pixmap(data)
+    return None
 
 
 def decode(path: str, encode: bool = False) -> object:
@@ -29,7 +32,9 @@ def decode(path: str, encode: bool = False) -> object:
     if pixmap is None:
         return "this module is not PyMuPDF"
     if encode:
-        pixmap = _pixmap(pixmap.tobytes() if hasattr(pixmap, "tobytes") else pixmap.getPNGData())
+        # Older releases have only the name getPNGData.
+        png = pixmap.tobytes() if hasattr(pixmap, "tobytes") else pixmap.getPNGData()
+        pixmap = _pixmap(png)
     return memoryview(pixmap.samples).cast("B", (pixmap.height, pixmap.width, pixmap.n))
 
 

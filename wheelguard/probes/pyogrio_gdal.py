@@ -10,7 +10,8 @@ def read() -> tuple[object, object]:
 
     with open("wheelguard-pyogrio.geojson", "w") as file:
         file.write('{"type": "LineString", "coordinates": [[1, 2], [3, 4]]}')
-    return pyogrio.read_bounds(file.name)[1].ravel().tolist(), [1, 2, 3, 4]
+    _feature_ids, bounds = pyogrio.read_bounds(file.name)
+    return bounds.ravel().tolist(), [1, 2, 3, 4]
 
 
 CALL_PROBES = {"pyogrio.read": read}

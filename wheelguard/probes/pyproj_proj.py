@@ -8,8 +8,9 @@ PACKAGES = ("pyproj",)
 def transform() -> tuple[object, object]:
     import pyproj
 
-    x, y = pyproj.Transformer.from_crs(4326, 3857, always_xy=True).transform(180, 0)
-    return (round(x), round(y)), (20_037_508, 0)
+    transformer = pyproj.Transformer.from_crs(4326, 3857, always_xy=True)
+    x, y = transformer.transform(180, 0)
+    return (round(x), round(y)), (20_037_508, 0)  # half of the equator, in metres
 
 
 CALL_PROBES = {"pyproj.transform": transform}

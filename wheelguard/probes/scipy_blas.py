@@ -9,7 +9,7 @@ def eigenvalues() -> tuple[object, object]:
     import scipy.linalg
 
     values = scipy.linalg.eigvalsh([[2.0, 1.0], [1.0, 2.0]])
-    return [round(float(each), 9) for each in values], [1.0, 3.0]
+    return [round(float(value), 9) for value in values], [1.0, 3.0]
 
 
 CALL_PROBES = {"scipy.eigenvalues": eigenvalues}

@@ -9,8 +9,9 @@ def kmeans() -> tuple[object, object]:
     from sklearn.cluster import KMeans
 
     points = [[0.0], [2.0], [100.0], [102.0]] * 150
-    model = KMeans(2, n_init=1, random_state=0).fit(points)
-    return sorted(round(float(each[0]), 6) for each in model.cluster_centers_), [1.0, 101.0]
+    model = KMeans(n_clusters=2, n_init=1, random_state=0).fit(points)
+    centres = [round(float(centre[0]), 6) for centre in model.cluster_centers_]
+    return sorted(centres), [1.0, 101.0]
 
 
 CALL_PROBES = {"sklearn.kmeans": kmeans}

@@ -14,8 +14,10 @@ def round_trip(path: str) -> object:
     with open(path, "rb") as file:
         data = zlib.decompress(file.read())
     for level in (1, 6, 9):
-        packer, unpacker = zlib.compressobj(level), zlib.decompressobj()
-        data = unpacker.decompress(packer.compress(data) + packer.flush()) + unpacker.flush()
+        packer = zlib.compressobj(level)
+        packed = packer.compress(data) + packer.flush()
+        unpacker = zlib.decompressobj()
+        data = unpacker.decompress(packed) + unpacker.flush()
     return data
 
 

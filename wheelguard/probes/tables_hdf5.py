@@ -10,7 +10,8 @@ def round_trip() -> tuple[object, object]:
     import tables
 
     with tables.open_file("wheelguard-tables.h5", "w") as file:
-        file.create_carray("/", "n", obj=numpy.arange(500), filters=tables.Filters(5, "zlib"))
+        filters = tables.Filters(complevel=5, complib="zlib")
+        file.create_carray("/", "n", obj=numpy.arange(500), filters=filters)
     with tables.open_file("wheelguard-tables.h5") as file:
         return file.root.n[:].tolist(), list(range(500))
 

@@ -2,28 +2,47 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
 PACKAGES = ("ssl",)
+
+#: How many turns each side needs for a handshake of TLS 1.2.
+_TURNS = 3
+
+
+def _anonymous_context(protocol: int) -> SSLContext:
+    import ssl
+
+    context = ssl.SSLContext(protocol)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    try:
+        context.maximum_version = ssl.TLSVersion.TLSv1_2  # TLS 1.3 has no anonymous ciphers
+        context.set_ciphers("AECDH+AES:@SECLEVEL=0")
+    except (ssl.SSLError, ValueError) as error:
+        raise NotImplementedError("this OpenSSL has no anonymous ciphers") from error
+    return context
 
 
 def handshake() -> tuple[object, object]:
     import contextlib
     import ssl
 
-    up, down, ends = ssl.MemoryBIO(), ssl.MemoryBIO(), []
-    for is_server, pipes in ((False, (down, up)), (True, (up, down))):
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if is_server else ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        try:
-            context.maximum_version = ssl.TLSVersion.TLSv1_2
-            context.set_ciphers("AECDH+AES:@SECLEVEL=0")
-        except (ssl.SSLError, ValueError) as error:
-            raise NotImplementedError("this OpenSSL has no anonymous ciphers") from error
-        ends.append(context.wrap_bio(*pipes, server_side=is_server))
-    for end in ends * 3:
-        with contextlib.suppress(ssl.SSLWantReadError):
-            end.do_handshake()
-    ends[0].write(b"message")
-    return ends[1].read(), b"message"
+    to_server = ssl.MemoryBIO()
+    to_client = ssl.MemoryBIO()
+    client_context = _anonymous_context(ssl.PROTOCOL_TLS_CLIENT)
+    client = client_context.wrap_bio(incoming=to_client, outgoing=to_server)
+    server_context = _anonymous_context(ssl.PROTOCOL_TLS_SERVER)
+    server = server_context.wrap_bio(incoming=to_server, outgoing=to_client, server_side=True)
+
+    for _ in range(_TURNS):
+        for side in (client, server):
+            with contextlib.suppress(ssl.SSLWantReadError):  # it is the other side's turn
+                side.do_handshake()
+    client.write(b"message")
+    return server.read(), b"message"
 
 
 CALL_PROBES = {"ssl.handshake": handshake}

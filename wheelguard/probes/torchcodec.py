@@ -35,7 +35,10 @@ def video(path: str) -> object:
     from torchcodec import decoders
 
     try:
-        reader = (getattr(decoders, "VideoDecoder", None) or decoders.SimpleVideoDecoder)(path)
+        if hasattr(decoders, "VideoDecoder"):
+            reader = decoders.VideoDecoder(path)
+        else:  # the name in the first releases
+            reader = decoders.SimpleVideoDecoder(path)
     except Exception as error:
         # Releases that decode images can be imported without FFmpeg.
         if "Could not load libtorchcodec" in str(error) and _has_no_ffmpeg():
@@ -51,15 +54,16 @@ def image(path: str, encode: bool = False) -> object:
     read = getattr(torchcodec.decoders, f"decode_{codec}", None)
     if read is None:
         return f"this release has no decode_{codec}"
-    encoder = getattr(getattr(torchcodec, "encoders", None), f"{codec.title()}Encoder", None)
+    encoder_name = f"{codec.title()}Encoder"
+    encoders = getattr(torchcodec, "encoders", None)
+    encoder = getattr(encoders, encoder_name, None)
     if encode and encoder is None:
-        return f"this release has no {codec.title()}Encoder"
+        return f"this release has no {encoder_name}"
     try:
         decoded = read(path)
         if encode and encoder:
-            decoded = read(
-                encoder(decoded).to_tensor(**{"quality": 100} if codec == "jpeg" else {})
-            )
+            options = {"quality": 100} if codec == "jpeg" else {}
+            decoded = read(encoder(decoded).to_tensor(**options))
     except RuntimeError as error:
         if "not compiled with" in str(error):
             return f"this build has no {codec} codec"

@@ -15,6 +15,17 @@ _REFUSALS = {
     "Unsupported color conversion request": "this release cannot convert the file's colours",
 }
 
+# Where a PNG file has three fields of its first chunk, and how long the file is up to there.
+_PNG_BIT_DEPTH = 24
+_PNG_COLOUR_TYPE = 25
+_PNG_INTERLACE_METHOD = 28
+_PNG_HEADER_SIZE = 29
+#: The colour type of a PNG that has a palette.
+_PNG_PALETTE = 3
+
+#: The number of ``NVJPEG_STATUS_JPEG_NOT_SUPPORTED``.
+_NVJPEG_NOT_SUPPORTED = 4
+
 
 def _codec(path: str) -> str:
     return path.rpartition(".")[2].replace("jpg", "jpeg")
@@ -23,9 +34,9 @@ def _codec(path: str) -> str:
 def _why_unavailable(function: str) -> str:
     import torchvision
 
-    if not hasattr(getattr(torchvision, "io", None), function):
-        return f"this release has no {function}"
-    return ""
+    if hasattr(torchvision, "io") and hasattr(torchvision.io, function):
+        return ""
+    return f"this release has no {function}"
 
 
 def _misreads(path: str) -> bool:
@@ -33,41 +44,51 @@ def _misreads(path: str) -> bool:
     import torchvision
 
     with open(path, "rb") as file:
-        data = file.read(29)
-    depth, has_palette, is_interlaced = data[24], data[25] == 3, data[28] == 1
+        header = file.read(_PNG_HEADER_SIZE)
     version: str = getattr(torchvision, "__version__", "")
-    if has_palette and version.startswith(("0.9.", "0.10.")):
+    if header[_PNG_COLOUR_TYPE] == _PNG_PALETTE and version.startswith(("0.9.", "0.10.")):
         return True
-    return (depth != 8 or is_interlaced) and version.startswith(("0.9.", "0.10.", "0.11."))
+    is_interlaced = header[_PNG_INTERLACE_METHOD] == 1
+    if header[_PNG_BIT_DEPTH] != 8 or is_interlaced:
+        return version.startswith(("0.9.", "0.10.", "0.11."))
+    return False
 
 
 def _pixels(image: Any) -> object:
-    still = image[0] if len(image.shape) == 4 else image
-    return still.cpu().permute(1, 2, 0).numpy()
+    """Return the pixels with the channels last. Of an animation, return the first frame."""
+    if len(image.shape) == 4:
+        image = image[0]
+    return image.cpu().permute(1, 2, 0).numpy()
 
 
 def decode(path: str, encode: bool = False) -> object:
     import torchvision
 
     codec = _codec(path)
-    lack = _why_unavailable(f"decode_{codec}") or (encode and _why_unavailable(f"encode_{codec}"))
-    if lack:
-        return lack
+    reason = _why_unavailable(f"decode_{codec}")
+    if encode and not reason:
+        reason = _why_unavailable(f"encode_{codec}")
+    if reason:
+        return reason
     if codec == "png" and _misreads(path):
         return "this release cannot decode this kind of PNG"
     io = torchvision.io
     read = getattr(io, f"decode_{codec}")
-    # Unchanged, a PNG with a palette comes back as indices.
-    mode = [io.ImageReadMode.RGB] if codec == "png" and hasattr(io, "ImageReadMode") else []
     try:
-        image = read(io.read_file(path), *mode)
+        data = io.read_file(path)
+        if codec == "png" and hasattr(io, "ImageReadMode"):
+            # Without a mode, a PNG with a palette comes back as indices.
+            image = read(data, io.ImageReadMode.RGB)
+        else:
+            image = read(data)
         if encode:
+            write = getattr(io, f"encode_{codec}")
             options = {"quality": 100} if codec == "jpeg" else {}
-            image = read(getattr(io, f"encode_{codec}")(image.contiguous(), **options))
+            image = read(write(image.contiguous(), **options))
     except RuntimeError as error:
-        for text, reason in _REFUSALS.items():
+        for text, refusal in _REFUSALS.items():
             if text in str(error):
-                return reason
+                return refusal
         raise
     return _pixels(image)
 
@@ -81,8 +102,9 @@ def on_gpu(path: str) -> object:
     import torch
     import torchvision
 
-    if _why_unavailable("decode_jpeg"):
-        return _why_unavailable("decode_jpeg")
+    reason = _why_unavailable("decode_jpeg")
+    if reason:
+        return reason
     io = torchvision.io
     rgb = {"mode": io.ImageReadMode.RGB} if hasattr(io, "ImageReadMode") else {}
     try:
@@ -105,8 +127,11 @@ def _is_unsupported_by_nvjpeg(message: str, path: str) -> bool:
 
     if any(text in message for text in ("JPEG_NOT_SUPPORTED", "chroma subsampling")):
         return True
-    is_cmyk = torchvision.io.decode_jpeg(torchvision.io.read_file(path)).shape[0] == 4
-    return is_cmyk or message.partition("\n")[0].endswith(": 4")
+    on_cpu = torchvision.io.decode_jpeg(torchvision.io.read_file(path))
+    if on_cpu.shape[0] == 4:  # four channels mean CMYK
+        return True
+    first_line = message.partition("\n")[0]
+    return first_line.endswith(f": {_NVJPEG_NOT_SUPPORTED}")
 
 
 PROBES = {"torchvision.decode": (decode, ("png", "jpeg", "webp", "gif"))}

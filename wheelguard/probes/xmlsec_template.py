@@ -9,9 +9,14 @@ def template() -> tuple[object, object]:
     import xmlsec
     from lxml import etree
 
-    root, names = etree.XML("<letter/>"), xmlsec.constants
-    root.append(xmlsec.template.create(root, names.TransformExclC14N, names.TransformRsaSha256))
-    return etree.QName(xmlsec.tree.find_node(root, "SignedInfo")).localname, "SignedInfo"
+    root = etree.XML("<letter/>")
+    constants = xmlsec.constants
+    signature = xmlsec.template.create(
+        root, constants.TransformExclC14N, constants.TransformRsaSha256
+    )
+    root.append(signature)
+    node = xmlsec.tree.find_node(root, "SignedInfo")
+    return etree.QName(node).localname, "SignedInfo"
 
 
 CALL_PROBES = {"xmlsec.template": template}

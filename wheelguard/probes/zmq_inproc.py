@@ -8,13 +8,12 @@ PACKAGES = ("zmq",)
 def send() -> tuple[object, object]:
     import zmq
 
-    with zmq.Context() as context, context.socket(zmq.PAIR) as one, context.socket(
-        zmq.PAIR
-    ) as other:
-        one.bind("inproc://probe")
-        other.connect("inproc://probe")
-        one.send(b"message")
-        return other.recv(), b"message"
+    with zmq.Context() as context, context.socket(zmq.PAIR) as sender:
+        sender.bind("inproc://probe")
+        with context.socket(zmq.PAIR) as receiver:
+            receiver.connect("inproc://probe")
+            sender.send(b"message")
+            return receiver.recv(), b"message"
 
 
 CALL_PROBES = {"zmq.send": send}

@@ -9,7 +9,8 @@ def round_trip() -> tuple[object, object]:
     import zstandard
 
     data = bytes(range(256)) * 400
-    return zstandard.ZstdDecompressor().decompress(zstandard.ZstdCompressor().compress(data)), data
+    packed = zstandard.ZstdCompressor().compress(data)
+    return zstandard.ZstdDecompressor().decompress(packed), data
 
 
 CALL_PROBES = {"zstandard.round-trip": round_trip}
