@@ -72,6 +72,13 @@ def test_a_record_that_leaves_files_out(lab):
     assert site_of(lab.environment(package)).distributions["shy"].native_files == ("shy/libshy.so",)
 
 
+def test_a_link_that_leads_to_itself_is_no_file(lab):
+    environment = lab.environment(lab.native("knot", "int value;"))
+    (site_packages(environment) / "knot/loop.so").symlink_to("loop.so")
+
+    assert site_of(environment).distributions["knot"].native_files == ("knot/libknot.so",)
+
+
 def test_an_egg_without_a_record(lab):
     environment = lab.environment(lab.native("egg", "int value;"))
     info = site_packages(environment) / "egg-1.0.dist-info"

@@ -171,9 +171,11 @@ def walk(root: str, top: str) -> list[str]:
         except OSError:
             continue
         for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                if entry.name != "__pycache__":
+            try:
+                if entry.is_file():
+                    files.append(f"{folder}/{entry.name}")
+                elif entry.is_dir(follow_symlinks=False) and entry.name != "__pycache__":
                     pending.append(f"{folder}/{entry.name}")
-            elif entry.is_file():
-                files.append(f"{folder}/{entry.name}")
+            except OSError:  # a link that leads to itself, or into a folder that may not be read
+                continue
     return files
