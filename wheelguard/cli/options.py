@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Literal, cast
+
 from wheelguard.cli.arguments import (
+    Option,
     choice,
     count,
     flag,
@@ -15,7 +18,7 @@ from wheelguard.cli.arguments import (
     seconds,
     text,
 )
-from wheelguard.reporting.formats import FORMATS
+from wheelguard.reporting.formats import FORMATS, DocumentFormat
 from wheelguard.reporting.settings import ORDERS as ORDER_CHOICES
 from wheelguard.reporting.settings import THRESHOLDS
 
@@ -151,7 +154,10 @@ JOBS = count("--jobs", default=None, help="how many runs at a time (default: one
 
 # The report
 
-FORMAT = choice("--format", FORMATS, default="text", help="default: text")
+ReportFormat = Literal["text", DocumentFormat]
+FORMAT: Option[ReportFormat] = choice(
+    "--format", cast(tuple[ReportFormat, ...], FORMATS), default="text", help="default: text"
+)
 MATRIX_FORMAT = choice("--format", ("text", "json"), default="text", help="default: text")
 OUTPUT = text("--output", metavar="FILE", help="write the report to a file")
 VERBOSE = flag(
