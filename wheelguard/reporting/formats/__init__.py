@@ -8,12 +8,11 @@ from typing import Literal
 from wheelguard.model import Report
 from wheelguard.text.escapes import json_without_commands
 
-DocumentFormat = Literal["json", "sarif", "github", "markdown", "html", "cyclonedx"]
-ReportFormat = Literal["text", DocumentFormat]
+ReportFormat = Literal["text", "json", "sarif", "github", "markdown", "html", "cyclonedx"]
 FORMATS: tuple[ReportFormat, ...] = typing.get_args(ReportFormat)
 
 
-def document(report: Report, name: DocumentFormat) -> str:
+def document(report: Report, name: str) -> str:
     """Return the report in any format except text, whose layout depends on the terminal."""
     # Every command imports this module. A format is imported only when it is asked for, because
     # libraries such as Jinja and cyclonedx are slow to load.
@@ -40,4 +39,4 @@ def document(report: Report, name: DocumentFormat) -> str:
             from wheelguard.reporting.formats import cyclonedx
 
             return cyclonedx.render(report)
-    raise ValueError(f"unknown format: {name}")
+    raise ValueError(f"{name} is no format of a document")
