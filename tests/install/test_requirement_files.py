@@ -18,13 +18,17 @@ def index(tmp_path_factory):
     return Index(tmp_path_factory.mktemp("index"))
 
 
+def severities(result, rule):
+    return [finding["severity"] for finding in result.findings(rule=rule)]
+
+
 def test_scan_resolves_a_file_apart_from_the_environment(index, lab, reported):
     python = lab.environment(lab.native("installed", "int f(void) { return 1; }"))
     file = index.requirements("A_Kit[all]", "windows; sys_platform == 'win32'")
     result = reported("scan", "-r", file, "--python", python)
     assert (result.status, result.errors) == (1, ["split-library"])
     assert (targets(result), skipped(result)) == (["new", "old"], {})
-    assert [each["severity"] for each in result.findings(rule="global-load")] == ["note"]
+    assert severities(result, "global-load") == ["note"]
     assert result["host"]["interpreter"] == str(python / "bin/python")
     assert "wheelguard-" not in json.dumps(result.report)
 
@@ -34,7 +38,12 @@ def test_scan_runs_no_code_and_reports_the_rest(index, lab, reported, monkeypatc
     (site_packages(python) / "mine.pth").write_text(index.marking)
     monkeypatch.setenv("UV_COMPILE_BYTECODE", "1")
     file = index.requirements(
-        *("--no-binary source,new", "app", "new", "hook", "windows", f"-e {index.tree}"),
+        "--no-binary source,new",
+        "app",
+        "new",
+        "hook",
+        "windows",
+        f"-e {index.tree}",
         "private @ git+file://me:secret@/nowhere@v1",
         "./elsewhere ; python_version < '3'",
     )
@@ -101,7 +110,7 @@ def test_names_narrow_a_scan(index, reported):
 def test_a_wheel_meets_the_packages_of_the_file(index, reported, mine, theirs, severity):
     result = reported("scan", index.wheel(mine), "-r", index.requirements(theirs))
     assert "split-library" in result.errors
-    assert [each["severity"] for each in result.findings(rule="global-load")] == [severity]
+    assert severities(result, "global-load") == [severity]
 
 
 def test_pure_python_is_clean(index, reported):

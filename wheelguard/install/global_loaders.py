@@ -12,7 +12,7 @@ from wheelguard.text import toml
 
 @dataclass(frozen=True)
 class GlobalLoader:
-    """One such package. ``global_loaders.toml`` describes each key."""
+    """A package that loads libraries globally. ``global_loaders.toml`` describes each field."""
 
     name: str
     version: str
@@ -23,6 +23,6 @@ class GlobalLoader:
 
 @functools.cache
 def global_loaders() -> tuple[GlobalLoader, ...]:
-    """Return all known packages."""
+    """Return the packages in ``global_loaders.toml``."""
     tables = toml.load(Path(__file__).with_suffix(".toml"))
     return tuple(GlobalLoader(name, **table) for name, table in tables.items())

@@ -15,12 +15,16 @@ from wheelguard.environment.destination import Destination
 from wheelguard.host.tools import run_tool
 from wheelguard.install import scratch
 
+#: What the guarded interpreter prints when uv starts a build on it.
 REFUSAL = "scan runs no build"
 
-# uv asks an interpreter about itself with -I, and runs a build backend without.
-_GUARD = f"import os, sys; sys.flags.isolated or (os.write(2, b'{REFUSAL}'), os._exit(1))\n"
-# uv rejects an option that a variable contradicts.
-_OVERRULED = ("UV_COMPILE_BYTECODE", "UV_NO_BUILD_ISOLATION")
+# uv asks an interpreter about itself with -I, and runs a build backend without. The code is on one
+# line, because a .pth file runs only lines that start with "import".
+_GUARD_PTH = f"import os, sys; sys.flags.isolated or (os.write(2, b'{REFUSAL}'), os._exit(1))\n"
+
+_NO_CODE_OPTIONS = ("--no-build", "--no-build-isolation", "--no-compile-bytecode")
+#: uv rejects one of the options above if one of these variables contradicts it.
+_CONTRADICTING_VARIABLES = ("UV_COMPILE_BYTECODE", "UV_NO_BUILD_ISOLATION")
 
 
 class NoBuildInstaller:
@@ -28,22 +32,31 @@ class NoBuildInstaller:
 
     def __init__(self, folder: Path, python: str, destination: Destination) -> None:
         self._destination = destination
+        self._guarded_environment = folder / "guarded"
         self.environment = folder / "env"
-        self._guarded = folder / "guarded"
+
+        make_environments = [python, "-IBS", "-m", "venv", "--without-pip"]
         run_tool(
-            [python, "-IBS", "-m", "venv", "--without-pip", self.environment, self._guarded],
+            [*make_environments, self.environment, self._guarded_environment],
             f"could not make a scratch environment on {python}",
         )
-        (layout.site_packages(self._guarded) / "guard.pth").write_text(_GUARD, "utf-8")
+        guard = layout.site_packages(self._guarded_environment) / "guard.pth"
+        guard.write_text(_GUARD_PTH, "utf-8")
         self.site_packages = layout.site_packages(self.environment)
 
     def install(self, *arguments: str | Path, failure: str, home: Path | None) -> None:
-        """Run ``uv pip install``."""
-        places = ["--python", str(self._guarded / layout.PYTHON), "--prefix", str(self.environment)]
-        inert = ["--no-build", "--no-build-isolation", "--no-compile-bytecode"]
-        env = {name: value for name, value in os.environ.items() if name not in _OVERRULED}
+        """Run ``uv pip install``. ``failure`` and ``home`` are as for :func:`scratch.uv`."""
+        env = dict(os.environ)
+        for name in _CONTRADICTING_VARIABLES:
+            env.pop(name, None)
         env.update(self._destination.uv_variables())
-        places += self._destination.uv_options()
-        scratch.uv(
-            "pip", "install", *places, *inert, *arguments, failure=failure, env=env, home=home
-        )
+
+        options = [
+            "--python",
+            str(self._guarded_environment / layout.PYTHON),
+            "--prefix",
+            str(self.environment),
+            *self._destination.uv_options(),
+            *_NO_CODE_OPTIONS,
+        ]
+        scratch.uv("pip", "install", *options, *arguments, failure=failure, env=env, home=home)

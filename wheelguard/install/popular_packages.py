@@ -19,6 +19,8 @@ _UNSOLVABLE = "No solution found when resolving dependencies"
 _INDEX_UNAVAILABLE = re.compile(
     r"network was disabled|could not be queried|40[13] (Unauthorized|Forbidden)"
 )
+#: The lines and labels with which uv draws the causes of an error as a tree.
+_ERROR_DECORATION = re.compile(r"[│├╰─▶]|cause:")
 _MAX_REASON_LENGTH = 300
 
 
@@ -32,49 +34,64 @@ class PopularPackage:
 
     name: str
     module: str
-    #: What to install with it, if its newest release is not the one to check.
+    #: Further requirements, for a package whose newest release is not the release to check.
     requirements: tuple[str, ...] = ()
-    #: The targets' libraries of which it is known to make a copy global.
+    #: The targets' libraries of which the package is known to load a copy globally.
     global_libraries: tuple[str, ...] = ()
 
 
 def neighbours() -> list[PopularPackage]:
-    """Return all popular packages."""
-    return [
-        PopularPackage(*each) for each in toml.load(Path(__file__).with_suffix(".toml")).items()
-    ]
+    """Return the packages in ``popular_packages.toml``."""
+    modules = toml.load(Path(__file__).with_suffix(".toml"))
+    return [PopularPackage(name, module) for name, module in modules.items()]
 
 
 def loading_globally(libraries: Collection[str]) -> list[PopularPackage]:
-    """Return the known packages that put one of some libraries into the global scope."""
-    return [
-        PopularPackage(each.name, each.module, tuple(each.requirements), shared)
-        for each in global_loaders()
-        if (shared := tuple(name for name in each.libraries if name in libraries))
-    ]
+    """Return the known packages that put any of the libraries into the global scope."""
+    packages = []
+    for loader in global_loaders():
+        shared = tuple(library for library in loader.libraries if library in libraries)
+        if shared:
+            package = PopularPackage(
+                name=loader.name,
+                module=loader.module,
+                requirements=tuple(loader.requirements),
+                global_libraries=shared,
+            )
+            packages.append(package)
+    return packages
 
 
 def install(neighbour: PopularPackage, folder: Path, held: Sequence[str]) -> None:
-    """Install a package from wheels only. Other packages may change version, except ``held``."""
-    wanted = neighbour.name, *neighbour.requirements
-    if not (reason := _attempt(neighbour, folder, "--", *wanted, *held)):
+    """Install a package from wheels only. Other packages may change version, except ``held``.
+
+    Raises :class:`NotCheckableError` if no set of wheels meets the requirements.
+    """
+    requirements = [neighbour.name, *neighbour.requirements]
+    problem = _try_install(neighbour, folder, ["--", *requirements, *held])
+    if not problem:
         return
-    if not (own := _attempt(neighbour, folder, "--dry-run", "--", *wanted)):
-        raise NotCheckableError(f"it cannot be installed beside the targets. {reason}")
-    if f"{neighbour.name} was not found" in own:
+
+    # A dry run without the held packages shows whether they are what stands in the way.
+    problem_alone = _try_install(neighbour, folder, ["--dry-run", "--", *requirements])
+    if not problem_alone:
+        raise NotCheckableError(f"it cannot be installed beside the targets. {problem}")
+    if f"{neighbour.name} was not found" in problem_alone:
         raise NotCheckableError("the index does not have it")
     raise NotCheckableError("it, or a package that it needs, has no wheel for this interpreter")
 
 
-def _attempt(neighbour: PopularPackage, folder: Path, *arguments: str) -> str | None:
+def _try_install(neighbour: PopularPackage, folder: Path, arguments: Sequence[str]) -> str | None:
     """Run an install, and return uv's reason if there is no solution. Other failures raise."""
     options = [f"--python={folder / layout.PYTHON}", "--only-binary=:all:"]
     failure = f"could not install {neighbour.name} for --with-popular"
     try:
         scratch.uv("pip", "install", *options, *arguments, failure=failure)
     except WheelguardError as error:
-        message = " ".join(re.sub(r"[│├╰─▶]|cause:", " ", str(error)).split())
+        words = _ERROR_DECORATION.sub(" ", str(error)).split()
+        message = " ".join(words)
         if _UNSOLVABLE not in message or _INDEX_UNAVAILABLE.search(message):
             raise
-        return textwrap.shorten(message.partition(_UNSOLVABLE)[2].lstrip(": "), _MAX_REASON_LENGTH)
+        _, _, reason = message.partition(_UNSOLVABLE)
+        return textwrap.shorten(reason.lstrip(": "), _MAX_REASON_LENGTH)
     return None

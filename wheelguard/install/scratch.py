@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from wheelguard.environment import layout
@@ -12,8 +12,9 @@ from wheelguard.errors import WheelguardError
 from wheelguard.host import disk
 from wheelguard.host.tools import run_tool
 
-#: uv cannot make its cache, or may not write to one that is there.
-_NO_CACHE = ("Failed to initialize cache", "(os error 13)", "(os error 30)")
+#: What uv prints when it cannot make its cache, or may not write to the cache that is there.
+#: Error 13 is EACCES, and error 30 is EROFS.
+_CACHE_ERRORS = ("Failed to initialize cache", "(os error 13)", "(os error 30)")
 
 
 def uv(
@@ -23,32 +24,56 @@ def uv(
     home: Path | None = None,
     project: Path | None = None,
 ) -> str:
-    """Run the uv that is installed with wheelguard. If uv's cache is unusable, run without it.
+    """Run the uv that is installed with wheelguard, and return its output.
 
-    Unless uv is to read a ``project``, it gets only the index settings of ``home``, which is the
-    working folder by default.
+    If uv fails, the error's message starts with ``failure``. Unless uv is to read a ``project``,
+    it gets only the index settings of ``home``, which is the working folder by default.
     """
     from uv import find_uv_bin
 
-    from wheelguard.install.uv_settings import index_settings
-
-    with contextlib.ExitStack() as stack:
-        place = f"--directory={project}" if project else "--project=/"
-        if not project and (settings := index_settings(home or Path.cwd())):
-            folder = stack.enter_context(disk.scratch_folder())
-            (folder / "uv.toml").write_text(settings, "utf-8")
-            place = f"--project={folder}"
-        command = [find_uv_bin(), "--quiet", "--color=never", place]
-        # With no home at all, uv would put its cache into the working folder.
-        if os.path.expanduser("~") != "~" or {"UV_CACHE_DIR", "XDG_CACHE_HOME"} & os.environ.keys():
+    with _project_option(home, project) as project_option:
+        command = [find_uv_bin(), "--quiet", "--color=never", project_option]
+        if _has_place_for_cache():
             try:
                 return run_tool([*command, *arguments], failure, env)
             except WheelguardError as error:
-                if not any(sign in str(error) for sign in _NO_CACHE):
+                if not any(text in str(error) for text in _CACHE_ERRORS):
                     raise
-        cache = stack.enter_context(disk.scratch_folder())  # for the cache that uv makes instead
-        env = {**(env or os.environ), **dict.fromkeys(("TMPDIR", "TMP"), str(cache))}
-        return run_tool([*command, "--no-cache", *arguments], failure, env)
+
+        # With --no-cache, uv still makes a cache, in the folder for temporary files.
+        with disk.scratch_folder() as cache:
+            variables = dict(env or os.environ)
+            variables["TMPDIR"] = str(cache)
+            variables["TMP"] = str(cache)
+            return run_tool([*command, "--no-cache", *arguments], failure, variables)
+
+
+@contextlib.contextmanager
+def _project_option(home: Path | None, project: Path | None) -> Iterator[str]:
+    """Yield the option that tells uv in which folder to look for a project's settings."""
+    from wheelguard.install.uv_settings import index_settings
+
+    if project:
+        yield f"--directory={project}"
+        return
+
+    settings = index_settings(home or Path.cwd())
+    if not settings:
+        # Otherwise uv would search the working folder, and the folders above it.
+        yield "--project=/"
+        return
+
+    with disk.scratch_folder() as folder:
+        (folder / "uv.toml").write_text(settings, "utf-8")
+        yield f"--project={folder}"
+
+
+def _has_place_for_cache() -> bool:
+    """Say whether uv has a place for its cache, other than the working folder."""
+    if "UV_CACHE_DIR" in os.environ or "XDG_CACHE_HOME" in os.environ:
+        return True
+    # expanduser leaves the tilde as it is if the user has no home folder.
+    return os.path.expanduser("~") != "~"
 
 
 def create(folder: Path, python: str) -> None:
@@ -59,7 +84,8 @@ def create(folder: Path, python: str) -> None:
 
 def install(folder: Path, requirements: Sequence[str]) -> None:
     """Install requirements and wheel files into a scratch environment."""
-    if requirements:
-        failure = f"could not install {', '.join(requirements)}"
-        python = folder / layout.PYTHON
-        uv("pip", "install", "--python", python, "--", *requirements, failure=failure)
+    if not requirements:
+        return
+    failure = f"could not install {', '.join(requirements)}"
+    python = folder / layout.PYTHON
+    uv("pip", "install", "--python", python, "--", *requirements, failure=failure)

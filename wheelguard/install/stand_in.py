@@ -6,11 +6,10 @@ file would run, and a library that finds another through ``$ORIGIN`` would keep 
 
 from __future__ import annotations
 
-import contextlib
 import csv
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +26,9 @@ from wheelguard.host import paths
 from wheelguard.host.links import link_or_copy
 from wheelguard.install import scratch
 
+#: The folders of a prefix on Windows into which wheels install. The rest is the interpreter's own.
+_WINDOWS_DATA_FOLDERS = frozenset({"bin", "etc", "Library", "share"})
+
 
 @dataclass(frozen=True, eq=False)
 class StandIn:
@@ -38,71 +40,101 @@ class StandIn:
 
     def original(self, path: str) -> str:
         """Return where a file would be in the user's environment."""
-        is_inside = path.startswith(f"{self.root}/")
-        return self.original_root + path.removeprefix(self.root) if is_inside else path
+        if not path.startswith(f"{self.root}/"):
+            return path
+        return self.original_root + path.removeprefix(self.root)
 
 
 class StandInBuilder:
-    """Installs the releases first and adds the links last, so nothing is written through a link."""
+    """Builds a stand-in for the user's environment.
+
+    The wheels are installed first and the links are added last, so that nothing is written through
+    a link.
+    """
 
     def __init__(self, environment: Environment, folder: Path) -> None:
-        self._original, self._folder = environment, folder.resolve()
+        self._original = environment
+        self._folder = folder.resolve()
         scratch.create(self._folder, environment.interpreter.executable)
         self._root = layout.site_packages(self._folder)
 
     def install(self, requirement: str) -> InstalledMetadata:
-        """Install one wheel without its dependencies."""
-        before = set(self._root.glob("*.dist-info"))
-        options = "--no-deps", "--only-binary=:all:", f"--python={self._folder / layout.PYTHON}"
+        """Install one wheel without its dependencies, and return the wheel's metadata."""
+        infos_before = set(self._root.glob("*.dist-info"))
+        options = ["--no-deps", "--only-binary=:all:", f"--python={self._folder / layout.PYTHON}"]
         scratch.uv("pip", "install", *options, "--", requirement, failure="")
-        [info] = set(self._root.glob("*.dist-info")) - before
-        return read_metadata(info)
+        [new_info] = set(self._root.glob("*.dist-info")) - infos_before
+        return read_metadata(new_info)
 
     def finish(self, names: Collection[str]) -> StandIn:
         """Add everything that the user's environment has, except the distributions named."""
-        site, interpreter = self._original.site, self._original.interpreter
-        old = [site.distributions[name] for name in names if name in site.distributions]
-        folders = (each for each in interpreter.path if each.endswith("-packages"))
-        roots = {paths.real(each): each for each in folders if os.path.isdir(each)}
-        root = next((dist.root for dist in old if dist.root in roots), next(iter(roots), ""))
-        if root:
-            self._link(root, old)
-        others = (each for each in roots if not f"{each}/".startswith(f"{root}/"))
-        with contextlib.suppress(FileExistsError), open(self._root / "~others.pth", "x") as file:
-            file.writelines(f"import site; site.addsitedir({each!a})\n" for each in others)
-        found = find_interpreter(str(self._folder), variables=interpreter.variables)
-        environment = Environment(found, installed(found))
-        environment.site.add_originals(site, names)
-        for own in site.own_code.values():
-            environment.site.add_own_code(own.name, own.root, own.files)
-        return StandIn(environment, paths.slashed(self._root), roots.get(root, root))
-
-    def _link(self, root: str, old: Collection[Dist]) -> None:
         site = self._original.site
-        dists = [dist for dist in site.distributions.values() if dist.root == root]
-        removed = _paths(root, _uninstalled(root, [dist for dist in old if dist in dists]))
-        # Code that looks for another package often resolves __file__, which would follow a link.
-        sources = (
-            file
-            for dist in dists
-            if any(each in old for each in site.dependencies(dist)[0])
-            or any(file.endswith(".pth") for file in dist.files)
-            for file in dist.files
-            if file.endswith(".py")
+        interpreter = self._original.interpreter
+        replaced = [site.distributions[name] for name in names if name in site.distributions]
+
+        site_folders = _site_folders(interpreter.path)
+        root = _folder_to_mirror(site_folders, replaced)
+        if root:
+            tree = _plan_links(site, root, replaced)
+            tree.fill(root, self._root)
+            self._fill_prefix(tree, root)
+        self._add_other_site_folders(site_folders, root)
+
+        new_interpreter = find_interpreter(str(self._folder), variables=interpreter.variables)
+        environment = Environment(new_interpreter, installed(new_interpreter))
+        environment.site.add_originals(site, names)
+        for own_code in site.own_code.values():
+            environment.site.add_own_code(own_code.name, own_code.root, own_code.files)
+        return StandIn(
+            environment=environment,
+            root=paths.slashed(self._root),
+            original_root=site_folders.get(root, root),
         )
-        copied = _paths(root, sources) | site.shared(_sources_that_find_files)
-        native = _paths(root, (file for dist in dists for file in dist.native_files))
-        tree = _LinkTree(removed, copied, _parents(removed | copied | native))
-        tree.fill(root, self._root)
-        if not (prefix := layout.prefix_above(Path(root))):  # wheels also install into the prefix
+
+    def _fill_prefix(self, tree: _LinkTree, root: str) -> None:
+        """Add what wheels have installed outside site-packages, such as ``share`` and ``lib``."""
+        prefix = layout.prefix_above(Path(root))
+        if not prefix:
             return
-        if os.name == "nt":  # the rest is the interpreter's own
-            data = {"bin", "etc", "Library", "share"}
-            tree.fill(paths.slashed(prefix), self._folder, skip={*os.listdir(prefix)} - data)
+        if os.name == "nt":
+            interpreter_files = set(os.listdir(prefix)) - _WINDOWS_DATA_FOLDERS
+            tree.fill(paths.slashed(prefix), self._folder, skip=interpreter_files)
         else:
-            python, lib = list(Path(root).parents)[:2]
+            # The root is PREFIX/lib/python3.X/site-packages.
+            python_folder = Path(root).parent
+            lib_folder = python_folder.parent
             tree.fill(str(prefix), self._folder, skip=("lib", "lib64"))
-            tree.fill(str(lib), self._folder / "lib", skip=(python.name,))
+            tree.fill(str(lib_folder), self._folder / "lib", skip=(python_folder.name,))
+
+    def _add_other_site_folders(self, site_folders: Iterable[str], root: str) -> None:
+        """Write a ``.pth`` file that adds the site folders outside ``root`` to ``sys.path``."""
+        lines = []
+        for folder in site_folders:
+            if not f"{folder}/".startswith(f"{root}/"):
+                lines.append(f"import site; site.addsitedir({folder!a})\n")
+
+        # Python reads .pth files in the order of their names, and the tilde sorts after letters.
+        pth_file = self._root / "~others.pth"
+        # If the original is a stand-in too, the file is already there, as a link into the original.
+        if not os.path.lexists(pth_file):
+            pth_file.write_text("".join(lines), "ascii")
+
+
+def _site_folders(search_path: Iterable[str]) -> dict[str, str]:
+    """Map the real path of each site-packages or dist-packages to its spelling in ``sys.path``."""
+    folders = {}
+    for entry in search_path:
+        if entry.endswith("-packages") and os.path.isdir(entry):
+            folders[paths.real(entry)] = entry
+    return folders
+
+
+def _folder_to_mirror(site_folders: Collection[str], replaced: Iterable[Dist]) -> str:
+    """Return the site folder of a replaced distribution, else the first site folder, else ""."""
+    for dist in replaced:
+        if dist.root in site_folders:
+            return dist.root
+    return next(iter(site_folders), "")
 
 
 @dataclass(frozen=True)
@@ -115,51 +147,114 @@ class _LinkTree:
     remade: set[str]
 
     def fill(
-        self, source: str, target: Path, skip: Collection[str] = (), *, is_nested: bool = False
+        self, source: str, target: Path, skip: Collection[str] = (), *, remake_all: bool = False
     ) -> None:
         """Add a folder's entries to the target, which keeps whatever it has."""
         for entry in list(os.scandir(source)):
             path = paths.slashed(entry.path)
             if path in self.removed or entry.name in skip:
                 continue
+
             new = target / entry.name
-            is_folder = entry.is_dir(follow_symlinks=False) and entry.name != "__pycache__"
-            is_remade = is_nested or path in self.remade
-            if is_folder and (is_remade or new.is_dir()) and not new.is_symlink():
-                self.fill(path, new, is_nested=is_remade)
+            is_remade = remake_all or path in self.remade
+            if _must_descend(entry, new, is_remade=is_remade):
+                self.fill(path, new, remake_all=is_remade)
             elif not os.path.lexists(new):
                 target.mkdir(parents=True, exist_ok=True)
-                (shutil.copy2 if path in self.copied else link_or_copy)(path, new)
+                if path in self.copied:
+                    shutil.copy2(path, new)
+                else:
+                    link_or_copy(path, new)
+
+
+def _must_descend(entry: os.DirEntry[str], new: Path, *, is_remade: bool) -> bool:
+    """Say whether an entry is a folder whose entries must be added to ``new`` one by one."""
+    if not entry.is_dir(follow_symlinks=False) or entry.name == "__pycache__":
+        return False
+    if is_remade or new.is_dir():
+        # Writing through a link would change the folder that the link leads to.
+        return not new.is_symlink()
+    return False
+
+
+def _plan_links(site: Site, root: str, replaced: Collection[Dist]) -> _LinkTree:
+    """Decide which paths of a site folder are left out, copied or made anew."""
+    dists = [dist for dist in site.distributions.values() if dist.root == root]
+    replaced_here = [dist for dist in replaced if dist in dists]
+    removed = _absolute_paths(root, _uninstalled_files(root, replaced_here))
+
+    # Code that looks for other files often resolves __file__, which would follow a link.
+    copied = set(site.shared(_sources_that_find_files))
+    native: set[str] = set()
+    for dist in dists:
+        if _may_look_for(replaced, dist, site):
+            copied |= _python_sources(dist)
+        native |= _absolute_paths(root, dist.native_files)
+
+    return _LinkTree(removed=removed, copied=copied, remade=_parents(removed | copied | native))
+
+
+def _may_look_for(replaced: Collection[Dist], dist: Dist, site: Site) -> bool:
+    """Say whether the code of ``dist`` may look for the files of a replaced distribution."""
+    dependencies, _ = site.dependencies(dist)
+    if any(dependency in replaced for dependency in dependencies):
+        return True
+    # A .pth file runs code at start-up, which may look for any package.
+    return any(file.endswith(".pth") for file in dist.files)
 
 
 def _sources_that_find_files(site: Site) -> set[str]:
     """Return the sources that may work out from their own place where their native files are."""
     found = set()
-    for dist in (each for each in site.distributions.values() if each.native_files):
-        for path in _paths(dist.root, (file for file in dist.files if file.endswith(".py"))):
-            with contextlib.suppress(OSError):
-                if b"__file__" in Path(path).read_bytes():
-                    found.add(path)
+    for dist in site.distributions.values():
+        if not dist.native_files:
+            continue
+        for path in _python_sources(dist):
+            try:
+                source = Path(path).read_bytes()
+            except OSError:
+                continue
+            if b"__file__" in source:
+                found.add(path)
     return found
 
 
-def _uninstalled(root: str, dists: Collection[Dist]) -> Iterator[str]:
-    """Yield what an installer removes. That includes files which another distribution shares."""
-    names = {dist.name for dist in dists}
+def _uninstalled_files(root: str, dists: Collection[Dist]) -> set[str]:
+    """Return what an installer removes. That includes files which another distribution shares."""
+    files: set[str] = set()
     for dist in dists:
-        yield from dist.files
-        yield from {os.path.join(os.path.dirname(file), "__pycache__") for file in dist.files}
+        for file in dist.files:
+            files.add(file)
+            files.add(os.path.join(os.path.dirname(file), "__pycache__"))
+
+    names = {dist.name for dist in dists}
     for info in Path(root).glob("*-info"):
-        if canonicalize_name(info.stem.partition("-")[0]) in names:
-            yield info.name
-            with contextlib.suppress(OSError, ValueError, csv.Error):
-                yield from (file for files in read_metadata(info).tops.values() for file in files)
+        name, _, _ = info.stem.partition("-")
+        if canonicalize_name(name) not in names:
+            continue
+        files.add(info.name)
+        try:
+            metadata = read_metadata(info)
+            for recorded_files in metadata.tops.values():
+                files.update(recorded_files)
+        except (OSError, ValueError, csv.Error):
+            continue
+    return files
 
 
-def _paths(root: str, files: Iterable[str]) -> set[str]:
+def _python_sources(dist: Dist) -> set[str]:
+    """Return the absolute paths of a distribution's ``.py`` files."""
+    return _absolute_paths(dist.root, [file for file in dist.files if file.endswith(".py")])
+
+
+def _absolute_paths(root: str, files: Iterable[str]) -> set[str]:
     return {paths.normal(os.path.join(root, file)) for file in files}
 
 
 def _parents(files: Iterable[str]) -> set[str]:
-    folders = set(map(os.path.dirname, files))
-    return folders | {parent.as_posix() for folder in folders for parent in Path(folder).parents}
+    """Return every folder that has one of the files somewhere below it."""
+    folders = {os.path.dirname(file) for file in files}
+    parents = set(folders)
+    for folder in folders:
+        parents.update(parent.as_posix() for parent in Path(folder).parents)
+    return parents

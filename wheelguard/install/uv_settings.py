@@ -12,9 +12,10 @@ from typing import Any
 
 from wheelguard.text import toml
 
-_PLACES = ("index-url", "extra-index-url", "find-links", "index")
-_INDEXES = (*_PLACES, "no-index", "index-strategy", "keyring-provider")
-_NETWORK = (
+#: The settings whose values may be paths, relative to the file that holds them.
+_LOCATION_KEYS = ("index-url", "extra-index-url", "find-links", "index")
+_INDEX_KEYS = (*_LOCATION_KEYS, "no-index", "index-strategy", "keyring-provider")
+_NETWORK_KEYS = (
     "offline",
     "native-tls",
     "system-certs",
@@ -27,34 +28,69 @@ _NETWORK = (
 
 
 def index_settings(start: Path) -> str:
-    """Return a ``uv.toml`` with these settings from the nearest file, in a folder or above it."""
+    """Return the text of a ``uv.toml`` with a project's settings for indexes and the network.
+
+    The settings come from the nearest file, in ``start`` or above it. Without such a file, the
+    text is empty.
+    """
     for folder in (start, *start.parents):
-        if (table := _settings_in(folder)) is not None:
-            own = table.get("pip")
-            own = _kept(own, _INDEXES, folder) if isinstance(own, dict) else {}
-            return toml.dumps({**_kept(table, (*_INDEXES, *_NETWORK), folder), "pip": own})
+        table = _settings_in(folder)
+        if table is None:
+            continue
+        settings = _select(table, _INDEX_KEYS + _NETWORK_KEYS, folder)
+        pip_table = table.get("pip")
+        if isinstance(pip_table, dict):
+            settings["pip"] = _select(pip_table, _INDEX_KEYS, folder)
+        else:
+            settings["pip"] = {}
+        return toml.dumps(settings)
     return ""
 
 
+def absolute_location(location: str, folder: Path) -> str:
+    """Return a URL as it is, or a path as seen from a folder."""
+    if "://" in location:
+        return location
+    return str(folder / location)
+
+
 def _settings_in(folder: Path) -> dict[str, Any] | None:
-    if os.path.isfile(file := folder / "uv.toml"):
-        return toml.load(file)
+    """Return all of uv's settings in a folder, or None if the folder has none."""
+    uv_toml = folder / "uv.toml"
+    if os.path.isfile(uv_toml):
+        return toml.load(uv_toml)
+
+    pyproject = folder / "pyproject.toml"
     # A file that does not mention uv is not parsed, so its errors stop nothing.
-    if os.path.isfile(file := folder / "pyproject.toml") and b"tool.uv" in file.read_bytes():
-        tools = toml.load(file).get("tool")
-        table = tools.get("uv") if isinstance(tools, dict) else None
-        return table if isinstance(table, dict) else None
-    return None
+    if not os.path.isfile(pyproject) or b"tool.uv" not in pyproject.read_bytes():
+        return None
+    tools = toml.load(pyproject).get("tool")
+    if not isinstance(tools, dict):
+        return None
+    table = tools.get("uv")
+    return table if isinstance(table, dict) else None
 
 
-def _kept(table: dict[str, Any], keys: tuple[str, ...], home: Path) -> dict[str, Any]:
-    chosen = {key: value for key, value in table.items() if key in keys}
-    return {key: _absolute(v, home) if key in _PLACES else v for key, v in chosen.items()}
+def _select(table: dict[str, Any], keys: tuple[str, ...], folder: Path) -> dict[str, Any]:
+    """Return some keys of a table. Paths become absolute, since the copy is in another folder."""
+    selected = {}
+    for key, value in table.items():
+        if key not in keys:
+            continue
+        if key in _LOCATION_KEYS:
+            selected[key] = _with_absolute_paths(value, folder)
+        else:
+            selected[key] = value
+    return selected
 
 
-def _absolute(place: Any, home: Path) -> Any:
-    if isinstance(place, list):
-        return [_absolute(each, home) for each in place]
-    if isinstance(place, dict):
-        return {**place, "url": _absolute(place.get("url", ""), home)}
-    return str(home / place) if isinstance(place, str) and "://" not in place else place
+def _with_absolute_paths(value: object, folder: Path) -> object:
+    """Make the paths absolute in a location, in the table of an index, or in a list of these."""
+    if isinstance(value, str):
+        return absolute_location(value, folder)
+    if isinstance(value, list):
+        return [_with_absolute_paths(item, folder) for item in value]
+    if isinstance(value, dict):
+        return {**value, "url": _with_absolute_paths(value.get("url", ""), folder)}
+    # A value of a wrong type is left for uv to report.
+    return value

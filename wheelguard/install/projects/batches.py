@@ -6,7 +6,6 @@ import contextlib
 import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -14,41 +13,98 @@ from packaging.requirements import Requirement
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.install.projects import tool_locks
-from wheelguard.install.projects.declared import Declared, Listing, reading
-from wheelguard.install.projects.file_kinds import Kind, kind_of
+from wheelguard.install.projects.declared import RequirementList, declared_requirements
+from wheelguard.install.projects.file_kinds import FileKind, kind_of
 from wheelguard.install.projects.markers import Parts
-from wheelguard.install.projects.pylock import Lock, from_uv_lock
-from wheelguard.install.projects.requirement_lines import RequirementsFilter
+from wheelguard.install.projects.pylock import Pylock, from_uv_lock
+from wheelguard.install.projects.pyproject import Pyproject, reading
+from wheelguard.install.projects.requirement_files import RequirementsCopier
+from wheelguard.install.uv_settings import absolute_location
 from wheelguard.text import toml
 
 
-@dataclass
-class Batch:
-    """Packages that uv installs at once: those of one lock file, or those of all other files."""
+class InstallBatch:
+    """Packages that uv installs at once: those of one lock file, or those of all other files.
 
-    folder: Path
-    lines: RequirementsFilter
-    files: list[str] = field(default_factory=list)
-    #: The folder whose settings for uv apply, if that is not the working folder.
-    home: Path | None = None
-    lock: Lock | None = None
-    options: list[str] = field(default_factory=list)
+    uv reads only copies of the user's files. The copies go into a new folder in ``parent``.
+    """
 
-    def with_sources(self) -> list[str]:
-        """Return uv's arguments to install everything."""
+    def __init__(self, parent: Path, interpreter: Interpreter, *, builds: bool) -> None:
+        self._folder = Path(tempfile.mkdtemp(dir=parent))
+        self._interpreter = interpreter
+        self._lock_copy = self._folder / "pylock.toml"
+        self._options: list[str] = []
+
+        #: The user's files, as they were named.
+        self.files: list[str] = []
+        self.copier = RequirementsCopier(self._folder, interpreter, builds=builds)
+        #: The folder whose settings for uv apply, if that is not the working folder.
+        self.home: Path | None = None
+        #: The contents of the batch's ``pylock.toml`` or ``uv.lock``.
+        self.lock: Pylock | None = None
+
+    def add(self, file: Path, kind: FileKind, parts: Parts) -> None:
+        """Add the packages of a file."""
+        self.files.append(str(file))
+        if kind != "requirements":
+            self.home = file.absolute().parent
+
+        match kind:
+            case "requirements":
+                self._options.append(f"--requirement={self.copier.copy(file)}")
+            case "pyproject":
+                self._add_requirements(file, _pyproject_requirements(file, parts))
+            case "poetry":
+                self._add_pins(file, tool_locks.from_poetry(file, parts, self._interpreter))
+            case "pdm":
+                self._add_pins(file, tool_locks.from_pdm(file, parts, self._interpreter))
+            case "uv":
+                self._add_lock(file, from_uv_lock(file, parts, self._folder))
+            case "pylock":
+                self._add_lock(file, Pylock(file, toml.load(file), parts))
+
+    def _add_requirements(self, original: Path, requirements: RequirementList) -> None:
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        file = folder / "requirements.txt"
+        file.write_text("\n".join(requirements.lines), "utf-8")
+        copy = self.copier.copy(file)
+        self.copier.originals[copy] = original
+        self._options.append(f"--requirement={copy}")
+
+        if requirements.indexes:
+            # Only a pyproject.toml can tie a package to one index.
+            pyproject = folder / "pyproject.toml"
+            pyproject.write_text(_pyproject_for_indexes(requirements, original), "utf-8")
+            self._options.append(f"--requirement={pyproject}")
+
+    def _add_pins(self, original: Path, pins: RequirementList) -> None:
+        self._add_requirements(original, pins)
+        # A lock file lists the dependencies too, so uv has nothing to resolve.
+        self._options.append("--no-deps")
+
+    def _add_lock(self, original: Path, lock: Pylock) -> None:
+        self.lock = lock
+        self.copier.originals[self._lock_copy] = original
+        self._options.append(f"--requirement={self._lock_copy}")
+
+    def prepare_everything(self) -> list[str]:
+        """Write the files for an install of all packages, and return uv's arguments."""
         if self.lock:
             with reading(Path(self.files[0])):
-                self.lock.write_all(self.folder / "pylock.toml")
-        return [*self.options, *self.lines.arguments()]
+                self.lock.write_all(self._lock_copy)
+        return [*self._options, *self.copier.uv_arguments()]
 
-    def wheels_only(self, without: Collection[str]) -> list[str]:
-        """Return uv's arguments to install no source code, and none of some packages."""
+    def prepare_wheels_only(self, without: Collection[str]) -> list[str]:
+        """Write the files for an install of no source code, and return uv's arguments.
+
+        The packages in ``without`` are left out too.
+        """
         if self.lock:
-            self.lock.write_wheels(self.folder / "pylock.toml", without)
-            return self.options
-        excludes = self.folder / "excludes.txt"
-        excludes.write_text("\n".join([*self.lines.named, *without]), "utf-8")
-        return [*self.options, *self.lines.arguments(), f"--excludes={excludes.as_uri()}"]
+            self.lock.write_wheels(self._lock_copy, without)
+            return self._options
+        excludes = self._folder / "excludes.txt"
+        excludes.write_text("\n".join([*self.copier.named_sources, *without]), "utf-8")
+        return [*self._options, *self.copier.uv_arguments(), f"--excludes={excludes.as_uri()}"]
 
     @contextlib.contextmanager
     def naming_originals(self) -> Iterator[None]:
@@ -57,86 +113,66 @@ class Batch:
             yield
         except WheelguardError as error:
             message = str(error)
-            for copy, file in self.lines.originals.items():
-                spelling = rf"[^\s`]*{re.escape(f'{copy.parent.name}/{copy.name}')}"
-                message = str(file).join(re.split(spelling, message))
+            for copy, original in self.copier.originals.items():
+                # uv may print the path in full or relative to the working folder.
+                end_of_path = re.escape(f"{copy.parent.name}/{copy.name}")
+                other_text = re.split(rf"[^\s`]*{end_of_path}", message)
+                message = str(original).join(other_text)
             raise WheelguardError(message) from None
-
-    def add(self, file: Path, kind: Kind, parts: Parts, interpreter: Interpreter) -> None:
-        """Add the packages of a file."""
-        self.files.append(str(file))
-        if kind == "requirements":
-            self.options.append(f"--requirement={self.lines.copy(file)}")
-            return
-        self.home = file.absolute().parent
-        if kind == "pyproject":
-            self._add_listing(file, _declared(file, parts))
-        elif kind in ("poetry", "pdm"):
-            read = tool_locks.from_poetry if kind == "poetry" else tool_locks.from_pdm
-            self._add_listing(file, read(file, parts, interpreter))
-            self.options.append("--no-deps")
-        else:
-            is_uv = kind == "uv"
-            self.lock = (
-                from_uv_lock(file, parts, self.folder)
-                if is_uv
-                else Lock(file, toml.load(file), parts)
-            )
-            self.lines.originals[copy := self.folder / "pylock.toml"] = file
-            self.options.append(f"--requirement={copy}")
-
-    def _add_listing(self, file: Path, listing: Listing) -> None:
-        folder = Path(tempfile.mkdtemp(dir=self.folder))
-        (lines := folder / "requirements.txt").write_text("\n".join(listing.lines), "utf-8")
-        self.options.append(f"--requirement={(copy := self.lines.copy(lines))}")
-        self.lines.originals[copy] = file
-        if listing.indexes:  # only a pyproject.toml can tie a package to one index
-            (project := folder / "pyproject.toml").write_text(_tied(listing, file), "utf-8")
-            self.options.append(f"--requirement={project}")
 
 
 def batches(
     files: Sequence[str], parts: Parts, interpreter: Interpreter, folder: Path, *, builds: bool
-) -> list[Batch]:
+) -> list[InstallBatch]:
     """Return a batch for each lock file, and last the batch of the other files, even if empty."""
-
-    def new() -> Batch:
-        own = Path(tempfile.mkdtemp(dir=folder))
-        return Batch(own, RequirementsFilter(own, interpreter, builds=builds))
-
-    locked, others = [], new()
+    lock_batches = []
+    last_batch = InstallBatch(folder, interpreter, builds=builds)
     for file in dict.fromkeys(files):
-        if (kind := kind_of(file)) not in ("requirements", "pyproject"):
-            locked.append(batch := new())
+        kind = kind_of(file)
+        if kind in ("requirements", "pyproject"):
+            batch = last_batch
         else:
-            batch = others
+            batch = InstallBatch(folder, interpreter, builds=builds)
+            lock_batches.append(batch)
         with reading(Path(file)):
-            batch.add(Path(file), kind, parts, interpreter)
-    return [*locked, others]
+            batch.add(Path(file), kind, parts)
+    return [*lock_batches, last_batch]
 
 
-def _declared(file: Path, parts: Parts) -> Listing:
-    declared = Declared(file)
-    if declared.is_dynamic:
+def _pyproject_requirements(file: Path, parts: Parts) -> RequirementList:
+    """Return the dependencies in a ``pyproject.toml``, with the options for its indexes."""
+    pyproject = Pyproject(file)
+    if pyproject.is_dynamic:
         raise WheelguardError(
             f"only a build can tell the dependencies in {file}. Run this instead:\n"
-            "  python3 -m venv env && env/bin/pip install .\n  wheelguard check --python ./env"
+            "  python3 -m venv env && env/bin/pip install .\n"
+            "  wheelguard check --python ./env"
         )
-    listing = declared.listing(parts)
-    listing.lines += declared.index_options()
-    return listing
+    requirements = declared_requirements(pyproject, parts)
+    requirements.lines += pyproject.index_options()
+    return requirements
 
 
-def _tied(listing: Listing, file: Path) -> str:
-    """Return a ``pyproject.toml`` that takes each of some requirements from its own index."""
+def _pyproject_for_indexes(requirements: RequirementList, original: Path) -> str:
+    """Return a ``pyproject.toml`` that makes uv take each tied requirement from its own index."""
     sources: dict[str, list[dict[str, str]]] = {}
     indexes = {}
-    for line, index in listing.indexes.items():
-        requirement, name = Requirement(line), re.sub(r"[^\w.-]", "-", index["name"])
-        marker = {"marker": str(requirement.marker)} if requirement.marker else {}
-        sources.setdefault(requirement.name, []).append({"index": name, **marker})
-        url = index["url"] if "://" in index["url"] else str(file.absolute().parent / index["url"])
-        indexes[name] = {**index, "name": name, "url": url, "explicit": True}
-    project = {"name": "wheelguard-listing", "version": "0", "dependencies": [*listing.indexes]}
-    tables = {"sources": sources, "index": [*indexes.values()]}
-    return toml.dumps({"project": project, "tool": {"uv": tables}})
+    for line, index in requirements.indexes.items():
+        # Poetry allows characters in the name of an index that uv refuses.
+        index_name = re.sub(r"[^\w.-]", "-", index["name"])
+        url = absolute_location(index["url"], original.absolute().parent)
+        indexes[index_name] = {**index, "name": index_name, "url": url, "explicit": True}
+
+        requirement = Requirement(line)
+        source = {"index": index_name}
+        if requirement.marker:
+            source["marker"] = str(requirement.marker)
+        sources.setdefault(requirement.name, []).append(source)
+
+    project = {
+        "name": "wheelguard-listing",
+        "version": "0",
+        "dependencies": list(requirements.indexes),
+    }
+    uv_table = {"sources": sources, "index": list(indexes.values())}
+    return toml.dumps({"project": project, "tool": {"uv": uv_table}})

@@ -1,229 +1,183 @@
-"""The dependencies that a ``pyproject.toml`` declares, in the standard tables or in a tool's."""
+"""List the dependencies that a ``pyproject.toml`` declares, as requirements in pip's syntax."""
 
 from __future__ import annotations
 
-import contextlib
 import re
-from collections import defaultdict
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
+from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelguard.errors import WheelguardError
-from wheelguard.install.projects import file_kinds, poetry_syntax
-from wheelguard.install.projects.markers import Parts, normalized
-from wheelguard.text import toml
+from wheelguard.install.projects import poetry_syntax
+from wheelguard.install.projects.markers import Parts, join_markers, normalized
+from wheelguard.install.projects.pyproject import Pyproject, merge_by_name
+
+#: An editable requirement, as PDM writes it.
+_EDITABLE = re.compile(r"-e (?P<url>\S+?)[#&]egg=(?P<name>\S+)")
+#: The keys of a source in ``[tool.uv.sources]`` that only uv's own resolver can follow.
+_KEYS_ONLY_FOR_UV = frozenset({"workspace", "extra", "group"})
 
 
 @dataclass
-class Listing:
-    """Requirements in pip's syntax, with the places that they come from."""
+class RequirementList:
+    """The lines of a requirements file, with the indexes that some requirements are tied to."""
 
     lines: list[str] = field(default_factory=list)
-    #: For a requirement that must come from one index, that index's name and URL.
+    #: For a requirement that must come from one index, that index's table with "name" and "url".
     indexes: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
-@contextlib.contextmanager
-def reading(file: Path) -> Iterator[None]:
-    """Turn a missing key, or a value of the wrong type, into an error that names the file."""
-    try:
-        yield
-    except KeyError as error:
-        raise WheelguardError(f"{file} is not valid: the key {error} is missing") from None
-    except (AttributeError, TypeError, ValueError) as error:
-        raise WheelguardError(f"{file} has a value that is not valid: {error}") from None
+def declared_requirements(pyproject: Pyproject, parts: Parts) -> RequirementList:
+    """List a project's dependencies, with those of the chosen extras and groups."""
+    parts.require_known(pyproject.file, pyproject.extras, pyproject.groups)
+
+    lines = list(pyproject.project.get("dependencies", []))
+    lines += _group_lines(pyproject, parts.groups)
+    if parts.extras:
+        # An extra may name the project to include other extras, so the chosen ones start that way.
+        lines.append(f"{pyproject.name}[{','.join(parts.extras)}]")
+
+    requirements = RequirementList()
+    for requirement in _resolve_self_references(pyproject, lines):
+        _add_with_uv_sources(requirements, requirement, pyproject)
+    _add_poetry_dependencies(requirements, pyproject, parts)
+    for file in pyproject.requirement_files:
+        requirements.lines.append(f"-r {(pyproject.folder / file).as_uri()}")
+    return requirements
 
 
-class Declared:
-    """What a project declares. Use it inside :func:`reading`."""
-
-    def __init__(self, file: Path) -> None:
-        self.file, self._home = file, file.absolute().parent
-        data = toml.load(file)
-        self._project, self.tools = data.get("project", {}), data.get("tool", {})
-        self._poetry = self.tools.get("poetry", {})
-        self.name = canonicalize_name(self._project.get("name") or self._poetry.get("name", ""))
-        self._extras = _merged(self._project.get("optional-dependencies", {}))
-        self._groups = _merged(
-            data.get("dependency-groups", {}),
-            self.tools.get("pdm", {}).get("dev-dependencies", {}),
-            {"dev": self.tools.get("uv", {}).get("dev-dependencies", [])},
-        )
-        self._poetry_groups: dict[str, Any] = {
-            "dev": {"dependencies": self._poetry.get("dev-dependencies", {})},
-            **{canonicalize_name(k): v for k, v in self._poetry.get("group", {}).items()},
-        }
-
-    @classmethod
-    def beside(cls, file: Path) -> Declared | None:
-        """Read the ``pyproject.toml`` in a file's folder, if there is one."""
-        if not (found := file_kinds.named(file.parent, "pyproject.toml")):
-            return None
-        with reading(found):
-            return cls(found)
-
-    @property
-    def extras(self) -> set[str]:
-        """The names of its extras."""
-        return normalized([*self._extras, *self._poetry.get("extras", {})])
-
-    @property
-    def groups(self) -> set[str]:
-        """The names of its dependency groups."""
-        own = (name for name, group in self._poetry_groups.items() if group.get("dependencies"))
-        return {*filter(self._groups.get, self._groups), *own}
-
-    @property
-    def optional_groups(self) -> set[str]:
-        """The groups that Poetry installs only on request."""
-        return {name for name, group in self._poetry_groups.items() if group.get("optional")}
-
-    @property
-    def requires_python(self) -> str:
-        """The versions of Python that it accepts, in the standard syntax or in Poetry's."""
-        own = self._poetry.get("dependencies", {}).get("python", "")
-        return str(self._project.get("requires-python") or own)
-
-    @property
-    def has_dependencies(self) -> bool:
-        """Whether it lists any dependency that is always installed."""
-        own = poetry_syntax.dependencies(self._poetry.get("dependencies", {}))
-        return bool(self._project.get("dependencies") or self._dynamic_files() or [*own])
-
-    @property
-    def direct_dependencies(self) -> list[str]:
-        """The requirements in its standard table."""
-        return [self.expand(line) for line in self._project.get("dependencies", [])]
-
-    @property
-    def is_dynamic(self) -> bool:
-        """Whether only a build can tell its dependencies."""
-        return "dependencies" in self._project.get("dynamic", ()) and not self.has_dependencies
-
-    def index_options(self) -> list[str]:
-        """Return pip's options for the indexes that Poetry or PDM search for every package."""
-        sources = self._poetry.get("source", [])
-        searched = [each for each in sources if each.get("priority") != "explicit"]
-        if any(each.get("priority", "primary") != "primary" for each in searched):
-            raise WheelguardError(
-                f"only Poetry can choose among the sources in {self.file}. Run this first:\n"
-                "  poetry lock"
-            )
-        # Primary sources take the place of PyPI, unless one of them has no URL and so is PyPI.
-        urls = [each.get("url") for each in searched]
-        options = [f"--extra-index-url {url}" for url in urls[all(urls) :] if url]
-        options += [f"--index-url {url}" for url in urls[:1] if all(urls)]
-        for each in self.tools.get("pdm", {}).get("source", []):
-            option = "index-url" if each["name"] == "pypi" else "extra-index-url"
-            option = "find-links" if each.get("type") == "find_links" else option
-            options += [f"--{option} {self.expand(each['url'])}"] if "url" in each else []
-        return options
-
-    def expand(self, text: str) -> str:
-        """Fill in the variable by which PDM or Hatch refer to the project's folder."""
-        pattern = r"file:///\$\{PROJECT_ROOT\}|\{root:uri\}"
-        return re.sub(pattern, lambda _: self._home.as_uri(), text)
-
-    def listing(self, parts: Parts) -> Listing:
-        """List the dependencies, with those of some extras and groups."""
-        parts.require_known(self.file, self.extras, self.groups)
-        listing = Listing()
-        lines = [*self._project.get("dependencies", []), *self._from_groups(parts.groups)]
-        lines.append(f"{self.name}[{','.join(parts.extras)}]" * bool(parts.extras))
-        for each in self._without_itself(lines):
-            self._add_with_uv_sources(each, listing)
-        self._add_poetry(parts, listing)
-        listing.lines += [f"-r {(self._home / file).as_uri()}" for file in self._dynamic_files()]
-        return listing
-
-    def _dynamic_files(self) -> list[str]:
-        table = self.tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {})
-        files = table.get("file", [])
-        return [files] if isinstance(files, str) else list(files)
-
-    def _from_groups(self, chosen: Iterable[str]) -> Iterator[str]:
-        names = sorted(normalized(chosen))
-        for name in names:
-            for each in self._groups.get(name, ()):
-                if isinstance(each, str):
-                    yield each
-                elif (other := canonicalize_name(each["include-group"])) not in names:
-                    names.append(other)
-
-    def _without_itself(self, lines: list[str]) -> Iterator[Requirement]:
-        """Parse requirements. One that names the project stands for those of its extras."""
-        seen: set[str] = set()
-        for line in filter(None, lines):
-            editable = re.fullmatch(r"-e (\S+?)[#&]egg=(\S+)", line)  # as PDM writes it
-            parsed = Requirement(
-                self.expand(f"{editable[2]} @ {editable[1]}" if editable else line)
-            )
-            if canonicalize_name(parsed.name) != self.name:
-                yield parsed
+def _group_lines(pyproject: Pyproject, groups: Iterable[str]) -> list[str]:
+    """Return the requirements of some groups, and of the groups that those include."""
+    lines = []
+    seen = normalized(groups)
+    pending = deque(sorted(seen))
+    while pending:
+        for entry in pyproject.group_entries.get(pending.popleft(), ()):
+            if isinstance(entry, str):
+                lines.append(entry)
                 continue
-            extras = normalized(parsed.extras) - seen
-            seen |= extras
-            own = (line for name in sorted(extras) for line in self._extras.get(name, ()))
-            lines += (_with_marker(line, parsed.marker) for line in own)
-
-    def _add_with_uv_sources(self, requirement: Requirement, listing: Listing) -> None:
-        uv, name = self.tools.get("uv", {}), canonicalize_name(requirement.name)
-        sources = {canonicalize_name(key): value for key, value in uv.get("sources", {}).items()}
-        own = sources.get(name, [])
-        listing.lines.append(str(requirement))  # beside a URL, it only repeats the name
-        for source in own if isinstance(own, list) else [own]:
-            if source.keys() & {"workspace", "extra", "group"}:
-                raise WheelguardError(
-                    f"only uv can tell where {name} in {self.file} comes from. Run this first:\n"
-                    "  uv lock"
-                )
-            line = _with_marker(str(requirement), source.get("marker"))
-            if "index" in source:
-                known = {each.get("name"): each for each in uv.get("index", [])}
-                listing.indexes[line] = known[source["index"]]
-            else:
-                entry = {
-                    **source,
-                    "extras": requirement.extras,
-                    "markers": Requirement(line).marker,
-                }
-                listing.lines.append(poetry_syntax.requirement(name, entry, self._home))
-
-    def _add_poetry(self, parts: Parts, listing: Listing) -> None:
-        extras = _merged(self._poetry.get("extras", {}))
-        wanted = normalized(n for extra in normalized(parts.extras) for n in extras.get(extra, ()))
-        groups = (self._poetry_groups.get(name, {}) for name in sorted(normalized(parts.groups)))
-        urls = {each["name"]: each.get("url") for each in self._poetry.get("source", [])}
-        # Beside the standard table, Poetry's own only adds details to the names that are there.
-        standard = normalized(
-            Requirement(e).name for e in listing.lines if self.direct_dependencies
-        )
-        for table in (self._poetry, *groups):
-            for name, entry in poetry_syntax.dependencies(table.get("dependencies", {})):
-                is_wanted = not entry.get("optional") or canonicalize_name(name) in wanted
-                if standard and table is self._poetry:
-                    is_wanted = canonicalize_name(name) in standard
-                if is_wanted:
-                    listing.lines.append(line := poetry_syntax.requirement(name, entry, self._home))
-                    if url := urls.get(entry.get("source")):
-                        listing.indexes[line] = {"name": entry["source"], "url": url}
+            included = canonicalize_name(entry["include-group"])
+            if included not in seen:
+                seen.add(included)
+                pending.append(included)
+    return lines
 
 
-def _merged(*tables: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    merged: dict[str, list[Any]] = defaultdict(list)
-    for name, items in (each for table in tables for each in table.items()):
-        merged[canonicalize_name(name)] += items
-    return dict(merged)
+def _resolve_self_references(pyproject: Pyproject, lines: Iterable[str]) -> Iterator[Requirement]:
+    """Parse requirements. A requirement that names the project stands for those of its extras."""
+    seen_extras: set[str] = set()
+    pending = deque(lines)
+    while pending:
+        line = pending.popleft()
+        if not line:
+            continue
+        editable = _EDITABLE.fullmatch(line)
+        if editable:
+            line = f"{editable['name']} @ {editable['url']}"
+
+        requirement = Requirement(pyproject.expand(line))
+        if canonicalize_name(requirement.name) != pyproject.name:
+            yield requirement
+            continue
+        for extra in sorted(normalized(requirement.extras) - seen_extras):
+            seen_extras.add(extra)
+            for extra_line in pyproject.extra_requirements.get(extra, ()):
+                pending.append(_with_marker(extra_line, requirement.marker))
 
 
-def _with_marker(line: str, marker: object) -> str:
+def _add_with_uv_sources(
+    requirements: RequirementList, requirement: Requirement, pyproject: Pyproject
+) -> None:
+    """Add a requirement, with the index or the URL that ``[tool.uv.sources]`` gives for it."""
+    # This line is for the systems that no source applies to. Beside a URL, it repeats the name.
+    requirements.lines.append(str(requirement))
+
+    name = canonicalize_name(requirement.name)
+    for source in _uv_sources(pyproject, name):
+        if source.keys() & _KEYS_ONLY_FOR_UV:
+            raise WheelguardError(
+                f"only uv can tell where {name} in {pyproject.file} comes from. Run this first:\n"
+                "  uv lock"
+            )
+        line = _with_marker(str(requirement), source.get("marker"))
+        if "index" in source:
+            indexes = {index.get("name"): index for index in pyproject.uv.get("index", [])}
+            requirements.indexes[line] = indexes[source["index"]]
+        else:
+            # uv describes a repository, a path or a URL with the same keys as Poetry.
+            entry = {**source, "extras": requirement.extras, "markers": Requirement(line).marker}
+            requirements.lines.append(poetry_syntax.requirement(name, entry, pyproject.folder))
+
+
+def _uv_sources(pyproject: Pyproject, name: str) -> list[dict[str, Any]]:
+    """Return a package's entries in ``[tool.uv.sources]``."""
+    table = pyproject.uv.get("sources", {})
+    sources_by_name = {canonicalize_name(key): value for key, value in table.items()}
+    sources = sources_by_name.get(canonicalize_name(name), [])
+    return sources if isinstance(sources, list) else [sources]
+
+
+def _add_poetry_dependencies(
+    requirements: RequirementList, pyproject: Pyproject, parts: Parts
+) -> None:
+    """Add the dependencies in Poetry's main table and in the chosen groups of Poetry."""
+    in_chosen_extras = _names_in_poetry_extras(pyproject, parts.extras)
+
+    def is_chosen(name: str, entry: dict[str, Any]) -> bool:
+        return not entry.get("optional") or canonicalize_name(name) in in_chosen_extras
+
+    standard_names: set[str] = set()
+    if pyproject.direct_dependencies:
+        standard_names = normalized(Requirement(line).name for line in requirements.lines)
+
+    for name, entry in poetry_syntax.dependencies(pyproject.poetry.get("dependencies", {})):
+        if standard_names:
+            # Beside the standard table, Poetry's table only adds details to the names there.
+            is_wanted = canonicalize_name(name) in standard_names
+        else:
+            is_wanted = is_chosen(name, entry)
+        if is_wanted:
+            _add_poetry_entry(requirements, name, entry, pyproject)
+
+    for group_name in sorted(normalized(parts.groups)):
+        group = pyproject.poetry_groups.get(group_name, {})
+        for name, entry in poetry_syntax.dependencies(group.get("dependencies", {})):
+            if is_chosen(name, entry):
+                _add_poetry_entry(requirements, name, entry, pyproject)
+
+
+def _names_in_poetry_extras(pyproject: Pyproject, extras: Iterable[str]) -> set[str]:
+    """Return the packages that ``[tool.poetry.extras]`` lists for some extras."""
+    names_by_extra = merge_by_name(pyproject.poetry.get("extras", {}))
+    names: set[str] = set()
+    for extra in normalized(extras):
+        names |= normalized(names_by_extra.get(extra, ()))
+    return names
+
+
+def _add_poetry_entry(
+    requirements: RequirementList, name: str, entry: dict[str, Any], pyproject: Pyproject
+) -> None:
+    """Add one dependency in Poetry's syntax, with the source that it names."""
+    line = poetry_syntax.requirement(name, entry, pyproject.folder)
+    requirements.lines.append(line)
+
+    urls = {source["name"]: source.get("url") for source in pyproject.poetry.get("source", [])}
+    url = urls.get(entry.get("source"))
+    if url:
+        requirements.indexes[line] = {"name": entry["source"], "url": url}
+
+
+def _with_marker(line: str, marker: Marker | str | None) -> str:
     """Return a requirement that holds only where a further marker does."""
     requirement = Requirement(line)
-    markers = [f"({each})" for each in (requirement.marker, marker) if each]
+    combined = join_markers([requirement.marker, marker])
+    if not combined:
+        return line
     requirement.marker = None
-    return f"{requirement} ; {' and '.join(markers)}" if markers else line
+    return f"{requirement} ; {combined}"

@@ -7,30 +7,35 @@ again. Any other failure is an error: nothing is skipped on a guess.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
 
 from wheelguard.environment.destination import Destination
 from wheelguard.environment.interpreter import Interpreter, find_interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.install.no_build_installer import REFUSAL, NoBuildInstaller
-from wheelguard.install.projects.batches import Batch, batches
+from wheelguard.install.projects.batches import InstallBatch, batches
 from wheelguard.install.projects.install import keeping_versions, require_packages
-from wheelguard.install.projects.markers import Parts
+from wheelguard.install.projects.markers import Parts, normalized
 from wheelguard.model import Skipped
 from wheelguard.text.prose import listing
 
 _NAME = r"([A-Za-z0-9][\w.-]*)"
-_SUBJECT = rf"(?<!\S){_NAME}(?:\{{[^}}]*\}}|[\[<>=!~]\S*)*"
-_HAS_NO_WHEEL = re.compile(
-    rf"{_SUBJECT} ha(?:s|ve) no (?:usable wheels|wheels with a matching)"
-    rf"|Package `{_NAME}` (?:can't be installed because|must include one of)"
-    rf"|Failed to (?:download and )?build `{_NAME}(?=.*(?:is disabled|{REFUSAL}))"
+#: A package in a sentence of uv's resolver, as in ``name{marker}`` or ``name[extra]>=1``.
+_REQUIREMENT = rf"(?<!\S){_NAME}(?:\{{[^}}]*\}}|[\[<>=!~]\S*)*"
+#: The ways in which uv says that a package has no wheel. The one group of each is the name.
+_NO_WHEEL_MESSAGES = (
+    # From the resolver.
+    rf"{_REQUIREMENT} ha(?:s|ve) no (?:usable wheels|wheels with a matching)",
+    # From the install of a pylock.toml.
+    rf"Package `{_NAME}` (?:can't be installed because|must include one of)",
+    # From a build that --no-build or the guarded interpreter has stopped.
+    rf"Failed to (?:download and )?build `{_NAME}(?=.*(?:is disabled|{REFUSAL}))",
 )
-_HAS_WHEEL = re.compile(rf"{_SUBJECT} depends? on")
+_HAS_NO_WHEEL = re.compile("|".join(_NO_WHEEL_MESSAGES))
+#: If uv has read a package's dependencies, some release of the package has a wheel.
+_HAS_WHEEL = re.compile(rf"{_REQUIREMENT} depends? on")
 
 
 @dataclass(frozen=True)
@@ -52,52 +57,70 @@ def fetch(
 ) -> Fetched:
     """Unpack the wheels into ``folder``. Distributions in ``given`` are not reported as skipped."""
     installer = NoBuildInstaller(folder, interpreter.executable, destination)
-    imagined = destination.imagined(interpreter)
-    reason = f"it has no wheel for {destination.describe() or 'this interpreter'}"
+    destination_python = destination.imagined(interpreter)
+
     skipped: list[Skipped] = []
-    for batch in batches(files, parts, imagined, folder, builds=False):
+    for batch in batches(files, parts, destination_python, folder, builds=False):
+        if not batch.files:
+            continue
         if batch.lock and destination.python:
             batch.lock.allow_any_python()
         with keeping_versions(installer.environment, batch.files), batch.naming_originals():
-            without = _install_available(batch, installer) if batch.files else []
-            skipped += _left_out(batch, without, reason)
+            without_wheels = _install_available(batch, installer)
+        skipped += _skipped_packages(batch, without_wheels, destination)
+
     if not skipped:
         require_packages(installer.environment, files)
     return Fetched(
-        find_interpreter(str(installer.environment), isolated=True, inert=True),
-        installer.site_packages,
-        tuple(each for each in skipped if each.file not in given),
+        interpreter=find_interpreter(str(installer.environment), isolated=True, inert=True),
+        site_packages=installer.site_packages,
+        skipped=tuple(package for package in skipped if package.file not in given),
     )
 
 
-def _left_out(batch: Batch, without: Sequence[str], no_wheel: str) -> Iterator[Skipped]:
-    sources = {name: batch.lock and batch.lock.source(name) for name in without}
-    for name, source in {**sources, **batch.lines.named}.items():
-        cause = f"it comes from {source}" if source else no_wheel
-        yield Skipped(name, f"{cause}, and scan builds nothing")
-    for place in batch.lines.unnamed:
-        yield Skipped(place, "it is source code, and scan builds nothing")
-
-
-def _install_available(batch: Batch, installer: NoBuildInstaller) -> list[str]:
+def _install_available(batch: InstallBatch, installer: NoBuildInstaller) -> list[str]:
     """Retry an install without the packages that have no wheel, and return their names."""
-    without: list[str] = []
     failure = f"could not fetch the wheels of {listing(batch.files)}"
+    left_out: set[str] = set()
     while True:
         try:
-            installer.install(*batch.wheels_only(without), failure=failure, home=batch.home)
+            arguments = batch.prepare_wheels_only(without=sorted(left_out))
+            installer.install(*arguments, failure=failure, home=batch.home)
         except WheelguardError as error:
-            if not (names := _without_wheels(str(error)).difference(without)):
+            new_names = _names_without_wheels(str(error)) - left_out
+            if not new_names:
                 raise
-            without += names
+            left_out |= new_names
         else:
-            return sorted(without)
+            return sorted(left_out)
 
 
-def _without_wheels(message: str) -> set[str]:
+def _names_without_wheels(message: str) -> set[str]:
     """Return the packages that have no wheel at all, according to an error message of uv."""
+    # uv wraps its sentences, and draws a line down their left side.
     message = " ".join(message.replace("│", " ").split())
-    lacking = {canonicalize_name("".join(groups)) for groups in _HAS_NO_WHEEL.findall(message)}
-    # If uv has read a package's dependencies, some release of the package has a wheel.
-    having = {canonicalize_name(name) for name in _HAS_WHEEL.findall(message)}
-    return set(map(str, lacking - having))
+    # Only the group of the alternative that has matched is not empty.
+    lacking = normalized("".join(groups) for groups in _HAS_NO_WHEEL.findall(message))
+    having = normalized(_HAS_WHEEL.findall(message))
+    return lacking - having
+
+
+def _skipped_packages(
+    batch: InstallBatch, without_wheels: Sequence[str], destination: Destination
+) -> list[Skipped]:
+    """Return the packages of a batch that were not unpacked, each with the reason."""
+    sources: dict[str, str | None] = {}
+    for name in without_wheels:
+        sources[name] = batch.lock.describe_source(name) if batch.lock else None
+    sources.update(batch.copier.named_sources)
+
+    skipped = []
+    for name, source in sources.items():
+        if source:
+            cause = f"it comes from {source}"
+        else:
+            cause = f"it has no wheel for {destination.describe() or 'this interpreter'}"
+        skipped.append(Skipped(name, f"{cause}, and scan builds nothing"))
+    for location in batch.copier.unnamed_sources:
+        skipped.append(Skipped(location, "it is source code, and scan builds nothing"))
+    return skipped

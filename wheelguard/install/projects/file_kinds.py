@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from wheelguard.errors import WheelguardError
 from wheelguard.text.escapes import shell_word
 
-Kind = Literal["uv", "poetry", "pdm", "pylock", "pyproject", "requirements"]
+FileKind = Literal["uv", "poetry", "pdm", "pylock", "pyproject", "requirements"]
 
-#: In the order in which a project's folder is searched.
-_KINDS: dict[Kind, str] = {
+#: For each kind, the pattern of its file names in lower case.
+_NAME_PATTERNS: dict[FileKind, str] = {
     "uv": r"uv\.lock",
     "poetry": r"poetry\.lock",
     "pdm": r"pdm\.(.+\.)?lock",
@@ -21,46 +21,90 @@ _KINDS: dict[Kind, str] = {
     "pyproject": r"pyproject\.toml",
     "requirements": r"requirements.*\.(txt|in)",
 }
-_THEN_CHECK = "wheelguard check --python ./env"
-#: For each file that cannot be used: what it is, and the commands to run instead.
-_UNUSABLE = {
-    r"(.*[.-])?conda-lock\.ya?ml": ("is for conda", "conda-lock install -p ./env {}", _THEN_CHECK),
-    r".*\.ya?ml": ("is for conda", "conda env create --prefix ./env --file {}", _THEN_CHECK),
-    r"pixi\.(toml|lock)": ("is for pixi", "pixi install", "wheelguard check .pixi/envs/default"),
-    r"pipfile(\.lock)?": (
-        "is for Pipenv",
-        "pipenv requirements > requirements.txt",
-        "wheelguard check requirements.txt",
+#: The names of other tools' files that a user may type, and that must not be taken for modules.
+_OTHER_WELL_KNOWN_PATTERNS = (r"environment\.ya?ml", r"pipfile\.lock")
+
+
+class _UnusableFile(NamedTuple):
+    """A kind of file that wheelguard cannot take packages from."""
+
+    #: For the file's name in lower case.
+    pattern: str
+    #: Follows the file's name in the error message.
+    problem: str
+    #: What to run instead. ``{file}`` stands for the file.
+    commands: list[str]
+
+
+_CHECK_NEW_ENVIRONMENT = "wheelguard check --python ./env"
+#: The first entry that matches counts, so the special names come before the general ones.
+_UNUSABLE_FILES = (
+    _UnusableFile(
+        pattern=r"(.*[.-])?conda-lock\.ya?ml",
+        problem="is for conda",
+        commands=["conda-lock install -p ./env {file}", _CHECK_NEW_ENVIRONMENT],
     ),
-    r"setup\.(py|cfg)": (
-        "has to be run to list the dependencies",
-        "python3 -m venv env && env/bin/pip install .",
-        _THEN_CHECK,
+    _UnusableFile(
+        pattern=r".*\.ya?ml",
+        problem="is for conda",
+        commands=["conda env create --prefix ./env --file {file}", _CHECK_NEW_ENVIRONMENT],
     ),
-    r".*\.py": ("is a program", "wheelguard run -- python {}"),
-    r".*\.ipynb": ("is a notebook", "wheelguard run -- jupyter execute {}"),
-    r".*\.json": ("is not a list of packages. If it is a saved report", "wheelguard report {}"),
-    r".*\.(tar\.\w+|tgz|zip)": ("is not a wheel", "pip wheel -w dist {}", "wheelguard scan dist"),
-    r".*\.so(\.\d+)*": (
-        "is one native file. Name its wheel or distribution",
-        "wheelguard scan NAME",
+    _UnusableFile(
+        pattern=r"pixi\.(toml|lock)",
+        problem="is for pixi",
+        commands=["pixi install", "wheelguard check .pixi/envs/default"],
     ),
-    r".*\.(toml|cfg)": (
-        "has no name of a lock file",
-        "cp {} pylock.toml",
-        "wheelguard check pylock.toml",
+    _UnusableFile(
+        pattern=r"pipfile(\.lock)?",
+        problem="is for Pipenv",
+        commands=["pipenv requirements > requirements.txt", "wheelguard check requirements.txt"],
     ),
-}
+    _UnusableFile(
+        pattern=r"setup\.(py|cfg)",
+        problem="has to be run to list the dependencies",
+        commands=["python3 -m venv env && env/bin/pip install .", _CHECK_NEW_ENVIRONMENT],
+    ),
+    _UnusableFile(
+        pattern=r".*\.py",
+        problem="is a program",
+        commands=["wheelguard run -- python {file}"],
+    ),
+    _UnusableFile(
+        pattern=r".*\.ipynb",
+        problem="is a notebook",
+        commands=["wheelguard run -- jupyter execute {file}"],
+    ),
+    _UnusableFile(
+        pattern=r".*\.json",
+        problem="is not a list of packages. If it is a saved report",
+        commands=["wheelguard report {file}"],
+    ),
+    _UnusableFile(
+        pattern=r".*\.(tar\.\w+|tgz|zip)",
+        problem="is not a wheel",
+        commands=["pip wheel -w dist {file}", "wheelguard scan dist"],
+    ),
+    _UnusableFile(
+        pattern=r".*\.so(\.\d+)*",
+        problem="is one native file. Name its wheel or distribution",
+        commands=["wheelguard scan NAME"],
+    ),
+    _UnusableFile(
+        pattern=r".*\.(toml|cfg)",
+        problem="has no name of a lock file",
+        commands=["cp {file} pylock.toml", "wheelguard check pylock.toml"],
+    ),
+)
 
 
 def is_well_known(name: str) -> bool:
     """Say whether a name stands for a project's file, even if the file does not exist."""
-    patterns = (*_KINDS.values(), r"environment\.ya?ml", r"pipfile\.lock")
+    patterns = [*_NAME_PATTERNS.values(), *_OTHER_WELL_KNOWN_PATTERNS]
     return re.fullmatch("|".join(patterns), os.path.basename(name).lower()) is not None
 
 
-def kind_of(file: str) -> Kind:
-    """Return a file's kind. A file with any other name is taken for a requirements file."""
+def kind_of(file: str) -> FileKind:
+    """Return a file's kind. A file with an unknown name is taken for a requirements file."""
     if Path(file).is_fifo():
         raise WheelguardError(
             f"-r needs a file that can be read more than once, and {file} is a pipe. "
@@ -68,19 +112,27 @@ def kind_of(file: str) -> Kind:
         )
     if not os.path.isfile(file):
         raise WheelguardError(f"a file is needed, and there is none at {file}")
+
     name = os.path.basename(file).lower()
-    for kind, pattern in _KINDS.items():
+    for kind, pattern in _NAME_PATTERNS.items():
         if re.fullmatch(pattern, name):
             return kind
-    for pattern, (problem, *commands) in _UNUSABLE.items():
-        if re.fullmatch(pattern, name):
-            lines = (f"\n  {each.format(shell_word(file))}" for each in commands)
-            raise WheelguardError(f"{file} {problem}. Run this instead:{''.join(lines)}")
+
+    for unusable in _UNUSABLE_FILES:
+        if re.fullmatch(unusable.pattern, name):
+            commands = "\n  ".join(unusable.commands).format(file=shell_word(file))
+            raise WheelguardError(f"{file} {unusable.problem}. Run this instead:\n  {commands}")
     return "requirements"
 
 
 def named(folder: Path, name: str) -> Path | None:
-    """Return a folder's file of a name in any letter case. The exact name comes first."""
-    names = sorted(os.listdir(folder), key=name.__ne__) if os.access(folder, os.R_OK) else ()
-    files = (folder / each for each in names if each.lower() == name)
-    return next(filter(os.path.isfile, files), None)
+    """Return a folder's file whose name in lower case is ``name``. The exact name comes first."""
+    if not os.access(folder, os.R_OK):
+        return None
+    spellings = [entry for entry in os.listdir(folder) if entry.lower() == name]
+    if name in spellings and os.path.isfile(folder / name):
+        return folder / name
+    for spelling in spellings:
+        if os.path.isfile(folder / spelling):
+            return folder / spelling
+    return None

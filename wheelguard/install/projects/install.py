@@ -11,30 +11,43 @@ from packaging.utils import canonicalize_name
 from wheelguard.environment import layout
 from wheelguard.errors import WheelguardError
 from wheelguard.install import scratch
-from wheelguard.install.projects.batches import Batch
+from wheelguard.install.projects.batches import InstallBatch
 from wheelguard.text.prose import listing
 
 
 def install(
-    folder: Path, batches: Sequence[Batch], requirements: Sequence[str], replaced: Collection[str]
+    folder: Path,
+    batches: Sequence[InstallBatch],
+    requirements: Sequence[str],
+    replaced: Collection[str],
 ) -> None:
-    """Install the batches, and the requirements with the last of them.
+    """Install the batches, and the requirements together with the last batch.
 
-    The distributions in ``replaced`` may differ from a lock file.
+    The requirements may change the locked version of the distributions in ``replaced``.
     """
+    files: list[str] = []
     for batch in batches:
-        more = requirements if batch is batches[-1] else ()
-        sources = [*batch.files, *more]
-        with keeping_versions(folder, sources, replaced if more else ()), batch.naming_originals():
-            if sources:
-                scratch.uv(
-                    *("pip", "install", f"--python={folder / layout.PYTHON}"),
-                    *(*batch.with_sources(), "--", *more),
-                    failure=f"could not install {', '.join(sources)}",
-                    home=batch.home,
-                )
-    if files := [file for batch in batches for file in batch.files]:
+        files += batch.files
+        if requirements and batch is batches[-1]:
+            _install_batch(folder, batch, requirements, replaced)
+        elif batch.files:
+            _install_batch(folder, batch)
+    if files:
         require_packages(folder, files)
+
+
+def _install_batch(
+    folder: Path,
+    batch: InstallBatch,
+    requirements: Sequence[str] = (),
+    replaced: Collection[str] = (),
+) -> None:
+    sources = [*batch.files, *requirements]
+    failure = f"could not install {', '.join(sources)}"
+    with keeping_versions(folder, sources, replaced), batch.naming_originals():
+        options = [f"--python={folder / layout.PYTHON}", *batch.prepare_everything()]
+        arguments = [*options, "--", *requirements]
+        scratch.uv("pip", "install", *arguments, failure=failure, home=batch.home)
 
 
 @contextmanager
@@ -42,9 +55,9 @@ def keeping_versions(
     folder: Path, sources: Sequence[str], replaced: Collection[str] = ()
 ) -> Iterator[None]:
     """Raise if the enclosed install changes a version that an earlier lock file chose."""
-    before = _versions(folder)
+    before = _installed_versions(folder)
     yield
-    after = _versions(folder)
+    after = _installed_versions(folder)
     for name, version in before.items():
         if after.get(name) != version and name not in replaced:
             raise WheelguardError(
@@ -55,11 +68,14 @@ def keeping_versions(
 
 def require_packages(folder: Path, files: Sequence[str]) -> None:
     """Raise if nothing was installed. An empty file usually comes from a failed export."""
-    if not _versions(folder):
+    if not _installed_versions(folder):
         raise WheelguardError(f"there is no requirement for this interpreter in {listing(files)}")
 
 
-def _versions(folder: Path) -> dict[str, str]:
-    infos = sorted(folder.glob(f"{layout.SITE_PACKAGES}/*.dist-info"))
-    pairs = (info.stem.rpartition("-") for info in infos)
-    return {canonicalize_name(name): version for name, _, version in pairs}
+def _installed_versions(folder: Path) -> dict[str, str]:
+    """Return the version of each distribution in a scratch environment."""
+    versions: dict[str, str] = {}
+    for info in sorted(folder.glob(f"{layout.SITE_PACKAGES}/*.dist-info")):
+        name, _, version = info.stem.rpartition("-")
+        versions[canonicalize_name(name)] = version
+    return versions

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
@@ -13,9 +15,16 @@ from wheelguard.environment.distribution import MARKERS
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
 
-_EXTRA = re.compile(r"""\bextra\s*(==|!=)\s*["']([^"']*)["']""")
-_MEMBER = re.compile(r"""["']([^"']*)["']\s+(not\s+)?in\s+(extras|dependency_groups)\b""")
-_CONSTANT = {True: "os_name != 'none'", False: "os_name == 'none'"}
+#: As in ``extra == "gpu"``.
+_EXTRA_COMPARISON = re.compile(r"""\bextra\s*(?P<operator>==|!=)\s*["'](?P<name>[^"']*)["']""")
+#: As in ``"gpu" in extras``, which a ``pylock.toml`` may have.
+_MEMBERSHIP_TEST = re.compile(
+    r"""["'](?P<name>[^"']*)["']\s+(?P<negation>not\s+)?in\s+"""
+    r"(?P<variable>extras|dependency_groups)\b"
+)
+# The syntax of markers has no constants, but no system is named "none".
+_ALWAYS_TRUE = "os_name != 'none'"
+_ALWAYS_FALSE = "os_name == 'none'"
 
 
 @dataclass(frozen=True)
@@ -27,40 +36,70 @@ class Parts:
     #: The member of a uv workspace to install in place of the root project.
     member: str | None = None
 
-    def require_known(self, file: object, extras: Iterable[str], groups: Iterable[str]) -> None:
-        """Raise for an extra or a group that a file does not have."""
-        for kind, chosen, names in (("extra", self.extras, extras), ("group", self.groups, groups)):
-            known = sorted(normalized(names))
-            if unknown := sorted(normalized(chosen).difference(known)):
-                hint = f"It has: {', '.join(known)}." if known else f"It has no {kind}s."
-                raise WheelguardError(f"{file} has no {kind} named {unknown[0]!r}. {hint}")
+    def require_known(self, file: Path, extras: Iterable[str], groups: Iterable[str]) -> None:
+        """Raise if a chosen extra or group is not among the ``extras`` and ``groups`` of a file."""
+        _require_known(file, "extra", chosen=self.extras, known=extras)
+        _require_known(file, "group", chosen=self.groups, known=groups)
+
+
+def _require_known(
+    file: Path, kind: Literal["extra", "group"], *, chosen: Iterable[str], known: Iterable[str]
+) -> None:
+    known_names = normalized(known)
+    unknown_names = normalized(chosen) - known_names
+    if not unknown_names:
+        return
+    hint = f"It has: {', '.join(sorted(known_names))}." if known_names else f"It has no {kind}s."
+    raise WheelguardError(f"{file} has no {kind} named {min(unknown_names)!r}. {hint}")
 
 
 def normalized(names: Iterable[str]) -> set[str]:
-    """Return the names of extras or groups in their normal form."""
-    return set(map(canonicalize_name, names))
+    """Return the names of packages, extras or groups in their normal form."""
+    return {canonicalize_name(name) for name in names}
 
 
-def decided(marker: str, extras: Collection[str], groups: Collection[str] = ()) -> str:
+def join_markers(markers: Iterable[Marker | str | None]) -> str:
+    """Return a marker that holds where all the markers do. Empty markers are left out."""
+    return " and ".join(f"({marker})" for marker in markers if marker)
+
+
+def decide_parts(marker: str, extras: Collection[str], groups: Collection[str] = ()) -> str:
     """Replace each test for an extra or a group with a test that is always true or always false."""
-    chosen = {"extras": normalized(extras), "dependency_groups": normalized(groups)}
+    chosen_extras = normalized(extras)
+    chosen_groups = normalized(groups)
 
-    def constant(name: str, kind: str, is_negated: object) -> str:
-        return _CONSTANT[(canonicalize_name(name) in chosen[kind]) != bool(is_negated)]
+    def decide_comparison(test: re.Match[str]) -> str:
+        return _decide(test["name"], chosen_extras, is_negated=test["operator"] == "!=")
 
-    marker = _EXTRA.sub(lambda found: constant(found[2], "extras", found[1] == "!="), marker)
-    return _MEMBER.sub(lambda found: constant(found[1], found[3], found[2]), marker)
+    def decide_membership(test: re.Match[str]) -> str:
+        chosen = chosen_extras if test["variable"] == "extras" else chosen_groups
+        return _decide(test["name"], chosen, is_negated=test["negation"] is not None)
+
+    marker = _EXTRA_COMPARISON.sub(decide_comparison, marker)
+    return _MEMBERSHIP_TEST.sub(decide_membership, marker)
+
+
+def _decide(name: str, chosen: Collection[str], *, is_negated: bool) -> str:
+    """Return a constant marker that says whether a name is among the chosen names."""
+    holds = canonicalize_name(name) in chosen
+    if is_negated:
+        holds = not holds
+    return _ALWAYS_TRUE if holds else _ALWAYS_FALSE
 
 
 def applies(marker: str, interpreter: Interpreter, extras: Collection[str] = ()) -> bool:
     """Say whether a marker holds for an interpreter. An empty marker holds."""
-    values = {
+    if not marker.strip():
+        return True
+    major_and_minor = interpreter.version.split(".")[:2]
+    variables = {
         **MARKERS[interpreter.system],
-        "python_version": ".".join(interpreter.version.split(".")[:2]),
+        "python_version": ".".join(major_and_minor),
+        # A Python that was built between two releases has a version such as 3.13.0+.
         "python_full_version": interpreter.version.rstrip("+"),
         "platform_machine": interpreter.machine,
     }
     try:
-        return not marker.strip() or Marker(decided(marker, extras)).evaluate(values)
+        return Marker(decide_parts(marker, extras)).evaluate(variables)
     except (ValueError, KeyError) as error:
         raise WheelguardError(f"the marker {marker.strip()} is not valid: {error}") from None

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.metadata
-import itertools
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,17 +15,20 @@ from packaging.requirements import Requirement
 from wheelguard.environment.distribution import required_names
 from wheelguard.environment.interpreter import Interpreter, find_interpreter, is_environment
 from wheelguard.errors import WheelguardError
-from wheelguard.install.projects import poetry_syntax, tool_locks
-from wheelguard.install.projects.declared import Declared, reading
-from wheelguard.install.projects.file_kinds import kind_of, named
+from wheelguard.install.projects.declared import declared_requirements
+from wheelguard.install.projects.file_kinds import named
 from wheelguard.install.projects.markers import Parts, normalized
+from wheelguard.install.projects.pyproject import Pyproject, reading
+from wheelguard.install.projects.required_python import RequiredPython
 from wheelguard.install.pythons import installed_pythons
 from wheelguard.text import toml
 
-_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
-#: A new environment has these, before anything is installed.
-_SEEDS = ("pip", "setuptools", "wheel")
-_MINOR_VERSIONS = range(20, 6, -1)
+#: In the order in which a project's folder is searched.
+_LOCK_NAMES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
+#: A new environment may have these packages, before anything is installed.
+_SEED_PACKAGES = ("pip", "setuptools", "wheel")
+#: What may follow a requirement on its line: a comment, an option or a backslash.
+_END_OF_REQUIREMENT = re.compile(r"(?:^|\s)(?:#|--|\\)")
 
 
 @dataclass(frozen=True)
@@ -35,150 +36,214 @@ class Project:
     """A folder with a ``.venv``, a lock file or declared dependencies."""
 
     folder: Path
-    #: Its name, if it is a member of the uv workspace in ``root``.
+    #: The project's name, if the project is a member of a uv workspace.
     member: str | None
+    #: Where the ``.venv`` and the lock file are: the workspace's folder, or else ``folder``.
     root: Path
 
     @classmethod
     def at(cls, folder: Path) -> Project | None:
         """Return the project in a folder, if there is one."""
-        project = cls(folder, None, folder)
-        if not (project.venv or project.lock) and (declared := project.declared):
-            above = (Path(os.path.relpath(each)) for each in folder.resolve().parents)
-            for root in (each for each in above if os.path.isfile(each / "uv.lock")):
-                members = toml.read_table(root / "uv.lock").table("manifest").texts("members")
-                if declared.name in members:
-                    return cls(folder, declared.name, root)
-        return project if project.venv or project.file() else None
+        project = cls(folder=folder, member=None, root=folder)
+        if project.venv or project.lock:
+            return project
+
+        pyproject = Pyproject.in_folder(folder)
+        if pyproject:
+            workspace = _find_workspace(folder, pyproject.name)
+            if workspace:
+                return cls(folder=folder, member=pyproject.name, root=workspace)
+        return project if project.file() else None
 
     @classmethod
     def around(cls, folder: Path) -> Project | None:
         """Return the project in a folder, or else that of the nearest ``pyproject.toml`` above."""
-        above = (
-            each for each in folder.resolve().parents if os.path.isfile(each / "pyproject.toml")
-        )
-        nearest = None if named(folder, "pyproject.toml") else next(above, None)
-        return cls.at(folder) or (cls.at(Path(os.path.relpath(nearest))) if nearest else None)
+        project = cls.at(folder)
+        if project:
+            return project
+        if named(folder, "pyproject.toml"):
+            # The folder is a project of its own, though with nothing to check.
+            return None
+        for parent in folder.resolve().parents:
+            if os.path.isfile(parent / "pyproject.toml"):
+                return cls.at(Path(os.path.relpath(parent)))
+        return None
 
     @property
     def venv(self) -> Path | None:
-        """Its ``.venv``, even if that is empty."""
-        return self.root / ".venv" if is_environment(self.root / ".venv") else None
+        """The project's ``.venv``, even if that is empty."""
+        venv = self.root / ".venv"
+        return venv if is_environment(venv) else None
 
     @property
     def lock(self) -> Path | None:
-        """Its lock file."""
-        return next(filter(None, (named(self.root, name) for name in _LOCKS)), None)
-
-    @property
-    def declared(self) -> Declared | None:
-        """Its ``pyproject.toml``."""
-        return Declared.beside(self.folder / "pyproject.toml")
+        """The project's lock file."""
+        for name in _LOCK_NAMES:
+            file = named(self.root, name)
+            if file:
+                return file
+        return None
 
     def has_packages(self) -> bool:
-        """Say whether anything is installed in its ``.venv``. Some tools make an empty one."""
-        infos = self.venv.glob("lib*/*/site-packages/*-info") if self.venv else ()
-        return any(each.name.partition("-")[0] not in _SEEDS for each in infos)
+        """Say whether anything is installed in the ``.venv``. Some tools make an empty one."""
+        venv = self.venv
+        if venv is None:
+            return False
+        for info in venv.glob("lib*/*/site-packages/*-info"):
+            name, _, _ = info.name.partition("-")
+            if name not in _SEED_PACKAGES:
+                return True
+        return False
 
     def file(self) -> Path | None:
-        """Return its lock file, or else the file that declares its dependencies."""
-        if lock := self.lock:
+        """Return the lock file, or else the file that declares the project's dependencies."""
+        lock = self.lock
+        if lock:
             return lock
-        listed, declared = named(self.folder, "requirements.txt"), self.declared
-        if declared:
-            with reading(declared.file):
-                if declared.has_dependencies or (declared.is_dynamic and not listed):
-                    return declared.file
-                if not listed and (declared.extras or declared.groups):
-                    return declared.file
-        return listed
+
+        requirements_file = named(self.folder, "requirements.txt")
+        pyproject = Pyproject.in_folder(self.folder)
+        if pyproject is None:
+            return requirements_file
+
+        with reading(pyproject.file):
+            if pyproject.has_dependencies:
+                return pyproject.file
+            if requirements_file:
+                return requirements_file
+            if pyproject.is_dynamic:
+                # The install then stops with a message that says what to run instead.
+                return pyproject.file
+            if pyproject.extras or pyproject.groups:
+                return pyproject.file
+        return None
 
     def is_installed_here(self) -> bool:
-        """Say whether the running interpreter has the project's dependencies, and there are any."""
+        """Say whether the project has dependencies, and the running interpreter has them all."""
         if self.venv and self.venv.resolve() == Path(sys.prefix).resolve():
-            return False  # it is the same choice, and the report should name the .venv
-        try:
-            wanted = self._requirements()
-            versions = [importlib.metadata.version(each.name) for each in wanted]
-        except (ImportError, KeyError, OSError, ValueError, WheelguardError):
+            # Both answers lead to the same environment, and the report should name the .venv.
             return False
-        names = normalized(each.name for each in wanted)
-        if self.lock or self.has_packages():  # wheelguard's own dependencies are here in any case
-            names -= _own_dependencies()
-        pairs = zip(wanted, versions, strict=True)
-        return bool(names) and all(r.specifier.contains(v, prereleases=True) for r, v in pairs)
+        try:
+            requirements = self._direct_requirements()
+            if not all(_is_installed(requirement) for requirement in requirements):
+                return False
+        except (KeyError, OSError, ValueError, WheelguardError):
+            # The file is broken, or has lines that only an installer can follow.
+            return False
 
-    def _requirements(self) -> list[Requirement]:
-        """Return the direct dependencies. Raises if a line, such as an include, is none."""
-        lines: list[str] = []
-        if declared := self.declared:
-            with reading(declared.file):
-                lines = declared.listing(Parts()).lines
-        if not lines and (file := named(self.folder, "requirements.txt")):
-            lines = file.read_text("utf-8-sig").splitlines()
-        texts = (re.split(r"(?:^|\s)(?:#|--|\\)", line)[0].strip() for line in lines)
-        wanted = map(Requirement, filter(None, texts))
-        return [each for each in wanted if not each.marker or each.marker.evaluate()]
+        names = normalized(requirement.name for requirement in requirements)
+        if self.lock or self.has_packages():
+            # wheelguard's own dependencies are here in any case, so they prove nothing.
+            names -= _wheelguard_dependencies()
+        return bool(names)
+
+    def _direct_requirements(self) -> list[Requirement]:
+        """Return the direct dependencies that apply to the running interpreter.
+
+        Raises ``ValueError`` for a line that is no requirement, such as an include.
+        """
+        requirements = []
+        for line in self._requirement_lines():
+            text = _END_OF_REQUIREMENT.split(line)[0].strip()
+            if not text:
+                continue
+            requirement = Requirement(text)
+            if requirement.marker is None or requirement.marker.evaluate():
+                requirements.append(requirement)
+        return requirements
+
+    def _requirement_lines(self) -> list[str]:
+        """Return the dependencies in ``pyproject.toml``, or else those in ``requirements.txt``."""
+        pyproject = Pyproject.in_folder(self.folder)
+        if pyproject:
+            with reading(pyproject.file):
+                lines = declared_requirements(pyproject, Parts()).lines
+            if lines:
+                return lines
+
+        requirements_file = named(self.folder, "requirements.txt")
+        if requirements_file:
+            return requirements_file.read_text("utf-8-sig").splitlines()
+        return []
 
 
-def _own_dependencies() -> set[str]:
-    names = ["wheelguard"]
-    for name in names:
-        with contextlib.suppress(ImportError):
-            names += required_names(importlib.metadata.requires(name) or ()).difference(names)
-    return set(names)
+def _find_workspace(folder: Path, member: str) -> Path | None:
+    """Return the nearest folder above whose ``uv.lock`` lists a project as a member."""
+    for parent in folder.resolve().parents:
+        root = Path(os.path.relpath(parent))
+        lock_file = root / "uv.lock"
+        if not os.path.isfile(lock_file):
+            continue
+        manifest = toml.read_table(lock_file).table("manifest")
+        if member in manifest.texts("members"):
+            return root
+    return None
+
+
+def _is_installed(requirement: Requirement) -> bool:
+    """Say whether the running interpreter has a release that meets a requirement."""
+    try:
+        version = importlib.metadata.version(requirement.name)
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    return requirement.specifier.contains(version, prereleases=True)
+
+
+def _wheelguard_dependencies() -> set[str]:
+    """Return the names of wheelguard and of all that it depends on, directly or not."""
+    names = {"wheelguard"}
+    pending = ["wheelguard"]
+    while pending:
+        try:
+            requirements = importlib.metadata.requires(pending.pop())
+        except importlib.metadata.PackageNotFoundError:
+            continue
+        new_names = required_names(requirements or ()) - names
+        names.update(new_names)
+        pending.extend(new_names)
+    return names
 
 
 def python_for(
     files: Sequence[str], given: str | None, preferred: Iterable[str], imagined: str | None = None
 ) -> Interpreter:
-    """Return a Python that fits what the files require: the one that is given, or the first.
+    """Return a Python that fits what the files require: the ``given`` one, or the first found.
 
     If the wheels are chosen for an ``imagined`` version, that has to fit, and any Python will do.
     """
-    required = {file: text for file in files if (text := _requires_python(Path(file)))}
-    wanted = " and ".join(f"{file} needs Python {text}" for file, text in required.items())
-
-    def fits(version: str) -> bool:
-        with reading(Path(files[0])):
-            release = re.split(r"[^\d.]", version)[0]
-            return all(poetry_syntax.allows(text, release) for text in required.values())
-
+    required = RequiredPython(files)
     if imagined:
-        patches = [f"{imagined}.{z}" for z in range(30)] if imagined.count(".") < 2 else [imagined]
-        if not any(map(fits, patches)):
-            raise WheelguardError(f"{wanted}, but --python-version is {imagined}")
+        if not required.allows_any_patch(imagined):
+            raise WheelguardError(f"{required.describe()}, but --python-version is {imagined}")
         return find_interpreter(given or sys.executable, inert=True)
+
     if given:
-        if not fits((interpreter := find_interpreter(given, inert=True)).version):
-            raise WheelguardError(f"{wanted}, but {given} is Python {interpreter.version}")
+        interpreter = find_interpreter(given, inert=True)
+        if not required.allows(interpreter.version):
+            raise WheelguardError(
+                f"{required.describe()}, but {given} is Python {interpreter.version}"
+            )
         return interpreter
-    versions = [f"3.{n}" for n in _MINOR_VERSIONS if any(fits(f"3.{n}.{z}") for z in range(30))]
-    pinned = [each for file in required for each in _pinned_version(Path(file).parent)]
-    for candidate in itertools.chain(
-        preferred,
-        itertools.chain.from_iterable(map(installed_pythons, pinned)),
-        [sys.executable],
-        itertools.chain.from_iterable(map(installed_pythons, versions)),
-    ):
-        with contextlib.suppress(WheelguardError):  # pyenv has a shim for every version
-            if fits((interpreter := find_interpreter(candidate, inert=True)).version):
-                return interpreter
+
+    for candidate in _candidate_pythons(required, preferred):
+        try:
+            interpreter = find_interpreter(candidate, inert=True)
+        except WheelguardError:
+            # pyenv has a shim for every version, and most shims refuse to start.
+            continue
+        if required.allows(interpreter.version):
+            return interpreter
     raise WheelguardError(
-        f"{wanted}, and no such Python was found. Install one, as with 'uv python install', or "
-        "name one with --python."
+        f"{required.describe()}, and no such Python was found. Install one, as with "
+        "'uv python install', or name one with --python."
     )
 
 
-def _requires_python(file: Path) -> str:
-    kind = kind_of(str(file))
-    with reading(file):
-        if kind == "pyproject":
-            return Declared(file).requires_python
-        return "" if kind == "requirements" else tool_locks.requires_python(file)
-
-
-def _pinned_version(folder: Path) -> list[str]:
-    with contextlib.suppress(OSError, UnicodeError):
-        return re.findall(r"3\.\d+", (folder / ".python-version").read_text("utf-8-sig"))[:1]
-    return []
+def _candidate_pythons(required: RequiredPython, preferred: Iterable[str]) -> Iterator[str]:
+    """Yield the interpreters to try, the best first. Each search runs only if it is needed."""
+    yield from preferred
+    for version in required.pinned_versions():
+        yield from installed_pythons(version)
+    yield sys.executable
+    for version in required.allowed_versions():
+        yield from installed_pythons(version)

@@ -17,99 +17,130 @@ from packaging.utils import canonicalize_name
 from wheelguard.errors import WheelguardError
 from wheelguard.host.links import link_or_copy
 from wheelguard.install import scratch
-from wheelguard.install.projects.markers import Parts, decided
+from wheelguard.install.projects.markers import Parts, decide_parts
 from wheelguard.install.projects.source_trees import private_copy
 from wheelguard.text import toml
 
-_SOURCES = {"vcs": "a repository", "directory": "a folder", "archive": "a source archive"}
-_UNUSED = ("tool", "attestation-identities", "dependencies", "upload-time")
+#: The keys of a package that does not come from an index, each with the words for a report.
+_DIRECT_SOURCES = {"vcs": "a repository", "directory": "a folder", "archive": "a source archive"}
+#: The keys that no installer needs. Some hold dates, which ``toml.dumps`` would write as text.
+_UNUSED_KEYS = ("tool", "attestation-identities", "dependencies", "upload-time")
 
 
-class Lock:
-    """A lock file's contents, with the tests for extras and groups decided."""
+class Pylock:
+    """The contents of a ``pylock.toml``, with the tests for extras and groups decided."""
 
     def __init__(self, file: Path, data: dict[str, Any], parts: Parts) -> None:
-        self._home = file.absolute().parent
         table = toml.Table(data, f"{file}: ")
-        if not all(each.text("name") for each in table.tables("packages")):
+        if not all(package.text("name") for package in table.tables("packages")):
             raise WheelguardError(f"{file}: one of the packages has no name")
         groups = [*table.texts("default-groups"), *parts.groups]
         parts.require_known(file, table.texts("extras"), table.texts("dependency-groups"))
+
+        self._home = file.absolute().parent
         self._data = data
         self._packages: list[dict[str, Any]] = data.get("packages", [])
-        for each in (each for each in self._packages if "marker" in each):
-            each["marker"] = decided(each["marker"], parts.extras, groups)
+        for package in self._packages:
+            if "marker" in package:
+                package["marker"] = decide_parts(package["marker"], parts.extras, groups)
 
-    def source(self, name: str) -> str | None:
-        """Describe a package's source, or return None for a release on an index."""
-        packages = (each for each in self._packages if canonicalize_name(each["name"]) == name)
-        kinds = (key for each in packages for key in _SOURCES if key in each)
-        return next((_SOURCES[kind] for kind in kinds), None)
+    def describe_source(self, name: str) -> str | None:
+        """Say where a package comes from, or return None for a release on an index."""
+        for package in self._packages:
+            if canonicalize_name(package["name"]) != name:
+                continue
+            for key, description in _DIRECT_SOURCES.items():
+                if key in package:
+                    return description
+        return None
 
     def allow_any_python(self) -> None:
         """Drop ``requires-python``, which uv compares with the real interpreter in any case."""
         self._data.pop("requires-python", None)
 
     def write_wheels(self, copy: Path, without: Collection[str]) -> None:
-        """Write a copy with no source code. A package with no wheel stays in, for its marker."""
-        packages = [
-            {key: value for key, value in each.items() if not _is_source(key, value)}
-            for each in self._packages
-            if canonicalize_name(each["name"]) not in without
-        ]
+        """Write a copy that has no source code, and none of the packages in ``without``."""
+        packages = []
+        for package in self._packages:
+            if canonicalize_name(package["name"]) in without:
+                continue
+            # A package with no wheel stays in: uv complains of it only if its marker applies.
+            kept = {key: value for key, value in package.items() if not _is_source(key, value)}
+            packages.append(kept)
         self._write(copy, packages)
 
     def write_all(self, copy: Path) -> None:
         """Write a copy whose folders of source code are copies too."""
-        packages = [dict(each) for each in self._packages]
-        for each in (each for each in packages if "directory" in each):
-            tree = private_copy(self._home / each["directory"]["path"], copy.parent)
-            each["directory"] = {**each["directory"], "path": str(tree)}
+        packages = [dict(package) for package in self._packages]
+        for package in packages:
+            if "directory" in package:
+                directory = package["directory"]
+                tree = private_copy(self._home / directory["path"], copy.parent)
+                package["directory"] = {**directory, "path": str(tree)}
         self._write(copy, packages)
 
     def _write(self, copy: Path, packages: list[dict[str, Any]]) -> None:
-        copy.write_text(toml.dumps(self._moved({**self._data, "packages": packages})), "utf-8")
+        document = self._relocate({**self._data, "packages": packages})
+        copy.write_text(toml.dumps(document), "utf-8")
 
-    def _moved(self, value: Any) -> Any:
-        """Make the paths absolute, and drop the keys that no installer reads."""
+    def _relocate(self, value: Any) -> Any:
+        """Return data for a file in another folder: with absolute paths, and no unused keys."""
         if isinstance(value, list):
-            return list(map(self._moved, value))
+            return [self._relocate(item) for item in value]
         if not isinstance(value, dict):
             return value
-        if isinstance(path := value.get("path"), str):
-            value = {**value, "path": str(self._home / path)}
-        return {key: self._moved(each) for key, each in value.items() if key not in _UNUSED}
 
-
-def from_uv_lock(file: Path, parts: Parts, folder: Path) -> Lock:
-    """Let uv list what ``uv sync`` takes, without the project itself. uv only reads the files."""
-    toml.load(file)  # for a clear message
-    home = file.absolute().parent
-    if file.name != "uv.lock":  # uv knows its files only in lower case
-        (links := folder / "project").mkdir()
-        above = json.dumps(f"{home}/../", ensure_ascii=False)[:-1]
-        (links / "uv.lock").write_bytes(file.read_bytes().replace(b'"../', os.fsencode(above)))
-        for name in sorted(os.listdir(home)):
-            link = links / (name.lower() if name.lower() == "pyproject.toml" else name)
-            if not os.path.lexists(link):
-                link_or_copy(home / name, link)
-        home = links
-    options = [
-        *(f"--extra={name}" for name in parts.extras),
-        *(f"--group={name}" for name in parts.groups),
-        *([f"--package={parts.member}"] if parts.member else []),
-    ]
-    text = scratch.uv(
-        *("export", "--frozen", "--no-config", "--no-emit-project", "--format=pylock.toml"),
-        *options,
-        failure=f"could not read {file}",
-        project=home,
-    )
-    return Lock(file, toml.loads(text), Parts())
+        table = {}
+        for key, item in value.items():
+            if key == "path" and isinstance(item, str):
+                table[key] = str(self._home / item)
+            elif key not in _UNUSED_KEYS:
+                table[key] = self._relocate(item)
+        return table
 
 
 def _is_source(key: str, value: object) -> bool:
+    """Say whether a key of a package leads to source code."""
     if key == "archive" and isinstance(value, dict):
+        # An archive may also be a wheel.
         location = str(value.get("path") or value.get("url"))
-        return not location.partition("#")[0].partition("?")[0].endswith(".whl")
-    return key == "sdist" or key in _SOURCES
+        without_fragment = location.partition("#")[0]
+        without_query = without_fragment.partition("?")[0]
+        return not without_query.endswith(".whl")
+    return key == "sdist" or key in _DIRECT_SOURCES
+
+
+def from_uv_lock(file: Path, parts: Parts, folder: Path) -> Pylock:
+    """Let uv list what ``uv sync`` takes, without the project itself. uv only reads the files."""
+    # For a file that is not valid TOML, this gives a clearer message than uv does.
+    toml.load(file)
+
+    project = file.absolute().parent
+    if file.name != "uv.lock":
+        project = _mirror_in_lower_case(file, folder / "project")
+
+    options = ["--frozen", "--no-config", "--no-emit-project", "--format=pylock.toml"]
+    options += [f"--extra={name}" for name in parts.extras]
+    options += [f"--group={name}" for name in parts.groups]
+    if parts.member:
+        options.append(f"--package={parts.member}")
+    exported = scratch.uv("export", *options, failure=f"could not read {file}", project=project)
+    # uv has already applied the extras and the groups.
+    return Pylock(file, toml.loads(exported), Parts())
+
+
+def _mirror_in_lower_case(lock_file: Path, mirror: Path) -> Path:
+    """Mirror a project's folder, because uv knows its files only by names in lower case."""
+    home = lock_file.absolute().parent
+    mirror.mkdir()
+
+    # A path that leaves the project's folder must still start from the real folder.
+    quoted_parent = json.dumps(f"{home}/../", ensure_ascii=False)
+    start_of_path = os.fsencode(quoted_parent.removesuffix('"'))
+    (mirror / "uv.lock").write_bytes(lock_file.read_bytes().replace(b'"../', start_of_path))
+
+    for name in sorted(os.listdir(home)):
+        new_name = "pyproject.toml" if name.lower() == "pyproject.toml" else name
+        if not os.path.lexists(mirror / new_name):
+            link_or_copy(home / name, mirror / new_name)
+    return mirror

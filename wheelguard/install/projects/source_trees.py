@@ -12,39 +12,92 @@ from wheelguard.environment.interpreter import is_environment
 from wheelguard.host.links import link, link_or_copy
 
 #: A larger file is data, which a build only reads.
-_LARGEST_COPY = 8 << 20
-_LINKED = (".git", ".hg", "node_modules")
+_MAX_COPIED_BYTES = 8 * 1024 * 1024
+#: Folders that can be very large, and that a build only reads.
+_LINKED_FOLDERS = (".git", ".hg", "node_modules")
 
 
 def private_copy(tree: Path, folder: Path) -> Path:
-    """Copy a tree into a folder. Environments are left out, and large parts become links.
+    """Copy a tree into a folder, and return the copy.
 
-    The folders above the copy have links to the originals' entries, for a build that reads them.
+    Environments are left out, and large parts become links.
     """
-    if not (tree := tree.resolve()).is_dir():
-        return tree  # the installer says what is wrong
-    root = Path(tempfile.mkdtemp(dir=folder)).resolve()
-    (copy := root / tree.relative_to(tree.anchor)).mkdir(parents=True, exist_ok=True)
-    for parent in (each for each in tree.parents if os.access(each, os.R_OK)):
-        for entry in parent.iterdir():
-            if not (beside := root / entry.relative_to(tree.anchor)).exists():
-                with contextlib.suppress(OSError):  # Windows links no file of another drive
-                    link(entry, beside)
+    tree = tree.resolve()
+    if not tree.is_dir():
+        # The installer will say what is wrong with the path.
+        return tree
+    copier = _TreeCopier(tree, root=Path(tempfile.mkdtemp(dir=folder)).resolve())
+    return copier.copy()
 
-    def fill(source: Path) -> None:
-        for entry in source.iterdir():
-            new, real = copy / entry.relative_to(tree), Path(os.path.realpath(entry))
-            if entry.is_symlink() and real.is_relative_to(tree):
-                link_or_copy(real if os.name == "nt" else copy / real.relative_to(tree), new)
-            elif entry.is_symlink() or entry.name in _LINKED or not os.access(entry, os.R_OK):
+
+class _TreeCopier:
+    """Copies a tree to the same path below ``root``, which stands for the file system's root."""
+
+    def __init__(self, tree: Path, root: Path) -> None:
+        self._tree = tree
+        self._root = root
+
+    def copy(self) -> Path:
+        """Make the copy, and return its path."""
+        copy = self._counterpart(self._tree)
+        copy.mkdir(parents=True, exist_ok=True)
+        self._link_surroundings()
+        self._copy_entries(self._tree)
+        return copy
+
+    def _counterpart(self, path: Path) -> Path:
+        return self._root / path.relative_to(self._tree.anchor)
+
+    def _link_surroundings(self) -> None:
+        """Link the entries of the folders above the tree, for a build that reads ``../VERSION``."""
+        for parent in self._tree.parents:
+            if not os.access(parent, os.R_OK):
+                continue
+            for entry in parent.iterdir():
+                new = self._counterpart(entry)
+                if new.exists():
+                    continue
+                # Windows links no file of another drive.
+                with contextlib.suppress(OSError):
+                    link(entry, new)
+
+    def _copy_entries(self, folder: Path) -> None:
+        for entry in folder.iterdir():
+            new = self._counterpart(entry)
+            if entry.is_symlink():
+                self._copy_symlink(entry, new)
+            elif _is_only_linked(entry):
                 link_or_copy(entry, new)
             elif entry.is_file():
-                (shutil.copy2 if entry.stat().st_size <= _LARGEST_COPY else link_or_copy)(
-                    entry, new
-                )
-            elif entry.is_dir() and entry != root and not is_environment(entry):
+                shutil.copy2(entry, new)
+            elif self._is_source_folder(entry):
                 new.mkdir()
-                fill(entry)
+                self._copy_entries(entry)
 
-    fill(tree)
-    return copy
+    def _copy_symlink(self, symlink: Path, new: Path) -> None:
+        target = Path(os.path.realpath(symlink))
+        if not target.is_relative_to(self._tree):
+            link_or_copy(symlink, new)
+        elif os.name == "nt":
+            # A hard link or a junction needs a target that exists, and the copy may not exist yet.
+            link_or_copy(target, new)
+        else:
+            # The link leads into the copy, so that a build cannot write through it to the original.
+            link_or_copy(self._counterpart(target), new)
+
+    def _is_source_folder(self, entry: Path) -> bool:
+        if not entry.is_dir():
+            return False
+        if entry == self._root:
+            # The folder for temporary files is inside the tree, and must not be copied into itself.
+            return False
+        return not is_environment(entry)
+
+
+def _is_only_linked(entry: Path) -> bool:
+    """Say whether a file or a folder gets a link, because a copy is too costly or impossible."""
+    if entry.name in _LINKED_FOLDERS:
+        return True
+    if not os.access(entry, os.R_OK):
+        return True
+    return entry.is_file() and entry.stat().st_size > _MAX_COPIED_BYTES

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,164 +15,252 @@ from packaging.version import Version
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.install.projects import poetry_syntax
-from wheelguard.install.projects.declared import Declared, Listing
+from wheelguard.install.projects.declared import RequirementList, declared_requirements
 from wheelguard.install.projects.markers import Parts, applies, normalized
+from wheelguard.install.projects.pyproject import Pyproject
 from wheelguard.text import toml
 
-_POETRY_SOURCES = {"git": "git", "directory": "path", "file": "path", "url": "url"}
+#: For each type of a direct source in ``poetry.lock``, the key that a dependency has for it.
+_POETRY_SOURCE_KEYS = {"git": "git", "directory": "path", "file": "path", "url": "url"}
 
 
 @dataclass(frozen=True, eq=False)
-class _Locked:
+class _LockedPackage:
     """One package of a lock file."""
 
     name: str
     version: str
-    python: str
-    #: For each group that it is in, the marker under which it is installed. Old formats have none.
-    groups: dict[str, str]
+    requires_python: str
+    #: The marker under which each group installs the package. Old formats have no groups.
+    group_markers: dict[str, str]
     requires: list[str]
-    #: The extras that its requirements are for. PDM has a separate entry for those.
-    extras: frozenset[str]
     hashes: list[str]
+    #: The repository, file or folder, for a package that does not come from an index.
     url: str | None
+    #: The extras that the requirements are for. PDM has a separate entry for those.
+    extras: frozenset[str] = frozenset()
+    #: The name and the URL of the index, for a package that must come from one index.
     index: dict[str, str] | None = None
 
 
-def from_poetry(file: Path, parts: Parts, interpreter: Interpreter) -> Listing:
+def from_poetry(file: Path, parts: Parts, interpreter: Interpreter) -> RequirementList:
     """List what ``poetry install`` takes: the main group, and each group that is not optional."""
-    data, declared = _load(file), Declared.beside(file)
-    packages = [_poetry_package(each, data, file.absolute().parent) for each in data["package"]]
-    groups = {name for each in packages for name in each.groups}
-    groups |= declared.groups if declared else set()
-    parts.require_known(file, data.get("extras", {}), groups)
-    chosen = {"main", *groups - (declared.optional_groups if declared else set()), *parts.groups}
-    return _listing(_chosen(packages, declared, parts.extras, normalized(chosen), interpreter))
+    lock = _load(file)
+    pyproject = Pyproject.in_folder(file.parent)
+    home = file.absolute().parent
+    packages = [_poetry_package(entry, lock["metadata"], home) for entry in lock["package"]]
+
+    known_groups: set[str] = set()
+    optional_groups: set[str] = set()
+    for package in packages:
+        known_groups.update(package.group_markers)
+    if pyproject:
+        known_groups |= pyproject.groups
+        optional_groups = pyproject.optional_groups
+    parts.require_known(file, extras=lock.get("extras", {}), groups=known_groups)
+
+    default_groups = known_groups - optional_groups
+    groups = normalized(["main", *default_groups, *parts.groups])
+    chosen = _choose_packages(packages, pyproject, interpreter, extras=parts.extras, groups=groups)
+    return _pin(chosen)
 
 
-def from_pdm(file: Path, parts: Parts, interpreter: Interpreter) -> Listing:
+def from_pdm(file: Path, parts: Parts, interpreter: Interpreter) -> RequirementList:
     """List what ``pdm install`` takes: the default group, and the groups for development."""
-    data, declared = _load(file), Declared.beside(file)
-    packages = [_pdm_package(each, declared, file.absolute().parent) for each in data["package"]]
-    own = declared.groups if declared else set()
+    lock = _load(file)
+    pyproject = Pyproject.in_folder(file.parent)
+    home = file.absolute().parent
+    packages = [_pdm_package(entry, pyproject, home) for entry in lock["package"]]
+
+    declared_groups = pyproject.groups if pyproject else set()
+    declared_extras = pyproject.extras if pyproject else set()
     # PDM calls an extra a group too.
-    locked = normalized(
-        data["metadata"].get("groups") or (declared and own | declared.extras) or ()
-    )
-    parts.require_known(file, locked, locked)
-    chosen = normalized(["default", *own & locked, *parts.groups, *parts.extras])
-    extras = sorted(chosen & declared.extras) if declared else []
-    listing = _listing(_chosen(packages, declared, extras, chosen, interpreter))
-    listing.lines += declared.index_options() if declared else []
-    return listing
+    locked_groups = normalized(lock["metadata"].get("groups") or ())
+    if not locked_groups:
+        locked_groups = declared_groups | declared_extras
+    parts.require_known(file, extras=locked_groups, groups=locked_groups)
 
-
-def requires_python(file: Path) -> str:
-    """Return the versions of Python that a lock file of any kind is for."""
-    data = toml.load(file)
-    about = data.get("metadata", {})
-    targets = (each["requires_python"] for each in about.get("targets", ()))
-    return str(data.get("requires-python") or about.get("python-versions") or "||".join(targets))
+    development_groups = declared_groups & locked_groups
+    groups = normalized(["default", *development_groups, *parts.groups, *parts.extras])
+    extras = sorted(groups & declared_extras)
+    pins = _pin(_choose_packages(packages, pyproject, interpreter, extras=extras, groups=groups))
+    if pyproject:
+        # pdm.lock does not say which index a package comes from.
+        pins.lines += pyproject.index_options()
+    return pins
 
 
 def _load(file: Path) -> dict[str, Any]:
-    data = toml.load(file)
-    if "metadata" not in data:
+    lock = toml.load(file)
+    if "metadata" not in lock:
         raise WheelguardError(f"{file} is not a whole lock file: it has no [metadata] table")
-    return {"package": [], **data}
+    lock.setdefault("package", [])
+    return lock
 
 
-def _poetry_package(entry: dict[str, Any], data: dict[str, Any], home: Path) -> _Locked:
-    name, source, markers = entry["name"], entry.get("source", {}), entry.get("markers", "")
-    files = entry.get("files") or data["metadata"].get("files", {}).get(name, [])
-    place = {_POETRY_SOURCES.get(source.get("type"), "index"): source.get("url")}
-    place.update(rev=source.get("resolved_reference"), subdirectory=source.get("subdirectory"))
-    is_on_index = source.get("type") == "legacy"
-    return _Locked(
-        canonicalize_name(name),
-        entry["version"],
-        entry.get("python-versions", "*"),
-        {
-            canonicalize_name(each): markers.get(each, "") if isinstance(markers, dict) else markers
-            for each in entry.get("groups", ())
-        },
-        [
-            poetry_syntax.requirement(other, table, home)
-            for other, table in poetry_syntax.dependencies(entry.get("dependencies", {}))
-        ],
-        frozenset(),
-        [each["hash"] for each in files],
-        poetry_syntax.location(place, home),
-        {"name": source["reference"], "url": source["url"]} if is_on_index else None,
+def _poetry_package(entry: dict[str, Any], metadata: dict[str, Any], home: Path) -> _LockedPackage:
+    """Read one ``[[package]]`` of a ``poetry.lock``."""
+    name = entry["name"]
+    # Old formats list the files of all packages in the metadata.
+    files = entry.get("files") or metadata.get("files", {}).get(name, [])
+    dependencies = poetry_syntax.dependencies(entry.get("dependencies", {}))
+
+    source = entry.get("source", {})
+    index = None
+    # "legacy" is Poetry's word for any index other than PyPI.
+    if source.get("type") == "legacy":
+        index = {"name": source["reference"], "url": source["url"]}
+
+    return _LockedPackage(
+        name=canonicalize_name(name),
+        version=entry["version"],
+        requires_python=entry.get("python-versions", "*"),
+        group_markers=_poetry_group_markers(entry),
+        requires=[poetry_syntax.requirement(other, table, home) for other, table in dependencies],
+        hashes=[file["hash"] for file in files],
+        url=_poetry_source_url(source, home),
+        index=index,
     )
 
 
-def _pdm_package(entry: dict[str, Any], declared: Declared | None, home: Path) -> _Locked:
-    expand = declared.expand if declared else str
+def _poetry_group_markers(entry: dict[str, Any]) -> dict[str, str]:
+    """Return a package's marker in each of its groups. One marker may stand for all groups."""
+    markers = entry.get("markers", "")
+    group_markers: dict[str, str] = {}
+    for group in entry.get("groups", ()):
+        marker = markers.get(group, "") if isinstance(markers, dict) else markers
+        group_markers[canonicalize_name(group)] = marker
+    return group_markers
+
+
+def _poetry_source_url(source: dict[str, Any], home: Path) -> str | None:
+    """Return the URL of a locked repository, file or folder, or None for an index."""
+    key = _POETRY_SOURCE_KEYS.get(source.get("type", ""))
+    if key is None:
+        return None
+    dependency = {
+        key: source.get("url"),
+        "rev": source.get("resolved_reference"),
+        "subdirectory": source.get("subdirectory"),
+    }
+    return poetry_syntax.location(dependency, home)
+
+
+def _pdm_package(entry: dict[str, Any], pyproject: Pyproject | None, home: Path) -> _LockedPackage:
+    """Read one ``[[package]]`` of a ``pdm.lock``."""
     url = poetry_syntax.location(entry, home)
-    return _Locked(
-        canonicalize_name(entry["name"]),
-        entry.get("version", "0"),
-        entry.get("requires_python", "*"),
-        dict.fromkeys(normalized(entry.get("groups", ())), entry.get("marker", "")),
-        [expand(each) for each in entry.get("dependencies", ()) if not each.startswith("-e ")],
-        frozenset(normalized(entry.get("extras", ()))),
-        [each["hash"] for each in entry.get("files", ())],
-        url and expand(url),
+    requires = [line for line in entry.get("dependencies", ()) if not line.startswith("-e ")]
+    if pyproject:
+        requires = [pyproject.expand(line) for line in requires]
+        if url:
+            url = pyproject.expand(url)
+
+    groups = normalized(entry.get("groups", ()))
+    return _LockedPackage(
+        name=canonicalize_name(entry["name"]),
+        version=entry.get("version", "0"),
+        requires_python=entry.get("requires_python", "*"),
+        group_markers=dict.fromkeys(groups, entry.get("marker", "")),
+        requires=requires,
+        hashes=[file["hash"] for file in entry.get("files", ())],
+        url=url,
+        extras=frozenset(normalized(entry.get("extras", ()))),
     )
 
 
-def _chosen(
-    packages: Sequence[_Locked],
-    declared: Declared | None,
+def _choose_packages(
+    packages: Sequence[_LockedPackage],
+    pyproject: Pyproject | None,
+    interpreter: Interpreter,
+    *,
     extras: Sequence[str],
     groups: Collection[str],
-    interpreter: Interpreter,
-) -> Iterable[_Locked]:
-    if all(each.groups for each in packages):
-        return (
-            each
-            for each in packages
-            for name, marker in each.groups.items()
-            if name in groups and applies(marker, interpreter, extras)
-        )
-    if declared:
-        own = tuple(name for name in declared.groups if name in groups)
-        roots = declared.listing(Parts(tuple(extras), own)).lines
+) -> list[_LockedPackage]:
+    """Return the locked packages that some extras and groups need on an interpreter."""
+    if all(package.group_markers for package in packages):
+        chosen = []
+        for package in packages:
+            markers = [marker for group, marker in package.group_markers.items() if group in groups]
+            if any(applies(marker, interpreter, extras) for marker in markers):
+                chosen.append(package)
+        return chosen
+
+    # Old formats do not say where each package applies, so the dependencies must be followed.
+    if pyproject:
+        parts = Parts(extras=tuple(extras), groups=tuple(pyproject.groups.intersection(groups)))
+        lines = declared_requirements(pyproject, parts).lines
+        roots = [line for line in lines if not line.startswith("-")]
     else:
-        needed = normalized(Requirement(line).name for each in packages for line in each.requires)
-        roots = [each.name for each in packages if each.name not in needed]
-    return _reached(packages, [line for line in roots if not line.startswith("-")], interpreter)
+        roots = _names_that_nothing_requires(packages)
+    return _follow_dependencies(packages, roots, interpreter)
 
 
-def _reached(
-    packages: Sequence[_Locked], roots: list[str], interpreter: Interpreter
-) -> Iterator[_Locked]:
-    """Follow the dependencies. Older formats do not say where each package applies."""
-    usable = [each for each in packages if poetry_syntax.allows(each.python, interpreter.version)]
-    pending = [(line, frozenset[str]()) for line in roots]
-    seen: set[tuple[_Locked, frozenset[str]]] = set()
-    for line, extras in pending:
-        wanted = Requirement(line)
-        if not applies(str(wanted.marker or ""), interpreter, extras):
+def _names_that_nothing_requires(packages: Sequence[_LockedPackage]) -> list[str]:
+    required: set[str] = set()
+    for package in packages:
+        required |= normalized(Requirement(line).name for line in package.requires)
+    return [package.name for package in packages if package.name not in required]
+
+
+def _follow_dependencies(
+    packages: Sequence[_LockedPackage], roots: Iterable[str], interpreter: Interpreter
+) -> list[_LockedPackage]:
+    """Return the packages that the requirements in ``roots`` need, directly or not."""
+    usable = [
+        package
+        for package in packages
+        if poetry_syntax.allows(package.requires_python, interpreter.version)
+    ]
+    reached = []
+    # A package is visited again for other extras, since those may need further packages.
+    visited: set[tuple[_LockedPackage, frozenset[str]]] = set()
+    # Each requirement comes with the extras that were asked of the package that has it.
+    pending: deque[tuple[str, frozenset[str]]] = deque((line, frozenset()) for line in roots)
+
+    while pending:
+        line, parent_extras = pending.popleft()
+        requirement = Requirement(line)
+        if requirement.marker and not applies(str(requirement.marker), interpreter, parent_extras):
             continue
-        own = frozenset(normalized(wanted.extras))
-        named = [p for p in usable if p.name == canonicalize_name(wanted.name) and p.extras <= own]
-        fitting = [p for p in named if wanted.specifier.contains(p.version, prereleases=True)]
-        for each in fitting or named:
-            if (each, own) not in seen:
-                seen.add((each, own))
-                pending += ((line, own) for line in each.requires)
-                yield each
+        extras = frozenset(normalized(requirement.extras))
+        for package in _packages_for(requirement, usable):
+            if (package, extras) in visited:
+                continue
+            visited.add((package, extras))
+            reached.append(package)
+            pending.extend((dependency, extras) for dependency in package.requires)
+    return reached
 
 
-def _listing(packages: Iterable[_Locked]) -> Listing:
+def _packages_for(
+    requirement: Requirement, packages: Iterable[_LockedPackage]
+) -> list[_LockedPackage]:
+    """Return the entries that meet a requirement, or else the entries that only have its name."""
+    name = canonicalize_name(requirement.name)
+    extras = normalized(requirement.extras)
+    named = [package for package in packages if package.name == name and package.extras <= extras]
+    fitting = [
+        package
+        for package in named
+        if requirement.specifier.contains(package.version, prereleases=True)
+    ]
+    return fitting or named
+
+
+def _pin(packages: Iterable[_LockedPackage]) -> RequirementList:
     """Pin each package once. Of two releases that both apply, the newer is taken."""
-    listing = Listing()
-    by_name = {each.name: each for each in sorted(packages, key=lambda p: Version(p.version))}
-    for name, each in sorted(by_name.items()):
-        pin = f"{name} @ {each.url}" if each.url else f"{name}=={each.version}"
-        hashes = [] if each.url else [f"--hash={digest}" for digest in each.hashes]
-        listing.lines.append(" ".join([pin, *hashes]))
-        listing.indexes.update({pin: each.index} if each.index else {})
-    return listing
+    oldest_first = sorted(packages, key=lambda package: Version(package.version))
+    newest = {package.name: package for package in oldest_first}
+
+    pins = RequirementList()
+    for name, package in sorted(newest.items()):
+        if package.url:
+            pin = f"{name} @ {package.url}"
+            pins.lines.append(pin)
+        else:
+            pin = f"{name}=={package.version}"
+            hash_options = [f"--hash={digest}" for digest in package.hashes]
+            pins.lines.append(" ".join([pin, *hash_options]))
+        if package.index:
+            pins.indexes[pin] = package.index
+    return pins
