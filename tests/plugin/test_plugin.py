@@ -1,3 +1,5 @@
+"""The plugin's options, its planned tests and the import_order fixture."""
+
 import os
 from pathlib import Path
 
@@ -6,7 +8,9 @@ import pytest
 from tests.support.lab import module
 from tests.support.suites import FINDING, WARNING, collected, outcomes
 from wheelguard.model import Host, Report
-from wheelguard.plugin import worker
+from wheelguard.plugin import client, worker
+from wheelguard.plugin.jobs import PairsJob
+from wheelguard.plugin.options import PluginOptions
 
 pytest_plugins = ["pytester", "tests.support.suites"]
 
@@ -54,18 +58,23 @@ def test_selection_beside_a_projects_own_tests(suite, pytester):
     def chosen(*arguments):
         return collected(suite("--collect-only", "-q", *arguments))
 
-    everything = ["test_own", "alone[a]", "alone[b]", "order[a-b]", "order[b-a]"]
-    assert chosen() == chosen(".") == chosen("test_own.py", "--wheelguard=a,b") == everything
-    assert chosen("test_own.py") == chosen("-m", "not wheelguard") == ["test_own"]
-    assert chosen("-k", "b-a") == chosen("wheelguard::order[b-a]") == ["order[b-a]"]
-    assert chosen("--deselect", "wheelguard::order") == everything[:3]
-    assert chosen("wheelguard::alone", "test_own.py") == everything[:3]
+    without_orders = ["test_own", "alone[a]", "alone[b]"]
+    everything = [*without_orders, "order[a-b]", "order[b-a]"]
+    assert chosen() == everything
+    assert chosen(".") == everything
+    assert chosen("test_own.py", "--wheelguard=a,b") == everything
+    assert chosen("test_own.py") == ["test_own"]
+    assert chosen("-m", "not wheelguard") == ["test_own"]
+    assert chosen("-k", "b-a") == ["order[b-a]"]
+    assert chosen("wheelguard::order[b-a]") == ["order[b-a]"]
+    assert chosen("--deselect", "wheelguard::order") == without_orders
+    assert chosen("wheelguard::alone", "test_own.py") == without_orders
 
 
 def test_a_target_that_fails_alone_fails_only_its_control_and_lf_repeats_it(suite, pytester):
     pytester.makepyfile(test_own="def test_own(): pass")
-    options = "--wheelguard=a,broken", "--wheelguard-orders=given", "-v"
-    result = suite(*options, "-rs")
+    options = ["--wheelguard=a,broken", "--wheelguard-orders=given"]
+    result = suite(*options, "-v", "-rs")
 
     assert outcomes(result) == {
         "test_own": "PASSED",
@@ -75,7 +84,7 @@ def test_a_target_that_fails_alone_fails_only_its_control_and_lf_repeats_it(suit
     }
     assert "ValueError: no good" in result.stdout.str()
     assert "broken fails alone too" in result.stdout.str()
-    assert collected(suite(*options[:2], "--lf", "--collect-only", "-q")) == ["alone[broken]"]
+    assert collected(suite(*options, "--lf", "--collect-only", "-q")) == ["alone[broken]"]
 
 
 def test_a_failure_that_does_not_come_back_still_fails(suite, pytester):
@@ -120,7 +129,8 @@ def test_bad_input_stops_xdist_before_it_starts_workers(pytester, python_option)
 
 
 def test_paths_in_the_ini_file_are_relative_to_it(suite, pytester, plugin_packages, monkeypatch):
-    os.symlink(plugin_packages[0], "é env")
+    environment, _ = plugin_packages
+    os.symlink(environment, "é env")
     pytester.makeini("[pytest]\nwheelguard = new\nwheelguard_python = é env")
     monkeypatch.chdir(pytester.mkdir("below"))
 
@@ -147,12 +157,21 @@ def test_scenarios_that_fail_or_cannot_run(suite, pytester):
     }
     for text in ("marked slow", "could not install", "needs vax", "but expected split-library"):
         assert text in result.stdout.str()
-    suite("--wheelguard-scenarios=.", "--wheelguard-slow", "-k", "slow]").assert_outcomes(
-        passed=1, deselected=4
-    )
+
+    with_slow = suite("--wheelguard-scenarios=.", "--wheelguard-slow", "-k", "slow]")
+    with_slow.assert_outcomes(passed=1, deselected=4)
+
+
+def test_a_real_worker_runs_the_job_for_suspect_pairs(plugin_packages, tmp_path):
+    # The suite fixture calls the worker's functions directly, so it sends no request.
+    environment, _ = plugin_packages
+    options = PluginOptions(str(environment), timeout=None, root=str(tmp_path))
+
+    assert client.ask(PairsJob.kind, options, modules=["a", "b"]) == ["passed", "", []]
 
 
 def test_the_fixture_runs_code_in_the_order_on_the_interpreter(suite, pytester, plugin_packages):
+    environment, _ = plugin_packages
     pytester.makepyfile(
         script="import sys; assert __name__ == '__main__' and 'a' in sys.modules",
         test_own=f"""
@@ -168,7 +187,7 @@ def test_the_fixture_runs_code_in_the_order_on_the_interpreter(suite, pytester, 
                 file.write_text(" ".join([sys.prefix, *order]))
 
             import_order.run(note, tmp_path / "note", "two\\n        lines")
-            expected = [{str(plugin_packages[0])!r}, *import_order.modules]
+            expected = [{str(environment)!r}, *import_order.modules]
             assert (tmp_path / "note").read_text().split() == expected
             assert "a" not in sys.modules
 
@@ -178,9 +197,10 @@ def test_the_fixture_runs_code_in_the_order_on_the_interpreter(suite, pytester, 
     )
 
     assert outcomes(suite("--wheelguard=a,b", "-v", "-k", "test_")) == {
-        f"test_{kind}[{order}]": "PASSED"
-        for kind in ("function", "script")
-        for order in ("a-b", "b-a")
+        "test_function[a-b]": "PASSED",
+        "test_function[b-a]": "PASSED",
+        "test_script[a-b]": "PASSED",
+        "test_script[b-a]": "PASSED",
     }
 
 
@@ -237,9 +257,8 @@ def test_the_fixture_returns_all_that_the_code_printed(suite, pytester, lab):
             assert import_order.run(code) == "x" * 50_000 + "\\né\\n"
     """)
 
-    suite("--wheelguard=loud", f"--wheelguard-python={python}", "-k", "own").assert_outcomes(
-        passed=1, deselected=1
-    )
+    result = suite("--wheelguard=loud", f"--wheelguard-python={python}", "-k", "own")
+    result.assert_outcomes(passed=1, deselected=1)
 
 
 PLACES = '''\
@@ -289,12 +308,16 @@ def test_import(import_order):
 
 
 def test_a_failure_shows_where_the_code_was_written(suite, pytester, monkeypatch):
-    report = Report("clean", Host("", "", "", ""))
-    real = worker._check
-    # Only a whole check finds a syntax error. For the others, it would just take time.
-    monkeypatch.setattr(
-        worker, "_check", lambda *a: real(*a) if "def (" in Path(a[2][0]).read_text() else report
-    )
+    real_check = worker._check
+
+    def check_only_bad_syntax(options, modules, probes):
+        # Only a whole check finds a syntax error. For the others, it would just take time.
+        [script] = probes
+        if "def (" in Path(script).read_text():
+            return real_check(options, modules, probes)
+        return Report("clean", Host("", "", "", ""))
+
+    monkeypatch.setattr(worker, "_check", check_only_bad_syntax)
     pytester.makepyfile(
         test_own=PLACES,
         script="size = 3\nassert size == 6",
@@ -303,7 +326,8 @@ def test_a_failure_shows_where_the_code_was_written(suite, pytester, monkeypatch
     result = suite()
 
     def line(mark):
-        return PLACES[: PLACES.index(f"# {mark}")].count("\n") + 1
+        text_before, _, _ = PLACES.partition(f"# {mark}")
+        return text_before.count("\n") + 1
 
     result.assert_outcomes(failed=8)
     for expected in (
@@ -333,9 +357,10 @@ def test_warnings_are_in_the_summary_once_and_fail_no_test(suite, pytester):
         ["*warnings summary*", "*::test_own[[]old]", "wheelguard::alone[[]old]", f"*{WARNING}*"],
         consecutive=True,
     )
-    suite("--wheelguard=old", "-Wignore:global-load", "-k", "alone").assert_outcomes(
-        passed=1, warnings=0
-    )
+
+    filtered = suite("--wheelguard=old", "-Wignore:global-load", "-k", "alone")
+    filtered.assert_outcomes(passed=1, warnings=0)
+
     pytester.makepyprojecttoml(
         '[tool.wheelguard]\nignore = [{ rule = "global-load", reason = "It is known." }]'
     )
@@ -350,10 +375,9 @@ def test_a_pytest_that_is_too_old_gets_one_line(suite, pytester, monkeypatch):
     )
 
     asked = suite("--wheelguard=a")
-    assert (asked.ret, asked.stderr.str().strip()) == (
-        pytest.ExitCode.USAGE_ERROR,
-        f"ERROR: {line}",
-    )
+    assert asked.ret == pytest.ExitCode.USAGE_ERROR
+    assert asked.stderr.str().strip() == f"ERROR: {line}"
+
     unasked = suite("--wheelguard-python=")
     unasked.assert_outcomes(passed=1, errors=1)
     assert line in unasked.outlines

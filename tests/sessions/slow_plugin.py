@@ -12,36 +12,71 @@ from tests.support.suites import FINDING, WARNING, collected, outcomes
 
 pytest_plugins = ["pytester", "tests.support.suites"]
 
-PAGE = (ROOT / "docs" / "test-suites.md").read_text()
-SECTIONS = {
-    text.partition("\n")[0]: blocks
-    for text in PAGE.split("\n## ")
-    if (blocks := re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text))
-}
+CODE_BLOCK = re.compile(r"(?ms)^```(\w+)\n(.*?)^```")
 
 
-@pytest.mark.parametrize("title", SECTIONS)
+def examples_by_section():
+    """Return the language and the text of each code block in the manual, by the section's title."""
+    page = (ROOT / "docs" / "test-suites.md").read_text()
+    examples = {}
+    for section in page.split("\n## "):
+        title, _, _ = section.partition("\n")
+        blocks = CODE_BLOCK.findall(section)
+        if blocks:
+            examples[title] = blocks
+    return examples
+
+
+EXAMPLES = examples_by_section()
+
+
+def write_example_file(text):
+    """Write a code block to the file that its first line names in a comment."""
+    file = Path(text.splitlines()[0].removeprefix("# "))
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(text)
+
+
+def check_console_example(suite, text):
+    command, *expected_lines = text.splitlines()
+    arguments = shlex.split(command.removeprefix("$ pytest"))
+    printed = suite(*arguments).stdout.str()
+    missing = [line for line in expected_lines if line not in printed]
+    assert missing == [], printed
+
+
+def check_workflow_example(suite, text):
+    command = re.search(r"run: pytest (.*)", text)[1]
+    matrix = json.loads(re.search(r"test: (.*)", text)[1])
+    counts_by_job = []
+    for test in matrix:
+        arguments = shlex.split(command.replace("${{ matrix.test }}", test))
+        counts = suite(*arguments).parseoutcomes()
+        assert counts.pop("warnings") > 0
+        counts_by_job.append(counts)
+    assert counts_by_job == [{"passed": 2}, {"failed": 1}, {"passed": 1}]
+
+
+def workers_that_passed_tests(result):
+    return set(re.findall(r"\[(gw\d)\] .* PASSED", result.stdout.str()))
+
+
+@pytest.mark.parametrize("title", EXAMPLES)
 def test_the_documented_examples(title, suite, plugin_packages, monkeypatch):
-    monkeypatch.setenv("VIRTUAL_ENV", str(plugin_packages[0]))
-    monkeypatch.setenv("UV_FIND_LINKS", str(plugin_packages[1]))
-    for language, text in SECTIONS[title]:
-        first, *rest = text.splitlines()
+    environment, index = plugin_packages
+    monkeypatch.setenv("VIRTUAL_ENV", str(environment))
+    monkeypatch.setenv("UV_FIND_LINKS", str(index))
+    for language, text in EXAMPLES[title]:
         if language == "console":
-            printed = suite(*shlex.split(first)[2:]).stdout.str()
-            assert [line for line in rest if line not in printed] == [], printed
+            check_console_example(suite, text)
         elif language == "yaml":
-            command = re.search(r"run: pytest (.*)", text)[1]
-            jobs = [
-                suite(*shlex.split(command.replace("${{ matrix.test }}", test))).parseoutcomes()
-                for test in json.loads(re.search(r"test: (.*)", text)[1])
-            ]
-            assert [job.pop("warnings") > 0 for job in jobs] == [True] * 3
-            assert jobs == [{"passed": 2}, {"failed": 1}, {"passed": 1}]
+            check_workflow_example(suite, text)
         else:
-            file = Path(first.removeprefix("# "))
-            file.parent.mkdir(exist_ok=True)
-            file.write_text(text)
-    assert language in ("console", "yaml")
+            write_example_file(text)
+
+    # A section that ended with a file would leave that file untested.
+    last_language, _ = EXAMPLES[title][-1]
+    assert last_language in ("console", "yaml")
 
 
 def test_real_workers_share_the_tests_and_load_no_native_code(pytester, python_option):
@@ -59,7 +94,7 @@ def test_real_workers_share_the_tests_and_load_no_native_code(pytester, python_o
         before = native()
     """)
     pytester.makepyfile(test_own="def test_own(import_order): import_order.run('pass')")
-    chosen = "wheelguard::alone", "wheelguard::order", "test_own.py"
+    chosen = ["wheelguard::alone", "wheelguard::order", "test_own.py"]
     result = pytester.runpytest_subprocess(
         "--wheelguard=old,new", python_option, "-n2", "-v", *chosen
     )
@@ -69,12 +104,13 @@ def test_real_workers_share_the_tests_and_load_no_native_code(pytester, python_o
     assert "FAILED test_own.py::test_own[old-new]" in result.stdout.str()
     assert result.outlines.count(FINDING) >= 2
     assert result.stdout.str().partition("warnings summary")[2].count(WARNING) == 1
-    assert set(re.findall(r"\[(gw\d)\] .* PASSED", result.stdout.str())) == {"gw0", "gw1"}
+    assert workers_that_passed_tests(result) == {"gw0", "gw1"}
     assert [file.read_text() for file in pytester.path.glob("*.seen")] == ["[] set()\n"] * 3
 
 
 def test_two_workers_build_one_environment(pytester, plugin_packages, monkeypatch, tmp_path):
-    monkeypatch.setenv("UV_FIND_LINKS", str(plugin_packages[1]))
+    _, index = plugin_packages
+    monkeypatch.setenv("UV_FIND_LINKS", str(index))
     monkeypatch.setenv("WHEELGUARD_CACHE_DIR", str(tmp_path / "cache"))
     # A second build would remove what the first one's probe leaves in the environment.
     scenario = """
@@ -82,22 +118,27 @@ def test_two_workers_build_one_environment(pytester, plugin_packages, monkeypatc
         modules = ["new"]
         probe = "import sys; print('NAME', file=open(sys.prefix + '/visits', 'a'))"
     """
-    pytester.makefile(".toml", **{name: scenario.replace("NAME", name) for name in ("one", "two")})
+    pytester.makefile(
+        ".toml", one=scenario.replace("NAME", "one"), two=scenario.replace("NAME", "two")
+    )
     result = pytester.runpytest_inprocess("--wheelguard-scenarios=.", "-n2", "-v")
 
     result.assert_outcomes(passed=2)
-    assert set(re.findall(r"\[(gw\d)\] .* PASSED", result.stdout.str())) == {"gw0", "gw1"}
+    assert workers_that_passed_tests(result) == {"gw0", "gw1"}
     (visits,) = tmp_path.glob("cache/environments/*/visits")
     assert sorted(visits.read_text().split()) == ["one", "two"]
 
 
 def test_beyond_four_targets(suite):
-    names = collected(suite("--wheelguard=a,b,c,new,old", "--collect-only", "-q"))
-    *orders, last = names[5:]
+    targets = ["a", "b", "c", "new", "old"]
+    option = f"--wheelguard={','.join(targets)}"
+    names = collected(suite(option, "--collect-only", "-q"))
+    # The control of each target comes first.
+    *orders, last = names[len(targets) :]
     assert orders[:2] == ["order[a-b-c-new-old]", "order[old-new-c-b-a]"]
     assert (len(orders), last) == (10, "suspect-pairs")
 
-    result = suite("--wheelguard=a,b,c,new,old", "-v", "-k", " or ".join([*orders[:2], last]))
+    result = suite(option, "-v", "-k", " or ".join([*orders[:2], last]))
     assert list(outcomes(result).values()) == ["PASSED", "FAILED", "FAILED"]
     assert result.stdout.str().count(FINDING) >= 2
 

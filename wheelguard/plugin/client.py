@@ -4,69 +4,67 @@ from __future__ import annotations
 
 import json
 import warnings
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any
 
 import pytest
 
 from wheelguard.errors import WheelguardError
 from wheelguard.host import subprocess_api
+from wheelguard.plugin.jobs import JobKind, PlanJob, PlannedTest, WorkerJob, WorkerResult
 from wheelguard.plugin.options import PluginOptions
 
-
-@dataclass(frozen=True)
-class PlannedTest:
-    """A test: a job for the worker, or the reason to skip the test."""
-
-    options: PluginOptions
-    name: str
-    job: str = ""
-    arguments: dict[str, Any] = field(default_factory=dict)
-    skip: str = ""
-    warning: str = ""
+# With one place for all tests, pytest's summary shows each warning once.
+_WARNING_FILE = "wheelguard"
+_WARNING_LINE = 0
 
 
-def ask(job: str, options: PluginOptions, **arguments: object) -> Any:
-    """Call a function of ``worker.py`` in a new process, and return its result."""
-    request = json.dumps([job, asdict(options), arguments])
+def ask(kind: JobKind, options: PluginOptions, **fields: object) -> Any:
+    """Send a job's kind and fields to a new worker process, and return the answer as plain data."""
+    request = json.dumps({"kind": kind, "fields": fields, "options": asdict(options)})
     return subprocess_api.call("wheelguard.plugin.worker", [request])["answer"]
 
 
 def plan(options: PluginOptions) -> list[PlannedTest]:
     """Return the tests for the targets and the scenarios that the options name."""
-    return [PlannedTest(options, **test) for test in ask("plan", options)]
+    return [PlannedTest.from_data(data) for data in ask(PlanJob.kind, options)]
 
 
-def run_test(test: pytest.Item, job: str, options: PluginOptions, **arguments: object) -> str:
+def run_test(test: pytest.Item, job: WorkerJob, options: PluginOptions) -> str:
     """Run a job as a test, and return its output. A failure shows the worker's text only."""
     __tracebackhide__ = True
     try:
-        outcome, text, cautions = ask(job, options, **arguments)
+        outcome, text, warning_lines = ask(job.kind, options, **asdict(job))
+        result = WorkerResult(outcome, text, warning_lines)
     except WheelguardError as error:
-        outcome, text, cautions = "failed", f"wheelguard: {error}", []
-    for each in cautions:
-        _warn(test, each)
-    if outcome == "skipped":
-        pytest.skip(text)
-    if outcome == "xfailed":
-        pytest.xfail(text)
-    if outcome != "passed":
-        pytest.fail(text, pytrace=False)
-    return str(text)
+        result = WorkerResult("failed", f"wheelguard: {error}")
+
+    for warning in result.warnings:
+        _warn(test, warning)
+    if result.outcome == "skipped":
+        pytest.skip(result.text)
+    if result.outcome == "xfailed":
+        pytest.xfail(result.text)
+    if result.outcome == "failed":
+        pytest.fail(result.text, pytrace=False)
+    return result.text
 
 
 def _warn(test: pytest.Item, text: str) -> None:
     """Add a warning to pytest's summary. A filter can hide it, but cannot make it fail the test."""
-    # With one place for all tests, the summary shows each warning once.
     warning = pytest.PytestWarning(text)
-    about = pytest.PytestWarning, "wheelguard", 0
     try:
-        warnings.warn_explicit(warning, *about)
+        warnings.warn_explicit(
+            warning, category=pytest.PytestWarning, filename=_WARNING_FILE, lineno=_WARNING_LINE
+        )
     except pytest.PytestWarning:
-        recorded = warnings.WarningMessage(warning, *about)
+        # A filter such as -W error has raised the warning, so it goes to the summary directly.
+        message = warnings.WarningMessage(
+            warning, category=pytest.PytestWarning, filename=_WARNING_FILE, lineno=_WARNING_LINE
+        )
         test.ihook.pytest_warning_recorded.call_historic(
             kwargs={
-                "warning_message": recorded,
+                "warning_message": message,
                 "when": "runtest",
                 "nodeid": test.nodeid,
                 "location": None,

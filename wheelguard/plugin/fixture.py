@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-import sys
+import inspect
 import tempfile
 import traceback
 from dataclasses import asdict, dataclass, field, replace
@@ -12,10 +11,13 @@ from pathlib import Path
 import pytest
 
 from wheelguard.errors import WheelguardError
-from wheelguard.plugin import client, options, scripts
-from wheelguard.plugin.source_map import Place
+from wheelguard.plugin import client, scripts
+from wheelguard.plugin.jobs import OrderJob, ScriptJob
+from wheelguard.plugin.options import PluginOptions, read_options, with_marker
+from wheelguard.plugin.source_map import WrittenAt
 
-_PLANS = pytest.StashKey[dict[options.PluginOptions, "list[ImportOrder] | str"]]()
+#: The id of a test's only parameter, if there are no orders to repeat the test for.
+_NO_ORDER_ID = "no-order"
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,17 @@ class ImportOrder:
         standard output and standard error.
         """
         __tracebackhide__ = True
-        assert self._test is not None
-        chosen = options.PluginOptions(
-            self.python, self.timeout, root=str(self._test.config.rootpath)
-        )
+        test = self._test
+        assert test is not None, "the fixture gives each order its test"
+        options = PluginOptions(self.python, self.timeout, root=str(test.config.rootpath))
         with tempfile.TemporaryDirectory(prefix="wheelguard-") as folder:
-            script = scripts.as_script(code, arguments, _callers(self._test), Path(folder))
-            return client.run_test(
-                self._test, "script", chosen, modules=self.modules, **asdict(script)
-            )
+            script = scripts.as_script(code, arguments, _callers(test), Path(folder))
+            return client.run_test(test, ScriptJob(self.modules, asdict(script)), options)
+
+
+#: The full orders for each set of options, or the message of an error. Planning starts a process,
+#: and many tests have the same options.
+_PLANS = pytest.StashKey[dict[PluginOptions, list[ImportOrder] | str]]()
 
 
 def for_test(order: ImportOrder, test: pytest.Item) -> ImportOrder:
@@ -51,43 +55,75 @@ def for_test(order: ImportOrder, test: pytest.Item) -> ImportOrder:
     return replace(order, _test=test)
 
 
-def _callers(test: pytest.Item) -> list[Place]:
+def _callers(test: pytest.Item) -> list[WrittenAt]:
     """List the lines that have led to ``run``: those of the test's file first, then the others."""
-    stack = traceback.walk_stack(sys._getframe(2))
-    outside = itertools.takewhile(lambda e: e[0].f_globals.get("__package__") != "_pytest", stack)
-    places = [(frame.f_code.co_filename, line) for frame, line in outside]
-    return sorted(places, key=lambda place: place[0] != str(test.path)) or [(str(test.path), 1)]
+    test_file = str(test.path)
+    in_test_file = []
+    elsewhere = []
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__") == __name__:
+            continue
+        if frame.f_globals.get("__package__") == "_pytest":
+            # This frame has called the test.
+            break
+        place = WrittenAt(frame.f_code.co_filename, line)
+        if place.file == test_file:
+            in_test_file.append(place)
+        else:
+            elsewhere.append(place)
+
+    callers = in_test_file + elsewhere
+    return callers or [WrittenAt(test_file, 1)]
 
 
-def parameters(metafunc: pytest.Metafunc) -> list[object]:
-    """Return a parameter for each order. For bad input, it is a message that fails the test."""
+def order_parameters(metafunc: pytest.Metafunc) -> list[object]:
+    """Return a test's parameter for each order.
 
-    def parameter(value: object, name: str = "no-order", skip: str = "") -> object:
-        marks = [pytest.mark.skip(reason=skip)] if skip else []
-        return pytest.param(value, id=name, marks=[pytest.mark.wheelguard, *marks])
-
+    For bad input, the only parameter is a message, with which the fixture fails the test.
+    """
     try:
-        chosen = options.read(metafunc.config)
-        for marker in reversed(list(metafunc.definition.iter_markers("wheelguard"))):
-            chosen = options.with_marker(chosen, marker)
+        options = _options_of_test(metafunc)
     except WheelguardError as error:
-        return [parameter(str(error))]
-    if not chosen.targets:
+        return [_parameter(str(error), _NO_ORDER_ID)]
+
+    if not options.targets:
         reason = "import_order needs targets, from --wheelguard or the wheelguard marker"
-        return [parameter(None, skip=reason)]
+        marks = [pytest.mark.wheelguard, pytest.mark.skip(reason=reason)]
+        return [pytest.param(None, id=_NO_ORDER_ID, marks=marks)]
+
     plans = metafunc.config.stash.setdefault(_PLANS, {})
-    if chosen not in plans:
-        plans[chosen] = _full_orders(chosen)
-    if isinstance(plan := plans[chosen], str):
-        return [parameter(plan)]
-    return [parameter(order, "-".join(order.modules)) for order in plan]
+    if options not in plans:
+        plans[options] = _full_orders(options)
+    plan = plans[options]
+    if isinstance(plan, str):
+        return [_parameter(plan, _NO_ORDER_ID)]
+    return [_parameter(order, "-".join(order.modules)) for order in plan]
 
 
-def _full_orders(chosen: options.PluginOptions) -> list[ImportOrder] | str:
+def _parameter(value: ImportOrder | str, parameter_id: str) -> object:
+    # The marker lets `-m "not wheelguard"` leave the test out.
+    return pytest.param(value, id=parameter_id, marks=[pytest.mark.wheelguard])
+
+
+def _options_of_test(metafunc: pytest.Metafunc) -> PluginOptions:
+    """Return the options, overridden by the markers of a test, its class and its module."""
+    options = read_options(metafunc.config)
+    # pytest lists the nearest marker first, and the nearest must be applied last.
+    markers = list(metafunc.definition.iter_markers("wheelguard"))
+    for marker in reversed(markers):
+        options = with_marker(options, marker)
+    return options
+
+
+def _full_orders(options: PluginOptions) -> list[ImportOrder] | str:
     """Return the planned orders that have every target, or the message of an error."""
     try:
-        tests = client.plan(replace(chosen, scenarios=()))
+        tests = client.plan(replace(options, scenarios=()))
     except WheelguardError as error:
         return str(error)
-    orders = (test.arguments["modules"] for test in tests if test.arguments.get("is_full"))
-    return [ImportOrder(tuple(order), chosen.python, chosen.timeout) for order in orders]
+
+    orders = []
+    for test in tests:
+        if isinstance(test.job, OrderJob) and test.job.is_full:
+            orders.append(ImportOrder(tuple(test.job.modules), options.python, options.timeout))
+    return orders

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wheelguard.errors import WheelguardError
 from wheelguard.host import paths
@@ -16,7 +16,8 @@ from wheelguard.host import paths
 if TYPE_CHECKING:  # the worker reads these options too, and does not need pytest
     import pytest
 
-_MODES = ("auto", "all", "given")
+_ORDER_MODES = ("auto", "all", "given")
+_MARKER_KEYWORDS = frozenset({"orders", "python"})
 
 
 @dataclass(frozen=True)
@@ -34,64 +35,92 @@ class PluginOptions:
     root: str = ""
 
     def __post_init__(self) -> None:
-        if self.orders and self.orders not in _MODES:
+        if self.orders and self.orders not in _ORDER_MODES:
             raise WheelguardError(f"orders must be auto, all or given, not {self.orders!r}")
 
 
-def read(config: pytest.Config) -> PluginOptions:
-    """Read the options from the command line and the ini file, whose paths are relative to it."""
+class _OptionValue(NamedTuple):
+    """What the command line or the ini file gives for one option."""
 
-    def setting(name: str) -> tuple[Any, Path]:
-        if value := config.getoption(name):
-            return value, config.invocation_params.dir
-        return config.getini(name), config.inipath.parent if config.inipath else config.rootpath
+    value: Any
+    #: The folder that a path in the value is relative to.
+    folder: Path
 
-    words, _ = setting("wheelguard")
-    if words and not _names(words):
+
+def read_options(config: pytest.Config) -> PluginOptions:
+    """Read the options from the command line and the ini file."""
+    target_words = _look_up(config, "wheelguard").value
+    targets = _split_targets(target_words)
+    if target_words and not targets:
         raise WheelguardError("--wheelguard needs targets, as in --wheelguard=decord,mxnet")
-    scenarios, folder = setting("wheelguard_scenarios")
+
+    python = _look_up(config, "wheelguard_python")
+    scenarios = _look_up(config, "wheelguard_scenarios")
+    scenario_paths = [scenarios.folder / os.path.expanduser(path) for path in scenarios.value]
     return PluginOptions(
-        targets=_names(words),
-        python=_resolve_python(*setting("wheelguard_python")) or sys.executable,
-        orders=setting("wheelguard_orders")[0] or "",
-        timeout=_seconds(setting("wheelguard_timeout")[0]),
-        scenarios=tuple(str(folder / os.path.expanduser(each)) for each in scenarios),
-        slow=setting("wheelguard_slow")[0],
+        targets=targets,
+        python=_resolve_python(python.value, python.folder) if python.value else sys.executable,
+        orders=_look_up(config, "wheelguard_orders").value or "",
+        timeout=_parse_timeout(_look_up(config, "wheelguard_timeout").value),
+        scenarios=tuple(str(path) for path in scenario_paths),
+        slow=_look_up(config, "wheelguard_slow").value,
         root=str(config.rootpath),
     )
 
 
+def _look_up(config: pytest.Config, name: str) -> _OptionValue:
+    """Return an option's value from the command line, or else from the ini file."""
+    value = config.getoption(name)
+    if value:
+        return _OptionValue(value, config.invocation_params.dir)
+    ini_folder = config.inipath.parent if config.inipath else config.rootpath
+    return _OptionValue(config.getini(name), ini_folder)
+
+
 def with_marker(options: PluginOptions, marker: pytest.Mark) -> PluginOptions:
     """Return the options, overridden by those that a marker gives."""
-    if unknown := sorted(marker.kwargs.keys() - {"orders", "python"}):
-        raise WheelguardError(f"the marker takes orders and python, not {unknown[0]}")
-    if wrong := [each for each in marker.args if not isinstance(each, str)]:
-        raise WheelguardError(f"the marker takes each target as a string, not {wrong[0]!r}")
-    python = _resolve_python(str(marker.kwargs.get("python") or ""), Path(options.root))
+    unknown_keywords = marker.kwargs.keys() - _MARKER_KEYWORDS
+    if unknown_keywords:
+        raise WheelguardError(f"the marker takes orders and python, not {min(unknown_keywords)}")
+    for target in marker.args:
+        if not isinstance(target, str):
+            raise WheelguardError(f"the marker takes each target as a string, not {target!r}")
+
+    python = options.python
+    if marker.kwargs.get("python"):
+        python = _resolve_python(str(marker.kwargs["python"]), Path(options.root))
     return replace(
         options,
-        targets=_names(marker.args) or options.targets,
+        targets=_split_targets(marker.args) or options.targets,
         orders=marker.kwargs.get("orders") or options.orders,
-        python=python or options.python,
+        python=python,
     )
 
 
-def _names(words: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(name for word in words for name in word.replace(",", " ").split())
+def _split_targets(words: Iterable[str]) -> tuple[str, ...]:
+    """Split words at commas and white space."""
+    targets = []
+    for word in words:
+        targets += word.replace(",", " ").split()
+    return tuple(targets)
 
 
 def _resolve_python(python: str, folder: Path) -> str:
-    """Resolve an interpreter against a folder. Any other bare name is left for ``PATH``."""
+    """Resolve an interpreter against a folder. A bare name that is not there is for ``PATH``."""
     path = folder / os.path.expanduser(python)
-    return (
-        str(path) if python and ("/" in paths.slashed(python) or os.path.exists(path)) else python
-    )
+    if "/" in paths.slashed(python) or os.path.exists(path):
+        return str(path)
+    return python
 
 
-def _seconds(text: str) -> float | None:
+def _parse_timeout(text: str | None) -> float | None:
     if not text:
         return None
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise WheelguardError(f"the timeout must be a positive number of seconds, not {text!r}")
+    message = f"the timeout must be a positive number of seconds, not {text!r}"
+    try:
+        seconds = float(text)
+    except ValueError:
+        raise WheelguardError(message) from None
+    if seconds <= 0 or not math.isfinite(seconds):
+        raise WheelguardError(message)
+    return seconds
