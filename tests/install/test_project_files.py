@@ -314,3 +314,10 @@ def test_the_python_fits_the_project(project, reported, cli):
     project(f'{PROJECT}requires-python = ">=3.9,<3.10"\ndependencies = ["old"]')
     assert reported("scan")["host"]["python"].startswith("3.9.")
     assert "needs Python >=3.9,<3.10" in cli("scan", ".", "--python", sys.executable).err
+
+
+def test_a_bad_version_of_python_is_blamed_on_its_own_file(cli):
+    Path("requirements.txt").touch()
+    Path("pyproject.toml").write_text(f'{PROJECT}requires-python = ">=3.x"')
+    result = cli("scan", "-r", "requirements.txt", "-r", "pyproject.toml")
+    assert "pyproject.toml has a value that is not valid" in result.err

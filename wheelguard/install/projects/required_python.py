@@ -21,7 +21,6 @@ class RequiredPython:
     """The constraints that some lock files and ``pyproject.toml`` files put on Python's version."""
 
     def __init__(self, files: Sequence[str]) -> None:
-        self._files = files
         self._constraints: dict[str, str] = {}
         for file in files:
             constraint = _read_constraint(Path(file))
@@ -37,8 +36,8 @@ class RequiredPython:
     def allows(self, version: str) -> bool:
         """Say whether a full version meets all constraints. 3.14.0rc1 counts as 3.14.0."""
         release = re.split(r"[^\d.]", version)[0]
-        for constraint in self._constraints.values():
-            with reading(Path(self._files[0])):
+        for file, constraint in self._constraints.items():
+            with reading(Path(file)):
                 if not poetry_syntax.allows(constraint, release):
                     return False
         return True
