@@ -7,9 +7,9 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from wheelguard.actions.action import Hook
 from wheelguard.guard.record import GuardFix
 from wheelguard.guard.wheel import write_guard
-from wheelguard.model import Hook
 
 STARTS = 30
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support.sampling import EXHAUSTIVE, sampled
 from tests.support.simulation import proven, simulate, verified
 from wheelguard.analysis import promises
-from wheelguard.analysis.promises import RandomizedTest, Tally
+from wheelguard.analysis.statistics import RandomizedTest, Tally
 from wheelguard.model import Finding, Host, Report, Skipped
 
 CRASH = ("crash", "killed by SIGSEGV")

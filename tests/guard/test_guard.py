@@ -10,10 +10,10 @@ import pytest
 
 from tests.support.lab import Package, module, record_line, site_packages
 from tests.support.specimens import extension, gauge, split_pair, tally
+from wheelguard.actions import snippets
+from wheelguard.actions.action import Hook
 from wheelguard.guard.record import GuardFix
 from wheelguard.guard.wheel import write_guard
-from wheelguard.model import Hook
-from wheelguard.rules import fix_snippets
 
 LOCAL = ["load_locally('ctypes', 'old')"]
 
@@ -83,8 +83,10 @@ def test_looking_for_a_module_applies_nothing_and_the_import_leaves_no_trace(lab
 def test_a_fix_holds_while_an_extension_is_opened_and_ends_after_a_failure(lab):
     core = extension(lab, "x").files["x/core.so"]
     packages = [Package("x", {"core.so": core}), module("bad", "raise KeyError")]
-    flags = fix_snippets.around("set-flags", change="| os.RTLD_GLOBAL")
-    run = guarded(lab, packages, Hook("core", *flags), Hook("bad", *flags))
+    flags = snippets.around("set-flags", change="| os.RTLD_GLOBAL")
+    run = guarded(
+        lab, packages, *(Hook(name, flags.before, flags.after) for name in ("core", "bad"))
+    )
 
     assert run("import core, ctypes; print(hasattr(ctypes.CDLL(None), 'PyInit_core'))")[0] == "True"
     source = "import sys\nold = sys.getdlopenflags()\ntry: import bad\n"
@@ -164,7 +166,7 @@ def test_an_import_waits_for_the_module_that_another_thread_is_importing(lab):
 @pytest.mark.parametrize(("first", "status"), [("new", 0), ("new.part", 0), ("newer", 1)])
 def test_scan_accepts_a_finding_whose_own_order_the_guard_applies(lab, cli, first, status):
     hook = Hook("old", f"import_first({first!r})")
-    fix = GuardFix("an order", (hook,), (), {"old": "1.0", "new": "1.0"})
+    fix = GuardFix("an order", (hook,), (), {"old": "1.0", "new": "1.0"}, orders=((first, "old"),))
     environment = lab.environment(*split_pair(lab))
     with zipfile.ZipFile(write_guard([fix], lab.folder)) as archive:
         archive.extractall(site_packages(environment))

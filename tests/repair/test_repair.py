@@ -11,6 +11,7 @@ from tests.support import specimens
 from tests.support.lab import Package, module, needs_cxx, record_line
 from tests.support.results import members
 from wheelguard.binary import elf
+from wheelguard.commands.repair import unrelated_failures
 from wheelguard.environment.archive import Archive
 from wheelguard.environment.site import Site
 from wheelguard.environment.wheel_site import WheelSite
@@ -21,7 +22,6 @@ from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.model import ProbeResult, Run
 from wheelguard.repair import delivery, patchelf
 from wheelguard.repair.plan import make_plan
-from wheelguard.repair.regressions import accept
 from wheelguard.repair.writer import write_wheel
 
 MARK = "0123abcd"
@@ -319,7 +319,7 @@ def runs(*failing, step="import b"):
 def test_what_failed_alone_before_is_not_the_repairs_fault(alone, step):
     both = runs(alone, "ab", "ba", step=step)
     note = f"{alone} fails alone, with or without the repair ({step}: boom)."
-    assert accept(both, lambda: both, ["a"]) == [note]
+    assert unrelated_failures(both, lambda: both, ["a"]) == [note]
 
 
 @pytest.mark.parametrize(
@@ -332,4 +332,4 @@ def test_what_failed_alone_before_is_not_the_repairs_fault(alone, step):
 )
 def test_other_failures_stop_the_repair(after, before, message):
     with pytest.raises(WheelguardError, match=message):
-        accept(after, lambda: before, ["a"])
+        unrelated_failures(after, lambda: before, ["a"])

@@ -9,8 +9,9 @@ import pytest
 from tests.support.lab import Package, module
 from tests.support.project_files import Project, code_of, run
 from tests.support.specimens import split_pair
-from wheelguard.analysis.reorder import reorder_fix
-from wheelguard.rules import fix_snippets
+from wheelguard.actions import snippets
+from wheelguard.analysis.fixes import ProposedFix
+from wheelguard.analysis.reorder import any_other_order, put_right
 
 pytestmark = pytest.mark.slow
 
@@ -30,6 +31,11 @@ PLACES = {
 HOSTILE = ["a;b", "a b", "a\nb", "a\n", "$(a)", "`a`", "a'", 'a"]', "-e", "a @ b", "a#", ""]
 
 
+def reorder_fix(pair, order, passed):
+    action = put_right(pair, order, passed) if pair else any_other_order(order, passed)
+    return ProposedFix(action).for_report()
+
+
 def statements(source):
     return [ast.unparse(node) for node in ast.parse(source).body]
 
@@ -41,8 +47,8 @@ def test_sorters_leave_pasted_imports_alone(lab, check):
     assert set(codes) == {"reorder", "load-local", "deepbind"}
     assert statements(codes["reorder"]) == ["import new", "import old"]
     assert not any("#" in fix["apply"]["prelude"] for fix in fixes)
-    codes["unsorted"] = "\n".join(fix_snippets.imports(["zed.sub", "zlib", "old", "alpha"]))
-    codes["afterwards"] = "\n".join(fix_snippets.imports(["old"], "import os", "os.getcwd()"))
+    codes["unsorted"] = "\n".join(snippets.imports(["zed.sub", "zlib", "old", "alpha"]))
+    codes["afterwards"] = "\n".join(snippets.imports(["old"], "import os", "os.getcwd()"))
 
     for sorter, command in SORTERS.items():
         for kind, code in codes.items():
@@ -81,9 +87,9 @@ def test_a_reorder_runs_with_every_target_and_shows_the_pair(lab, check):
 @pytest.mark.parametrize("name", HOSTILE)
 def test_a_name_that_is_more_than_a_name_gets_no_code(name):
     assert "\n" not in reorder_fix((name, "b"), (name, "b"), []).text
-    assert fix_snippets.constraint(f"{name}==1") == []
-    assert fix_snippets.removal(name, "b") == fix_snippets.removal("b", name) == []
-    assert fix_snippets.constraint(f"a==1 {name}") == []
+    assert snippets.constraint(f"{name}==1") == []
+    assert snippets.removal(name, "b") == snippets.removal("b", name) == []
+    assert snippets.constraint(f"a==1 {name}") == []
 
 
 def test_a_keyword_is_not_imported():
@@ -104,7 +110,7 @@ def test_pip_and_uv_hold_a_pin(project, requirement):
     project.publish(
         module("big", ""), Package("big", {"big.py": ""}, "2.0"), requiring("app", "big")
     )
-    code = "\n".join(fix_snippets.constraint(requirement))
+    code = "\n".join(snippets.constraint(requirement))
     held, free = {"app-1.0", "big-1.0"}, {"app-1.0", "big-2.0"}
     upgrade = "uv pip install --no-index --upgrade app"
 
@@ -146,7 +152,7 @@ def test_pip_and_uv_keep_a_removed_package_out(lab, project, reported):
 def test_pip_falls_back_to_a_release_that_does_without_the_removed_package(project):
     project.publish(requiring("full"), requiring("lite"), Package("app", {"app.py": ""}, "0.5"))
     project.publish(requiring("app", "full"))
-    project.shell("\n".join(fix_snippets.removal("full", "lite")))
+    project.shell("\n".join(snippets.removal("full", "lite")))
 
     assert project.shell("pip install -c constraints.txt app") == {"app-0.5", "lite-1.0"}
 

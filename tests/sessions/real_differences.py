@@ -8,7 +8,7 @@ import dataclasses
 import pytest
 
 from tests.support.manual import ROOT
-from wheelguard.analysis.promises import RandomizedTest
+from wheelguard.analysis.statistics import RandomizedTest
 from wheelguard.commands.matrix import scenario
 from wheelguard.commands.matrix.runner import run_case
 from wheelguard.model import BINDING_RULES

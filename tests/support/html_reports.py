@@ -66,8 +66,8 @@ def conflict(packages=2):
         location=location,
         orders=(("old", "new"),),
         fixes=(
-            model.Fix("reorder", "user", f"import new first:\n{CODE}", "verified"),
-            model.Fix("preload", "user", "preload it:\nexport LD_PRELOAD=libz.so.1", "failed"),
+            model.Fix("reorder", "user", "import new first", CODE, "verified"),
+            model.Fix("preload", "user", "preload it", "export LD_PRELOAD=libz.so.1", "failed"),
             model.Fix("rebuild", "publisher", "hide zlib", distribution="old"),
         ),
         origins=(model.Origin("old", (model.Import("old", location),), ("app",)),),

@@ -2,39 +2,42 @@
 
 import random
 
-from wheelguard.analysis.analysis import Analysis
+from wheelguard.actions.process import ExportVariable
 from wheelguard.analysis.diagnosis import Diagnosis
-from wheelguard.analysis.promises import RandomizedTest
+from wheelguard.analysis.pipeline import Analysis
+from wheelguard.analysis.severity import Readers
+from wheelguard.analysis.statistics import RandomizedTest
 from wheelguard.environment.distribution import Dist
 from wheelguard.execution.executor import RunOverrides
-from wheelguard.execution.records import EXIT, Failure, Job, ProcessRecord, Step, StepResult
-from wheelguard.model import Apply, Fix
+from wheelguard.execution.records import EXIT, Failure, Job, OrderRecord, Step, StepResult
+from wheelguard.experiments.process import SetVariable
 from wheelguard.rules.hazard import Hazard, Risk
-from wheelguard.rules.undo import Undo
 
 PROBE = Step("script", "probe.py")
 BAD_ORDER = ("old", "new")
 DISTS = {name: Dist(name, "1.0", "/nowhere", ()) for name in BAD_ORDER}
 
 
+class UselessFix(ExportVariable):
+    kind = "deepbind"
+
+
 def hazard(library):
     """One that the variable UNDO_<library> undoes. One of its fixes works, and one does not."""
     fixes = (
-        Fix.of(
-            "environment", f"undo {library}", apply=Apply(BAD_ORDER, {f"UNDO_{library}": "fix"})
-        ),
-        Fix.of("deepbind", "do nothing", apply=Apply(BAD_ORDER, {"USELESS": library})),
+        ExportVariable(f"undo {library}", f"UNDO_{library}", "fix", order=BAD_ORDER),
+        UselessFix("do nothing", "USELESS", library, order=BAD_ORDER),
     )
     return Hazard(
-        "split-library",
-        Risk.LIKELY,
-        f"{library} is split",
-        "",
-        BAD_ORDER,
+        rule="split-library",
+        risk=Risk.LIKELY,
+        summary=f"{library} is split",
+        explanation="",
+        distributions=BAD_ORDER,
         library=library,
         fixes=fixes,
         reorder=("new", "old"),
-        undo=Undo(env={f"UNDO_{library}": "1"}),
+        undo=SetVariable(f"UNDO_{library}", "1"),
     )
 
 
@@ -57,7 +60,9 @@ class SimulatedExecutor:
             symptom = self.behaviour(split)
             results.append(StepResult(PROBE, Failure(PROBE, *symptom) if symptom else None))
         results.append(StepResult(EXIT))
-        record = ProcessRecord({n: DISTS[n] for n in job.order}, results=tuple(results), job=job)
+        record = OrderRecord(
+            targets={n: DISTS[n] for n in job.order}, results=tuple(results), job=job
+        )
         self.present[record] = tuple(self.hazards[name] for name in sorted(split))
         return [record]
 
@@ -71,7 +76,7 @@ def simulate(scratch, behaviour, seed, *, repeat=1, libraries="a"):
         for _ in range(repeat):
             analysis.add(*executor.run(executor.job(order), RunOverrides()))
     analysis.diagnose(executor)
-    return analysis.findings()
+    return analysis.findings(Readers())
 
 
 def proven(findings):

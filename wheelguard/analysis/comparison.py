@@ -5,30 +5,42 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from wheelguard.analysis.cases import Case
-from wheelguard.analysis.experiments import Trial
-from wheelguard.execution.records import ProcessRecord
+from wheelguard.analysis.series import Trial
+from wheelguard.execution.records import OrderRecord
+from wheelguard.rules.differences import differences
 from wheelguard.rules.hazard import Hazard
-from wheelguard.rules.linux.differences import differences
 from wheelguard.rules.process_view import ProcessView
 
 
-def compare(records: Sequence[ProcessRecord], case: Case, trial: Trial) -> list[list[Hazard]]:
-    """Return the differences of a case's traced processes in groups, the likeliest first.
+def compare(records: Sequence[OrderRecord], case: Case, trial: Trial) -> list[list[Hazard]]:
+    """Return the differences of a case's traced processes in groups, the likeliest first."""
+    passing = _closest_passing(records, case)
+    by_process = []
+    for record in trial:
+        if record.bindings and record.search:
+            by_process.append(differences(record.shared(ProcessView.of), passing))
 
-    The passing process is the one of the ``records`` that has most of the same imports.
-    """
-    step, order = case.suspicions[0].failure.step.name, set(case.record.order)
-    passing = max(
-        (each for each in records if each.job and each.bindings and step in each.passed),
-        key=lambda each: (len(order & {*each.order}), -len(each.order)),
-        default=None,
-    )
-    view = passing.shared(ProcessView.of) if passing else None
-    found = [differences(r.shared(ProcessView.of), view) for r in trial if r.bindings and r.search]
-    groups, seen = [], set[str]()
-    for alike in zip(*found, strict=True):
-        groups.append(group := list[Hazard]())
-        for hazards in alike:  # the processes of a command, and two runs, have most in common
-            group += [each for each in hazards if each.id not in seen]
-            seen.update(each.id for each in hazards)
+    # The processes of a command, and two runs of one job, have most differences in common.
+    groups = []
+    seen: set[str] = set()
+    for same_rank in zip(*by_process, strict=True):
+        group = []
+        for hazards in same_rank:
+            group += [hazard for hazard in hazards if hazard.id not in seen]
+            seen.update(hazard.id for hazard in hazards)
+        groups.append(group)
     return groups
+
+
+def _closest_passing(records: Sequence[OrderRecord], case: Case) -> ProcessView | None:
+    """Return the traced process that passes the failing step, with most of the same imports."""
+    step = case.failures[0].step.name
+    passing = [record for record in records if record.bindings and step in record.passed]
+    if not passing:
+        return None
+    imports = set(case.record.order)
+
+    def closeness(record: OrderRecord) -> tuple[int, int]:
+        return len(imports.intersection(record.order)), -len(record.order)
+
+    return max(passing, key=closeness).shared(ProcessView.of)

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 
-from wheelguard.execution.records import Failure, Order, ProcessRecord
+from wheelguard.execution.records import Failure, ObservedRecord, Order, OrderRecord
 
 
 class History:
     """The runs of the controls and the orders."""
 
-    def __init__(self, records: Iterable[ProcessRecord]) -> None:
-        self.records = [each for each in records if each.job]
+    def __init__(self, records: Iterable[ObservedRecord]) -> None:
+        self.records = [each for each in records if isinstance(each, OrderRecord)]
         self.controls = [each for each in self.records if len(each.order) == 1]
 
     @cached_property
     def passed(self) -> set[str]:
         """The names of the steps that passed in some run."""
         return {name for each in self.records for name in each.passed}
+
+    @cached_property
+    def failure_keys(self) -> set[Hashable]:
+        """The keys of the failures in all runs."""
+        keys: set[Hashable] = set()
+        for record in self.records:
+            keys.update(failure.key for failure in record.failures)
+        return keys
 
     @cached_property
     def alone(self) -> list[Failure]:

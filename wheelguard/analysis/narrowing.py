@@ -6,37 +6,62 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from wheelguard.analysis.cases import Case, Cause
-from wheelguard.rules.hazard import undo_of
+from wheelguard.analysis.judge import Judge
+from wheelguard.experiments.experiment import combine
+from wheelguard.rules.hazard import CrossingHazard, Hazard, undo_of
 from wheelguard.rules.names import interface
-from wheelguard.rules.undo import Undo
 
 _MOST_HALVINGS = 6
 
 
-def narrow(case: Case, cause: Cause) -> None:
-    """Only whole interfaces are left in: undoing a part of one would make a new split."""
-    hazard, groups = cause.hazard, defaultdict[str | None, set[str]](set)
-    if not (hazard.undo and hazard.undo.hides_symbols):
+def narrow(judge: Judge, case: Case, cause: Cause) -> None:
+    """Record in a cause the fewest of its symbols that are enough for the failure.
+
+    Only whole interfaces are left in, because undoing a part of one would make a new split.
+    """
+    undo = cause.hazard.undo
+    if undo is None or not undo.hides_symbols():
         return
-    undo, rest = hazard.undo, undo_of(each.hazard for each in case.causes if each is not cause)
-    for symbol in hazard.symbols:
-        groups[interface(symbol)].add(symbol)
+    other_causes = undo_of(other.hazard for other in case.causes if other is not cause)
 
-    def is_enough(names: Sequence[str | None]) -> bool:
-        symbols = frozenset().union(*(groups[name] for name in names))
-        title = f"Leaving in some interfaces: {hazard.summary}"
-        arm = case.undoing(title, Undo.combined([rest, undo.without(symbols)]))
-        if not arm.tally.runs:
-            arm.run()
-        own = cause.failure.step, cause.failure.symptom
-        if is_same := any((each.step, each.symptom) == own for each in arm.failures):
-            cause.symbols = symbols
-        return is_same
+    def is_enough(interfaces: Sequence[set[str]]) -> bool:
+        symbols: set[str] = set()
+        for group in interfaces:
+            symbols |= group
+        experiment = combine([other_causes, undo.without_symbols(symbols)])
+        title = f"Leaving in some interfaces: {cause.hazard.summary}"
+        series = judge.series(case, title, experiment)
+        if not series.tally.runs:
+            series.run()
+        for failure in series.failures:
+            if failure.step == cause.failure.step and failure.symptom == cause.failure.symptom:
+                cause.symbols = frozenset(symbols)
+                return True
+        return False
 
-    ranked = sorted(groups, key=lambda n: (n not in hazard.interfaces, -len(groups[n]), n or ""))
-    if len(ranked) < 2 or is_enough(ranked[:1]):
+    interfaces = _likeliest_first(cause.hazard)
+    if len(interfaces) < 2 or is_enough([interfaces[0]]):
         return
     for _ in range(_MOST_HALVINGS):
-        middle = len(ranked) // 2
-        halves = (ranked[:middle], ranked[middle:]) if middle else ()
-        ranked = next(filter(is_enough, halves), [])
+        middle = len(interfaces) // 2
+        if middle == 0:
+            return
+        if is_enough(interfaces[:middle]):
+            interfaces = interfaces[:middle]
+        elif is_enough(interfaces[middle:]):
+            interfaces = interfaces[middle:]
+        else:
+            return
+
+
+def _likeliest_first(hazard: Hazard) -> list[set[str]]:
+    """Group a hazard's symbols by interface: the split interfaces first, and then the largest."""
+    groups: dict[str | None, set[str]] = defaultdict(set)
+    for symbol in hazard.symbols:
+        groups[interface(symbol)].add(symbol)
+    split = hazard.interfaces if isinstance(hazard, CrossingHazard) else frozenset()
+
+    def rank(name: str | None) -> tuple[bool, int, str]:
+        return name not in split, -len(groups[name]), name or ""
+
+    return [groups[name] for name in sorted(groups, key=rank)]

@@ -13,11 +13,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelguard.environment.environment import Environment
 from wheelguard.errors import WheelguardError
 from wheelguard.host import disk
 from wheelguard.install.scratch import uv
-from wheelguard.install.stand_in import StandIn, StandInBuilder
+from wheelguard.install.stand_in_cache import StandIns
 
 #: How many releases to go in each direction, and how many while a rule keeps pointing further.
 _DISTANCE, _ADVISED_DISTANCE = 4, 24
@@ -26,12 +25,11 @@ _MOST_PINS = 12
 
 @dataclass(frozen=True)
 class PinSet:
-    """Exact requirements, and an environment that has them installed."""
+    """Exact requirements that could be installed together."""
 
     #: Those that were chosen, and those with whatever their releases require.
     chosen: tuple[str, ...]
     requirements: tuple[str, ...]
-    stand_in: StandIn
     #: ``<`` if the first pin is older than the installed release, and else ``>``.
     direction: str
 
@@ -44,7 +42,7 @@ Adviser = Callable[[PinSet], Sequence[str]]
 class Pins:
     """Installs other releases, as wheels only."""
 
-    environment: Environment
+    stand_ins: StandIns
     folder: Path
     check_time: Callable[[], None]
     #: What went wrong, other than that there is no such release.
@@ -62,7 +60,9 @@ class Pins:
         seen: set[frozenset[str]] = set()
         for requirement in offered:
             yield from self._follow((), [requirement], advise, seen)
-        dists = list(filter(None, map(self.environment.site.distributions.get, reversed(names))))
+        dists = list(
+            filter(None, map(self.stand_ins.environment.site.distributions.get, reversed(names)))
+        )
         walks = [
             self._walk(f"{d.name}{way}{d.version}")
             for d in dists
@@ -84,7 +84,7 @@ class Pins:
         versions = _versions(pins.requirements)
         return [
             f"{dist.name} requires {need.name}{need.specifier}"
-            for dist in self.environment.site.distributions.values()
+            for dist in self.stand_ins.environment.site.distributions.values()
             if dist.name not in versions and not dist.requires.isdisjoint(versions)
             for need in self._needs(dist.requirements)
             if (version := versions.get(canonicalize_name(need.name))) and not _meets(version, need)
@@ -135,7 +135,7 @@ class Pins:
             f"--resolution={'highest' if is_older else 'lowest'}",
             "--no-deps",
             "--only-binary=:all:",
-            f"--python={self.environment.interpreter.executable}",
+            f"--python={self.stand_ins.environment.interpreter.executable}",
         )
         try:
             uv("pip", "compile", wanted, "--output-file", pinned, *options, failure="")
@@ -151,15 +151,18 @@ class Pins:
             self._sets[key] = None
             try:
                 with disk.reporting_full_disk():
-                    self._sets[key] = self._install(chosen, self.folder / str(len(self._sets)))
+                    self._sets[key] = self._install(chosen)
             except (WheelguardError, OSError, ValueError) as error:
                 self._note(error)
         return self._sets[key]
 
-    def _install(self, chosen: tuple[str, ...], folder: Path) -> PinSet | None:
+    def _install(self, chosen: tuple[str, ...]) -> PinSet | None:
         """Install releases, and move or add what they require, so that a user's pip adds none."""
-        builder, pins = StandInBuilder(self.environment, folder), list(chosen)
-        present = {name: dist.version for name, dist in self.environment.site.distributions.items()}
+        builder, pins = self.stand_ins.start(), list(chosen)
+        present = {
+            name: dist.version
+            for name, dist in self.stand_ins.environment.site.distributions.items()
+        }
         needs: list[Requirement] = []
         for pin in pins:
             self.check_time()
@@ -176,8 +179,8 @@ class Pins:
                 pins.append(nearest)
         first, pinned = next(iter(_versions(pins).items()))
         is_older = first in present and Version(pinned) < Version(present[first])
-        stand_in = builder.finish(_versions(pins))
-        return PinSet(chosen, tuple(pins), stand_in, "<" if is_older else ">")
+        self.stand_ins.keep(pins, builder.finish(_versions(pins)))
+        return PinSet(chosen, tuple(pins), "<" if is_older else ">")
 
     def _nearest(self, need: Requirement, version: str | None) -> str | None:
         """Find the release that meets a requirement and is closest to the installed version."""
@@ -188,7 +191,7 @@ class Pins:
 
     def _needs(self, lines: Sequence[str]) -> list[Requirement]:
         """Return the requirements that apply to the interpreter."""
-        version = self.environment.interpreter.version
+        version = self.stand_ins.environment.interpreter.version
         short = ".".join(version.split(".")[:2])
         facts = {"extra": "", "python_version": short, "python_full_version": version}
         needs = []

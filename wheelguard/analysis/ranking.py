@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from wheelguard.analysis import symptoms
 from wheelguard.analysis.history import History
 from wheelguard.environment.distribution import STANDARD_LIBRARY, Dist
-from wheelguard.execution.records import Failure, ProcessRecord, is_part, mentions
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.execution.records import CommandRecord, Failure, ObservedRecord, is_part, mentions
+from wheelguard.rules.hazard import CrossingHazard, Hazard, Risk
 
-Hazards = Mapping[ProcessRecord, Sequence[Hazard]]
+Hazards = Mapping[ObservedRecord, Sequence[Hazard]]
 _MOST_SUSPECTS = 3
 #: Exceptions that Python code raises all the time, without any help from the loader.
 _ORDINARY = frozenset(
@@ -27,13 +27,13 @@ _SHARED_RUNTIME = re.compile(r"(.*/)?((lib)?python|lib(c|stdc\+\+|pthread)[.-]|l
 
 
 @dataclass(frozen=True, eq=False)
-class Suspicion:
+class RankedFailure:
     """A failure with its likeliest causes: several if the runs cannot tell them apart."""
 
-    record: ProcessRecord
+    record: ObservedRecord
     failure: Failure
     #: The process that has the suspects. A parent may fail on a value that its worker returned.
-    holder: ProcessRecord
+    holder: ObservedRecord
     suspects: tuple[Hazard, ...] = ()
     #: The same step passed in a run with other imports.
     passes_elsewhere: bool = False
@@ -41,11 +41,11 @@ class Suspicion:
     is_indirect: bool = False
 
 
-def rank_orders(hazards: Hazards) -> list[Suspicion]:
+def rank_orders(hazards: Hazards) -> list[RankedFailure]:
     """Rank the failures of import orders. Each counts only in the shortest order that shows it."""
     history = History(hazards)
     records = history.records
-    failed: dict[object, tuple[ProcessRecord, Failure]] = {}
+    failed: dict[object, tuple[ObservedRecord, Failure]] = {}
     for record in sorted(records, key=lambda each: len(each.order)):
         for failure in record.failures if record.order else ():
             if not _fails_sooner(record, failure, history):
@@ -61,9 +61,9 @@ def rank_orders(hazards: Hazards) -> list[Suspicion]:
     return [each.ranked(implicated) for each in candidates]
 
 
-def rank_command(hazards: Hazards) -> Suspicion | None:
+def rank_command(hazards: Hazards) -> RankedFailure | None:
     """Rank the failure that the user's command most likely failed of, if any process failed."""
-    records = [record for record in hazards if record.process]
+    records = [record for record in hazards if isinstance(record, CommandRecord)]
     found = []
     for record, failure in _roots_first(records):
         others = records if failure.outcome == "error" and failure.step.kind == "script" else []
@@ -72,19 +72,19 @@ def rank_command(hazards: Hazards) -> Suspicion | None:
             key=lambda each: not any(hazard.is_serious for hazard in hazards[each]),
         )
         for holder in holders:
-            suspicion = _Candidates(holder, failure, (), hazards).ranked()
-            found.append(dataclasses.replace(suspicion, record=record))
+            ranked = _Candidates(holder, failure, (), hazards).ranked()
+            found.append(dataclasses.replace(ranked, record=record))
     return next((each for each in found if each.suspects), next(iter(found), None))
 
 
-def _roots_first(records: Sequence[ProcessRecord]) -> list[tuple[ProcessRecord, Failure]]:
+def _roots_first(records: Sequence[CommandRecord]) -> list[tuple[CommandRecord, Failure]]:
     """Sort a command's failures. A worker's end is the reason for its parent's exception."""
     failed = [(record, failure) for record in records for failure in record.failures]
     raised = [failure.detail for _, failure in failed if failure.classes]
     # A program also kills its own helpers, and then fails of something else.
     is_missed = not raised or any(map(_LOST_WORKER.search, raised))
 
-    def key(each: tuple[ProcessRecord, Failure]) -> tuple[bool, int, bool, bool, bool]:
+    def key(each: tuple[CommandRecord, Failure]) -> tuple[bool, int, bool, bool, bool]:
         record, failure = each
         is_aside = failure.signal == symptoms.SIGKILL and not is_missed
         kind = ("crash", "timeout", "error").index(failure.outcome)
@@ -95,7 +95,7 @@ def _roots_first(records: Sequence[ProcessRecord]) -> list[tuple[ProcessRecord, 
     return sorted(failed, key=key)
 
 
-def _fails_sooner(record: ProcessRecord, failure: Failure, history: History) -> bool:
+def _fails_sooner(record: ObservedRecord, failure: Failure, history: History) -> bool:
     def is_same(earlier: Failure) -> bool:
         if earlier.step.name == failure.step.name:
             return earlier.key == failure.key
@@ -113,7 +113,7 @@ def _fails_sooner(record: ProcessRecord, failure: Failure, history: History) -> 
 
 def _identity(hazard: Hazard) -> tuple[str | None, frozenset[str]]:
     """Return what a hazard shares with its mirror image in the opposite order."""
-    return hazard.library, frozenset(hazard.subjects or hazard.distributions)
+    return hazard.library, frozenset(hazard.subjects)
 
 
 class _Candidates:
@@ -121,9 +121,9 @@ class _Candidates:
 
     def __init__(
         self,
-        record: ProcessRecord,
+        record: ObservedRecord,
         failure: Failure,
-        records: Sequence[ProcessRecord],
+        records: Sequence[ObservedRecord],
         hazards: Hazards,
     ) -> None:
         self.record, self.failure, self._hazards = record, failure, hazards
@@ -135,14 +135,14 @@ class _Candidates:
         self._depends_on_order = bool(self._passing) or len(self._alike) < len(same)
         self._words = failure.text if self._depends_on_order else symptoms.library_words(failure)
 
-    def ranked(self, implicated: Container[object] = ()) -> Suspicion:
+    def ranked(self, implicated: Container[object] = ()) -> RankedFailure:
         """Keep the hazards that score best."""
         site = self.failure.site
         involved = {owner.name for owner in (*site.called, *site.native.values())}
         scores = {
             hazard: (
-                hazard.is_admitted,
-                self.failure.step.target in (None, *hazard.affects),
+                hazard.signs.is_decisive,
+                self.failure.step.target in (None, *hazard.signs.affects),
                 self.is_named(hazard),
                 self.is_exercised(hazard),
                 (self.record.order, _identity(hazard)) in implicated,
@@ -150,18 +150,18 @@ class _Candidates:
                 not self._victims(hazard).isdisjoint(each.name for each in site.used | site.called),
                 not involved.isdisjoint(hazard.distributions),
                 hazard.risk,
-                bool(hazard.interfaces),
+                isinstance(hazard, CrossingHazard) and bool(hazard.interfaces),
             )
             for hazard in self.plausible()
         }
         best = [hazard for hazard, score in scores.items() if score == max(scores.values())]
-        if self.record.process or any(map(self.is_named, best)):  # one library, in several rules
+        if self.record.is_command or any(map(self.is_named, best)):  # one library, in several rules
             first: dict[str | None, Hazard] = {}
             best = [each for each in best if first.setdefault(each.library, each).rule == each.rule]
-        best.sort(key=lambda hazard: (not hazard.formats, -len(hazard.symbols)))
+        best.sort(key=lambda hazard: (not hazard.signs.formats, -len(hazard.symbols)))
         is_indirect = not (self._depends_on_order or any(map(self._is_direct, best)))
         about = tuple(best[:_MOST_SUSPECTS]), bool(self._passing), is_indirect
-        return Suspicion(self.record, self.failure, self.record, *about)
+        return RankedFailure(self.record, self.failure, self.record, *about)
 
     def plausible(self) -> Iterator[Hazard]:
         """Yield the hazards that the failure leads to, and that no other run rules out."""
@@ -169,11 +169,11 @@ class _Candidates:
         if failure.missing is not None or symptoms.is_from_outside(failure):
             return
         for hazard in self._hazards[self.record]:
-            if hazard.for_publisher or hazard.is_admitted:
+            if hazard.for_publisher or hazard.signs.is_decisive:
                 is_plausible = self._is_direct(hazard)
             elif self._is_ruled_out(hazard):
                 is_plausible = False
-            elif self._depends_on_order and not hazard.is_stated:
+            elif self._depends_on_order and not hazard.signs.is_stated:
                 is_risky = hazard.risk >= Risk.POSSIBLE
                 is_plausible = is_risky or self.is_named(hazard) or self.is_exercised(hazard)
             else:
@@ -183,15 +183,15 @@ class _Candidates:
 
     def is_named(self, hazard: Hazard) -> bool:
         """Say whether an error message, or the file of a crash, names the hazard."""
-        return any(mentions(self._words, clue) for clue in hazard.clues)
+        return any(mentions(self._words, clue) for clue in hazard.signs.clues)
 
     def is_exercised(self, hazard: Hazard) -> bool:
         """Say whether the probe that failed goes through the hazard's library."""
         step = self.failure.step
-        if step.sample is None or step.sample.format not in hazard.formats:
+        if step.sample is None or step.sample.format not in hazard.signs.formats:
             return False
         # The probe that belongs to no target is the standard library's.
-        return step.target in hazard.affects if step.target else hazard.through_stdlib
+        return step.target in hazard.signs.affects if step.target else hazard.signs.through_stdlib
 
     def _is_ruled_out(self, hazard: Hazard) -> bool:
         """Say whether the step passes with the hazard, or fails in just the same way without it."""
@@ -203,22 +203,22 @@ class _Candidates:
     def _is_direct(self, hazard: Hazard) -> bool:
         """Say whether the failure states the hazard, or happened in native code that it affects."""
         failure, site = self.failure, self.failure.site
-        if hazard.for_publisher or hazard.is_admitted or hazard.is_stated:
+        if hazard.for_publisher or hazard.signs.is_decisive or hazard.signs.is_stated:
             # An earlier message that a program survived is not the cause of its exception.
             is_later = failure.classes and failure.step.kind == "script"
             said = f"{failure.detail}\n{failure.causes}" if is_later else failure.text
-            return any(mentions(said, clue) for clue in hazard.clues)
-        if hazard.outcomes and symptoms.outcome(failure) not in hazard.outcomes:
+            return any(mentions(said, clue) for clue in hazard.signs.clues)
+        if hazard.signs.outcomes and symptoms.outcome(failure) not in hazard.signs.outcomes:
             return False
         is_named, is_serious = self.is_named(hazard), hazard.is_serious
         if failure.step.kind != "script":  # the step itself says whose code runs
             is_likely = hazard.risk is Risk.LIKELY and _ORDINARY.isdisjoint(failure.classes)
-            is_likely &= not (self.record.process and failure.classes and not site.called)
+            is_likely &= not (self.record.is_command and failure.classes and not site.called)
             is_crash = failure.outcome == "crash" and is_serious  # Python code does not crash
             return is_named or is_likely or is_crash or self.is_exercised(hazard)
         victims = self._victims(hazard)
         is_called = not victims.isdisjoint(owner.name for owner in site.called) or (
-            is_named and hazard.through_stdlib and STANDARD_LIBRARY in site.called
+            is_named and hazard.signs.through_stdlib and STANDARD_LIBRARY in site.called
         )
         if failure.outcome != "crash":
             is_status = failure.outcome == "error" and not failure.classes
@@ -238,23 +238,25 @@ class _Candidates:
         outcome, victims = symptoms.outcome(failure), self._victims(hazard)
         if (
             not hazard.is_serious
-            or hazard.is_stated
-            or not (failure.step.kind == "script" or self.record.process)
+            or hazard.signs.is_stated
+            or not (failure.step.kind == "script" or self.record.is_command)
         ):
             return False
-        if hazard.outcomes and outcome not in hazard.outcomes:
+        if hazard.signs.outcomes and outcome not in hazard.signs.outcomes:
             return False
         if outcome == "timeout":  # a job that is only slow spends its time in decoders too
-            names = filter(None, [hazard.library, *hazard.clues])
+            names = filter(None, [hazard.library, *hazard.signs.clues])
             is_inside = any(mentions(" ".join(site.native), name) for name in names)
             is_called = not victims.isdisjoint(owner.name for owner in site.called)
-            return not hazard.formats and (is_inside or (is_called and hazard.risk is Risk.LIKELY))
+            return not hazard.signs.formats and (
+                is_inside or (is_called and hazard.risk is Risk.LIKELY)
+            )
         is_used = not victims.isdisjoint(owner.name for owner in site.used)
         if outcome == "wrong-result":
-            return is_used or (bool(hazard.outcomes) and site.has_tiny_floats)
+            return is_used or (bool(hazard.signs.outcomes) and site.has_tiny_floats)
         return outcome == "error" and is_used and self.is_named(hazard)
 
     def _victims(self, hazard: Hazard) -> set[str]:
         """Name the distributions whose code a hazard puts at risk."""
-        dists = filter(None, map(self.record.targets.get, hazard.affects))
+        dists = filter(None, map(self.record.targets.get, hazard.signs.affects))
         return {dist.name for dist in dists} or set(hazard.distributions[-1:])

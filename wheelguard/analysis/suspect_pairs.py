@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.registry import find_stakes
+from wheelguard.rules.registry import find_claims
 
 #: Where more pairs contend for just the same names, each target meets only a few partners.
 _MOST_ALIKE, _MOST_PARTNERS = 100, 3
@@ -24,9 +24,9 @@ _Hashes = npt.NDArray[np.uint64]
 
 
 class _Key(NamedTuple):
-    """A stake, apart from the process that has it."""
+    """A claim, apart from the process that has it."""
 
-    rule: str
+    rule: int
     is_imposed: bool
     path: str
     copy: str
@@ -35,7 +35,7 @@ class _Key(NamedTuple):
     hashes: bytes
 
     def __reduce__(self) -> tuple[object, tuple[object, ...]]:
-        """Unpickle equal keys as one object. Many processes share the stakes of a dependency."""
+        """Unpickle equal keys as one object. Many processes share the claims of a dependency."""
         return _shared_key, tuple(self)
 
 
@@ -46,9 +46,9 @@ def _shared_key(*fields: Any) -> _Key:
 
 @dataclass(frozen=True)
 class Exposure:
-    """The stakes of one target's process, in a compact form."""
+    """The claims of one target's process, in a compact form."""
 
-    stakes: frozenset[_Key]
+    claims: frozenset[_Key]
     #: The target's own distribution, and the number of files in the process.
     party: str | None
     size: int
@@ -57,10 +57,10 @@ class Exposure:
     def of(cls, process: ProcessView) -> Exposure:
         """Apply the rules to the process of one target."""
         keys = []
-        for rule, stake in find_stakes(process):
-            party = process.reached.get(stake.path) or process.loader_of(stake.path)
+        for rule, claim in find_claims(process):
+            party = process.reached.get(claim.path) or process.loader_of(claim.path)
             name = party.name if party else None
-            keys.append(_Key(rule, *stake[:3], name, _hashed(stake.names)))
+            keys.append(_Key(rule, *claim[:3], name, _hashed(claim.names)))
         dist = next(iter(process.targets.values()))
         return cls(frozenset(keys), dist.name if dist else None, len(process.bindings.objects))
 
@@ -90,7 +90,7 @@ def suspect_pairs(exposures: Sequence[Exposure], *, names_every_party: bool) -> 
     """
     holders: dict[_Key, list[int]] = defaultdict(list)
     for number in sorted(range(len(exposures)), key=lambda each: exposures[each].size):
-        for key in exposures[number].stakes:
+        for key in exposures[number].claims:
             is_own = key.party == exposures[number].party
             holders[key].insert(0 if is_own else len(holders[key]), number)
     keys = sorted(holders, key=lambda key: (holders[key][0], key.path, key.copy, key.rule))
@@ -102,10 +102,10 @@ def suspect_pairs(exposures: Sequence[Exposure], *, names_every_party: bool) -> 
         found = set()
         for imposed, used in itertools.product(ours, theirs):
             # A target that imposes the same names itself has shown the result alone.
-            users = (each for each in holders[used] if imposed not in exposures[each].stakes)
+            users = (each for each in holders[used] if imposed not in exposures[each].claims)
             if imposed.copy != used.copy and (user := next(users, None)) is not None:
                 # A target that also loads the file at risk may have loaded it first, and safely.
-                others = (each for each in holders[imposed] if used not in exposures[each].stakes)
+                others = (each for each in holders[imposed] if used not in exposures[each].claims)
                 found.add((next(others, holders[imposed][0]), user))
         return found
 
@@ -129,7 +129,7 @@ def _first(partners: Iterable[set[_Pair]], most: int) -> tuple[set[_Pair], set[_
 
 
 def _contending(keys: Sequence[_Key]) -> Iterator[tuple[list[_Key], list[_Key]]]:
-    """Yield the stakes that impose one set of names with those that use an overlapping set."""
+    """Yield the claims that impose one set of names with those that use an overlapping set."""
     contended = _contended_names(keys)
     classes: dict[bool, dict[bytes, list[_Key]]] = {True: {}, False: {}}
     for key, names in zip(keys, contended, strict=True):
@@ -146,7 +146,7 @@ def _contending(keys: Sequence[_Key]) -> Iterator[tuple[list[_Key], list[_Key]]]
 
 
 def _contended_names(keys: Sequence[_Key]) -> list[_Hashes]:
-    """Keep, of each stake's names, those that are imposed and used, and have several copies."""
+    """Keep, of each claim's names, those that are imposed and used, and have several copies."""
     arrays = [np.frombuffer(key.hashes, np.uint64) for key in keys]
     numbers = {copy: number for number, copy in enumerate({key.copy for key in keys})}
     own = [array for key, array in zip(keys, arrays, strict=True) if key.is_imposed]

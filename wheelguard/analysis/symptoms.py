@@ -7,7 +7,7 @@ import signal
 from collections.abc import Sequence
 
 from wheelguard.environment.distribution import STANDARD_LIBRARY
-from wheelguard.execution.records import Failure, ProcessRecord
+from wheelguard.execution.records import CommandRecord, Failure, ObservedRecord
 from wheelguard.model import Outcome
 
 _FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
@@ -27,9 +27,9 @@ def outcome(failure: Failure) -> Outcome:
     return "wrong-result" if "AssertionError" in failure.classes else failure.outcome
 
 
-def is_worker(record: ProcessRecord) -> bool:
+def is_worker(record: ObservedRecord) -> bool:
     """Say whether a process works for another: a worker, or a notebook's kernel."""
-    return record.role.kind != "main"
+    return isinstance(record, CommandRecord) and record.role.kind != "main"
 
 
 def complaints(failure: Failure) -> list[str]:
@@ -48,7 +48,7 @@ def library_words(failure: Failure) -> str:
     return "\n".join([said, *(file.rpartition("/")[2] for file in failure.site.native)])
 
 
-def is_same(one: Failure, other: Failure, record: ProcessRecord) -> bool:
+def is_same(one: Failure, other: Failure, record: ObservedRecord) -> bool:
     """Say whether a failure of the user's command is the same as one in an import order."""
     if one.step.kind == "import":  # corrupt memory gives a crash here, and an exception there
         is_native = all(not each.classes or each.site.called for each in (one, other))
@@ -67,7 +67,7 @@ def is_same(one: Failure, other: Failure, record: ProcessRecord) -> bool:
     return is_raised or any(line.endswith(endings) for line in complaints(one))
 
 
-def is_past(cured: Failure, later: Failure, trial: Sequence[ProcessRecord]) -> bool:
+def is_past(cured: Failure, later: Failure, trial: Sequence[ObservedRecord]) -> bool:
     """Say whether a run got past the place of one failure, before it failed in another."""
     if cured.step.name != later.step.name:
         return any(cured.step.name in record.passed for record in trial)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from wheelguard.analysis.judge import Judge
+from wheelguard.analysis.rulings import Comparison
 from wheelguard.commands.check import command as check
 from wheelguard.commands.check.entry_points import EntryPoints
 from wheelguard.commands.selection import Selection, project_folder
@@ -27,9 +29,17 @@ from wheelguard.model import Report, Run
 from wheelguard.repair import delivery
 from wheelguard.repair.building import build_repaired, check_contents, find_tools
 from wheelguard.repair.plan import RepairPlan
-from wheelguard.repair.regressions import accept
 from wheelguard.text.prose import counted, listing
 
+_REFUSALS = {
+    Comparison.BROKEN: "the repair would break import {imports}",
+    Comparison.UNKNOWN: "the repair would break import {imports}",
+    Comparison.NOT_CURED: "the repair does not cure import {imports}",
+    Comparison.CANNOT_BE_CHECKED: (
+        "it cannot run on this host, so a repair cannot be checked: import {imports} fails with "
+        "the original too"
+    ),
+}
 _REBUILD = (
     "If you publish this wheel, rebuild it instead: wheelguard scan says what to change. "
     "A repair is for a wheel that nobody maintains."
@@ -125,7 +135,7 @@ class _RepairJob:
         for group in list(filter(None, groups)) or [()]:
             report = self._check("repaired", [*own, *group])
             original = functools.partial(self._original_runs, [*own, *group])
-            notes += [*accept(report.runs, original, own), *report.notes]
+            notes += [*unrelated_failures(report.runs, original, own), *report.notes]
             runs.update((run.order, run) for run in report.runs)
         passed = [run for run in runs.values() if run.outcome == "ok"]
         probes = {probe.name for run in passed for probe in run.probes if probe.outcome == "ok"}
@@ -150,6 +160,28 @@ class _RepairJob:
 
     def _original_runs(self, modules: Sequence[str]) -> Sequence[Run]:
         return self._check("original", modules).runs
+
+
+def unrelated_failures(
+    after: Sequence[Run], original: Callable[[], Sequence[Run]], modules: Collection[str]
+) -> list[str]:
+    """Describe the failures that are unrelated to the repair, and raise for any other failure.
+
+    ``modules`` are the wheel's own. ``original`` repeats the runs, and is called only if needed.
+    """
+    if not any(run.failed_steps() for run in after):
+        return []
+    unrelated: dict[str, str] = {}
+    for step in Judge.compare_checks(original(), after, modules):
+        if step.name in unrelated:  # a shorter order has shown that it needs no second package
+            continue
+        if step.comparison is Comparison.UNRELATED:
+            text = f"{step.imports} fails alone, with or without the repair ({step.failure})."
+            unrelated[step.name] = text
+        else:
+            reason = _REFUSALS[step.comparison]
+            raise WheelguardError(f"{reason.format(imports=step.imports)} ({step.failure})")
+    return list(unrelated.values())
 
 
 def _name_of(requirement: str) -> str:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from wheelguard.execution.records import Job, Order, ProcessRecord
+from wheelguard.execution.records import Job, ObservedRecord, Order
 from wheelguard.install.stand_in import StandIn
+from wheelguard.install.stand_in_cache import StandIns
 
 #: Asks a process for its Python stack. Packages claim SIGUSR1 and SIGUSR2, but hardly this one.
 STACK_SIGNAL = 60
@@ -17,6 +18,10 @@ STACK_SIGNAL = 60
 
 class CancelledError(Exception):
     """The whole job was interrupted, or its time is up."""
+
+
+class CannotRunError(Exception):
+    """An experiment cannot be run. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,10 @@ class Executor(Protocol):
     def job(self, order: Order) -> Job:
         """Return the job that runs an order with every probe."""
 
+    def stand_ins(self) -> StandIns:
+        """Return the copies of the environment. Raises ``CannotRunError`` if none can be used."""
+
     def run(
         self, job: Job, overrides: RunOverrides, deadline: float, *, traced: bool = False
-    ) -> Sequence[ProcessRecord]:
+    ) -> Sequence[ObservedRecord]:
         """Run a job once. Raises ``CancelledError`` at the deadline."""

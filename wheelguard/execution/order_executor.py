@@ -21,7 +21,7 @@ from wheelguard.errors import WheelguardError
 from wheelguard.execution import probe_registry
 from wheelguard.execution.events import Event, EventLog, read_events
 from wheelguard.execution.executor import RunOverrides
-from wheelguard.execution.records import Job, Order, ProcessRecord, Step, StepResult
+from wheelguard.execution.records import Job, Order, OrderRecord, Step, StepResult
 from wheelguard.execution.samples import Sample
 from wheelguard.execution.stand_in_runs import with_original_frames
 from wheelguard.execution.step_results import step_results
@@ -32,6 +32,7 @@ from wheelguard.host import disk, paths
 from wheelguard.host.cache import writable_folder
 from wheelguard.host.facilities import FACILITIES
 from wheelguard.host.links import link
+from wheelguard.install.stand_in_cache import StandIns
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.hosts import search_of
 from wheelguard.loader.search import Search
@@ -75,6 +76,14 @@ class OrderExecutor:
         steps = (*own, *(step for step in probes if not step.forks or _CAN_FORK))
         return Job(order, tuple(step for step in steps if step.name not in self.left_out))
 
+    def stand_ins(self) -> StandIns:
+        """Return the copies of the environment, for experiments that install wheels."""
+        return self._stand_ins
+
+    @cached_property
+    def _stand_ins(self) -> StandIns:
+        return StandIns(self.environment, self.scratch)
+
     def run(
         self,
         job: Job,
@@ -83,7 +92,7 @@ class OrderExecutor:
         *,
         traced: bool = False,
         insist: bool = False,
-    ) -> list[ProcessRecord]:
+    ) -> list[OrderRecord]:
         """Run one process. With ``insist``, no package's signal handler can hide a crash."""
         if stand_in := overrides.stand_in:
             rest = dataclasses.replace(overrides, stand_in=None)
@@ -121,11 +130,20 @@ class OrderExecutor:
                 found = step_results(steps, log, ending, files, self.timeout, overrides.prelude)
                 ran = (each for each in found if each.step.target or not each.step.needs)
                 results = tuple(map(_unless_disk_full, ran))
-                about = bindings, self.search, results, files.printed(), self.environment
                 imported = {name for each in log.all("done") for name in each.get("imported", ())}
-                extra = log.importers(), frozenset(imported & self.targets.keys() - {*job.order})
-                owners, level = self._owners(job.order), tracing.level
-                return [ProcessRecord(owners, *about, *extra, job=job, trace_level=level)]
+                record = OrderRecord(
+                    targets=self._owners(job.order),
+                    bindings=bindings,
+                    search=self.search,
+                    results=results,
+                    output=files.printed(),
+                    environment=self.environment,
+                    importers=log.importers(),
+                    trace_level=tracing.level,
+                    job=job,
+                    self_imported=frozenset(imported & self.targets.keys() - set(job.order)),
+                )
+                return [record]
         finally:
             shutil.rmtree(files.folder, ignore_errors=True)
         # The rest of the trace may have gone into a file of the package's, and made it fail.

@@ -6,7 +6,7 @@ import dataclasses
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from wheelguard.host import paths
 from wheelguard.host.memo import Memo
@@ -207,77 +207,103 @@ class Role(NamedTuple):
     program: str = ""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ProcessRecord(Memo):
-    """One process's imports, bindings, state and failures, whether predicted or observed."""
+    """The imports and the bindings of one process, whether predicted or observed."""
 
     #: The modules in import order, each with its distribution.
     targets: Mapping[str, Dist | None]
     #: None where the loader was not traced.
     bindings: Bindings | None = None
     search: Search | None = None
-    #: None for a predicted process. Steps that a real one did not reach have no result.
-    results: tuple[StepResult, ...] | None = None
-    output: str = ""
-    environment: Environment | None = None
-
-    #: For each module that has loaded native code or changed state, the outermost import above it.
-    importers: Mapping[str, str] = field(default_factory=dict)
-    #: The targets that its scripts have imported themselves.
-    self_imported: frozenset[str] = frozenset()
-
-    #: For a prediction: the imports alone load the files, and no later call is needed.
-    is_reached: bool = True
-    #: For an import order: what it was asked to run.
-    job: Job | None = None
-    #: Native code closed the trace's descriptor, so this process ran without a trace.
-    lost_trace: bool = False
-    trace_level: TraceLevel = "symbols"
-    #: For a process of the user's command: which one, and what loaded each distribution.
-    process: Process | None = None
-    imports: Mapping[str, tuple[Import, ...]] = field(default_factory=dict)
-    #: How such a process ended, if it neither failed nor just returned.
-    ending: str = ""
-    role: Role = field(default_factory=Role)
 
     @property
     def order(self) -> Order:
-        """The modules that it imports."""
+        """The modules that the process imports."""
         return tuple(self.targets)
+
+    @property
+    def loaded(self) -> list[Dist]:
+        """The distributions whose native code the process loaded."""
+        if self.bindings is None or self.search is None:
+            return []
+        site = self.search.catalog.site
+        owners = dict.fromkeys(site.owner(path) for path in self.bindings.objects)
+        return [owner for owner in owners if owner]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PredictedRecord(ProcessRecord):
+    """A process that the model of the loader has predicted."""
+
+    #: The imports alone load the files, and no later call is needed.
+    is_reached: bool = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ObservedRecord(ProcessRecord):
+    """A process that really ran."""
+
+    is_command: ClassVar[bool] = False
+
+    #: A step that the process did not reach has no result.
+    results: tuple[StepResult, ...]
+    output: str = ""
+    environment: Environment | None = None
+    #: For each module that has loaded native code or changed state, the outermost import above it.
+    importers: Mapping[str, str] = field(default_factory=dict)
+    trace_level: TraceLevel = "symbols"
 
     @property
     def failures(self) -> list[Failure]:
         """What went wrong."""
-        return [result.failure for result in self.results or () if result.failure]
+        return [result.failure for result in self.results if result.failure]
 
     @property
     def passed(self) -> set[str]:
         """The names of the steps that ran and passed."""
-        names = {result.step.name for result in self.results or () if result.outcome == "ok"}
+        names = {result.step.name for result in self.results if result.outcome == "ok"}
         return names - {failure.step.name for failure in self.failures}
 
     @property
     def last_step(self) -> str:
-        """The kind of step at which it ended."""
+        """The kind of step at which the process ended."""
         return self.results[-1].step.kind if self.results else "start"
 
-    @property
-    def loaded(self) -> list[Dist]:
-        """The distributions whose native code it loaded."""
-        if not (self.bindings and self.search):
-            return []
-        return list(
-            filter(None, dict.fromkeys(map(self.search.catalog.site.owner, self.bindings.objects)))
-        )
-
-    def only(self, modules: Sequence[str]) -> ProcessRecord:
+    def only(self, modules: Sequence[str]) -> ObservedRecord:
         """Return the same process with fewer targets, so that its fixes speak of those alone."""
-        results = (r for r in self.results or () if r.step.target in (None, *modules))
+        results = [result for result in self.results if result.step.target in (None, *modules)]
         targets = {name: self.targets[name] for name in modules}
         return dataclasses.replace(self, targets=targets, results=tuple(results))
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OrderRecord(ObservedRecord):
+    """A process that wheelguard started for one import order."""
+
+    job: Job
+    #: The targets that the job's scripts have imported themselves.
+    self_imported: frozenset[str] = frozenset()
+    #: Native code closed the trace's descriptor, so this process ran without a trace.
+    lost_trace: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CommandRecord(ObservedRecord):
+    """One process of the user's command."""
+
+    is_command = True
+
+    process: Process
+    role: Role
+    #: By distribution, the imports that loaded its native code.
+    imports: Mapping[str, tuple[Import, ...]] = field(default_factory=dict)
+    #: How the process ended, if it neither failed nor just returned.
+    ending: str = ""
+
+
 def is_part(some: Sequence[object], whole: Sequence[object]) -> bool:
     """Say whether all of one sequence is in another, and in the same order."""
+    # A search in an iterator goes on where the last search has stopped.
     rest = iter(whole)
-    return all(each in rest for each in some)
+    return all(item in rest for item in some)

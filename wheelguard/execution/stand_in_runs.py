@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 
-from wheelguard.execution.records import ProcessRecord, StepResult
+from wheelguard.execution.records import OrderRecord, StepResult
 from wheelguard.install.stand_in import StandIn
 
 
-def with_original_frames(record: ProcessRecord, stand_in: StandIn) -> ProcessRecord:
+def with_original_frames(record: OrderRecord, stand_in: StandIn) -> OrderRecord:
     """Give each frame its path in the user's environment, so that a known failure keeps its key."""
 
     def moved(result: StepResult) -> StepResult:

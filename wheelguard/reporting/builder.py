@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from wheelguard.analysis import promises
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
-from wheelguard.execution.records import Failure, Order, ProcessRecord
+from wheelguard.execution.records import CommandRecord, Failure, ObservedRecord, Order, OrderRecord
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.file_details import describe_fully
 from wheelguard.model import (
@@ -128,16 +128,16 @@ def _ranked(findings: Sequence[Finding]) -> list[Finding]:
     return [*(each for each in worst.values() if each.severity == "error"), *rest]
 
 
-def order_runs(records: Iterable[ProcessRecord]) -> list[Run]:
+def order_runs(records: Iterable[ObservedRecord]) -> list[Run]:
     """Give one run for each import order, with the details of its first repeat that failed."""
-    by_order: dict[Order, list[ProcessRecord]] = defaultdict(list)
+    by_order: dict[Order, list[OrderRecord]] = defaultdict(list)
     for record in records:
-        if record.job and record.order:
+        if isinstance(record, OrderRecord) and record.order:
             by_order[record.order].append(record)
     return list(map(_order_run, by_order.values()))
 
 
-def _order_run(records: Sequence[ProcessRecord]) -> Run:
+def _order_run(records: Sequence[OrderRecord]) -> Run:
     # After a crash, the remaining probes have run in further processes, with a shorter job.
     repeats = [each for each in records if each.job == records[0].job]
     failed = [each for each in repeats if each.failures]
@@ -156,7 +156,7 @@ def _order_run(records: Sequence[ProcessRecord]) -> Run:
     return _failed(run, first, _detail(first), len(failed) or 1) if first else run
 
 
-def process_run(record: ProcessRecord) -> Run:
+def process_run(record: CommandRecord) -> Run:
     """Give the run for one process of the user's command."""
     run = Run(record.order, "ok", process=record.process)
     if not record.failures:

@@ -11,7 +11,7 @@ from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.model import Copy
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
 from wheelguard.rules.log_messages import PATTERNS
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text.prose import listing
@@ -64,8 +64,7 @@ def find(process: ProcessView) -> Iterator[Hazard]:
             *fixes.pin(dists, f"only one module registers {name}"),
             *(fixes.rebuild(dist, advice) for dist in dists),
         ),
-        clues=frozenset([found[0]]),
-        is_admitted=True,
+        signs=FailureSigns(clues=frozenset([found[0]]), is_decisive=True),
     )
 
 

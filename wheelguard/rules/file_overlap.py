@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from wheelguard.actions.action import FixAction
+from wheelguard.actions.packages import KeepOnlyOne, Reinstall
 from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.host.memo import depend_on
-from wheelguard.model import Fix
-from wheelguard.rules import fix_snippets, fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules import fixes
+from wheelguard.rules.hazard import FailureSigns, Hazard, Risk, Scope
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text.prose import counted, listing, versioned
 
@@ -61,16 +62,20 @@ def _hazard(process: ProcessView, pair: list[Dist], files: tuple[str, ...]) -> H
             "on disk is a mix of both. Uninstalling either distribution breaks the other."
         ),
         distributions=tuple(dist.name for dist in pair),
-        is_portable=True,
         fixes=(
             *advice,
             fixes.rebuild(
                 pair[0], f"rename the shared package, or depend on {pair[1].name} for it"
             ),
         ),
-        affects=frozenset(m for m, dist in process.targets.items() if dist in harmed)
-        or frozenset(process.targets),
-        clues=frozenset(re.split("[/.]", paths[file][-1])[0] for file in (*native, *code)),
+        signs=FailureSigns(
+            affects=(
+                frozenset(m for m, dist in process.targets.items() if dist in harmed)
+                or frozenset(process.targets)
+            ),
+            clues=frozenset(re.split("[/.]", paths[file][-1])[0] for file in (*native, *code)),
+        ),
+        scope=Scope.PROCESS,
     )
 
 
@@ -106,18 +111,14 @@ def _overwritten(process: ProcessView, pair: list[Dist], files: list[str]) -> Di
     return lost[0] if len(lost) == 1 and not any(dist.wheel for dist in pair) else None
 
 
-def _keeping_both(pair: list[Dist], victim: Dist | None) -> Iterator[Fix]:
+def _keeping_both(pair: list[Dist], victim: Dist | None) -> Iterator[FixAction]:
     """Advise on two distributions that each have imports of their own."""
     if victim:
-        advice = (
-            f"install {victim.name} again, so that all its files are from one build; then check "
-            f"that {pair[0].name} works with those files"
-        )
-        yield Fix.of("pin", advice, fix_snippets.reinstall(victim.name, victim.version))
+        yield Reinstall(victim.name, victim.version, overwritten_by=pair[0].name)
     yield from fixes.pin(pair, "they share no files, or put each in an environment of its own")
 
 
-def _removal(process: ProcessView, one: Dist, other: Dist, shared: tuple[str, ...]) -> Fix:
+def _removal(process: ProcessView, one: Dist, other: Dist, shared: tuple[str, ...]) -> FixAction:
     """Advise keeping one: the one that is imported, or that the other or a third requires."""
     depend_on("all:")
     installed = process.catalog.site.distributions.values()
@@ -133,7 +134,4 @@ def _removal(process: ProcessView, one: Dist, other: Dist, shared: tuple[str, ..
             any(users[dist]),
         ),
     )
-    advice = f"uninstall both, install {kept.name} again, and block {unwanted.name}"
-    if users[unwanted]:
-        advice += f" (which is required by {listing(users[unwanted])})"
-    return Fix.of("uninstall", advice, fix_snippets.removal(unwanted.name, kept.name))
+    return KeepOnlyOne(kept.name, unwanted.name, required_by=tuple(users[unwanted]))

@@ -1,125 +1,176 @@
-"""The fixes that more than one rule offers."""
+"""Make the actions that more than one rule offers, from what a process shows."""
 
 from __future__ import annotations
 
-import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Iterable, Sequence
 
+from wheelguard.actions import snippets
+from wheelguard.actions.action import FixAction
+from wheelguard.actions.imports import BindDeeply, LoadLocally, RestoreSetting
+from wheelguard.actions.packages import PinAnotherRelease
+from wheelguard.actions.process import ExportVariable, Preload
+from wheelguard.actions.publishers import HideSymbols, OpenLocally, Rebuild
 from wheelguard.environment.distribution import Dist
+from wheelguard.execution.records import Order
+from wheelguard.experiments.experiment import Experiment
+from wheelguard.experiments.process import RunAroundImport
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.signature import is_hashed
 from wheelguard.loader.bindings import GlobalLoad
-from wheelguard.model import Apply, Fix, FixKind, Hook, Location
-from wheelguard.rules import fix_snippets
+from wheelguard.model import Location
 from wheelguard.rules.names import TEMPLATES
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text.escapes import shell_word
 
+#: With more files than this, a command finds them instead of listing them.
 _MOST_FILES = 3
 
 
-def bind_deeply(process: ProcessView, path: str) -> Iterator[Fix]:
-    """Advise RTLD_DEEPBIND, so that an object searches its dependencies before the global scope."""
-    cause = process.bindings.objects[process.bindings.objects[path].root].cause
-    if cause.route and cause.target:
-        snippet = "set-flags" if cause.route == "import" else cause.route
-        before, after = fix_snippets.around(snippet, change="| os.RTLD_DEEPBIND")
-        advice = f"import {cause.target} with RTLD_DEEPBIND"
-        yield from around_import(process, cause.target, "deepbind", advice, before, after)
+def imports_before(process: ProcessView, module: str) -> Order | None:
+    """Return the targets that stay before code around a module's import.
+
+    Return None if no such code can be advised, because no import statement leads to the module.
+    """
+    importer = process.importers.get(module)
+    if module not in process.targets and not importer:
+        return None
+    if not snippets.is_module(module):
+        return None
+    earlier = []
+    for target in process.targets:
+        if target in (module, importer):
+            break
+        earlier.append(target)
+    return tuple(earlier)
 
 
-def load_locally(process: ProcessView, load: GlobalLoad) -> Iterator[Fix]:
-    """Advise RTLD_LOCAL: a wrapper for the user, and the changed line for the publisher."""
-    route, target = load.cause.route, load.cause.target
-    if route and target:
-        advice = f"import {target} with RTLD_GLOBAL turned off"
-        lines = fix_snippets.around(route, change="& ~os.RTLD_GLOBAL")
-        for fix in around_import(process, target, "load-local", advice, *lines):
-            yield _for_every_call(fix, route, process, load.cause.location)
-    if opener := process.opener(load):
-        where = f" ({load.cause.location})" if load.cause.location else ""
-        name = (load.root or "the library").rpartition("/")[2]
-        advice = f"use RTLD_LOCAL in every call that opens {name}{where}"
-        code = _changed_line(process, opener, load.cause.location)
-        yield Fix.of("load-local", advice, code, publisher=opener.name)
-
-
-def _for_every_call(fix: Fix, route: str, process: ProcessView, location: Location | None) -> Fix:
-    """Have a guard act on each call of the package that opens the file, whoever has imported it."""
-    author = process.author(location) if process.is_observed else None
-    if not (fix.apply and location and author and location.file in author.package_of):
-        return fix
-    packages = sorted({author.package_of[location.file], *author.modules})
-    source = f"load_locally({', '.join(map(ascii, [route, *packages]))})"
-    hooks = tuple(Hook(each, source) for each in packages)
-    return dataclasses.replace(fix, apply=dataclasses.replace(fix.apply, hooks=hooks))
-
-
-def around_import(
-    process: ProcessView, target: str, kind: FixKind, advice: str, before: str, after: str
-) -> Iterator[Fix]:
-    """Advise code around a module's import, if an ``import`` statement can name the module."""
-    order, importer = tuple(process.targets), process.importers.get(target)
-    if (target in order or importer) and (lines := fix_snippets.imports([target], before, after)):
-        code = f"{before}\nimport {target}\n{after}"
-        # The earlier targets stay before it, except the one whose import leads to it.
-        earlier = fix_snippets.importing([*takewhile(lambda n: n not in (target, importer), order)])
-        apply = Apply(order, prelude=f"{earlier}{code}\n", hooks=(Hook(target, before, after),))
-        yield Fix.of(kind, advice, lines, apply=apply)
-
-
-def setting(process: ProcessView, advice: str, variable: str, value: str) -> Fix:
-    """Advise setting an environment variable before Python starts."""
-    kind: FixKind = "preload" if variable == "LD_PRELOAD" else "environment"
-    apply = Apply(tuple(process.targets), {variable: value})
-    line = f"export {variable}={shell_word(value)}"
-    if process.system == "windows":
-        line = f'$env:{variable} = "{value}"  # in cmd: set {variable}={value}'
-    return Fix.of(kind, advice, [line], apply=apply)
-
-
-def _changed_line(process: ProcessView, dist: Dist, location: Location | None) -> list[str]:
-    if location is None:
+def bind_deeply(process: ProcessView, path: str) -> list[FixAction]:
+    """Advise RTLD_DEEPBIND for the import that has loaded an object."""
+    objects = process.bindings.objects
+    cause = objects[objects[path].root].cause
+    if not cause.route or not cause.target:
         return []
+    earlier = imports_before(process, cause.target)
+    if earlier is None:
+        return []
+    return [BindDeeply(cause.target, cause.route, earlier=earlier, order=process.order)]
+
+
+def load_locally(process: ProcessView, load: GlobalLoad) -> list[FixAction]:
+    """Advise RTLD_LOCAL: a wrapper for the user, and the changed line for the publisher."""
+    actions: list[FixAction] = []
+    cause = load.cause
+    if cause.route and cause.target:
+        earlier = imports_before(process, cause.target)
+        if earlier is not None:
+            callers = _calling_packages(process, cause.location)
+            actions.append(
+                LoadLocally(
+                    cause.target, cause.route, callers, earlier=earlier, order=process.order
+                )
+            )
+    opener = process.opener(load)
+    if opener:
+        actions.append(
+            OpenLocally(
+                distribution=opener.name,
+                file_name=(load.root or "the library").rpartition("/")[2],
+                location=cause.location,
+                changed_line=_changed_line(process, opener, cause.location),
+            )
+        )
+    return actions
+
+
+def _calling_packages(process: ProcessView, location: Location | None) -> tuple[str, ...]:
+    """Name the packages of the distribution whose line was seen to open a library."""
+    if location is None or not process.is_observed:
+        return ()
+    author = process.author(location)
+    if author is None or location.file not in author.package_of:
+        return ()
+    return tuple(sorted({author.package_of[location.file], *author.modules}))
+
+
+def _changed_line(process: ProcessView, dist: Dist, location: Location | None) -> str | None:
+    """Return a line of source with RTLD_LOCAL in place of RTLD_GLOBAL, if it has that word."""
+    if location is None:
+        return None
     site = process.catalog.site
     try:
         lines = site.read_text(site.path(dist, location.file)).splitlines()
     except OSError:
-        return []
-    line = b"".join(lines[location.line - 1 : location.line]).decode(errors="replace").strip()
+        return None
+    if not 1 <= location.line <= len(lines):
+        return None
+    line = lines[location.line - 1].decode(errors="replace").strip()
     # A bare RTLD_GLOBAL was imported by name, and RTLD_LOCAL may not have been.
     changed = re.sub(r"(?<!\.)RTLD_GLOBAL", "0", line).replace("RTLD_GLOBAL", "RTLD_LOCAL")
-    return [changed] if changed != line else []
+    return changed if changed != line else None
 
 
-def command(*words: str) -> str:
-    """Return a shell command in which each argument stays one word."""
-    return " ".join(map(shell_word, words))
+def restore(process: ProcessView, setting: str, undo: RunAroundImport) -> list[FixAction]:
+    """Advise the code with which an experiment restores a setting after an import."""
+    earlier = imports_before(process, undo.module)
+    if earlier is None:
+        return []
+    return [
+        RestoreSetting(undo.module, setting, undo.snippet, earlier=earlier, order=process.order)
+    ]
 
 
-def path(file: BinaryFile) -> str:
-    """Return a file's path in the unpacked wheel, in a form that does not look like an option."""
-    return f"./{file.label}" if file.label.startswith(("-", "@")) else file.label
+def export(process: ProcessView, goal: str, variable: str, value: str) -> FixAction:
+    """Advise setting an environment variable before Python starts."""
+    return ExportVariable(goal, variable, value, process.system, order=process.order)
 
 
-def pin(dists: Iterable[Dist], goal: str) -> Iterator[Fix]:
+def preload(process: ProcessView, goal: str, *libraries: str) -> FixAction:
+    """Advise loading libraries at start-up."""
+    return Preload(goal, libraries, order=process.order)
+
+
+def pin(dists: Iterable[Dist], goal: str) -> list[FixAction]:
     """Advise other releases of the distributions. Only those of an index have releases."""
-    if names := {d.name: None for d in dists if d.is_on_indexes and d.kind == "distribution"}:
-        yield Fix.of("pin", f"pin {' or '.join(names)} to another release, so that {goal}")
+    names = [dist.name for dist in dists if dist.is_on_indexes and dist.kind == "distribution"]
+    if not names:
+        return []
+    return [PinAnotherRelease(tuple(dict.fromkeys(names)), goal)]
 
 
-def rename_library(catalog: Catalog, file: BinaryFile, soname: str) -> Fix:
+def rebuild(dist: Dist, change: str, lines: Sequence[str] = ()) -> FixAction:
+    """Advise a distribution's publisher to make a change in a new release."""
+    return Rebuild(dist.name, change, tuple(lines))
+
+
+def stop_bundling(dist: Dist, library: str) -> FixAction:
+    """Advise the publisher to use a shared copy of a library."""
+    return rebuild(dist, f"stop bundling {library}: link against a copy that all packages share")
+
+
+def hide_symbols(file: BinaryFile, library: str | None, patch: Experiment | None) -> FixAction:
+    """Advise the publisher to stop exporting a statically linked library."""
+    return HideSymbols(
+        distribution=file.owner_name or "",
+        file_name=file.name,
+        library=library,
+        is_template_code=library == TEMPLATES,
+        patch=patch,
+    )
+
+
+def rename_library(catalog: Catalog, file: BinaryFile, soname: str) -> FixAction:
     """Advise a unique soname. The commands run in the root of the unpacked wheel."""
     assert file.owner is not None
     if is_hashed(soname):
         advice = f"give {soname} a unique name, because its hash does not cover its dependencies"
         return rebuild(file.owner, advice)
-    private = (
-        file.name if is_hashed(file.name) else soname.replace(".so", f"-{file.owner.name}.so", 1)
-    )
+
+    if is_hashed(file.name):
+        private = file.name
+    else:
+        private = soname.replace(".so", f"-{file.owner.name}.so", 1)
     commands = [command("patchelf", "--set-soname", private, path(file))]
     if private != file.name:
         commands.append(command("mv", path(file), path(file).removesuffix(file.name) + private))
@@ -134,19 +185,13 @@ def rename_library(catalog: Catalog, file: BinaryFile, soname: str) -> Fix:
     return rebuild(file.owner, advice, commands)
 
 
-def rebuild(dist: Dist, advice: str, code: Sequence[str] = ()) -> Fix:
-    """Advise a distribution's publisher to make a change in a new release."""
-    return Fix.of("rebuild", advice, code, publisher=dist.name)
+def command(*words: str) -> str:
+    """Return a shell command in which each argument stays one word."""
+    return " ".join(shell_word(word) for word in words)
 
 
-def hide_symbols(file: BinaryFile, library: str | None) -> Fix:
-    """Advise the publisher to stop exporting a statically linked library."""
-    advice = f"hide {library or 'these symbols'}: link {file.name} with -Wl,--exclude-libs,ALL"
-    if library == TEMPLATES:  # it is compiled into the file's own objects, and is in no archive
-        advice = f"hide the {library}: link {file.name} with a version script that ends in local: *"
-    return Fix.of("rebuild", advice, publisher=file.owner_name or "")
-
-
-def stop_bundling(dist: Dist, library: str) -> Fix:
-    """Advise the publisher to use a shared copy of a library."""
-    return rebuild(dist, f"stop bundling {library}: link against a copy that all packages share")
+def path(file: BinaryFile) -> str:
+    """Return a file's path in the unpacked wheel, in a form that does not look like an option."""
+    if file.label.startswith(("-", "@")):
+        return f"./{file.label}"
+    return file.label

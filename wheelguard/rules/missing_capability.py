@@ -6,12 +6,13 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
+from wheelguard.actions.process import ManualStep
+from wheelguard.actions.publishers import Rebuild
 from wheelguard.environment.distribution import STANDARD_LIBRARY, Dist
 from wheelguard.errors import WheelguardError
 from wheelguard.inventory.capabilities import known
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.model import Fix
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text.prose import listing, suggestion
 
@@ -45,7 +46,8 @@ def find(process: ProcessView) -> Iterator[Hazard]:
                 dists = [file.owner for file in files if file.owner and denial in file.texts]
                 dists = dists[:1] or process.suspects_of(failure)
                 found = _hazard(name, dists, process.catalog, is_certain=True)
-                yield dataclasses.replace(found, clues=frozenset([denial]), is_admitted=True)
+                signs = FailureSigns(clues=frozenset([denial]), is_decisive=True)
+                yield dataclasses.replace(found, signs=signs)
 
 
 def _hazard(name: str, dists: Sequence[Dist], catalog: Catalog, *, is_certain: bool) -> Hazard:
@@ -69,7 +71,7 @@ def _hazard(name: str, dists: Sequence[Dist], catalog: Catalog, *, is_certain: b
         distributions=tuple(dist.name for dist in dists),
         library=name,
         fixes=(
-            Fix.of("environment", info.user_advice),
-            Fix.of("rebuild", info.publisher_advice, publisher=publisher),
+            ManualStep(info.user_advice),
+            Rebuild(publisher, info.publisher_advice),
         ),
     )

@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
+from wheelguard.actions.snippets import is_module
 from wheelguard.environment.distribution import SYSTEM
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import is_hashed, stem
 from wheelguard.rules import fixes
-from wheelguard.rules.fix_snippets import is_module
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.claims import NameClaim
+from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
 from wheelguard.rules.library_copies import copy_of, library_of, version_of
 from wheelguard.rules.names import symbol_listing
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
 from wheelguard.text.prose import counted, versioned
 
 
@@ -53,17 +53,19 @@ def links(process: ProcessView) -> Iterator[Link]:
                 yield Link(name, user, intended, loaded)
 
 
-def stakes(process: ProcessView, key: Callable[[BinaryFile, str], str | None]) -> Iterator[Stake]:
+def claims(
+    process: ProcessView, key: Callable[[BinaryFile, str], str | None]
+) -> Iterator[NameClaim]:
     """A loaded library imposes its build on later files. ``key`` is what the loader compares."""
     for file in process.files:
         if file.owner and not file.is_extension and (name := key(file, "")):
-            yield Stake(True, imposer(process, file), file.shared(_build), frozenset([name]))
+            yield NameClaim(True, imposer(process, file), file.shared(_build), frozenset([name]))
     needs = {(f.owner, name): f for f in process.files if f.owner for name in f.native.needed}
     for (_, name), user in needs.items():
         loaded = process.catalog.get(path) if (path := process.link(user, name)) else None
         if wanted := key(user, name):
             build = loaded.shared(_build) if loaded else SYSTEM.name
-            yield Stake(False, user.path, build, frozenset([wanted]))
+            yield NameClaim(False, user.path, build, frozenset([wanted]))
 
 
 def imposer(process: ProcessView, file: BinaryFile) -> str:
@@ -129,7 +131,7 @@ def worst(process: ProcessView, clashes: Iterable[Clash]) -> Iterator[tuple[Clas
     for group in groups.values():
         clash = max(group, key=lambda each: each.risk)
         affects = process.targets_using(each.link.user.path for each in group)
-        yield clash, dataclasses.replace(_hazard(process, clash), affects=affects)
+        yield clash, _hazard(process, clash, affects)
 
 
 def provider_module(process: ProcessView, link: Link) -> str | None:
@@ -144,7 +146,7 @@ def provider_module(process: ProcessView, link: Link) -> str | None:
     return target
 
 
-def _hazard(process: ProcessView, clash: Clash) -> Hazard:
+def _hazard(process: ProcessView, clash: Clash, affects: frozenset[str]) -> Hazard:
     link = clash.link
     user, intended, loaded = link.user, link.intended, link.loaded
     name = loaded.name if link.name in loaded.name.lower() else link.name  # in its own case
@@ -175,12 +177,16 @@ def _hazard(process: ProcessView, clash: Clash) -> Hazard:
         summary=summary,
         explanation=f"{how} That file {clash.problem}.",
         distributions=tuple(dict.fromkeys(d.name for d in (first, *owners) if d)),
-        source=("soname-clash", loaded.owner.name, library) if loaded.owner else (),
         library=library,
         symbols=clash.symbols,
         copies=tuple(dataclasses.replace(copy_of(f), version=_version(f)) for f in files),
         fixes=tuple(fixes.pin(owners, goal)),
         reorder=process.reordering(process.module_for(user.path), target) if is_order else None,
-        variant=loaded.path,
-        clues=frozenset({library, stem(name), *clash.symbols[:50]}),
+        identity=Identity(
+            source=("soname-clash", loaded.owner.name, library) if loaded.owner else (),
+            variant=loaded.path,
+        ),
+        signs=FailureSigns(
+            affects=affects, clues=frozenset({library, stem(name), *clash.symbols[:50]})
+        ),
     )

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from wheelguard.actions.process import ManualStep
 from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import StepResult
-from wheelguard.model import Fix
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.hazard import Hazard, Identity, Risk
 from wheelguard.rules.log_messages import DECODER_WARNINGS, PATTERNS
 from wheelguard.text.escapes import clipped
 
@@ -73,11 +73,11 @@ def _note(
         summary=f"{dist.name} prints a warning about {what}, but decodes it correctly",
         explanation=" ".join(filter(None, sentences)),
         distributions=(dist.name,),
-        subjects=(dist.name, sample.name),
         fixes=(
-            Fix.of("environment", known["advice"]),
+            ManualStep(known["advice"]),
             fixes.rebuild(dist, "say that decoding continued, or log the message at debug level"),
         ),
+        identity=Identity(subjects=(dist.name, sample.name)),
     )
 
 

@@ -7,12 +7,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from wheelguard.actions.packages import PinWithinBound
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.model import Apply, Copy, Fix
-from wheelguard.rules import fix_snippets, fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.model import Copy
+from wheelguard.rules import fixes
+from wheelguard.rules.hazard import FailureSigns, Hazard, Risk, Scope
 from wheelguard.rules.log_messages import PATTERNS
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text.prose import listing
@@ -66,7 +67,6 @@ def _hazard(
         built, requirement = "NumPy 1", f"{provider.name}<2"
     else:
         built, requirement = "another NumPy release", f"{provider.name}>{provider.version}"
-    apply = Apply(tuple(process.targets), requirements=(requirement,))
     rebuild = "build against NumPy 2, and declare the oldest NumPy you support"
     if any(file.traits.numpy.misreads_2 for file in files):
         rebuild = "build with bindings that support NumPy 2, such as pybind11 2.12 or later"
@@ -83,13 +83,15 @@ def _hazard(
         copies=tuple(Copy(dist.name, None, None, file.label) for file in files),
         fixes=(
             *fixes.pin([dist], f"the build matches {provider.name} {provider.version}"),
-            Fix.of("pin", f"pin {requirement}", fix_snippets.constraint(requirement), apply=apply),
+            PinWithinBound(requirement, order=process.order),
             fixes.rebuild(dist, rebuild),
         ),
-        affects=process.targets_using(file.path for file in files),
-        clues=frozenset(clues),
-        is_admitted=bool(clues),
-        is_portable=True,
+        signs=FailureSigns(
+            affects=process.targets_using(file.path for file in files),
+            clues=frozenset(clues),
+            is_decisive=bool(clues),
+        ),
+        scope=Scope.PROCESS,
     )
 
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from wheelguard.actions import snippets
 from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import StateChange
+from wheelguard.experiments.process import RunAroundImport, Snippet
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.model import Copy
-from wheelguard.rules import fix_snippets, fixes, process_settings
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules import fixes, process_settings
+from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk, Scope
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.undo import Undo
 from wheelguard.text.prose import listing
 
 #: Changes to these are ignored: all code reads PATH, and the loader read the others at start-up.
@@ -62,7 +63,7 @@ def _floats(
     process: ProcessView, dist: Dist, files: list[BinaryFile], what: str, target: str
 ) -> Hazard:
     labels = listing([file.label for file in files])
-    around = target, *fix_snippets.around(f"restore-floats-{process.system}")
+    undo = RunAroundImport(target, snippets.around(f"restore-floats-{process.system}"))
     return Hazard(
         rule="process-state",
         risk=Risk.LIKELY if process.is_observed else Risk.POSSIBLE,
@@ -73,10 +74,9 @@ def _floats(
             "different results without any error."
         ),
         distributions=(dist.name,),
-        subjects=(dist.name, "floating point"),
         copies=tuple(Copy(dist.name, None, None, file.label) for file in files),
         fixes=(
-            *process_settings.restoring(process, "the mode", around),
+            *fixes.restore(process, "the mode", undo),
             fixes.rebuild(
                 dist,
                 "link without -ffast-math, -Ofast and -funsafe-math-optimizations"
@@ -84,16 +84,19 @@ def _floats(
                 else "restore the floating-point mode before returning to Python",
             ),
         ),
-        affects=frozenset(process.targets),
-        outcomes=frozenset(["wrong-result"]),
-        clues=frozenset(["subnormal", "denormal", "rounding"]),
-        undo=Undo(around=(around,), effect="the mode is restored after the import"),
-        is_portable=True,
+        undo=undo.described_as("the mode is restored after the import"),
+        identity=Identity(subjects=(dist.name, "floating point")),
+        signs=FailureSigns(
+            affects=frozenset(process.targets),
+            clues=frozenset(["subnormal", "denormal", "rounding"]),
+            outcomes=frozenset(["wrong-result"]),
+        ),
+        scope=Scope.PROCESS,
     )
 
 
 def _flags(process: ProcessView, dist: Dist, change: StateChange, target: str) -> Hazard:
-    around = target, *fix_snippets.around("restore-flags")
+    undo = RunAroundImport(target, snippets.around("restore-flags"))
     later = list(process.targets)[list(process.targets).index(target) + 1 :]
     return Hazard(
         rule="process-state",
@@ -104,16 +107,15 @@ def _flags(process: ProcessView, dist: Dist, change: StateChange, target: str) -
             "every extension module that is imported later is loaded with these flags."
         ),
         distributions=(dist.name,),
-        subjects=(dist.name, "dlopen flags"),
         location=change.location,
         fixes=(
-            *process_settings.restoring(process, "the flags", around),
+            *fixes.restore(process, "the flags", undo),
             fixes.rebuild(dist, "restore the flags in a finally block"),
         ),
         reorder=(later[0], target) if len(later) == 1 else None,
-        affects=frozenset(later),
-        undo=Undo(around=(around,), effect="the flags are restored after the import"),
-        variant=" ".join(later),
+        undo=undo.described_as("the flags are restored after the import"),
+        identity=Identity(subjects=(dist.name, "dlopen flags"), variant=" ".join(later)),
+        signs=FailureSigns(affects=frozenset(later)),
     )
 
 
@@ -128,13 +130,14 @@ def _variables(
     ]
     is_own_data = any(folder in (change.value or "") for change in read for folder in folders)
     names = [change.name for change in read]
-    save = "import os" + "\n_saved = dict(os.environ)" * any(c.before is not None for c in read)
+    save = "_saved = dict(os.environ)" if any(c.before is not None for c in read) else ""
     restore = "\n".join(
         f"os.environ.pop({c.name!r}, None)"
         if c.before is None
         else f"os.environ[{c.name!r}] = _saved[{c.name!r}]"
         for c in read
     )
+    undo = RunAroundImport(target, Snippet(("os",), save, restore))
     return Hazard(
         rule="process-state",
         risk=Risk.POSSIBLE,
@@ -145,19 +148,25 @@ def _variables(
             + f". The code of {reader.name} has the same variable name, so it may use that value."
         ),
         distributions=(dist.name, reader.name),
-        subjects=(dist.name, f"variables of {reader.name}"),
-        source=("variables", dist.name, *sorted(names)),
         location=read[0].location,
         fixes=(
-            *process_settings.restoring(process, listing(names), (target, save, restore)),
+            *fixes.restore(process, listing(names), undo),
             fixes.rebuild(dist, "configure your library through its API, not the environment"),
         ),
         reorder=process.reordering(module, target) if is_later else None,
-        affects=frozenset(name for name, each in process.targets.items() if each in (reader, dist)),
-        clues=frozenset([*names, *(c.value for c in read if is_own_data and c.value)]),
-        undo=Undo(around=((target, save, restore),), effect="this change is reversed"),
+        undo=undo.described_as("this change is reversed"),
         is_mild=not (is_own_data and is_later) or _passes_own_probes(process, reader),
-        variant="later" if is_later else "earlier",
+        identity=Identity(
+            subjects=(dist.name, f"variables of {reader.name}"),
+            source=("variables", dist.name, *sorted(names)),
+            variant="later" if is_later else "earlier",
+        ),
+        signs=FailureSigns(
+            affects=frozenset(
+                name for name, each in process.targets.items() if each in (reader, dist)
+            ),
+            clues=frozenset([*names, *(c.value for c in read if is_own_data and c.value)]),
+        ),
     )
 
 

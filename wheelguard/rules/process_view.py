@@ -9,7 +9,7 @@ from functools import cached_property
 
 from wheelguard.binary.native_file import System
 from wheelguard.environment.distribution import Dist
-from wheelguard.execution.records import Failure, ProcessRecord, StepResult
+from wheelguard.execution.records import Failure, ObservedRecord, ProcessRecord, StepResult
 from wheelguard.host.memo import Memo
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
@@ -39,7 +39,14 @@ class ProcessView(Memo):
         assert record.bindings is not None
         assert record.search is not None
         bindings = record.search.with_bindings(record.bindings)
-        return cls(record.targets, bindings, record.search, record.results, record.importers)
+        if isinstance(record, ObservedRecord):
+            return cls(record.targets, bindings, record.search, record.results, record.importers)
+        return cls(record.targets, bindings, record.search)
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """The targets in import order."""
+        return tuple(self.targets)
 
     @property
     def system(self) -> System:

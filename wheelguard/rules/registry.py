@@ -1,65 +1,134 @@
-"""The list of rules that apply to a process, each with the systems on which it applies.
-
-Each rule is a module with a function ``find(process)``. A rule that can predict a conflict from
-what two targets load alone also has a function ``stakes(process)``.
-"""
+"""The one list of rules: those for a process, and those for a publisher's wheel."""
 
 from __future__ import annotations
 
-import functools
-import importlib
-from collections.abc import Iterator
-from types import ModuleType
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 from wheelguard.binary.native_file import System
-from wheelguard.model import BINDING_RULES
-from wheelguard.rules.hazard import Hazard
+from wheelguard.rules import (
+    binding_registry,
+    file_overlap,
+    missing_capability,
+    numpy_abi,
+    process_state,
+    threading_runtime,
+    version_mismatch,
+)
+from wheelguard.rules.claims import NameClaim
+from wheelguard.rules.hazard import Hazard, Scope
+from wheelguard.rules.linux import (
+    changed_soname,
+    executable_stack,
+    global_load,
+    interposed_library,
+    soname_clash,
+    split_library,
+    static_tls,
+    system_library_capture,
+    unique_symbol,
+)
+from wheelguard.rules.macos import (
+    duplicate_class,
+    flat_lookup,
+    install_name_clash,
+    weak_definitions,
+)
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
-
-#: None stands for every system. Of two rules that explain a failure equally well, the earlier wins.
-_RULES: dict[str, System | None] = {
-    **{f"linux.{name}": "linux" for name in BINDING_RULES},
-    "windows.dll-clash": "windows",  # reported as soname-clash
-    "macos.install-name-clash": "macos",  # reported as soname-clash
-    "macos.weak-definitions": "macos",  # reported as unique-symbol
-    "macos.flat-lookup": "macos",  # reported as split-library or interposed-library
-    "macos.duplicate-class": "macos",
-    "linux.static-tls": "linux",
-    "linux.executable-stack": "linux",  # its findings have the rule unsafe-binary
-    "threading-runtime": None,
-    "binding-registry": None,
-    "numpy-abi": None,
-    "linux.changed-soname": "linux",  # reported as missing-library
-    "version-mismatch": None,
-    "file-overlap": None,
-    "process-state": None,
-    "missing-capability": None,
-    "linux.global-load": "linux",
-}
+from wheelguard.rules.publisher import (
+    leaked_symbols,
+    missing_dll,
+    missing_library,
+    outside_path,
+    packed_binary,
+    unmangled_dll,
+    unmangled_soname,
+    unsafe_binary,
+)
+from wheelguard.rules.publisher.distribution_view import DistributionView
+from wheelguard.rules.windows import dll_clash
 
 
-@functools.cache
-def _rules_for(system: System) -> dict[str, ModuleType]:
-    return {
-        name: importlib.import_module(f"wheelguard.rules.{name.replace('-', '_')}")
-        for name, only in _RULES.items()
-        if only in (None, system)
-    }
+@dataclass(frozen=True)
+class ProcessRule:
+    """A rule that looks at one process."""
+
+    #: None stands for every system.
+    system: System | None
+    find: Callable[[ProcessView], Iterable[Hazard]]
+    #: Gives the names that one target contends for alone, so that suspect pairs can be chosen.
+    claims: Callable[[ProcessView], Iterable[NameClaim]] | None = None
 
 
-_rules_for("linux")  # imported now, so that the workers of a scan inherit the modules
+@dataclass(frozen=True)
+class PublisherRule:
+    """A rule that looks at the files of one distribution."""
+
+    system: System | None
+    find: Callable[[DistributionView], Iterable[Hazard]]
+
+
+#: Of two rules that explain a failure equally well, the earlier one wins.
+PROCESS_RULES = (
+    ProcessRule("linux", soname_clash.find, soname_clash.claims),
+    ProcessRule("linux", unique_symbol.find, unique_symbol.claims),
+    ProcessRule("linux", system_library_capture.find, system_library_capture.claims),
+    ProcessRule("linux", split_library.find, split_library.claims),
+    ProcessRule("linux", interposed_library.find),  # the claims of split_library cover it
+    ProcessRule("windows", dll_clash.find, dll_clash.claims),
+    ProcessRule("macos", install_name_clash.find, install_name_clash.claims),
+    ProcessRule("macos", weak_definitions.find, weak_definitions.claims),
+    ProcessRule("macos", flat_lookup.find, flat_lookup.claims),
+    ProcessRule("macos", duplicate_class.find, duplicate_class.claims),
+    ProcessRule("linux", static_tls.find, static_tls.claims),
+    ProcessRule("linux", executable_stack.find),
+    ProcessRule(None, threading_runtime.find, threading_runtime.claims),
+    ProcessRule(None, binding_registry.find),
+    ProcessRule(None, numpy_abi.find),
+    ProcessRule("linux", changed_soname.find),
+    ProcessRule(None, version_mismatch.find),
+    ProcessRule(None, file_overlap.find),
+    ProcessRule(None, process_state.find),
+    ProcessRule(None, missing_capability.find),
+    ProcessRule("linux", global_load.find),
+)
+
+PUBLISHER_RULES = (
+    PublisherRule("linux", missing_library.find),
+    PublisherRule("linux", leaked_symbols.find),
+    PublisherRule("linux", unmangled_soname.find),
+    PublisherRule("linux", unsafe_binary.find),
+    PublisherRule("windows", missing_dll.find),
+    PublisherRule("windows", unmangled_dll.find),
+    PublisherRule("macos", outside_path.find),
+    PublisherRule(None, packed_binary.find),
+)
 
 
 def find_hazards(process: ProcessView) -> tuple[Hazard, ...]:
     """Return the hazards that the rules of its system find in one process."""
-    rules = _rules_for(process.system).values()
-    return tuple(hazard for rule in rules for hazard in rule.find(process))
+    hazards: list[Hazard] = []
+    for rule in PROCESS_RULES:
+        if rule.system in (None, process.system):
+            hazards += rule.find(process)
+    return tuple(hazards)
 
 
-def find_stakes(process: ProcessView) -> Iterator[tuple[str, Stake]]:
-    """Yield the stakes that the rules find in the process of one target, each with its rule."""
-    for name, rule in _rules_for(process.system).items():
-        for stake in rule.stakes(process) if hasattr(rule, "stakes") else ():
-            if stake.names:
-                yield name, stake
+def find_claims(process: ProcessView) -> Iterator[tuple[int, NameClaim]]:
+    """Yield the claims in the process of one target, each after the number of its rule."""
+    for number, rule in enumerate(PROCESS_RULES):
+        if rule.claims is None or rule.system not in (None, process.system):
+            continue
+        for claim in rule.claims(process):
+            if claim.names:
+                yield number, claim
+
+
+def audit(view: DistributionView) -> tuple[Hazard, ...]:
+    """Return the hazards that the publishers' rules find in a distribution."""
+    hazards: list[Hazard] = []
+    for rule in PUBLISHER_RULES:
+        if rule.system in (None, view.search.system):
+            hazards += rule.find(view)
+    return tuple(dataclasses.replace(hazard, scope=Scope.WHEEL) for hazard in hazards)

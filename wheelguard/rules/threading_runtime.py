@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from wheelguard.actions.action import FixAction
+from wheelguard.actions.process import PauseOpenMP, SpawnWorkers
 from wheelguard.environment.distribution import Dist
+from wheelguard.experiments.experiment import Experiment
+from wheelguard.experiments.process import RunAroundImport, SetVariable, Snippet
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import stem
-from wheelguard.model import Apply, Copy, Fix, Hook
-from wheelguard.rules import fix_snippets, fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.model import Copy
+from wheelguard.rules import fixes
+from wheelguard.rules.claims import NameClaim
+from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
 from wheelguard.rules.log_messages import PATTERNS
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
-from wheelguard.rules.undo import Undo
 from wheelguard.text.prose import listing
 
 #: LLVM's runtime (and Intel's) aborts if it is loaded twice. GCC's hangs after a fork.
@@ -29,13 +32,13 @@ def _runtimes(process: ProcessView) -> dict[str, list[BinaryFile]]:
     }
 
 
-def stakes(process: ProcessView) -> Iterator[Stake]:
+def claims(process: ProcessView) -> Iterator[NameClaim]:
     """A copy of LLVM's runtime tolerates no other."""
     for file in process.shared(_runtimes)[LLVM_OPENMP]:
         for is_imposed in (True, False):
-            yield Stake(is_imposed, file.path, file.path, frozenset([LLVM_OPENMP]))
+            yield NameClaim(is_imposed, file.path, file.path, frozenset([LLVM_OPENMP]))
     for file in _users_of_the_hosts(process):
-        yield Stake(False, file.path, "host", frozenset([LLVM_OPENMP]))
+        yield NameClaim(False, file.path, "host", frozenset([LLVM_OPENMP]))
 
 
 def _users_of_the_hosts(process: ProcessView) -> list[BinaryFile]:
@@ -79,7 +82,7 @@ def _duplicates(process: ProcessView, files: list[BinaryFile], *, is_refused: bo
         preload = None
     advice = list(fixes.pin(dists, "all packages share one OpenMP runtime"))
     if preload:
-        advice.insert(0, fixes.setting(process, "use one copy everywhere", "LD_PRELOAD", preload))
+        advice.insert(0, fixes.preload(process, "use one copy everywhere", preload))
     return Hazard(
         rule="threading-runtime",
         risk=Risk.LIKELY if is_refused else Risk.POSSIBLE,
@@ -93,10 +96,12 @@ def _duplicates(process: ProcessView, files: list[BinaryFile], *, is_refused: bo
         library=LLVM_OPENMP,
         copies=tuple(map(_copy, files)),
         fixes=(*advice, *(fixes.stop_bundling(f.owner, LLVM_OPENMP) for f in files if f.owner)),
-        affects=process.targets_using(file.path for file in files),
-        clues=frozenset([_REFUSAL]),
-        is_admitted=is_refused,
-        undo=Undo(env={"LD_PRELOAD": preload}) if preload else None,
+        undo=SetVariable("LD_PRELOAD", preload) if preload else None,
+        signs=FailureSigns(
+            affects=process.targets_using(file.path for file in files),
+            clues=frozenset([_REFUSAL]),
+            is_decisive=is_refused,
+        ),
     )
 
 
@@ -112,11 +117,12 @@ def _beside_the_hosts(process: ProcessView, user: BinaryFile, runtime: BinaryFil
             "the Mac has installed."
         ),
         distributions=names,
-        subjects=(*names, "host"),
         library=LLVM_OPENMP,
         copies=(_copy(runtime),),
-        affects=process.targets_using([user.path, runtime.path]),
-        clues=frozenset([_REFUSAL]),
+        identity=Identity(subjects=(*names, "host")),
+        signs=FailureSigns(
+            affects=process.targets_using([user.path, runtime.path]), clues=frozenset([_REFUSAL])
+        ),
     )
 
 
@@ -125,8 +131,6 @@ def _fork(process: ProcessView, runtime: BinaryFile) -> Hazard:
     dists = [dist for dist in dict.fromkeys(map(process.loader_of, users)) if dist]
     names = [dist.name for dist in dists]
     order = tuple(process.targets)
-    spawn = "import multiprocessing\nmultiprocessing.set_start_method('spawn', force=True)\n"
-    apply = Apply(order, prelude=spawn)
     rebuild = "call omp_pause_resource_all before a fork, or link LLVM's libomp"
     return Hazard(
         rule="threading-runtime",
@@ -142,30 +146,26 @@ def _fork(process: ProcessView, runtime: BinaryFile) -> Hazard:
         copies=(_copy(runtime),),
         fixes=(
             *_pausing(process, runtime, dists),
-            Fix.of("environment", "start workers without fork", spawn.splitlines(), apply=apply),
-            fixes.setting(process, "run OpenMP with a single thread", "OMP_THREAD_LIMIT", "1"),
+            SpawnWorkers(order=order),
+            fixes.export(process, "run OpenMP with a single thread", "OMP_THREAD_LIMIT", "1"),
             *(fixes.rebuild(dist, rebuild) for dist in dists),
         ),
-        affects=process.targets_using(users),
-        outcomes=frozenset(["timeout"]),
         undo=_without_threads_at_fork(runtime, order),
+        signs=FailureSigns(affects=process.targets_using(users), outcomes=frozenset(["timeout"])),
     )
 
 
-def _pausing(process: ProcessView, runtime: BinaryFile, dists: list[Dist]) -> Iterator[Fix]:
+def _pausing(process: ProcessView, runtime: BinaryFile, dists: list[Dist]) -> Iterator[FixAction]:
     """Advise stopping the runtime's threads before each fork. They start again when needed."""
     if "omp_pause_resource_all" in runtime.native.exports:
-        lines = fix_snippets.lines("pause-openmp", name=runtime.native.soname or runtime.name)
-        source = "\n".join(lines)
-        hooks = tuple(Hook(name, source) for name in filter(None, map(process.module_of, dists)))
-        apply = Apply(tuple(process.targets), prelude=f"{source}\n", hooks=hooks)
-        yield Fix.of("environment", "stop OpenMP's threads before each fork", lines, apply=apply)
+        users = tuple(filter(None, map(process.module_of, dists)))
+        yield PauseOpenMP(runtime.native.soname or runtime.name, users, order=process.order)
 
 
-def _without_threads_at_fork(runtime: BinaryFile, order: tuple[str, ...]) -> Undo:
+def _without_threads_at_fork(runtime: BinaryFile, order: tuple[str, ...]) -> Experiment:
     """Stop the runtime's threads before a fork. An old runtime cannot, so it gets no threads."""
     if "omp_pause_resource_all" not in runtime.native.exports or not order:
-        return Undo(env={"OMP_THREAD_LIMIT": "1"})
+        return SetVariable("OMP_THREAD_LIMIT", "1")
     pause = f"ctypes.CDLL({runtime.path!r}).omp_pause_resource_all(1)"
     code = f"import ctypes, os; os.register_at_fork(before=lambda: {pause})"
-    return Undo(around=((order[-1], "", code),))
+    return RunAroundImport(order[-1], Snippet(after=code))

@@ -12,7 +12,7 @@ from wheelguard.inventory.binary_file import BinaryFile, LibraryCopy
 from wheelguard.inventory.signature import Signature
 from wheelguard.model import Copy
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.hazard import FailureSigns, Hazard, Risk, Scope
 from wheelguard.rules.log_messages import PATTERNS
 from wheelguard.rules.names import interface, readable
 from wheelguard.rules.process_view import ProcessView
@@ -77,9 +77,11 @@ def _with_a_dependency(process: ProcessView) -> Iterator[Hazard]:
                 user.owner, f"require the release of {supplier.name} that you build against"
             ),
         ),
-        affects=process.targets_using([user.path]),
-        clues=frozenset([found["symbol"] or found["version"]]),
-        is_stated=True,
+        signs=FailureSigns(
+            affects=process.targets_using([user.path]),
+            clues=frozenset([found["symbol"] or found["version"]]),
+            is_stated=True,
+        ),
     )
 
 
@@ -121,8 +123,10 @@ def _hazard(
                 dists[1], f"require the releases of {dists[0].name} that have your {name}"
             ),
         ),
-        affects=process.targets_using([first[0].path, second[0].path]),
-        clues=frozenset([name] if is_named else []),
-        is_stated=is_named,
-        is_portable=True,
+        signs=FailureSigns(
+            affects=process.targets_using([first[0].path, second[0].path]),
+            clues=frozenset([name] if is_named else []),
+            is_stated=is_named,
+        ),
+        scope=Scope.PROCESS,
     )

@@ -187,7 +187,7 @@ def test_a_folder_that_is_no_repository_has_places_too():
 
 @pytest.mark.slow
 def test_a_huge_report_keeps_to_the_limits_and_to_its_error():
-    fixes = (Fix("rebuild", "publisher", "long:\n" + "rm é\n" * 9000), Fix("pin", "user", "a:\nb"))
+    fixes = (Fix("rebuild", "publisher", "long", "rm é\n" * 9000), Fix("pin", "user", "a", "b"))
     warning = dataclasses.replace(FINDING, severity="warning", message="w\n" + "é " * 500)
     report = report_of(*[warning] * 100, dataclasses.replace(FINDING, fixes=fixes))
 

@@ -11,9 +11,9 @@ import pytest
 from tests.support import readers
 from tests.support.lab import Package, module, needs_cxx, site_packages
 from tests.support.specimens import unique_pair
+from wheelguard.actions import snippets
 from wheelguard.model import Fix
 from wheelguard.reporting.formats import markup, terminal
-from wheelguard.rules import fix_snippets
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.text import escapes
 
@@ -174,15 +174,17 @@ def test_wrapping_puts_no_command_at_the_start_of_a_line():
 
 def test_no_rule_can_turn_a_name_into_a_line_of_code():
     advice = Fix.of("rebuild", "link lib:\ntouch EVIL\n.so again", publisher="")
-    hazard = Hazard("rule", Risk.LOW, "a\nb", "c\nd", (), fixes=(advice,))
+    hazard = Hazard(
+        rule="split-library", risk=Risk.LOW, summary="a\nb", explanation="c\nd", distributions=()
+    )
 
-    assert hazard.fixes[0].text == r"link lib:\ntouch EVIL\n.so again"
+    assert advice.text == r"link lib:\ntouch EVIL\n.so again"
     assert (hazard.summary, hazard.explanation) == (r"a\nb", r"c\nd")
 
 
 def test_a_prelude_imports_a_module_of_any_name():
     with pytest.raises(ModuleNotFoundError, match="EVIL"):
-        exec(fix_snippets.importing(["json", "os; EVIL = 1"]), {})
+        exec(snippets.importing(["json", "os; EVIL = 1"]), {})
 
 
 @pytest.mark.parametrize("word", [*PIECES, RAW, "", "é\t!1", "::a::"])

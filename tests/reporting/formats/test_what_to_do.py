@@ -11,10 +11,10 @@ from wheelguard.model import Distribution, Finding, Fix, Report
 from wheelguard.reporting.formats import document, terminal, text
 from wheelguard.reporting.formats.causes import by_cause
 
-REORDER = Fix("reorder", "user", "import new before old:\nimport new, old", "verified")
-LOAD_LOCALLY = Fix("load-local", "user", "load old locally:\nlocally('old')", "verified")
-PRELOAD = Fix("preload", "user", "preload zlib:\nexport LD_PRELOAD=libz.so.1", "failed")
-REBUILD = Fix("rebuild", "publisher", "hide zlib:\nLDFLAGS=-hidden", distribution="old")
+REORDER = Fix("reorder", "user", "import new before old", "import new, old", "verified")
+LOAD_LOCALLY = Fix("load-local", "user", "load old locally", "locally('old')", "verified")
+PRELOAD = Fix("preload", "user", "preload zlib", "export LD_PRELOAD=libz.so.1", "failed")
+REBUILD = Fix("rebuild", "publisher", "hide zlib", "LDFLAGS=-hidden", distribution="old")
 
 
 def finding(*fixes, severity="error", victim="new"):

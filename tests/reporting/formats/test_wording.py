@@ -81,7 +81,7 @@ def test_no_pin_names_the_users_own_module():
 
     assert list(fixes.pin([mine], "all is well")) == []
     [fix] = fixes.pin([mine, theirs], "all is well")
-    assert fix.advice == "pin theirs to another release, so that all is well"
+    assert fix.advice() == "pin theirs to another release, so that all is well"
 
 
 def test_an_empty_version_leaves_no_gap():

@@ -192,9 +192,10 @@ def test_the_order_of_real_loads_gives_the_same_hazard_and_an_undo(lab):
 
     [hazard] = find_hazards(ProcessView(site.distributions, bindings, search))
 
-    [(module, source, _)] = hazard.undo.around
+    [undo] = hazard.undo.parts()
+    module, source = undo.module, undo.snippet.before
     assert (hazard.rule, hazard.reorder, module) == ("soname-clash", ("new", "old"), "old")
-    assert [hook.before for hook in hazard.fixes[0].apply.hooks] == [source]
+    assert [hook.before for hook in hazard.fixes[0].hooks()] == [source]
     if sys.platform != "win32":
         exec(source, {})  # a guard takes it to other systems too
 

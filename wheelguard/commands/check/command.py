@@ -78,7 +78,7 @@ def check_workspace(
     untested = entry_points.untested(runs)
     is_anything_tested = not untested or not set(dists).isdisjoint(runs.loaded())
     report.is_complete = report.add_inventory(catalog, dists, runs.loaded()) and is_anything_tested
-    report.findings += runs.analysis.findings()
+    report.findings += runs.analysis.findings(runs.readers)
     report.runs += order_runs(runs.records)
     report.notes += [
         *map(Note, workspace.notes),

@@ -14,7 +14,7 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.environment.environment import Environment
 from wheelguard.environment.targets import Target
 from wheelguard.execution import probe_registry
-from wheelguard.execution.records import Job, ProcessRecord
+from wheelguard.execution.records import Job, OrderRecord
 from wheelguard.imports.module_walker import opens_libraries
 from wheelguard.imports.modules import Module, Modules
 from wheelguard.imports.predictor import ImportPredictor
@@ -111,7 +111,7 @@ class EntryPoints:
                     _insert(targets, name, module.name)
                     runs.run_controls([module.name])
                     added.add(module.name)
-        runs.analysis.audience = dataclasses.replace(runs.analysis.audience, optional=added)
+        runs.readers = dataclasses.replace(runs.readers, optional=added)
 
     def add_rival_extensions(self, runs: OrderRuns) -> None:
         """Add the subpackages that load an extension whose types another package may bind too."""
@@ -150,7 +150,7 @@ class EntryPoints:
         failure = next(f for each in runs.records if each.order == (name,) for f in each.failures)
         if not (dist := targets[name]) or failure.outcome != "error":
             return
-        if dist.name in runs.analysis.audience.named and _LOADER_ERROR.search(failure.detail):
+        if dist.name in runs.readers.named and _LOADER_ERROR.search(failure.detail):
             return  # the loader has refused it, and the user has asked about this very package
         fronts = [each for each in site.distributions.values() if dist.name in each.may_require]
         fronts.sort(key=lambda each: not failure.mentions(each.name))
@@ -207,7 +207,7 @@ def _insert(targets: dict[str, Dist | None], name: str, other: str) -> None:
             targets[other] = dist
 
 
-def _has_loaded(record: ProcessRecord, path: str) -> bool:
+def _has_loaded(record: OrderRecord, path: str) -> bool:
     return bool(record.bindings and path in record.bindings.objects)
 
 

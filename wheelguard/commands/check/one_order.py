@@ -72,4 +72,6 @@ def run_order(
         runs.keep(records)
         output = "".join(r.output for r in records[0].results or () if r.step.kind != "import")
         notes = EntryPoints(workspace.environment).untested(runs).values()
-        return OrderResult(run, output, runs.analysis.findings(), [each.text for each in notes])
+        return OrderResult(
+            run, output, runs.analysis.findings(runs.readers), [each.text for each in notes]
+        )

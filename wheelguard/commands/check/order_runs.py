@@ -8,15 +8,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 
-from wheelguard.analysis.analysis import Analysis
 from wheelguard.analysis.history import History
-from wheelguard.analysis.ranking import Suspicion, rank_orders
+from wheelguard.analysis.pipeline import Analysis
+from wheelguard.analysis.ranking import RankedFailure, rank_orders
+from wheelguard.analysis.severity import Readers
 from wheelguard.analysis.suspect_pairs import Exposure, suspect_pairs
 from wheelguard.commands.check.orders import plan_orders, reduce_order
 from wheelguard.environment.distribution import Dist
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.order_executor import OrderExecutor
-from wheelguard.execution.records import Job, Order, ProcessRecord
+from wheelguard.execution.records import Job, Order, OrderRecord
 from wheelguard.host import progress
 from wheelguard.rules.process_state import INERT_VARIABLES
 from wheelguard.rules.process_view import ProcessView
@@ -37,14 +38,15 @@ class OrderRuns:
 
     executor: OrderExecutor
     analysis: Analysis
+    readers: Readers = dataclasses.field(default_factory=Readers)
     parallel: int = 1
     repeat: int = 1
     deadline: float = math.inf
 
     @property
-    def records(self) -> list[ProcessRecord]:
+    def records(self) -> list[OrderRecord]:
         """Those of the import orders so far."""
-        return [record for record in self.analysis.hazards if record.job]
+        return History(self.analysis.hazards).records
 
     def run_controls(self, modules: Sequence[str]) -> None:
         """Import each of some modules alone."""
@@ -110,7 +112,7 @@ class OrderRuns:
         for future in futures:
             self.keep(future.result())
 
-    def attempt(self, job: Job, *, traced: bool = True, restarts: int = 4) -> list[ProcessRecord]:
+    def attempt(self, job: Job, *, traced: bool = True, restarts: int = 4) -> list[OrderRecord]:
         """Run a job ``repeat`` times. Probes that a crash cut off go on in a new process."""
         records = [self._once(job, traced=traced and not n) for n in range(self.repeat)]
         if not any(each.failures for each in records):
@@ -137,7 +139,7 @@ class OrderRuns:
             records += once.attempt(Job(job.order, rest), restarts=restarts - 1)
         return records
 
-    def keep(self, records: Sequence[ProcessRecord]) -> None:
+    def keep(self, records: Sequence[OrderRecord]) -> None:
         """Hand records to the analysis."""
         for record in records:
             _reject_bad_input(record)
@@ -145,8 +147,7 @@ class OrderRuns:
 
     def forget(self, order: Order) -> None:
         """Take the records of an order back."""
-        for record in (each for each in self.records if each.order == order):
-            del self.analysis.hazards[record]
+        self.analysis.forget(order)
 
     def diagnose(self) -> None:
         """Make the runs that failures are compared with, and then the experiments."""
@@ -165,10 +166,10 @@ class OrderRuns:
         """List every distribution whose native code some process loaded."""
         return list(dict.fromkeys(dist for each in self.records for dist in each.loaded))
 
-    def _once(self, job: Job, *, traced: bool = False, insist: bool = False) -> ProcessRecord:
+    def _once(self, job: Job, *, traced: bool = False, insist: bool = False) -> OrderRecord:
         return self.executor.run(job, deadline=self.deadline, traced=traced, insist=insist)[0]
 
-    def _with_stack(self, job: Job, record: ProcessRecord) -> ProcessRecord:
+    def _with_stack(self, job: Job, record: OrderRecord) -> OrderRecord:
         """Repeat a crash whose stack a package's own signal handler has swallowed.
 
         The first run leaves such handlers alone, since some runtimes need them to work at all.
@@ -191,7 +192,7 @@ class OrderRuns:
             record, results=(*before, dataclasses.replace(last, failure=crash))
         )
 
-    def _failures(self) -> list[Suspicion]:
+    def _failures(self) -> list[RankedFailure]:
         return rank_orders(self.analysis.hazards)
 
     def _may_interact(self, modules: Order) -> bool:
@@ -232,7 +233,7 @@ class OrderRuns:
         """Reduce each failing long order to the modules that matter."""
         tried: set[tuple[Order, str]] = set()
 
-        def untried() -> Iterator[Suspicion]:
+        def untried() -> Iterator[RankedFailure]:
             # One that is reduced accounts for the same failure in other long orders too.
             long = (each for each in self._failures() if len(each.record.order) > 2)
             return (
@@ -243,25 +244,25 @@ class OrderRuns:
             orders = fresh.record.order, self._reduce(fresh)
             tried.update((order, fresh.failure.step.name) for order in orders)
 
-    def _reduce(self, suspicion: Suspicion) -> Order:
-        step, made = suspicion.failure.step, dict[Order, list[ProcessRecord]]()
+    def _reduce(self, ranked: RankedFailure) -> Order:
+        step, made = ranked.failure.step, dict[Order, list[OrderRecord]]()
 
         def fails(order: Order) -> bool:
             progress.show(f"Reducing the order in which {step.name} fails")
             made[order] = self.attempt(self.executor.job(order, (step,) * (step.kind == "script")))
             return any(f.step.name == step.name for each in made[order] for f in each.failures)
 
-        likely = {name for hazard in suspicion.suspects for name in hazard.distributions}
+        likely = {name for hazard in ranked.suspects for name in hazard.distributions}
         guess = [
             name for name, dist in self.executor.targets.items() if dist and dist.name in likely
         ]
-        order = reduce_order(suspicion.record.order, step, guess, fails)
+        order = reduce_order(ranked.record.order, step, guess, fails)
         if order in made and all(each.order != order for each in self.records):
             self.keep(made[order])
         return order
 
 
-def _reject_bad_input(record: ProcessRecord) -> None:
+def _reject_bad_input(record: OrderRecord) -> None:
     """Raise for a dotted name that does not exist, or a script that does not parse.
 
     Only the interpreter under test can tell either.

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheelguard.analysis.analysis import Analysis
-from wheelguard.analysis.diagnosis import DEFAULT_BUDGET, Diagnosis
-from wheelguard.analysis.findings import Audience
+from wheelguard.analysis.budget import Budget
+from wheelguard.analysis.diagnosis import Diagnosis
+from wheelguard.analysis.pipeline import Analysis
+from wheelguard.analysis.severity import Readers
 from wheelguard.commands.check.order_runs import OrderRuns
 from wheelguard.commands.check.probe_files import script_steps
 from wheelguard.commands.check.workspace import Workspace, prepare
@@ -54,8 +55,7 @@ class CheckSetup:
         self.options = options
         self._scripts = script_steps(options.probes)
         self._samples = [*make_samples(folder), *read_samples(options.samples, folder)]
-        budget = options.budget or DEFAULT_BUDGET
-        self.diagnosis = Diagnosis(budget, options.try_pins)
+        self.diagnosis = Diagnosis(Budget(options.budget), try_pins=options.try_pins)
 
     def prepare(self, folder: Path) -> Workspace:
         """Get the environment ready that the options describe. A scratch one goes in the folder."""
@@ -81,5 +81,6 @@ class CheckSetup:
             slots=threading.Semaphore(jobs),
         )
         named = {dist.name for dist in modules.values() if dist and options.targets}
-        analysis = Analysis(Audience(named, workspace.published), self.diagnosis, jobs > 1)
-        return OrderRuns(executor, analysis, jobs, options.repeat)
+        analysis = Analysis(self.diagnosis, is_parallel=jobs > 1)
+        readers = Readers(named=named, published=workspace.published)
+        return OrderRuns(executor, analysis, readers, parallel=jobs, repeat=options.repeat)

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelguard.analysis.blame import blames
+from wheelguard.analysis.attribution import attributions
 from wheelguard.commands.check.order_runs import NoSuchModuleError, OrderRuns
 from wheelguard.commands.check.setup import CheckSetup
 from wheelguard.commands.check.workspace import Workspace
@@ -134,11 +134,11 @@ class _NeighbourChecker:
             workspace, modules | {neighbour.module: dists[neighbour.name]}, folder
         )
         catalog = runs.executor.search.catalog
-        audience = dataclasses.replace(runs.analysis.audience, is_foreign=self._is_among_neighbours)
+        audience = dataclasses.replace(runs.readers, is_foreign=self._is_among_neighbours)
         if neighbour.global_libraries:
             added = dists.keys() - self.base.environment.site.distributions.keys()
             audience = dataclasses.replace(audience, global_loaders=added, publishers=self.own)
-        runs.analysis.audience = audience
+        runs.readers = audience
         with catalog.reading_ahead([dists[neighbour.name]]):
             self._run(runs, neighbour)
         if self.setup.options.diagnose:
@@ -190,8 +190,8 @@ class _NeighbourChecker:
     def _concerning(self, runs: OrderRuns, neighbour: PopularPackage) -> list[Finding]:
         """Choose the findings. Each side has passed alone, so any failure needs the targets."""
         found, failed = [], {each.order for each in runs.records if each.failures}
-        blamed = {group[0].id for group in blames(runs.analysis.cases)}
-        for finding in runs.analysis.findings():
+        blamed = {group[0].id for group in attributions(runs.analysis.cases)}
+        for finding in runs.analysis.findings(runs.readers):
             if finding.severity == "error" and self.control.order in finding.orders:
                 cause = (
                     f"It fails once {neighbour.name} is installed, even if that is not imported."

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelguard import guard
+from wheelguard.analysis.budget import Budget
 from wheelguard.commands.check.command import CheckOptions, check_workspace
 from wheelguard.commands.check.setup import CheckSetup
 from wheelguard.commands.check.workspace import Workspace
-from wheelguard.commands.fix.plan_search import Checked, PlanSearch
-from wheelguard.commands.fix.wheel_sets import FixPlan, WheelSets
+from wheelguard.commands.fix.checked import Checked
+from wheelguard.commands.fix.plan_search import PlanSearch
+from wheelguard.commands.fix.wheel_sets import FixPlan, WheelSets, removed_ids
 from wheelguard.commands.selection import project_folder
 from wheelguard.errors import WheelguardError
 from wheelguard.guard.record import GuardFix, installed_fixes
@@ -29,7 +31,7 @@ class InstalledGuard:
 
     #: The fixes that go into a new guard unchanged. They may be for other targets or probes.
     kept: Sequence[GuardFix] = ()
-    #: Those whose packages have other releases now and are all checked, so the search starts anew.
+    #: The fixes whose packages have other releases now, and are all checked. They are found anew.
     retried: Sequence[GuardFix] = ()
     is_damaged: bool = False
 
@@ -41,19 +43,34 @@ class InstalledGuard:
             fixes = installed_fixes(site)
         except WheelguardError:
             return cls(is_damaged=True)
-        targets = [each.dist for each in workspace.targets if each.dist]
-        checked = {d.name for dist in targets for d in (dist, *site.dependencies(dist)[0])}
-        # Without being a target, a pure-Python package that opens a library is checked too.
-        others = {name for name, d in site.distributions.items() if d.native_files} - checked
-        retried = [
-            each for each in fixes if each.changes(site) and others.isdisjoint(each.releases)
-        ]
-        return cls([each for each in fixes if each not in retried], retried)
+        unchecked = _unchecked_distributions(workspace)
+        kept = []
+        retried = []
+        for installed in fixes:
+            if installed.changes(site) and unchecked.isdisjoint(installed.releases):
+                retried.append(installed)
+            else:
+                kept.append(installed)
+        return cls(kept=kept, retried=retried)
 
     @property
     def is_current(self) -> bool:
         """Whether the environment has just the fixes that are kept."""
-        return not (self.retried or self.is_damaged)
+        return not self.retried and not self.is_damaged
+
+
+def _unchecked_distributions(workspace: Workspace) -> set[str]:
+    """Name the distributions with native code that no target needs.
+
+    A pure-Python package that opens a library is checked even without being a target.
+    """
+    site = workspace.environment.site
+    names = {name for name, dist in site.distributions.items() if dist.native_files}
+    for target in workspace.targets:
+        if target.dist:
+            names.discard(target.dist.name)
+            names -= {dependency.name for dependency in site.dependencies(target.dist)[0]}
+    return names
 
 
 @dataclass(frozen=True)
@@ -72,52 +89,68 @@ class FixResult:
     #: The fixes of that guard which the installed releases do not need.
     dropped: Sequence[GuardFix]
     is_out_of_time: bool
+    #: False if something could not be checked, or if the project installs other packages.
+    is_complete: bool
     #: The environment's interpreter, unless that was a scratch environment.
     python: str | None
 
     @property
     def exit_status(self) -> int:
         """0 if no error is left, 1 if one is, and 2 if the check was incomplete."""
-        return 1 if self.remaining else 0 if self.after.is_complete else 2
+        if self.remaining:
+            return 1
+        return 0 if self.is_complete else 2
 
 
 def fix(
     options: CheckOptions, wheel_dir: Path, settings: Settings, provenance: Provenance
 ) -> FixResult:
-    """Run the whole job."""
-    delivery.destination(Path(guard.NAME), wheel_dir)
+    """Check the targets, search for fixes, and write their wheels into a folder."""
+    delivery.destination(Path(guard.NAME), wheel_dir)  # refuse a bad folder before any work
     with scratch_folder() as folder:
         progress.show("Preparing the environment")
         setup = CheckSetup(options, folder)
-        sets = WheelSets(workspace := setup.prepare(folder), folder, project_folder(options))
-        old = InstalledGuard.of(workspace)
-        sets.kept = old.kept
+        workspace = setup.prepare(folder)
+        old_guard = InstalledGuard.of(workspace)
+        sets = WheelSets(workspace, folder, project=project_folder(options), kept=old_guard.kept)
 
-        def check(files: Sequence[Path], where: Workspace | None = None) -> Checked:
-            where = where or sets.workspace_with(files)
+        def check(wheels: Sequence[Path], where: Workspace) -> Checked:
             report, runs = check_workspace(setup, where, sets.new_folder())
-            return Checked(files, finish(report, settings, provenance=provenance), runs)
+            return Checked(wheels, finish(report, settings, provenance=provenance), runs)
 
-        actual = check(sets.wheels({}), workspace)
-        first = actual if old.is_current else check(sets.wheels({}))
-        search = PlanSearch(sets, check, setup.diagnosis.budget)
+        def check_with(wheels: Sequence[Path]) -> Checked:
+            return check(wheels, sets.workspace_with(wheels))
+
+        kept_wheels = sets.wheels({})
+        as_installed = check(kept_wheels, workspace)
+        first = as_installed if old_guard.is_current else check_with(kept_wheels)
+        search = PlanSearch(sets, check_with, Budget(options.budget))
         plan, last = search.run(first)
 
-        removed = {each.id for errors in plan.values() for each in errors}
-        errors = (*search.unaccounted(plan), *(e for e in actual.errors if e.id not in removed))
-        drafts = last.wheels if plan or not old.is_current else ()
-        paths = [delivery.destination(each, wheel_dir) for each in drafts]
-        for draft, path in zip(drafts, paths, strict=True):
-            delivery.deliver(draft, path)
+        removed = removed_ids(plan)
+        remaining = search.unaccounted(plan)
+        remaining += [error for error in as_installed.errors if error.id not in removed]
+        remaining += last.errors
+        has_new_wheels = bool(plan) or not old_guard.is_current
         return FixResult(
             before=first.report,
             after=last.report,
-            written=paths,
+            written=_deliver(last.wheels, wheel_dir) if has_new_wheels else [],
             plan=plan,
-            remaining=list({each.id: each for each in (*errors, *last.errors)}.values()),
+            remaining=list({error.id: error for error in remaining}.values()),
             rejected=search.rejected,
-            old_guard=old,
-            dropped=[each for each in old.retried if removed.isdisjoint(each.findings)],
+            old_guard=old_guard,
+            dropped=[old for old in old_guard.retried if removed.isdisjoint(old.findings)],
             is_out_of_time=search.is_out_of_time,
+            # Status 0 says that the project has no error left, and a stale lock cannot show that.
+            is_complete=last.report.is_complete and not provenance.doubts,
             python=None if workspace.is_scratch else workspace.environment.interpreter.executable,
         )
+
+
+def _deliver(drafts: Sequence[Path], wheel_dir: Path) -> list[Path]:
+    """Copy wheels into the folder. None is written unless each has a usable place."""
+    paths = [delivery.destination(draft, wheel_dir) for draft in drafts]
+    for draft, path in zip(drafts, paths, strict=True):
+        delivery.deliver(draft, path)
+    return paths

@@ -2,159 +2,222 @@
 
 from __future__ import annotations
 
-import contextlib
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheelguard.commands.check.order_runs import OrderRuns
-from wheelguard.commands.fix.candidates import Candidate, Cost, choices
-from wheelguard.commands.fix.trials import Trials
-from wheelguard.commands.fix.wheel_sets import FixPlan, WheelSets
+from wheelguard import guard
+from wheelguard.actions.action import Cost, WheelFix
+from wheelguard.analysis.budget import Budget
+from wheelguard.analysis.history import History
+from wheelguard.analysis.judge import Judge
+from wheelguard.analysis.rulings import Comparison
+from wheelguard.commands.fix.candidates import Choice, choices
+from wheelguard.commands.fix.checked import Checked
+from wheelguard.commands.fix.wheel_sets import FixPlan, WheelSets, removed_ids
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.executor import CancelledError
-from wheelguard.model import Finding, Report
-from wheelguard.repair.regressions import broken_steps
+from wheelguard.execution.records import Order
+from wheelguard.experiments.wheels import InstallWheels
+from wheelguard.model import Finding
 
 
-@dataclass(frozen=True)
-class Checked:
-    """A check of the environment with some wheels installed."""
-
-    wheels: Sequence[Path]
-    report: Report
-    runs: OrderRuns | None
-
-    @property
-    def errors(self) -> list[Finding]:
-        """Those that the settings do not accept."""
-        return [f for f in self.report.findings if f.severity == "error" and not f.accepted]
-
-
-@dataclass
 class PlanSearch:
-    """Adds fixes error by error, and checks everything again. One error can hide another."""
+    """Adds fixes error by error, and checks everything again, since one error can hide another."""
 
-    sets: WheelSets
-    check: Callable[[Sequence[Path]], Checked]
-    #: The seconds for trying single fixes. A whole check is never cut short.
-    budget: float
-    #: By an error's id, what was tried in vain and why.
-    rejected: dict[str, dict[str, str]] = field(default_factory=dict)
-    is_out_of_time: bool = False
-    _banned: set[Candidate] = field(default_factory=set)
-    #: The errors of each check so far, after the fixes that it had.
-    _seen: list[tuple[set[Candidate], list[Finding]]] = field(default_factory=list)
+    def __init__(
+        self, sets: WheelSets, check: Callable[[Sequence[Path]], Checked], budget: Budget
+    ) -> None:
+        """The budget is for trying single fixes. A whole check is never cut short."""
+        #: By an error's id, what was tried in vain and why.
+        self.rejected: dict[str, dict[str, str]] = {}
+        self.is_out_of_time = False
+        self._sets = sets
+        self._check = check
+        self._budget = budget
+        self._banned: set[WheelFix] = set()
+        #: The fixes and the errors of each check so far.
+        self._checks: list[tuple[set[WheelFix], list[Finding]]] = []
 
     def run(self, first: Checked) -> tuple[FixPlan, Checked]:
         """Start from the check with no new fix. Return the plan, and the check with its wheels."""
         plan: FixPlan = {}
         checked = first
         while True:
-            self._seen.append((set(plan), checked.errors))
-            if (changed := self._without_harm(plan, first, checked)) == plan:
+            self._checks.append((set(plan), checked.errors))
+            changed = self._without_harm(plan, first, checked)
+            if changed == plan:
                 changed = self._extended(plan, checked)
-            if changed == plan and (changed := self._without_useless(plan, checked)) == plan:
+            if changed == plan:
+                changed = self._without_useless(plan, checked)
+            if changed == plan:
                 return plan, checked
-            plan, checked = changed, self.check(self.sets.wheels(changed)) if changed else first
+            plan = changed
+            checked = self._check(self._sets.wheels(plan)) if plan else first
 
     def unaccounted(self, plan: FixPlan) -> list[Finding]:
         """List the errors that no fix of a plan was seen to remove, even if they are gone now."""
-        removed = {each.id for errors in plan.values() for each in errors}
-        seen = (each for fixes, errors in self._seen if fixes <= plan.keys() for each in errors)
-        return list({each.id: each for each in seen if each.id not in removed}.values())
+        errors: dict[str, Finding] = {}
+        for fixes, found in self._checks:
+            if fixes <= plan.keys():  # a fix that was dropped may have caused errors of its own
+                errors.update({error.id: error for error in found})
+        removed = removed_ids(plan)
+        return [error for error in errors.values() if error.id not in removed]
 
     def _without_harm(self, plan: FixPlan, first: Checked, checked: Checked) -> FixPlan:
         """Drop a fix if the plan breaks a step that passed with no fix at all."""
-        for order, failure in broken_steps(checked.report.runs, first.report.runs) if plan else ():
-            tops = {name.partition(".")[0] for name in order}
-            dists = self.sets.workspace.environment.site.distributions.values()
-            owners = {dist.name for dist in dists if not tops.isdisjoint(dist.modules)}
-            near = (
-                each
-                for each in reversed(list(plan))
-                if each.repaired in owners
-                or any(h.module.split(".")[0] in tops for h in each.hooks)
-            )
-            reason = f"it breaks import {', '.join(order)} ({failure})"
-            return self._without(plan, next(near, list(plan)[-1]), reason)
+        if not plan:
+            return plan
+        for step in Judge.compare_checks(first.report.runs, checked.report.runs):
+            if step.comparison is Comparison.BROKEN:
+                reason = f"it breaks import {step.imports} ({step.failure})"
+                return self._without(plan, self._likeliest_to_harm(plan, step.order), reason)
         return plan
+
+    def _likeliest_to_harm(self, plan: FixPlan, order: Order) -> WheelFix:
+        """Return the latest fix that acts on one of an order's packages, or else the latest."""
+        packages = {name.partition(".")[0] for name in order}
+        dists = self._sets.site.distributions.values()
+        owners = {dist.name for dist in dists if packages.intersection(dist.modules)}
+        latest_first = list(reversed(list(plan)))
+        for fix in latest_first:
+            hooked = {hook.module.partition(".")[0] for hook in fix.hooks}
+            if fix.repaired in owners or hooked & packages:
+                return fix
+        return latest_first[0]
 
     def _without_useless(self, plan: FixPlan, checked: Checked) -> FixPlan:
         """Drop a fix whose error has stayed. Its record would make ``scan`` accept the error."""
-        left = {each.id: each for each in checked.errors}
-        for candidate, errors in plan.items():
-            for stayed in (left[each.id] for each in errors if each.id in left):
-                reason = f"import {', '.join(next(iter(stayed.orders), ()))} still fails"
-                return self._without(plan, candidate, reason)
+        left = {error.id: error for error in checked.errors}
+        for fix, errors in plan.items():
+            stayed = [left[error.id] for error in errors if error.id in left]
+            if stayed:
+                order = stayed[0].orders[0] if stayed[0].orders else ()
+                return self._without(plan, fix, f"import {', '.join(order)} still fails")
         return plan
 
-    def _without(self, plan: FixPlan, dropped: Candidate, reason: str) -> FixPlan:
+    def _without(self, plan: FixPlan, dropped: WheelFix, reason: str) -> FixPlan:
         self._banned.add(dropped)
         for error in plan[dropped]:
-            self.rejected.setdefault(error.id, {})[dropped.advice] = reason
-        return {candidate: errors for candidate, errors in plan.items() if candidate != dropped}
+            self._reject(error, dropped.advice, reason)
+        return {fix: errors for fix, errors in plan.items() if fix != dropped}
+
+    def _reject(self, error: Finding, title: str, reason: str) -> None:
+        self.rejected.setdefault(error.id, {})[title] = reason
 
     def _extended(self, plan: FixPlan, checked: Checked) -> FixPlan:
-        if not (checked.runs and checked.errors) or self.is_out_of_time:
+        """Add a fix for each error of a check, as far as the budget goes."""
+        runs = checked.runs
+        if runs is None or not checked.errors or self.is_out_of_time:
             return plan
-        start = time.monotonic()
-        trials = Trials(checked.runs, self.sets, checked.wheels, start + self.budget)
-        known, self.is_out_of_time = set(plan), True
-        with contextlib.suppress(CancelledError):
-            # An error with no fix of its own may go with the fix for a later one.
-            for error in sorted(checked.errors, key=lambda each: not each.fixes):
-                plan = self._with_fix(plan, known, error, checked.errors, trials)
-            self.is_out_of_time = False
-        self.budget -= time.monotonic() - start
+        with self._budget.spending() as deadline:
+            test = runs.analysis.diagnosis.test
+            judge = Judge(runs.executor, History(runs.records), test, deadline)
+            trials = _ErrorTrials(judge, self._sets, checked)
+            earlier = set(plan)
+            try:
+                # An error with no fix of its own may go with the fix for a later one.
+                for error in sorted(checked.errors, key=lambda error: not error.fixes):
+                    plan = self._with_fix(plan, earlier, error, trials)
+            except CancelledError:
+                self.is_out_of_time = True
         return plan
 
     def _with_fix(
-        self,
-        plan: FixPlan,
-        known: set[Candidate],
-        error: Finding,
-        errors: Sequence[Finding],
-        trials: Trials,
+        self, plan: FixPlan, earlier: set[WheelFix], error: Finding, trials: _ErrorTrials
     ) -> FixPlan:
-        """Add the first choice that removes an error. The ``known`` fixes have not removed it."""
-        if (modules := trials.modules(error)) is None:
+        """Add the first choice that removes an error. The ``earlier`` fixes have not removed it."""
+        if not trials.can_repeat(error):
             return plan
-        options = choices(error, errors, modules, self.sets.workspace.environment.site)
-        own = [each for each, *rest in options if not rest]
-        fresh = [each for each in plan if each not in known]
-        if fresh and not self._objection(plan, (), error, "the fixes so far", trials):
-            needed = (each for each in fresh if self._is_needed(each, plan, error, trials))
-            return _crediting(plan, [c for c in fresh if c in own][:1] or [*needed] or fresh, error)
-        for option in options:
-            added = [each for each in option if each not in plan]
-            if not added or not self._banned.isdisjoint(option):
+        options = trials.choices(error)
+        own = [choice[0] for choice in options if len(choice) == 1]
+        fresh = [fix for fix in plan if fix not in earlier]
+        if fresh and not trials.objection(error, plan, "the fixes so far"):
+            return _crediting(plan, _deserving_credit(fresh, own, plan, error, trials), error)
+
+        for choice in options:
+            added = [fix for fix in choice if fix not in plan]
+            if not added or self._banned.intersection(choice):
                 continue
             # The other members of a set are for other errors, which come to them in their turn.
-            credited = [each for each in option if each in own]
-            tried = _crediting({**plan, **dict.fromkeys(added, ())}, credited, error)
-            title = "; ".join(each.advice for each in option)
-            if not (reason := self._objection(tried, added, error, title, trials)):
-                return tried
-            self.rejected.setdefault(error.id, {})[title] = reason
+            credited = [fix for fix in choice if fix in own]
+            extended = _crediting({**plan, **dict.fromkeys(added, ())}, credited, error)
+            title = "; ".join(fix.advice for fix in choice)
+            reason = trials.objection(error, extended, title, added)
+            if not reason:
+                return extended
+            self._reject(error, title, reason)
         return plan
 
-    def _is_needed(self, fix: Candidate, plan: FixPlan, error: Finding, trials: Trials) -> bool:
-        rest = {each: errors for each, errors in plan.items() if each != fix}
-        return not rest or bool(self._objection(rest, (), error, "the other fixes", trials))
 
-    def _objection(
-        self, plan: FixPlan, added: Sequence[Candidate], error: Finding, title: str, trials: Trials
+class _ErrorTrials:
+    """Asks the judge whether plans remove the errors of one check."""
+
+    def __init__(self, judge: Judge, sets: WheelSets, checked: Checked) -> None:
+        self._judge = judge
+        self._sets = sets
+        self._checked = checked
+
+    def can_repeat(self, error: Finding) -> bool:
+        """Say whether an error comes often enough to try a fix on it."""
+        return bool(self._checked.cases_for(error))
+
+    def choices(self, error: Finding) -> list[Choice]:
+        """List the sets of fixes to try for an error."""
+        checked = self._checked
+        imports = checked.cases_for(error)[0].job.order
+        return choices(error, checked.errors, checked.conclusions, imports, self._sets.site)
+
+    def objection(
+        self, error: Finding, plan: FixPlan, title: str, added: Sequence[WheelFix] = ()
     ) -> str:
+        """Say why a plan does not count as removing an error. Empty if it does."""
         try:
-            copy = trials.install(self.sets.wheels(plan))
+            wheels = self._sets.wheels(plan)
         except WheelguardError as problem:
             return " ".join(str(problem).split())
-        loading = (each for each in added if each.cost is not Cost.CONTAINS)
-        modules = list(dict.fromkeys(hook.module for each in loading for hook in each.hooks))
-        return trials.objection(error, copy, title) or trials.harm_to_stdlib(modules, copy)
+        # A fix that loads something new can put the standard library on a wheel's copy of that.
+        loading = []
+        for fix in added:
+            if fix.cost is not Cost.CONTAINS_A_PACKAGE:
+                loading += [hook.module for hook in fix.hooks]
+
+        experiment = InstallWheels(tuple(map(str, wheels)), removed=(guard.NAME,))
+        ruling = self._judge.verify_wheels(
+            self._checked.cases_for(error),
+            f"Trying as a wheel: {title}",
+            experiment,
+            loading=list(dict.fromkeys(loading)),
+        )
+        if ruling.is_verified:
+            return ""
+        reason = "; ".join(ruling.remarks)
+        if ruling.order and ruling.status == "failed":
+            reason += f" (import {', '.join(ruling.order)})"
+        return reason
 
 
-def _crediting(plan: FixPlan, fixes: Sequence[Candidate], error: Finding) -> FixPlan:
-    return {**plan, **{each: (*plan[each], error) for each in fixes}}
+def _deserving_credit(
+    fresh: Sequence[WheelFix],
+    own: Sequence[WheelFix],
+    plan: FixPlan,
+    error: Finding,
+    trials: _ErrorTrials,
+) -> Sequence[WheelFix]:
+    """Choose which of the fixes for other errors have removed this error too."""
+    for fix in fresh:
+        if fix in own:
+            return [fix]
+    needed = []
+    for fix in fresh:
+        rest = {other: errors for other, errors in plan.items() if other != fix}
+        if not rest or trials.objection(error, rest, "the other fixes"):
+            needed.append(fix)
+    return needed or fresh
+
+
+def _crediting(plan: FixPlan, fixes: Sequence[WheelFix], error: Finding) -> FixPlan:
+    """Return a plan in which some fixes count as removing one more error."""
+    credited = dict(plan)
+    for fix in fixes:
+        credited[fix] = (*plan[fix], error)
+    return credited

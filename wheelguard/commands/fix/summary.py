@@ -14,6 +14,7 @@ from rich.text import Text
 from wheelguard import guard
 from wheelguard.commands.fix.command import FixResult
 from wheelguard.commands.fix.install_lines import Instruction
+from wheelguard.commands.fix.wheel_sets import removed_ids
 from wheelguard.environment import wheels
 from wheelguard.model import Finding
 from wheelguard.reporting.formats import text, words
@@ -42,7 +43,7 @@ def _indented(content: RenderableType, depth: int = 1) -> RenderableType:
 
 
 def _headline(result: FixResult) -> Text:
-    removed = {each.id for errors in result.plan.values() for each in errors}
+    removed = removed_ids(result.plan)
     done = f"{counted(len(result.written), 'wheel')} for {counted(len(removed), 'error')}"
     if not result.written:
         done = "no errors with the installed guard" if result.old_guard.kept else "no errors"
@@ -52,7 +53,7 @@ def _headline(result: FixResult) -> Text:
         word, style = "not fixed", "bold red"
         left = f"{counted(len(result.remaining), 'error')} left"
         word, done = ("partly fixed", f"{done}, and {left}") if result.written else (word, left)
-    elif not result.after.is_complete:
+    elif not result.is_complete:
         word, style, done = "incomplete", "bold yellow", f"{done}, but not all could be checked"
     else:
         word, style = "fixed" if result.written else "nothing to fix", "bold green"

@@ -5,64 +5,75 @@ from __future__ import annotations
 import dataclasses
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelguard import guard
+from wheelguard.actions.action import Cost, OrderHook, WheelFix
 from wheelguard.commands.check.workspace import Workspace
-from wheelguard.commands.fix.candidates import Candidate
 from wheelguard.environment.archive import Archive, find_problems
-from wheelguard.environment.environment import Environment
+from wheelguard.environment.site import Site
 from wheelguard.errors import WheelguardError
 from wheelguard.guard.record import GuardFix
 from wheelguard.guard.wheel import write_guard
 from wheelguard.host import progress
 from wheelguard.install.download import installed_wheel
-from wheelguard.install.stand_in import StandIn, StandInBuilder
+from wheelguard.install.stand_in_cache import StandIns
 from wheelguard.model import Finding
 from wheelguard.repair.building import build_repaired, check_contents, find_tools
 
 #: The chosen fixes, each with the errors that it removes.
-FixPlan = Mapping[Candidate, Sequence[Finding]]
+FixPlan = Mapping[WheelFix, Sequence[Finding]]
 
 
-@dataclass
+def removed_ids(plan: FixPlan) -> set[str]:
+    """Return the ids of the errors that a plan removes."""
+    ids: set[str] = set()
+    for errors in plan.values():
+        ids.update(error.id for error in errors)
+    return ids
+
+
 class WheelSets:
     """Makes the wheels for one workspace. Each distribution is repaired at most once."""
 
-    workspace: Workspace
-    folder: Path
-    #: The folder of the project whose indexes have the wheels.
-    home: Path
-    #: The fixes of an earlier guard that go into every new one.
-    kept: Sequence[GuardFix] = ()
-    _repaired: dict[str, Path | WheelguardError] = field(default_factory=dict)
+    def __init__(
+        self, workspace: Workspace, folder: Path, *, project: Path, kept: Sequence[GuardFix]
+    ) -> None:
+        """``project`` names the indexes. ``kept`` are an earlier guard's fixes, which stay."""
+        self.site = workspace.environment.site
+        self._workspace = workspace
+        self._folder = folder
+        self._project = project
+        self._kept = kept
+        self._stand_ins = StandIns(workspace.environment, folder)
+        self._repaired: dict[str, Path | WheelguardError] = {}
 
     def new_folder(self) -> Path:
         """Make an empty scratch folder."""
-        return Path(tempfile.mkdtemp(dir=self.folder))
+        return Path(tempfile.mkdtemp(dir=self._folder))
 
     def wheels(self, plan: FixPlan) -> list[Path]:
         """Return the guard, if any, and the repaired wheels. Raises if a repair is not possible."""
-        site = self.workspace.environment.site
-        fixes = [*self.kept, *(c.for_guard(errors, site) for c, errors in plan.items() if c.hooks)]
-        repaired = [self._repair(each.repaired) for each in plan if each.repaired]
-        return [*([write_guard(fixes, self.new_folder())] if fixes else []), *repaired]
+        guard_fixes = list(self._kept)
+        wheels = []
+        for fix, errors in plan.items():
+            if fix.hooks:
+                guard_fixes.append(_for_guard(fix, errors, self.site))
+            if fix.repaired:
+                wheels.append(self._repair(fix.repaired))
+        if guard_fixes:
+            wheels.insert(0, write_guard(guard_fixes, self.new_folder()))
+        return wheels
 
-    def copy(self, environment: Environment, files: Sequence[Path]) -> StandIn:
-        """Copy an environment without its guard, and install some wheels there."""
-        builder = StandInBuilder(environment, self.new_folder())
-        return builder.finish({guard.NAME, *(builder.install(str(each)).name for each in files)})
-
-    def workspace_with(self, files: Sequence[Path]) -> Workspace:
-        """Return the same targets in such a copy."""
-        environment = self.copy(self.workspace.environment, files).environment
-        dists = environment.site.distributions
-        targets = (
-            dataclasses.replace(each, dist=each.dist and dists.get(each.dist.name))
-            for each in self.workspace.targets
-        )
-        return dataclasses.replace(self.workspace, environment=environment, targets=(*targets,))
+    def workspace_with(self, wheels: Sequence[Path]) -> Workspace:
+        """Return the same targets in a copy of the environment, with wheels in place of a guard."""
+        files = [str(wheel) for wheel in wheels]
+        environment = self._stand_ins.with_wheels(files, removed=[guard.NAME]).environment
+        targets = []
+        for target in self._workspace.targets:
+            dist = environment.site.distributions.get(target.dist.name) if target.dist else None
+            targets.append(dataclasses.replace(target, dist=dist))
+        return dataclasses.replace(self._workspace, environment=environment, targets=tuple(targets))
 
     def _repair(self, name: str) -> Path:
         if name not in self._repaired:
@@ -70,21 +81,49 @@ class WheelSets:
                 self._repaired[name] = self._build(name)
             except WheelguardError as error:
                 self._repaired[name] = error
-        if isinstance(result := self._repaired[name], WheelguardError):
+        result = self._repaired[name]
+        if isinstance(result, WheelguardError):
             raise result
         return result
 
     def _build(self, name: str) -> Path:
-        program, site = find_tools(), self.workspace.environment.site
+        program = find_tools()
         progress.show(f"Fetching the wheel of {name}")
-        interpreter = self.workspace.environment.interpreter
-        dist = site.distributions[name]
-        original = installed_wheel(dist, interpreter, self.new_folder(), self.home)
-        for skipped in find_problems(original.wheel):
-            raise WheelguardError(f"{skipped.file} is refused: {skipped.reason}")
-        check_contents(archive := Archive(original.wheel))
+        interpreter = self._workspace.environment.interpreter
+        dist = self.site.distributions[name]
+        original = installed_wheel(dist, interpreter, self.new_folder(), self._project)
+        if problems := find_problems(original.wheel):
+            raise WheelguardError(f"{problems[0].file} is refused: {problems[0].reason}")
+        check_contents(Archive(original.wheel))
+
         progress.show(f"Repairing {name}")
-        build_repaired(
-            original, site, program, draft := self.new_folder() / archive.wheel.path.name
-        )
+        draft = self.new_folder() / original.wheel.path.name
+        build_repaired(original, self.site, program, draft)
         return draft
+
+
+def _for_guard(fix: WheelFix, errors: Sequence[Finding], site: Site) -> GuardFix:
+    """Return the guard's record of a fix that was seen to remove some errors."""
+    parties: set[str] = set()
+    for error in errors:
+        parties.update(error.distributions)
+    hooked = {hook.module.partition(".")[0] for hook in fix.hooks}
+    releases = {}
+    for name, dist in sorted(site.distributions.items()):
+        is_native_party = name in parties and bool(dist.native_files)
+        if is_native_party or hooked.intersection(dist.top_names):
+            releases[name] = dist.version
+
+    causes = {error.cause for error in errors} if fix.removes_cause else set()
+    orders = [(hook.first, hook.module) for hook in fix.hooks if isinstance(hook, OrderHook)]
+    return GuardFix(
+        advice=fix.advice,
+        hooks=fix.hooks,
+        findings=tuple(sorted({error.id for error in errors})),
+        releases=releases,
+        # These fixes act on the package at fault. The costlier ones act on one victim.
+        is_for_any_victim=fix.cost < Cost.IMPORTS_A_PACKAGE,
+        causes=tuple(sorted(causes)),
+        is_indirect=fix.cost is Cost.GUARDS_ONE_IMPORTER,
+        orders=tuple(orders),
+    )

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from wheelguard.analysis.analysis import Analysis
-from wheelguard.analysis.diagnosis import DEFAULT_BUDGET, Diagnosis
-from wheelguard.analysis.findings import Audience
+from wheelguard.analysis.budget import Budget
+from wheelguard.analysis.diagnosis import Diagnosis
+from wheelguard.analysis.pipeline import Analysis
 from wheelguard.analysis.ranking import rank_command
+from wheelguard.analysis.severity import Readers
 from wheelguard.commands.run.reproduction import reproduce
 from wheelguard.environment.interpreter import own_host
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.command.executor import CommandExecutor, unwatched
 from wheelguard.execution.command.session import Session
-from wheelguard.execution.records import ProcessRecord
+from wheelguard.execution.records import CommandRecord
 from wheelguard.host import progress
 from wheelguard.host.disk import reporting_full_disk, require_room
 from wheelguard.model import Note, Report
@@ -33,8 +34,8 @@ def explain(
 
     The command may have run for hours, so whatever goes wrong here, there is a report.
     """
-    diagnosis = Diagnosis(budget or DEFAULT_BUDGET)
-    analysis = Analysis(Audience(has_coped=not session.failed), diagnosis)
+    diagnosis = Diagnosis(Budget(budget))
+    analysis = Analysis(diagnosis)
     report, is_interrupted = ReportBuilder(hashes=hashes), session.stopped == "interrupt"
     try:
         with reporting_full_disk():
@@ -57,10 +58,16 @@ def explain(
         analysis.add(unwatched(session))
 
     # The process that failed comes first, so the report has its environment and its imports.
-    records = [record for record in analysis.hazards if record.process and record.environment]
-    ranked = [*(case.suspicions[0].holder for case in analysis.cases[-1:]), *records]
+    records = [
+        record
+        for record in analysis.hazards
+        if isinstance(record, CommandRecord) and record.environment
+    ]
+    ranked = list(records)
+    if analysis.cases and isinstance(holder := analysis.cases[-1].holder, CommandRecord):
+        ranked.insert(0, holder)
     _add_inventories(report, ranked)
-    report.findings += analysis.findings()
+    report.findings += analysis.findings(Readers(has_coped=not session.failed))
     report.runs += map(process_run, records)
     if any(case.command for case in analysis.cases):
         report.runs += order_runs(analysis.hazards)
@@ -69,12 +76,12 @@ def explain(
     report.experiments += diagnosis.experiments
     hosts = (each.environment.interpreter.host() for each in ranked if each.environment)
     times = f"{executor.reruns + 1} times" if executor.reruns else "once"
-    count = sum(record.process.count for record in records if record.process)
+    count = sum(record.process.count for record in records)
     coverage = f"The command ran {times}, with {count} Python process{'es' * (count != 1)}."
     return report.build(next(hosts, None) or own_host(), coverage), is_interrupted
 
 
-def _add_inventories(report: ReportBuilder, records: Sequence[ProcessRecord]) -> None:
+def _add_inventories(report: ReportBuilder, records: Sequence[CommandRecord]) -> None:
     for search in filter(None, dict.fromkeys(record.search for record in records)):
         own = [record for record in records if record.search is search]
         targets = [dist for record in own for dist in record.targets.values() if dist]
@@ -83,7 +90,7 @@ def _add_inventories(report: ReportBuilder, records: Sequence[ProcessRecord]) ->
         report.imports.update(record.imports)
 
 
-def _limits(session: Session, records: Sequence[ProcessRecord]) -> Iterator[Note]:
+def _limits(session: Session, records: Sequence[CommandRecord]) -> Iterator[Note]:
     """Say what limits the result."""
     if not session.journals:
         yield Note(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from pathlib import Path
 
+from wheelguard.actions import snippets
 from wheelguard.analysis import symptoms
-from wheelguard.analysis.analysis import Analysis
+from wheelguard.analysis.case_builder import modules_behind
 from wheelguard.analysis.cases import Case
-from wheelguard.analysis.ranking import Suspicion
+from wheelguard.analysis.pipeline import Analysis
+from wheelguard.analysis.ranking import RankedFailure
 from wheelguard.commands.check.order_runs import OrderRuns
 from wheelguard.commands.check.orders import reduce_order
 from wheelguard.execution.executor import CancelledError
@@ -18,16 +19,16 @@ from wheelguard.execution.probe_snippets import snippet
 from wheelguard.execution.records import Job, Order, Step
 from wheelguard.execution.samples import make_samples
 from wheelguard.host import progress
-from wheelguard.rules import fix_snippets
 
 
-def reproduce(analysis: Analysis, command: Suspicion, folder: Path, timeout: float | None) -> None:
+def reproduce(
+    analysis: Analysis, command: RankedFailure, folder: Path, timeout: float | None
+) -> None:
     """Run the imports that matter as ``check`` would, in the failing process's environment."""
     record, failure = command.holder, command.failure
-    modules = analysis.modules_behind(command)
+    modules = modules_behind(command, analysis.hazards[record])
     if not (modules and record.environment and record.search) or failure.missing is not None:
         return
-    start = time.monotonic()
     executor = OrderExecutor(
         record.environment,
         record.search,
@@ -36,7 +37,6 @@ def reproduce(analysis: Analysis, command: Suspicion, folder: Path, timeout: flo
         samples=make_samples(folder),
         timeout=min(timeout or DEFAULT_TIMEOUT, DEFAULT_TIMEOUT),
     )
-    runs = OrderRuns(executor, analysis, deadline=start + analysis.diagnosis.budget)
 
     def fails_alike(order: Order) -> bool:
         progress.show(f"Reducing the imports after which {failure.step.name} fails")
@@ -44,7 +44,8 @@ def reproduce(analysis: Analysis, command: Suspicion, folder: Path, timeout: flo
         return any(symptoms.is_same(failure, each, trial) for each in trial.failures)
 
     with contextlib.suppress(CancelledError):
-        try:
+        with analysis.diagnosis.budget.spending() as deadline:
+            runs = OrderRuns(executor, analysis, deadline=deadline)
             if failure.step.kind == "import":
                 modules = reduce_order(record.order, failure.step, modules, fails_alike)
                 if not fails_alike(modules):
@@ -53,23 +54,18 @@ def reproduce(analysis: Analysis, command: Suspicion, folder: Path, timeout: flo
                 del executor.targets[name]
             runs.run_controls(modules)
             runs.run_orders("auto" if len(modules) <= 3 else "given")
-        finally:
-            analysis.diagnosis.spent += time.monotonic() - start
-        *stand_ins, own_case = analysis.cases
-        for case in stand_ins:
-            case.reproduction = _source(case, runs)
-            if case.is_same_failure:
-                own_case.reproduction = own_case.reproduction or case.reproduction
+        for case in analysis.cases[:-1]:
+            analysis.add_reproduction(case, _source(case, runs))
         runs.diagnose()
 
 
 def _source(case: Case, runs: OrderRuns) -> str:
     """Give a few lines of Python that were seen to fail, if there are any."""
-    if not all(map(fix_snippets.is_module, case.job.order)):
+    if not all(map(snippets.is_module, case.job.order)):
         return ""
     imports, steps = (
-        fix_snippets.importing(case.job.order),
-        [s.failure.step for s in case.suspicions],
+        snippets.importing(case.job.order),
+        [s.failure.step for s in case.ranked_failures],
     )
     if steps[0].kind != "probe":
         return imports

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
 
-from wheelguard.analysis.analysis import Analysis
-from wheelguard.analysis.findings import Audience, Sighting
+from wheelguard.analysis.pipeline import Analysis
+from wheelguard.analysis.severity import FoundHazard, Readers
 from wheelguard.analysis.suspect_pairs import suspect_pairs
 from wheelguard.commands.scan.inputs import Group, Inputs
 from wheelguard.commands.scan.report_cache import CacheFile
@@ -18,9 +19,10 @@ from wheelguard.environment.destination import names_of
 from wheelguard.environment.distribution import Dist
 from wheelguard.model import Host, Note, Report
 from wheelguard.reporting.builder import ReportBuilder
-from wheelguard.reporting.guarded import accept_guarded
+from wheelguard.reporting.guarded import SiteGuard, accepted_by_all
 from wheelguard.reporting.wheel_labels import Occurrences
 from wheelguard.rules import missing_capability
+from wheelguard.rules.hazard import Scope
 
 _MUSL = (
     "The model of the loader does not cover musl, so no conflict of symbols or sonames was "
@@ -45,7 +47,8 @@ def analyse(
     groups = [group for group in inputs.groups if group.targets]
     names = {target.dist.name for group in groups for target in group.targets if target.dist}
     named = names - inputs.unnamed if has_targets else set()
-    analysis = Analysis(Audience(named, named))
+    readers = Readers(named=named, published=named)
+    analysis = Analysis()
     report = ReportBuilder(
         skipped=inputs.skipped,
         is_complete=bool(groups) and not inputs.is_incomplete,
@@ -55,19 +58,22 @@ def analyse(
     occurrences = Occurrences()
     for group in groups:
         runner = StepRunner(steps := Steps(group, host), cache)
-        own = Analysis(analysis.audience)
+        own = Analysis()
         with runner.running():
             _analyse(group, runner, own, report)
         own.add_from_files(missing_capability.required(require, _dists(group), steps.catalog))
-        analysis.add_predicted(own.predicted, is_glibc=True)  # they have been filtered
+        analysis.add_predicted(own.predicted)
         if len(groups) > 1:
-            occurrences.add(own.findings(), {dist.name: dist.wheel for dist in _dists(group)})
-    # A finding stands for all groups, so each one's guard has to remove it.
-    findings = [occurrences.told(each, report.distributions) for each in analysis.findings()]
-    marked = [accept_guarded(findings, group.site) for group in groups]
-    for versions in zip(findings, *(each for each, _ in marked), strict=True):
-        report.findings.append(min(versions[1:] or versions, key=lambda each: each.accepted))
-    report.notes += (note for _, notes in marked for note in notes)
+            occurrences.add(
+                own.findings(readers), {dist.name: dist.wheel for dist in _dists(group)}
+            )
+    guards = [SiteGuard(group.site) for group in groups]
+    for conclusion in analysis.conclusions(readers):
+        finding = occurrences.told(conclusion.finding, report.distributions)
+        accepted = accepted_by_all(conclusion, guards)
+        report.findings.append(dataclasses.replace(finding, accepted=accepted))
+    for site_guard in guards:
+        report.notes += site_guard.notes
     return report.build(
         _host_of(groups, host),
         "Nothing was run: each target was modelled alone, and each suspect pair in order."
@@ -116,14 +122,16 @@ def _analyse(group: Group, runner: StepRunner, analysis: Analysis, report: Repor
         for dist in described
     )
     results = runner.run("Modelling the loader", calls)
-    together: list[list[Sighting]] = results[: len(suspects.pairs)]
+    together: list[list[FoundHazard]] = results[: len(suspects.pairs)]
     audited: list[Audited] = results[len(suspects.pairs) :]
 
     is_musl = any(tag.startswith("musllinux") for dist in dists for tag in dist.platforms)
     python = group.interpreter
     is_musl |= python is not None and python.system == "linux" and not python.is_glibc
     for sightings in (*(each.sightings for each in alone), *together):
-        analysis.add_predicted(sightings, is_glibc=not is_musl)
+        analysis.add_predicted(
+            f for f in sightings if not is_musl or f.hazard.scope is not Scope.LOADER
+        )
     analysis.add_from_files(hazard for each in audited for hazard in each.hazards)
     descriptions = {dist: each.description for dist, each in zip(described, audited, strict=True)}
     report.is_complete &= report.add_distributions(site, descriptions, runner.unreadable)

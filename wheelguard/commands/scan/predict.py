@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.targets import Target
-from wheelguard.execution.records import ProcessRecord
+from wheelguard.execution.records import PredictedRecord
 from wheelguard.imports.modules import Modules
 from wheelguard.imports.predictor import ImportPredictor
 from wheelguard.inventory.catalog import Catalog
@@ -38,14 +38,19 @@ def target_loads(target: Target, predictor: ImportPredictor, catalog: Catalog) -
     return TargetLoads(target.module, dist.name if dist else None, reached, possible)
 
 
-def predict(model: Model, order: Sequence[TargetLoads]) -> list[ProcessRecord]:
+def predict(model: Model, order: Sequence[TargetLoads]) -> list[PredictedRecord]:
     """Return the process after the imports, and a process with every file if that differs."""
     site = model.search.catalog.site
     targets = {each.name: site.distribution(each.distribution or "") for each in order}
     reached = [call for each in order for call in each.reached]
     possible = [call for each in order for call in each.possible]
     return [
-        ProcessRecord(targets, model.predict(calls), model.search, is_reached=calls is reached)
+        PredictedRecord(
+            targets=targets,
+            bindings=model.predict(calls),
+            search=model.search,
+            is_reached=calls is reached,
+        )
         for calls in ([reached, possible] if possible != reached else [reached])
     ]
 

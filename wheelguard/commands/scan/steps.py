@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from wheelguard.analysis.analysis import Analysis
-from wheelguard.analysis.findings import Sighting
+from wheelguard.analysis.pipeline import audit, predicted_hazards
+from wheelguard.analysis.severity import FoundHazard
 from wheelguard.analysis.suspect_pairs import Exposure
 from wheelguard.commands.scan.inputs import Group
 from wheelguard.commands.scan.predict import TargetLoads, predict, target_loads
@@ -30,7 +30,7 @@ class Alone:
     """What is predicted for one target by itself."""
 
     loads: TargetLoads
-    sightings: list[Sighting]
+    sightings: list[FoundHazard]
     exposure: Exposure
     #: The distributions whose native code its import loads, and the files that must load.
     loaded: list[str]
@@ -63,16 +63,16 @@ class Steps:
         objects = records[0].bindings.objects if records[0].bindings else {}
         return Alone(
             loads,
-            _plain(each for record in records for each in Analysis().sightings(record)),
+            _plain(each for record in records for each in predicted_hazards(record)),
             Exposure.of(records[-1].shared(ProcessView.of)),
             [each.name for each in records[0].loaded],
             [path for path, each in objects.items() if not each.cause.is_optional],
         )
 
-    def together(self, *order: TargetLoads) -> list[Sighting]:
+    def together(self, *order: TargetLoads) -> list[FoundHazard]:
         """Predict the process of some targets."""
         records = predict(self._model_for(order), order)
-        return _plain(each for record in records for each in Analysis().sightings(record))
+        return _plain(each for record in records for each in predicted_hazards(record))
 
     def audit(self, name: str, loaded: Sequence[str] | None, hashes: bool) -> Audited:
         """Describe a distribution. A target, whose ``loaded`` files are given, is also audited."""
@@ -82,7 +82,7 @@ class Steps:
         description = describe_fully(dist, self.catalog, target=loaded is not None, hashes=hashes)
         example = next((file for file in self.catalog.files(dist) if file.is_library), None)
         model, assumptions = self._models.like(example)
-        hazards = () if loaded is None else Analysis().audit(dist, model.search, set(loaded))
+        hazards = () if loaded is None else audit(dist, model.search, set(loaded))
         return Audited(description, list(map(_without_undo, hazards)), assumptions * bool(example))
 
     @cached_property
@@ -98,10 +98,10 @@ class Steps:
         return self._models.like(next(filter(None, files), None)).model
 
 
-def _plain(sightings: Iterable[Sighting]) -> list[Sighting]:
+def _plain(sightings: Iterable[FoundHazard]) -> list[FoundHazard]:
     return [dataclasses.replace(each, hazard=_without_undo(each.hazard)) for each in sightings]
 
 
 def _without_undo(hazard: Hazard) -> Hazard:
     """Drop the parts that hold whole files. Only an experiment needs them."""
-    return dataclasses.replace(hazard, undo=None, patches={})
+    return dataclasses.replace(hazard, undo=None)

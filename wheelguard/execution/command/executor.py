@@ -22,17 +22,18 @@ from wheelguard.execution.command.process_environments import ProcessEnvironment
 from wheelguard.execution.command.roles import role_of
 from wheelguard.execution.command.session import Session, watch
 from wheelguard.execution.events import EventLog
-from wheelguard.execution.executor import CancelledError, RunOverrides
+from wheelguard.execution.executor import CancelledError, CannotRunError, RunOverrides
 from wheelguard.execution.records import (
+    CommandRecord,
     Failure,
     Job,
     Order,
-    ProcessRecord,
     Role,
     Step,
     StepResult,
     is_part,
 )
+from wheelguard.install.stand_in_cache import StandIns
 from wheelguard.loader.bindings import Bindings
 from wheelguard.loader.search import Search
 from wheelguard.model import Process, Skipped
@@ -56,9 +57,13 @@ class CommandExecutor:
         """Return a job with no probes: the command is the only test."""
         return Job(order)
 
+    def stand_ins(self) -> StandIns:
+        """Refuse the experiments that install wheels."""
+        raise CannotRunError("the command chooses its own interpreter, so no copy can replace that")
+
     def run(
         self, job: Job, overrides: RunOverrides, deadline: float, *, traced: bool = False
-    ) -> list[ProcessRecord]:
+    ) -> list[CommandRecord]:
         """Run the command once more, with no input and no output. Only its status can fail it."""
         if not is_part(job.order, self.order):
             imports = "".join(f"__import__({name!a})\n" for name in job.order)
@@ -75,9 +80,9 @@ class CommandExecutor:
                 raise CancelledError
             return self.records(session, traced=traced) if session.failed or traced else []
 
-    def records(self, session: Session, *, traced: bool = True) -> list[ProcessRecord]:
+    def records(self, session: Session, *, traced: bool = True) -> list[CommandRecord]:
         """Read a run. The trace of a worker that loaded nothing new, and ended well, is skipped."""
-        records: list[ProcessRecord] = []
+        records: list[CommandRecord] = []
         seen: list[tuple[Search, list[tuple[str, bool]]]] = []
         commands = [session.command, *(each.start.get("command", ()) for each in session.journals)]
         journals = tuple(with_cell_names(each, commands) for each in session.journals)
@@ -106,12 +111,12 @@ class CommandExecutor:
         return records
 
 
-def unwatched(session: Session) -> ProcessRecord:
+def unwatched(session: Session) -> CommandRecord:
     """Make the record of a command that failed, though no Python process is known to have."""
     failure = endings.command_failure(session)
     process = Process(session.pid, None, session.command)
     results, role = (StepResult(failure.step, failure),), Role("main", failure.step.name)
-    return ProcessRecord({}, results=results, process=process, role=role)
+    return CommandRecord(targets={}, results=results, process=process, role=role)
 
 
 def _record(
@@ -121,7 +126,7 @@ def _record(
     search: Search,
     bindings: Bindings | None,
     found: Sequence[Failure],
-) -> ProcessRecord:
+) -> CommandRecord:
     targets, changes = _targets(log, bindings), log.changes()
     results = [StepResult(Step.importing(name), changes=changes[name]) for name in targets]
     if not found or journal.is_fork:  # only a forked process can miss its parent's threads
@@ -143,15 +148,17 @@ def _record(
         [None, *last.site.native][-1] if last else None,
         journal.duplicates + 1,
     )
-    about = bindings, search, tuple(results), session.output, log.environment
-    imports, ending = log.imports(bindings), endings.quiet_end(journal, session)
-    return ProcessRecord(
-        targets,
-        *about,
-        log.importers(),
+    return CommandRecord(
+        targets=targets,
+        bindings=bindings,
+        search=search,
+        results=tuple(results),
+        output=session.output,
+        environment=log.environment,
+        importers=log.importers(),
         process=process,
-        imports=imports,
-        ending=ending,
+        imports=log.imports(bindings),
+        ending=endings.quiet_end(journal, session),
         role=role_of(journal, session),
     )
 

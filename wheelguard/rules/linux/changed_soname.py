@@ -11,15 +11,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from wheelguard.actions.packages import PinWithinBound
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import is_hashed, stem, unhashed
 from wheelguard.loader.linux.search import expand
 from wheelguard.loader.search import Search
-from wheelguard.model import Apply, Fix
-from wheelguard.rules import fix_snippets, fixes, manylinux
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules import fixes, manylinux
+from wheelguard.rules.hazard import FailureSigns, Hazard, Risk, Scope
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text.prose import listing, versioned
 
@@ -117,26 +117,27 @@ def hazard(
         f"pin {dependency.name} to a release that ships {first.needed}; the soname suggests "
         f"{'a newer' if is_too_old else 'an older'} one, perhaps several releases away"
     )
-    apply = Apply(order, requirements=(requirement,)) if order else None
     return Hazard(
-        "missing-library",
-        risk,
-        f"{dist.name} needs {first.needed}, but "
-        f"{versioned(dependency.name, dependency.version)} ships {first.soname}",
-        f"{dist.name} was built against another release of {dependency.name}. "
-        f"{listing(needed)} {'are' if needed[1:] else 'is'} needed by {listing(users)}. {rest}",
+        rule="missing-library",
+        risk=risk,
+        summary=(
+            f"{dist.name} needs {first.needed}, but "
+            f"{versioned(dependency.name, dependency.version)} ships {first.soname}"
+        ),
+        explanation=(
+            f"{dist.name} was built against another release of {dependency.name}. "
+            f"{listing(needed)} {'are' if needed[1:] else 'is'} needed by {listing(users)}. {rest}"
+        ),
         distributions=(dist.name, dependency.name),
         library=min(map(stem, needed)),
         fixes=(
-            Fix.of("pin", advice, fix_snippets.constraint(requirement), apply=apply),
+            PinWithinBound(requirement, advice, order=order),
             fixes.rebuild(
                 dist, f"require only the releases of {dependency.name} that ship {first.needed}"
             ),
         ),
-        affects=affects,
-        clues=frozenset(needed),
-        is_admitted=True,
-        is_portable=True,
+        signs=FailureSigns(affects=affects, clues=frozenset(needed), is_decisive=True),
+        scope=Scope.PROCESS,
     )
 
 

@@ -8,31 +8,42 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from os.path import commonprefix
 
+from wheelguard.actions.action import FixAction
 from wheelguard.environment.distribution import STANDARD_LIBRARY, SYSTEM
+from wheelguard.experiments.bindings import EditCopy, Unbind
+from wheelguard.experiments.experiment import NO_CHANGE, Experiment, combine
 from wheelguard.inventory.binary_file import BinaryFile, LibraryCopy
 from wheelguard.inventory.releases import is_old
 from wheelguard.inventory.signature import signatures, stem
 from wheelguard.loader.linux.search import system_cache
-from wheelguard.model import Copy, Fix
+from wheelguard.model import Copy, RuleName
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.hazard import (
+    GLOBAL_LOAD,
+    CrossingHazard,
+    FailureSigns,
+    Hazard,
+    Identity,
+    Risk,
+)
 from wheelguard.rules.linux.crossings import Crossing
 from wheelguard.rules.linux.interpositions import Interposition
 from wheelguard.rules.names import TEMPLATES, by_library, interface, namespace, symbol_listing
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.undo import Edit, Unbind, Undo
 from wheelguard.text.prose import listing, versioned
 
 _MOST_RANKED = 500
 
 
-def unbinding(process: ProcessView, user: str, provider: BinaryFile, names: frozenset[str]) -> Undo:
+def unbinding(
+    process: ProcessView, user: str, provider: BinaryFile, names: frozenset[str]
+) -> Experiment:
     """Return the undo that keeps an object from finding some symbols in a provider."""
     loaded = process.bindings.objects[user]
     if process.bindings.objects[provider.path].root == loaded.root:  # it is not in memory before
-        return Undo(edits=(Edit(provider, "hide", names),) if provider.owner else ())
+        return EditCopy(provider, "hide", names) if provider.owner else NO_CHANGE
     moments = dict.fromkeys([loaded.cause.opened, *([None] if loaded.is_lazy else [])])
-    return Undo(tuple(Unbind(moment, provider, names) for moment in moments))
+    return combine(Unbind(moment, provider, names) for moment in moments)
 
 
 @dataclass(frozen=True)
@@ -155,7 +166,7 @@ class CrossingDescription:
             f"{self.describe(intended)} ({intended.label})."
         )
 
-    def hazard(self, rule: str, risk: Risk, summary: str, explanation: str) -> Hazard:
+    def hazard(self, rule: RuleName, risk: Risk, summary: str, explanation: str) -> Hazard:
         """Build the hazard for a crossing that is no capture."""
         process, crossing, example = self.process, self.crossing, self.example
         load = process.made_global.get(example.provider.path)
@@ -168,29 +179,32 @@ class CrossingDescription:
         undos = (
             unbinding(process, e.user.path, e.provider, e.crossed) for e in crossing.interpositions
         )
-        return Hazard(
+        return CrossingHazard(
             rule=rule,
             risk=risk,
             summary=summary,
             explanation=f"{self.background()} {explanation}",
             distributions=(*others, *names),
-            subjects=names if others else (),
-            source=("global-load", caller.name) if caller and crossing.route == "global" else (),
             library=self.name,
             symbols=used.symbols,
             copies=(used, self.copy(example.intended, crossing.stayed)),
             location=load.cause.location if load else None,
             fixes=tuple(self._fixes()),
             reorder=self._reorder(),
-            affects=process.targets_using(each.user.path for each in crossing.interpositions),
-            clues=self.clues,
-            undo=Undo.combined(undos),
+            undo=combine(undos),
             interfaces=example.split_interfaces,
-            patches=self.patches(),
-            variant=f"{self.victim} {example.provider.path}",
-            through_stdlib=crossing.victim is None,
             is_opaque=example.user.native.packed or example.provider.native.packed,
-            formats=frozenset(crossing.signature.formats if crossing.signature else ()),
+            identity=Identity(
+                subjects=names if others else (),
+                source=(GLOBAL_LOAD, caller.name) if caller and crossing.route == "global" else (),
+                variant=f"{self.victim} {example.provider.path}",
+            ),
+            signs=FailureSigns(
+                affects=process.targets_using(each.user.path for each in crossing.interpositions),
+                through_stdlib=crossing.victim is None,
+                clues=self.clues,
+                formats=frozenset(crossing.signature.formats if crossing.signature else ()),
+            ),
         )
 
     def describe(self, file: BinaryFile) -> str:
@@ -222,17 +236,16 @@ class CrossingDescription:
         names = {f.signature.name for d in self.crossing.interpositions for f in d.user.libraries}
         return sorted(name for name in names if self.crossing.library in signatures()[name].uses)
 
-    def patches(self) -> dict[Fix, Undo]:
-        """Return, for each fix that hides a static copy, an edit that does so in a scratch file."""
-        patches = {}
-        for file in self._static_copies() if self.process.is_observed else ():
+    def hide_symbols(self, file: BinaryFile) -> FixAction:
+        """Advise hiding a file's copy. For a static copy, an edited scratch file can try that."""
+        patch = None
+        if self.process.is_observed and file in self._static_copies():
             names = self.crossing.crossed | self.crossing.stayed
             if signature := self.crossing.signature:
                 groups = by_library(file.native.strong_exports, [signature])
                 names = names.union(groups.get(signature, ()))
-            fix = fixes.hide_symbols(file, self.crossing.library)
-            patches[fix] = Undo(edits=(Edit(file, "hide", names),))
-        return patches
+            patch = EditCopy(file, "hide", names)
+        return fixes.hide_symbols(file, self.crossing.library, patch)
 
     def _system_copy(self) -> BinaryFile | None:
         """Return the system's copy of the library, if there is one."""
@@ -256,7 +269,7 @@ class CrossingDescription:
             second = self.process.module_of(opener) if opener else None
         return self.process.reordering(first, second)
 
-    def _fixes(self) -> Iterator[Fix]:
+    def _fixes(self) -> Iterator[FixAction]:
         provider, intended = self.example.provider, self.example.intended
         if load := self.process.made_global.get(provider.path):
             yield from fixes.load_locally(self.process, load)
@@ -265,12 +278,12 @@ class CrossingDescription:
                 yield from fixes.bind_deeply(self.process, self.example.user.path)
             elif self._is_library(intended):
                 advice = f"preload {intended.name}, so that every file uses that copy"
-                yield fixes.setting(self.process, advice, "LD_PRELOAD", intended.path)
+                yield fixes.preload(self.process, advice, intended.path)
             if provider.owner and (system := self._system_copy()):
                 advice = f"preload {SYSTEM.name}'s {self.library}, so that both packages use it"
                 soname = system.native.soname or system.path
-                yield fixes.setting(self.process, advice, "LD_PRELOAD", soname)
-        yield from (fixes.hide_symbols(f, self.crossing.library) for f in self._static_copies())
+                yield fixes.preload(self.process, advice, soname)
+        yield from (self.hide_symbols(f) for f in self._static_copies())
         versions = {self.copy(file).version for file in (provider, intended)}
         if self.crossing.is_within_wheel and provider.owner:
             yield fixes.rebuild(provider.owner, f"ship and load only one copy of {self.library}")
@@ -279,7 +292,7 @@ class CrossingDescription:
                 yield from self._updates()
             yield fixes.stop_bundling(provider.owner, self.library)
 
-    def _updates(self) -> Iterator[Fix]:
+    def _updates(self) -> Iterator[FixAction]:
         """Advise a current release to the publisher of each copy that is old."""
         for file in (self.example.provider, self.example.intended):
             copy = self.copy(file)

@@ -9,14 +9,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from wheelguard.actions.action import FixAction
+from wheelguard.actions.packages import ClearExecutableStack
 from wheelguard.environment.distribution import Dist
+from wheelguard.experiments.process import SetVariable
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.model import Copy, Fix
+from wheelguard.model import Copy
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
 from wheelguard.rules.log_messages import PATTERNS
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.undo import Undo
 from wheelguard.text.prose import listing
 
 _FIRST_TO_REFUSE = (2, 41)
@@ -30,7 +32,7 @@ def subjects(party: str) -> tuple[str, ...]:
     return party, "stack"
 
 
-def publishers_fixes(dist: Dist, files: Sequence[BinaryFile]) -> tuple[Fix, ...]:
+def publishers_fixes(dist: Dist, files: Sequence[BinaryFile]) -> tuple[FixAction, ...]:
     """Advise the publisher of some files to stop asking for an executable stack."""
     commands = [fixes.command("patchelf", "--clear-execstack", fixes.path(f)) for f in files]
     return (
@@ -62,11 +64,10 @@ def _hazard(process: ProcessView, dist: Dist | None, files: list[BinaryFile]) ->
     clues = frozenset(text for text in refusals if any(text in f.text for f in process.failures))
     party = dist.name if dist else files[0].name
     setting = process.glibc_search.tunables_with(_TUNABLE, _ALWAYS)
-    advice = [fixes.setting(process, "allow an executable stack", "GLIBC_TUNABLES", setting)]
+    advice = [fixes.export(process, "allow an executable stack", "GLIBC_TUNABLES", setting)]
     if dist and (own := [file for file in files if file.owner]):
         if dist.kind == "distribution":
-            code = [fixes.command("wheelguard", "repair", "WHEEL", "--wheel-dir", "DIR")]
-            advice.append(Fix.of("repair", f"clear the flag in a copy of {party}'s wheel", code))
+            advice.append(ClearExecutableStack(dist.name))
         advice += publishers_fixes(dist, own)
     return Hazard(
         rule="unsafe-binary",
@@ -78,11 +79,13 @@ def _hazard(process: ProcessView, dist: Dist | None, files: list[BinaryFile]) ->
             "2.41, glibc does not make the stack executable after a program has started."
         ),
         distributions=(dist.name,) if dist else (),
-        subjects=subjects(party),
         copies=tuple(Copy(file.owner_name, None, None, file.label) for file in files),
         fixes=tuple(advice),
-        affects=process.targets_using(file.path for file in files),
-        clues=clues,
-        is_admitted=bool(clues),
-        undo=Undo(env={"GLIBC_TUNABLES": setting}),
+        undo=SetVariable("GLIBC_TUNABLES", setting),
+        identity=Identity(subjects=subjects(party)),
+        signs=FailureSigns(
+            affects=process.targets_using(file.path for file in files),
+            clues=clues,
+            is_decisive=bool(clues),
+        ),
     )

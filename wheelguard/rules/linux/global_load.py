@@ -9,7 +9,7 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.loader.bindings import GlobalLoad
 from wheelguard.model import Copy
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.hazard import GLOBAL_LOAD, Hazard, Identity, Risk, Scope
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text.prose import counted, listing, versioned
 
@@ -59,9 +59,9 @@ def _hazard(process: ProcessView, dist: Dist, loads: list[GlobalLoad]) -> Hazard
             + (f" The global files export {listing(list(known), 6)}." if known else "")
         ),
         distributions=(dist.name,),
-        source=("global-load", dist.name),
         copies=tuple(copies),
         location=load.cause.location,
         fixes=tuple(fixes.load_locally(process, load)),
-        for_publisher=True,
+        identity=Identity(source=(GLOBAL_LOAD, dist.name)),
+        scope=Scope.WHEEL,
     )

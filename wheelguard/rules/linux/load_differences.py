@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from wheelguard.actions import snippets
 from wheelguard.environment.distribution import Owner
+from wheelguard.experiments.bindings import Unbind
+from wheelguard.experiments.experiment import combine
+from wheelguard.experiments.process import RunAroundImport
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.bindings import GlobalLoad
 from wheelguard.model import Copy
-from wheelguard.rules import fix_snippets, fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules import fixes
+from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
 from wheelguard.rules.names import symbol_listing
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.undo import Unbind, Undo
 from wheelguard.text.prose import listing
 
 
@@ -44,13 +47,13 @@ def global_loads(process: ProcessView) -> Iterator[Hazard]:
                 f"{symbol_listing(symbols)} there."
             ),
             distributions=tuple(dict.fromkeys([opener.name, *victims])),
-            subjects=(opener.name,),
             symbols=symbols,
             location=load.cause.location,
             fixes=tuple(fixes.load_locally(process, load)),
             reorder=process.reordering(process.module_for(users[0]), load.cause.target),
-            affects=process.targets_using(users),
-            undo=Undo(tuple(unbinds), effect="other packages cannot find these symbols"),
+            undo=combine(unbinds).described_as("other packages cannot find these symbols"),
+            identity=Identity(subjects=(opener.name,)),
+            signs=FailureSigns(affects=process.targets_using(users)),
         )
 
 
@@ -82,14 +85,16 @@ def added_files(process: ProcessView, passing: ProcessView | None) -> Iterator[H
         if not (is_opened and cause.target and dist) or dist in spared:
             continue
         if cause.route == "ctypes":
-            lines = fix_snippets.around("skip-library", name=file.name)
+            lines = snippets.around("skip-library", name=file.name)
         elif cause.route == "import" and passing:
             module = file.label.partition(".")[0].replace("/", ".")
-            lines = fix_snippets.around("skip-module", name=module)
+            lines = snippets.around("skip-module", name=module)
         else:
             continue
         # Without the file, other Python code runs too. An unused load tells the two apart.
-        loading = cause.target, *fix_snippets.around("open-first", name=file.path)
+        loading = RunAroundImport(cause.target, snippets.around("open-first", name=file.path))
+        side_effects = loading, RunAroundImport(cause.target, lines)
+        skipping = RunAroundImport(cause.target, lines, side_effects)
         yield Hazard(
             rule="process-state",
             risk=Risk.POSSIBLE,
@@ -99,14 +104,10 @@ def added_files(process: ProcessView, passing: ProcessView | None) -> Iterator[H
                 "Restoring the settings that wheelguard knows does not reverse its effect."
             ),
             distributions=(dist.name,),
-            subjects=(dist.name, f"load of {file.name.partition('.')[0]}"),
             copies=(Copy(file.owner_name, None, None, file.label),),
             location=cause.location,
             fixes=(fixes.rebuild(dist, f"load {file.name} only when it is needed"),),
-            affects=frozenset(process.targets),
-            undo=Undo(
-                around=((cause.target, *lines),),
-                effect="the file is not loaded",
-                control=(loading, (cause.target, *lines)),
-            ),
+            undo=skipping.described_as("the file is not loaded"),
+            identity=Identity(subjects=(dist.name, f"load of {file.name.partition('.')[0]}")),
+            signs=FailureSigns(affects=frozenset(process.targets)),
         )

@@ -10,15 +10,16 @@ from dataclasses import dataclass
 
 from wheelguard.binary.elf.symbols import STB_WEAK
 from wheelguard.environment.distribution import SYSTEM
+from wheelguard.experiments.bindings import EditCopy
+from wheelguard.experiments.experiment import Experiment, combine
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import is_hashed, stem
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.claims import NameClaim
+from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
 from wheelguard.rules.library_copies import copy_of, library_of, version_of
 from wheelguard.rules.names import symbol_listing
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
-from wheelguard.rules.undo import Edit, Undo
 from wheelguard.text.prose import counted, listing, versioned
 
 
@@ -35,7 +36,7 @@ class _Clash:
     symbols: tuple[str, ...] = ()
 
 
-def stakes(process: ProcessView) -> Iterator[Stake]:
+def claims(process: ProcessView) -> Iterator[NameClaim]:
     """A loaded library imposes its build on every later file that needs a library of its name."""
     objects, executable = process.bindings.objects, process.bindings.executable
     builds = {
@@ -45,15 +46,15 @@ def stakes(process: ProcessView) -> Iterator[Stake]:
         if (file := process.catalog.get(path))
     }
     for name, (path, build) in builds.items():
-        yield Stake(True, path, build, frozenset([name]))
+        yield NameClaim(True, path, build, frozenset([name]))
         if objects[path].root == path and objects[path].name == name:  # opened by its name
-            yield Stake(False, path, build, frozenset([name]))
+            yield NameClaim(False, path, build, frozenset([name]))
     needs = {
         (process.loader_of(f.path), name): f for f in process.files for name in f.native.needed
     }
     for (_, name), user in needs.items():
         if name in builds:
-            yield Stake(False, user.path, builds[name][1], frozenset([name]))
+            yield NameClaim(False, user.path, builds[name][1], frozenset([name]))
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
@@ -159,7 +160,7 @@ def _compatibility(
     return Risk.LOW if is_same else Risk.POSSIBLE, problem, ()
 
 
-def _renaming(process: ProcessView, clash: _Clash) -> Iterator[Edit]:
+def _renaming(process: ProcessView, clash: _Clash) -> Iterator[Experiment]:
     """Return edits that rename the library in one distribution, preferably the earlier one.
 
     The later one may open more files from native code, where a scratch copy cannot replace them.
@@ -181,7 +182,7 @@ def _renaming(process: ProcessView, clash: _Clash) -> Iterator[Edit]:
             if clash.loaded not in (file, process.search.find(clash.name, chain, as_built=True)):
                 continue
         if clash.name in (*file.names, *file.native.needed) or file.path == opener:
-            yield Edit(file, "rename", frozenset([clash.name]))
+            yield EditCopy(file, "rename", frozenset([clash.name]))
 
 
 def _hazard(process: ProcessView, clash: _Clash, clashes: list[_Clash]) -> Hazard:
@@ -203,12 +204,12 @@ def _hazard(process: ProcessView, clash: _Clash, clashes: list[_Clash]) -> Hazar
             if process.catalog.site.resolve(f) != folder
         )
         text = f"remove {folder} from LD_LIBRARY_PATH"
-        advice.insert(0, fixes.setting(process, text, "LD_LIBRARY_PATH", rest))
+        advice.insert(0, fixes.export(process, text, "LD_LIBRARY_PATH", rest))
     elif len(owners) == 2 and owners[0] is owners[1]:
         text = f"ship one copy of {clash.name}, or give the two copies different sonames"
         advice = [fixes.rebuild(owners[0], text)]
         text = f"load {intended.label} first, so that every file uses that copy"
-        advice.append(fixes.setting(process, text, "LD_PRELOAD", intended.path))
+        advice.append(fixes.preload(process, text, intended.path))
     elif len(owners) == 2:
         advice[:0] = fixes.pin(owners, f"only one package ships {clash.name}")
     expected, used = (
@@ -217,25 +218,31 @@ def _hazard(process: ProcessView, clash: _Clash, clashes: list[_Clash]) -> Hazar
     return Hazard(
         rule="soname-clash",
         risk=clash.risk,
-        summary=f"{loaded.owner.name} has two copies of {clash.name}, and {who} gets the wrong one"
-        if loaded.owner and loaded.owner is intended.owner
-        else f"{who} gets {(loaded.owner or SYSTEM).name}'s copy of {clash.name}",
+        summary=(
+            f"{loaded.owner.name} has two copies of {clash.name}, and {who} gets the wrong one"
+            if loaded.owner and loaded.owner is intended.owner
+            else f"{who} gets {(loaded.owner or SYSTEM).name}'s copy of {clash.name}"
+        ),
         explanation=(
             f"{user.label} needs {clash.name} and expects {expected}. But {how}, so the loader "
             f"uses {used}. That file {clash.problem}."
         ),
         distributions=tuple(dict.fromkeys(d.name for d in (first, loaded.owner, victim) if d)),
-        source=("soname-clash", owners[0].name, library_of(intended)) if owners else (),
         library=library_of(intended),
         symbols=clash.symbols,
         copies=(copy_of(loaded), copy_of(intended)),
         fixes=tuple(advice),
         reorder=None if is_on_path else process.reordering(process.module_for(user.path), target),
         is_mild=clash.risk < Risk.LIKELY and len(owners) < 2 and not is_on_path,
-        variant=loaded.path,
-        undo=Undo(edits=tuple(edit for each in clashes for edit in _renaming(process, each))),
-        affects=process.targets_using(each.user.path for each in clashes),
-        clues=frozenset(
-            {library_of(intended), *clash.symbols[:50], *(stem(c.name) for c in clashes)}
+        undo=combine(edit for each in clashes for edit in _renaming(process, each)),
+        identity=Identity(
+            source=("soname-clash", owners[0].name, library_of(intended)) if owners else (),
+            variant=loaded.path,
+        ),
+        signs=FailureSigns(
+            affects=process.targets_using(each.user.path for each in clashes),
+            clues=frozenset(
+                {library_of(intended), *clash.symbols[:50], *(stem(c.name) for c in clashes)}
+            ),
         ),
     )

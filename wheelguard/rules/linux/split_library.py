@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from wheelguard.inventory.binary_file import BinaryFile
+from wheelguard.rules.claims import NameClaim
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.linux.crossing_hazard import CrossingDescription
 from wheelguard.rules.linux.crossings import Crossing, find_crossings
 from wheelguard.rules.linux.interpositions import is_unstable
 from wheelguard.rules.names import TEMPLATES
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
 from wheelguard.text.prose import counted
 
 
-def stakes(process: ProcessView) -> Iterator[Stake]:
+def claims(process: ProcessView) -> Iterator[NameClaim]:
     """A global file imposes its exports on the later references that some other file answers."""
     for path in filter(process.owner, process.made_global):
         if file := process.catalog.get(path):
-            yield Stake(True, path, path, file.shared(_risky_exports))
+            yield NameClaim(True, path, path, file.shared(_risky_exports))
     for user, providers in process.bindings.bound.items():
         for provider, names in providers.items() if not process.is_runtime(user) else ():
             if not process.is_runtime(provider):
-                yield Stake(False, user, provider, names)
+                yield NameClaim(False, user, provider, names)
 
 
 def _risky_exports(file: BinaryFile) -> frozenset[str]:

@@ -7,18 +7,21 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from wheelguard.actions.action import FixAction
+from wheelguard.actions.process import PreloadOnceInstalled
 from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import Failure
+from wheelguard.experiments.experiment import Experiment
+from wheelguard.experiments.process import SetVariable
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.model import Copy, Fix
+from wheelguard.model import Copy
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.claims import NameClaim
+from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
 from wheelguard.rules.linux.tls_demand import TUNABLE, glibc_of, requests_of, reserve_of
 from wheelguard.rules.linux.tls_reserve import DEFAULT_SHARE, Refusal, Request, Reserve
 from wheelguard.rules.log_messages import PATTERNS
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
-from wheelguard.rules.undo import Undo
 from wheelguard.text.prose import counted, listing
 
 #: Alignment can add a few bytes to the reserve, so only a clear excess is certain.
@@ -31,7 +34,7 @@ _MOST_COPIES = 8
 _GNU_DIALECT = (3, 40, 62)
 
 
-def stakes(process: ProcessView) -> Iterator[Stake]:
+def claims(process: ProcessView) -> Iterator[NameClaim]:
     """A first import takes the spare bytes from the start, and a second needs those at the end."""
     if not (requests := process.shared(requests_of)):
         return
@@ -45,7 +48,9 @@ def stakes(process: ProcessView) -> Iterator[Stake]:
             needed = size if request.is_required else needed
         ranges = (True, 0, size), (False, reserve.size - needed, reserve.size)
         for is_imposed, start, end in ranges:
-            yield Stake(is_imposed, path, copy, frozenset(str(at // 8) for at in range(start, end)))
+            yield NameClaim(
+                is_imposed, path, copy, frozenset(str(at // 8) for at in range(start, end))
+            )
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
@@ -110,10 +115,11 @@ class _Shortage:
             copies=tuple(Copy(f.owner_name, None, None, f.label) for f in files),
             fixes=(*setting, *rebuilds),
             reorder=self._order(crowded, others) if crowded else None,
-            clues=frozenset(PATTERNS["static-tls"].split("|")),
             is_mild=self._is_only_on_old_glibc and glibc_of(process) >= _MOSTLY_BACKPORTED,
-            is_admitted=True,
             undo=undo,
+            signs=FailureSigns(
+                clues=frozenset(PATTERNS["static-tls"].split("|")), is_decisive=True
+            ),
         )
 
     @cached_property
@@ -233,7 +239,7 @@ class _Shortage:
             text += " There is room from 2.32 on, and with a backport of that change, as in RHEL 8."
         return text
 
-    def _setting(self) -> tuple[Undo | None, list[Fix]]:
+    def _setting(self) -> tuple[Experiment | None, list[FixAction]]:
         """Return a variable that makes room, as an undo and as advice. Old glibc has no tunable."""
         if self.reserve.share is not None or (self.is_assumed and not self._is_only_on_old_glibc):
             total = sum(file.elf.tls_size for file in self.required)
@@ -242,21 +248,22 @@ class _Shortage:
                 share *= 2  # TLS descriptors get the new room too
             value = self.process.glibc_search.tunables_with(TUNABLE, share)
             advice = "enlarge the block (glibc 2.32+)"
-            fix = fixes.setting(self.process, advice, "GLIBC_TUNABLES", value)
-            return Undo(env={"GLIBC_TUNABLES": value}), [fix]
+            fix = fixes.export(self.process, advice, "GLIBC_TUNABLES", value)
+            return SetVariable("GLIBC_TUNABLES", value), [fix]
         files = self._to_preload()
         if not files or any(re.search("[ :]", file.path) for file in files):  # these separate paths
             return None, []
         names, paths = listing([file.name for file in files]), ":".join(f.path for f in files)
-        undo = Undo(env={"LD_PRELOAD": paths}, effect=f"the loader counts {names} at start-up")
+        undo = SetVariable("LD_PRELOAD", paths).described_as(
+            f"the loader counts {names} at start-up"
+        )
         # Other programs inherit the variable, and cannot load an extension module.
         if any(file.is_extension for file in files):
             return undo, []
         advice = f"load {names} at start-up"
         if any(file.owner and file.owner.wheel for file in files):  # not installed, so no path
-            labels = listing([file.label for file in files], len(files))
-            return undo, [Fix.of("preload", f"put the installed path of {labels} in LD_PRELOAD")]
-        return undo, [fixes.setting(self.process, advice, "LD_PRELOAD", paths)]
+            return undo, [PreloadOnceInstalled(tuple(file.label for file in files))]
+        return undo, [fixes.preload(self.process, advice, *(file.path for file in files))]
 
     def _to_preload(self) -> list[BinaryFile]:
         """Return the refused files. A preloaded one also serves those who need its soname."""
@@ -268,14 +275,14 @@ class _Shortage:
                 return files
             files.append(refusals[0].request.file)
 
-    def _other_model(self) -> list[Fix]:
+    def _other_model(self) -> list[FixAction]:
         return [
             fixes.rebuild(file.owner, f"build {file.name} with -ftls-model=global-dynamic")
             for file in self._largest
             if file.owner
         ]
 
-    def _other_dialect(self, refusal: Refusal) -> list[Fix]:
+    def _other_dialect(self, refusal: Refusal) -> list[FixAction]:
         """Advise the publishers whose descriptors took the room to build without descriptors."""
         culprits = self._culprits(refusal)
         users = {r.user.owner: r.user for r in refusal.taken if not r.is_required}

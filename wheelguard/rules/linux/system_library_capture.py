@@ -6,16 +6,17 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from wheelguard.actions import snippets
 from wheelguard.environment.distribution import SYSTEM
+from wheelguard.experiments.process import RunAroundImport
 from wheelguard.loader.linux.search import system_cache
-from wheelguard.rules import fix_snippets, fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules import fixes
+from wheelguard.rules.claims import NameClaim
+from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk, SharedStateHazard
 from wheelguard.rules.linux.crossing_hazard import CrossingDescription
 from wheelguard.rules.linux.crossings import Crossing, find_captures
 from wheelguard.rules.names import RUNTIME, TEMPLATES, interface, symbol_listing
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
-from wheelguard.rules.undo import Undo
 from wheelguard.text.prose import counted
 
 
@@ -62,18 +63,18 @@ def _captures(process: ProcessView) -> list[_Capture]:
     return [_capture(c) for c in crossings if not CrossingDescription(process, c).is_same_release]
 
 
-def stakes(process: ProcessView) -> Iterator[Stake]:
+def claims(process: ProcessView) -> Iterator[NameClaim]:
     """A capture imposes its state on the other parties that use that part of the library."""
     for capture in process.shared(_captures):
         example, culprit = capture.crossing.interpositions[0], capture.crossing.culprit
         is_whole = capture.variables and capture.crossing.library != RUNTIME
         parts = {*capture.variables, *capture.interfaces, *([""] if is_whole else [])}
         names = frozenset(f"{example.user.path} {part}" for part in parts)
-        yield Stake(True, example.provider.path, str(culprit and culprit.name), names)
+        yield NameClaim(True, example.provider.path, str(culprit and culprit.name), names)
     for path, party in process.reached.items():
         for library, used in process.bindings.bound.get(path, {}).items():
             if library != path and not (process.owner(library) or process.is_runtime(library)):
-                yield Stake(False, path, str(party and party.name), _parts(library, used))
+                yield NameClaim(False, path, str(party and party.name), _parts(library, used))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -112,11 +113,11 @@ def _hazard(process: ProcessView, capture: _Capture) -> Hazard:
     first = next(later, None) or next(filter(None, map(process.module_for, users)), None)
     preload = library.name if library.name in system_cache() else library.path
     # If the library is opened alone first, it binds to itself, and nothing else changes.
-    opening = fix_snippets.around("open-first", name=library.path)
+    opening = snippets.around("open-first", name=library.path)
     effect = "Whoever uses the library later gets a mix of both copies."
     if not (capture.variables or capture.interfaces):
         effect = "These functions keep no state, so the mix should be harmless."
-    return Hazard(
+    return SharedStateHazard(
         rule="system-library-capture",
         risk=Risk.LIKELY if any(users.values()) else Risk.POSSIBLE if is_risky else Risk.LOW,
         summary=f"{culprit.name} replaces parts of {SYSTEM.name}'s {description.library}",
@@ -128,7 +129,6 @@ def _hazard(process: ProcessView, capture: _Capture) -> Hazard:
         ),
         distributions=(culprit.name, *victims),
         at_risk=tuple(victims),
-        subjects=(culprit.name,),
         library=description.name,
         symbols=tuple(crossed),
         copies=(
@@ -136,16 +136,20 @@ def _hazard(process: ProcessView, capture: _Capture) -> Hazard:
             description.copy(example.intended),
         ),
         fixes=(
-            fixes.setting(process, f"load {SYSTEM.name}'s copy first", "LD_PRELOAD", preload),
-            fixes.hide_symbols(example.provider, crossing.library),
+            fixes.preload(process, f"load {SYSTEM.name}'s copy first", preload),
+            description.hide_symbols(example.provider),
         ),
         reorder=process.reordering(first, process.module_of(culprit)),
-        affects=process.targets_using(users),
-        clues=description.clues,
-        undo=Undo(around=((target, *opening),), effect=f"{library.name} is loaded first")
-        if target
-        else None,
-        patches=description.patches(),
-        formats=frozenset(crossing.signature.formats if crossing.signature else ()),
-        through_stdlib=any(process.reached[path] is None for path in users),
+        undo=(
+            RunAroundImport(target, opening).described_as(f"{library.name} is loaded first")
+            if target
+            else None
+        ),
+        identity=Identity(subjects=(culprit.name,)),
+        signs=FailureSigns(
+            affects=process.targets_using(users),
+            through_stdlib=any(process.reached[path] is None for path in users),
+            clues=description.clues,
+            formats=frozenset(crossing.signature.formats if crossing.signature else ()),
+        ),
     )

@@ -7,15 +7,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from wheelguard.environment.distribution import STANDARD_LIBRARY, SYSTEM, Dist
+from wheelguard.experiments.bindings import EditCopy
+from wheelguard.experiments.experiment import combine
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import signatures
 from wheelguard.model import Copy
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.claims import NameClaim
+from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk, SharedStateHazard
 from wheelguard.rules.names import RUNTIME, namespace, symbol_listing
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
-from wheelguard.rules.undo import Edit, Undo
 from wheelguard.text.prose import counted
 
 _FLAGS = "-fno-gnu-unique -fvisibility=hidden, and link it with -Wl,--exclude-libs,ALL"
@@ -43,13 +44,15 @@ def _unique_symbols(file: BinaryFile) -> frozenset[str]:
     return file.elf.symbols.unique
 
 
-def stakes(process: ProcessView) -> Iterator[Stake]:
+def claims(process: ProcessView) -> Iterator[NameClaim]:
     """The first file that defines a unique variable imposes it, and another can be before it."""
     defined: set[str] = set()
     for file in process.files:
         names = file.shared(_state_variables).difference(defined)
         defined |= names
-        yield from (Stake(is_imposed, file.path, file.path, names) for is_imposed in (True, False))
+        yield from (
+            NameClaim(is_imposed, file.path, file.path, names) for is_imposed in (True, False)
+        )
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
@@ -126,7 +129,7 @@ def _hazard(
             advice.append(fixes.rebuild(file.owner, text))
         else:
             text = f"use {SYSTEM.name}'s copy everywhere"
-            advice.insert(0, fixes.setting(process, text, "LD_PRELOAD", file.name))
+            advice.insert(0, fixes.preload(process, text, file.name))
     # It is harmless when the system's runtime takes over variables that a wheel has not used.
     are_related = process.depends(first, second) and not is_runtime
     is_harmless = are_related or user.owner is None or first is None
@@ -134,12 +137,14 @@ def _hazard(
     culprit_target = process.bindings.objects[provider.path].cause.target
     brought_by = process.targets.get(culprit_target or "")
     later, other = ((file.owner or SYSTEM).name for file in (user, provider))
-    return Hazard(
+    return SharedStateHazard(
         rule="unique-symbol",
         risk=Risk.LIKELY if needing and first else Risk.LOW if is_harmless else Risk.POSSIBLE,
-        summary=f"{later}'s {what} shares variables with {other}'s build"
-        if later != other
-        else f"two builds of {what} in {later} share variables",
+        summary=(
+            f"{later}'s {what} shares variables with {other}'s build"
+            if later != other
+            else f"two builds of {what} in {later} share variables"
+        ),
         explanation=(
             f"There are two builds of {what}: in {user.label}, and in {provider.label}, which "
             f"{(first or STANDARD_LIBRARY).name} loads first. The loader merges "
@@ -149,24 +154,26 @@ def _hazard(
         ),
         distributions=tuple(dict.fromkeys(d.name for d in (brought_by, first, *victims) if d)),
         at_risk=() if user.owner else tuple(d.name for d in victims if d and d is not first),
-        subjects=tuple(file.owner.name for file in (provider, user) if file.owner),
-        source=("unique-symbol", other, what),
         library=library,
         symbols=symbols,
         is_mild=all(map(_is_local_number, pairs)),
         copies=(_copy(provider, library, symbols), _copy(user, library, ())),
         fixes=tuple(advice),
         reorder=process.reordering(modules[0], culprit_target or modules[1]),
-        variant=provider.path,
-        undo=Undo(
-            edits=tuple(
-                Edit(file, "demote", frozenset(symbols))
-                for file in dict.fromkeys(one if one.owner else other for one, other, _ in pairs)
-                if file.owner
-            )
+        undo=combine(
+            EditCopy(file, "demote", frozenset(symbols))
+            for file in dict.fromkeys(one if one.owner else other for one, other, _ in pairs)
+            if file.owner
         ),
-        affects=process.targets_using(users),
-        clues=frozenset(filter(None, [library, namespace(example)])),
+        identity=Identity(
+            subjects=tuple(file.owner.name for file in (provider, user) if file.owner),
+            source=("unique-symbol", other, what),
+            variant=provider.path,
+        ),
+        signs=FailureSigns(
+            affects=process.targets_using(users),
+            clues=frozenset(filter(None, [library, namespace(example)])),
+        ),
     )
 
 

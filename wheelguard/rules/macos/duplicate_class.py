@@ -7,20 +7,20 @@ from collections.abc import Iterator
 
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.claims import NameClaim
+from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
 from wheelguard.rules.library_copies import copy_of, library_of
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
 from wheelguard.text.prose import listing
 
 _WARNING = "is implemented in both"
 
 
-def stakes(process: ProcessView) -> Iterator[Stake]:
+def claims(process: ProcessView) -> Iterator[NameClaim]:
     """The runtime has one table of classes for the whole process."""
     for file in process.files:
         for is_imposed in (True, False):
-            yield Stake(is_imposed, file.path, file.path, file.macho.objc_classes)
+            yield NameClaim(is_imposed, file.path, file.path, file.macho.objc_classes)
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
@@ -49,9 +49,11 @@ def _hazard(process: ProcessView, files: list[BinaryFile], classes: list[str]) -
     return Hazard(
         rule="duplicate-class",
         risk=Risk.POSSIBLE,
-        summary=f"{listing(names)} both register {count}"
-        if len(names) > 1
-        else f"{names[0]} registers {count} twice",
+        summary=(
+            f"{listing(names)} both register {count}"
+            if len(names) > 1
+            else f"{names[0]} registers {count} twice"
+        ),
         explanation=(
             f"{listing([file.label for file in files])} each define {listing(classes)}. The "
             f'Objective-C runtime prints "Class {classes[0]} {_WARNING}", and a lookup by name '
@@ -66,7 +68,9 @@ def _hazard(process: ProcessView, files: list[BinaryFile], classes: list[str]) -
             *fixes.pin(dists, "only one file has the classes"),
             *(fixes.rebuild(dist, advice) for dist in dists),
         ),
-        affects=process.targets_using(file.path for file in files),
         is_mild=len(dists) == 1 and not is_opened,
-        clues=frozenset(classes[:50]),
+        signs=FailureSigns(
+            affects=process.targets_using(file.path for file in files),
+            clues=frozenset(classes[:50]),
+        ),
     )

@@ -7,21 +7,21 @@ from collections.abc import Iterator
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.macos.model import flat_lookups
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.claims import NameClaim
+from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
 from wheelguard.rules.macos import delocate
 from wheelguard.rules.macos.shared_symbols import SharedSymbols, interfaces
 from wheelguard.rules.names import symbol_listing
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
 from wheelguard.text.prose import counted
 
 
-def stakes(process: ProcessView) -> Iterator[Stake]:
+def claims(process: ProcessView) -> Iterator[NameClaim]:
     """Every export is in the flat namespace, and only a flat lookup can meet it."""
     for file in (file for file in process.files if file.owner):
-        yield Stake(True, file.path, file.path, file.native.strong_exports)
+        yield NameClaim(True, file.path, file.path, file.native.strong_exports)
         for provider, symbols in process.bindings.bound.get(file.path, {}).items():
-            yield Stake(False, file.path, provider, symbols & file.shared(flat_lookups))
+            yield NameClaim(False, file.path, provider, symbols & file.shared(flat_lookups))
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
@@ -76,6 +76,8 @@ def _hazard(process: ProcessView, user: BinaryFile, shared: SharedSymbols) -> Ha
             delocate.export_only_init(provider.owner, provider.name, library or "the symbols"),
         ),
         reorder=process.reordering(process.module_for(user.path), first),
-        affects=process.targets_using([user.path]),
-        clues=frozenset(filter(None, [library, *symbols[:50]])),
+        signs=FailureSigns(
+            affects=process.targets_using([user.path]),
+            clues=frozenset(filter(None, [library, *symbols[:50]])),
+        ),
     )

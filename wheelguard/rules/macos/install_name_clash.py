@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.macos.search import RPATH
 from wheelguard.rules import name_clashes
+from wheelguard.rules.claims import NameClaim
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.macos import delocate
 from wheelguard.rules.name_clashes import Clash, Link
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
 
 
-def stakes(process: ProcessView) -> Iterator[Stake]:
+def claims(process: ProcessView) -> Iterator[NameClaim]:
     """The first dylib with an install name serves every later file that asks for that name."""
-    return name_clashes.stakes(process, _rpath_name)
+    return name_clashes.claims(process, _rpath_name)
 
 
 def _rpath_name(file: BinaryFile, needed: str) -> str | None:

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.claims import NameClaim
+from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
 from wheelguard.rules.macos import delocate
 from wheelguard.rules.macos.shared_symbols import SharedSymbols
 from wheelguard.rules.names import namespace, symbol_listing
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
 from wheelguard.text.prose import counted
 
 #: Virtual tables, type information, guards, and what belongs to the one libc++ of the system.
@@ -30,13 +30,13 @@ def _state(file: BinaryFile) -> frozenset[str]:
     return frozenset(name for name in variables if not _NO_STATE.match(name))
 
 
-def stakes(process: ProcessView) -> Iterator[Stake]:
+def claims(process: ProcessView) -> Iterator[NameClaim]:
     """The first image that has a weak variable imposes its copy on all later images."""
     for file in (file for file in process.files if file.owner):
         state = file.shared(_state)
-        yield Stake(True, file.path, file.path, state)
+        yield NameClaim(True, file.path, file.path, state)
         for provider, symbols in process.bindings.bound.get(file.path, {}).items() if state else ():
-            yield Stake(False, file.path, provider, state & symbols)
+            yield NameClaim(False, file.path, provider, state & symbols)
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
@@ -77,8 +77,10 @@ def _hazard(process: ProcessView, shared: SharedSymbols) -> Hazard:
     return Hazard(
         rule="unique-symbol",
         risk=risk,
-        summary=f"{names[0]} and {names[1]} share the state of "
-        + (f"their two copies of {library}" if library else symbol_listing(symbols)),
+        summary=(
+            f"{names[0]} and {names[1]} share the state of "
+            + (f"their two copies of {library}" if library else symbol_listing(symbols))
+        ),
         explanation=(
             f"{shared.used.label} and {shared.own.label} each have a weak definition of "
             f"{counted(len(symbols), 'variable')} ({symbol_listing(symbols)}). dyld keeps the "
@@ -92,6 +94,8 @@ def _hazard(process: ProcessView, shared: SharedSymbols) -> Hazard:
             *fixes.pin(dists, f"only one package exports {what}, or both have one version of it"),
             *(delocate.export_only_init(f.owner, f.name, what) for f in files if f.owner),
         ),
-        affects=process.targets_using(file.path for file in files),
-        clues=frozenset(filter(None, [library, "mutex lock failed"])),
+        signs=FailureSigns(
+            affects=process.targets_using(file.path for file in files),
+            clues=frozenset(filter(None, [library, "mutex lock failed"])),
+        ),
     )

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from wheelguard.actions import snippets
+from wheelguard.actions.action import FixAction
 from wheelguard.environment.distribution import Dist
 from wheelguard.install.global_loaders import GlobalLoader, global_loaders
 from wheelguard.inventory.binary_file import BinaryFile, LibraryCopy
 from wheelguard.inventory.signature import Signature
-from wheelguard.model import Copy, Fix
-from wheelguard.rules import fix_snippets, fixes
+from wheelguard.model import Copy
+from wheelguard.rules import fixes
 from wheelguard.rules.exports import version_script
 from wheelguard.rules.exports.needed_exports import (
     MODULE_HOOKS,
@@ -47,13 +49,16 @@ def find(view: DistributionView) -> Iterator[Hazard]:
         cut = f", of which the report lists {_MOST_SYMBOLS}" if symbols[_MOST_SYMBOLS:] else ""
         hidden = (f for f in files if needs[f].names.isdisjoint(f.shared(bundled_exports)[library]))
         yield Hazard(
-            "leaked-symbols",
-            Risk.POSSIBLE,
-            f"{name} exports its statically linked {versioned(library, found.version)}",
-            f"The library's symbols are exported by {listing([each.label for each in files])} "
-            f"({len(symbols)} in {file.name}{cut}). Another copy in the global scope can replace "
-            "these symbols, and they can replace parts of the system's copy."
-            + _known_loaders(view.dist, found.signature),
+            rule="leaked-symbols",
+            risk=Risk.POSSIBLE,
+            summary=f"{name} exports its statically linked {versioned(library, found.version)}",
+            explanation=(
+                f"The library's symbols are exported by {listing([each.label for each in files])} "
+                f"({len(symbols)} in {file.name}{cut}). Another copy in the global scope can "
+                "replace "
+                "these symbols, and they can replace parts of the system's copy."
+                + _known_loaders(view.dist, found.signature)
+            ),
             distributions=(name,),
             library=library,
             symbols=tuple(symbols[:_MOST_SYMBOLS]),
@@ -80,23 +85,26 @@ def _known_loaders(dist: Dist, signature: Signature) -> str:
     return f" Known to put {library} into the global scope: {listing(known, len(known))}."
 
 
-def _flag_fix(dist: Dist, needs: Mapping[BinaryFile, NeededExports]) -> Fix:
+def _flag_fix(dist: Dist, needs: Mapping[BinaryFile, NeededExports]) -> FixAction:
     """Advise the linker flag, and say what it would break."""
-    flags = fix_snippets.lines("exclude-libs")
+    flags = snippets.lines("exclude-libs")
     if any(file.crates for file in needs):
         flags = [_RUST_FLAG, *flags]
-    fix = fixes.rebuild(dist, "hide all static libraries with one linker flag", flags)
+    advice = "hide all static libraries with one linker flag"
     for file, needed in needs.items():
         if needed.dependent:
             symbols = symbol_listing(sorted(set[str]().union(*needed.dependent.values())))
-            return fix.with_remark(
-                f"but {listing(list(needed.dependent))} may take {symbols} from {file.name}: "
-                "first link those users with the library, or give them a shared copy"
+            advice += (
+                f" (but {listing(list(needed.dependent))} may take {symbols} from {file.name}: "
+                "first link those users with the library, or give them a shared copy)"
             )
-    return fix
+            break
+    return fixes.rebuild(dist, advice, flags)
 
 
-def _script_fixes(dist: Dist, exported: Mapping[BinaryFile, tuple[str, ...]]) -> Iterator[Fix]:
+def _script_fixes(
+    dist: Dist, exported: Mapping[BinaryFile, tuple[str, ...]]
+) -> Iterator[FixAction]:
     """Advise version scripts. Files that differ only by their module's name share one."""
     alike: dict[tuple[str, ...], list[BinaryFile]] = defaultdict(list)
     for file, patterns in exported.items():

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from wheelguard.actions.action import FixAction
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import for_file, is_hashed, stem
 from wheelguard.loader.windows import system_dlls
-from wheelguard.model import Fix
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
 from wheelguard.rules.publisher.distribution_view import DistributionView
 from wheelguard.rules.windows import delvewheel
 from wheelguard.text.prose import listing
@@ -38,14 +38,18 @@ def find(view: DistributionView) -> Iterator[Hazard]:
 
 def _runtime_hazard(view: DistributionView, names: list[str], files: list[BinaryFile]) -> Hazard:
     return Hazard(
-        "missing-library",
-        Risk.LOW,
-        f"{view.dist.name} needs the Visual C++ Redistributable",
-        f"The wheel uses {listing(names)} and has no copy. Most machines have the Redistributable, "
-        "but Windows and Python do not include it. Another package's copy can also take its place.",
+        rule="missing-library",
+        risk=Risk.LOW,
+        summary=f"{view.dist.name} needs the Visual C++ Redistributable",
+        explanation=(
+            f"The wheel uses {listing(names)} and has no copy. Most machines have the "
+            "Redistributable, "
+            "but Windows and Python do not include it. Another package's copy can also "
+            "take its place."
+        ),
         distributions=(view.dist.name,),
-        subjects=(view.dist.name, "redistributable"),
         fixes=(_vendoring(view, names[0], files),),
+        identity=Identity(subjects=(view.dist.name, "redistributable")),
     )
 
 
@@ -63,18 +67,22 @@ def _hazard(
         rest = "The import fails on every machine that lacks the DLL. Python does not search PATH."
     other = f"or declare a dependency on a wheel that ships {name}, and pass --exclude for it"
     return Hazard(
-        "missing-library",
-        risk,
-        f"{view.dist.name} needs {name}, but does not ship it",
-        f"{name} is needed by {listing([file.label for file in files])}, and is not known as a "
-        f"part of Windows. {rest}",
+        rule="missing-library",
+        risk=risk,
+        summary=f"{view.dist.name} needs {name}, but does not ship it",
+        explanation=(
+            f"{name} is needed by {listing([file.label for file in files])}, and is not known as a "
+            f"part of Windows. {rest}"
+        ),
         distributions=(view.dist.name,),
         library=stem(name),
         fixes=(_vendoring(view, name, files), fixes.rebuild(view.dist, other)),
-        clues=frozenset([name, "specified module could not be found", "Module not found"]),
+        signs=FailureSigns(
+            clues=frozenset([name, "specified module could not be found", "Module not found"])
+        ),
     )
 
 
-def _vendoring(view: DistributionView, name: str, files: list[BinaryFile]) -> Fix:
+def _vendoring(view: DistributionView, name: str, files: list[BinaryFile]) -> FixAction:
     is_for_a_dll = not all(file.is_extension for file in files)
     return delvewheel.vendor(view.dist, name, for_a_dll=is_for_a_dll)

@@ -9,7 +9,7 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import stem
 from wheelguard.rules import fixes, manylinux
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
 from wheelguard.rules.linux import changed_soname
 from wheelguard.rules.publisher.distribution_view import DistributionView
 from wheelguard.text.prose import listing
@@ -60,14 +60,17 @@ def _out_of_reach(view: DistributionView, shipped: set[str | None]) -> Iterator[
         if not any(view.search.find(name, [file, other]) for other in users):
             advice = f"add the library's folder to the -Wl,-rpath of {file.name}, using $ORIGIN"
             yield Hazard(
-                "missing-library",
-                Risk.POSSIBLE,
-                f"{view.dist.name} ships {name} where the loader does not look",
-                f"{file.label} needs {name}, but no search path or preload provides the library.",
+                rule="missing-library",
+                risk=Risk.POSSIBLE,
+                summary=f"{view.dist.name} ships {name} where the loader does not look",
+                explanation=(
+                    f"{file.label} needs {name}, but no search path or preload provides the "
+                    "library."
+                ),
                 distributions=(view.dist.name,),
                 library=stem(name),
                 fixes=(fixes.rebuild(view.dist, advice),),
-                clues=frozenset([name]),
+                signs=FailureSigns(clues=frozenset([name])),
             )
 
 
@@ -91,12 +94,15 @@ def _hazard(
         risk, rest = Risk.POSSIBLE, "No import that needs the library was found."
     repair = fixes.command("auditwheel", "repair", view.dist.wheel or "dist/YOUR.whl")
     return Hazard(
-        "missing-library",
-        risk,
-        f"{view.dist.name} needs {name}, but does not ship it",
-        f"{name} is needed by {listing([file.label for file in files])}, and "
-        f"{manylinux.title(view.dist.platforms)} does not guarantee that a system has it. {rest}"
-        + (" This system has the library." if is_here else ""),
+        rule="missing-library",
+        risk=risk,
+        summary=f"{view.dist.name} needs {name}, but does not ship it",
+        explanation=(
+            f"{name} is needed by {listing([file.label for file in files])}, and "
+            f"{manylinux.title(view.dist.platforms)} does not guarantee that a system has "
+            f"it. {rest}"
+            + (" This system has the library." if is_here else "")
+        ),
         distributions=(view.dist.name,),
         library=stem(name),
         fixes=(
@@ -104,5 +110,5 @@ def _hazard(
             fixes.rebuild(view.dist, f"or declare a dependency on a wheel that ships {name}"),
         ),
         # On a system that lacks the library, this hazard also explains a failed import.
-        clues=frozenset([] if is_here else [name]),
+        signs=FailureSigns(clues=frozenset([] if is_here else [name])),
     )

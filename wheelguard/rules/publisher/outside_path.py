@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import stem
 from wheelguard.loader.macos.search import LOADER_PATH, RPATH, is_system
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
 from wheelguard.rules.macos import delocate
 from wheelguard.rules.publisher.distribution_view import DistributionView
 from wheelguard.text.prose import listing
@@ -76,27 +76,33 @@ def _missing(
         risk, rest = Risk.POSSIBLE, "No import that needs the library was found."
     where = f" It is looked for in {listing(folders)}." if folders else ""
     return Hazard(
-        "missing-library",
-        risk,
-        f"{view.dist.name} needs {name} from outside its wheel",
-        f"{path} is needed by {listing([file.label for file in files])}, and macOS does not "
-        f"include it.{where} {rest}",
+        rule="missing-library",
+        risk=risk,
+        summary=f"{view.dist.name} needs {name} from outside its wheel",
+        explanation=(
+            f"{path} is needed by {listing([file.label for file in files])}, and macOS does not "
+            f"include it.{where} {rest}"
+        ),
         distributions=(view.dist.name,),
         library=stem(name),
         fixes=(delocate.vendor(view.dist, f"vendor {name}"),),
-        clues=frozenset([f"Library not loaded: {path}"]),
+        signs=FailureSigns(clues=frozenset([f"Library not loaded: {path}"])),
     )
 
 
 def _replaceable(view: DistributionView, files: list[BinaryFile]) -> Hazard:
     return Hazard(
-        "unsafe-binary",
-        Risk.POSSIBLE,
-        f"{view.dist.name} looks for its libraries outside its wheel first",
-        f"The first run path of {listing([file.label for file in files])} is an absolute folder "
-        f"({files[0].macho.rpaths[0]}). On a Mac with a library of the same name there, dyld loads "
-        "that file in place of the wheel's.",
+        rule="unsafe-binary",
+        risk=Risk.POSSIBLE,
+        summary=f"{view.dist.name} looks for its libraries outside its wheel first",
+        explanation=(
+            f"The first run path of {listing([file.label for file in files])} is an "
+            "absolute folder "
+            f"({files[0].macho.rpaths[0]}). On a Mac with a library of the same name there, "
+            "dyld loads "
+            "that file in place of the wheel's."
+        ),
         distributions=(view.dist.name,),
-        subjects=(view.dist.name, "run path"),
         fixes=(delocate.vendor(view.dist, "remove the absolute run paths"),),
+        identity=Identity(subjects=(view.dist.name, "run path")),
     )

@@ -15,11 +15,14 @@ def find(view: DistributionView) -> Iterator[Hazard]:
     if packed := [file for file in view.files if file.native.packed]:
         unpack = fixes.command("upx", "-d", *map(fixes.path, packed))
         yield Hazard(
-            "packed-binary",
-            Risk.POSSIBLE,
-            f"{view.dist.name} ships packed code",
-            f"UPX has compressed {listing([file.label for file in packed])}. The dependencies and "
-            "exports could be read, but hidden static libraries are missing from the inventory.",
+            rule="packed-binary",
+            risk=Risk.POSSIBLE,
+            summary=f"{view.dist.name} ships packed code",
+            explanation=(
+                f"UPX has compressed {listing([file.label for file in packed])}. The "
+                "dependencies and "
+                "exports could be read, but hidden static libraries are missing from the inventory."
+            ),
             distributions=(view.dist.name,),
             fixes=(fixes.rebuild(view.dist, "build without UPX, or unpack the code", [unpack]),),
         )

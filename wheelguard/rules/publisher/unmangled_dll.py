@@ -30,12 +30,15 @@ def find(view: DistributionView) -> Iterator[Hazard]:
             continue
         names = listing(list(dict.fromkeys(file.name for file in files)))
         yield Hazard(
-            "unmangled-soname",
-            Risk.POSSIBLE,
-            f"{view.dist.name} vendors {library} under its ordinary DLL name",
-            f"The wheel has {files[0].label}. Windows keeps one DLL for each base name. The whole "
-            f"process uses the first {names} that is loaded, whether from this wheel, another "
-            "wheel or the system.",
+            rule="unmangled-soname",
+            risk=Risk.POSSIBLE,
+            summary=f"{view.dist.name} vendors {library} under its ordinary DLL name",
+            explanation=(
+                f"The wheel has {files[0].label}. Windows keeps one DLL for each base name. The "
+                "whole "
+                f"process uses the first {names} that is loaded, whether from this wheel, another "
+                "wheel or the system."
+            ),
             distributions=(view.dist.name,),
             library=library,
             copies=tuple(map(copy_of, files)),

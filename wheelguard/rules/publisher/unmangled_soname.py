@@ -32,12 +32,15 @@ def find(view: DistributionView) -> Iterator[Hazard]:
         file, soname, _ = copies[0]
         sonames = listing(list(dict.fromkeys(each for _, each, _ in copies)))
         yield Hazard(
-            "unmangled-soname",
-            Risk.POSSIBLE,
-            f"{view.dist.name} vendors {library} under its ordinary soname",
-            f"{file.label} has the soname {soname}. The loader keeps one file for each soname. "
-            f"The whole process uses the first {sonames} that is loaded, whether from this wheel, "
-            "another wheel or the system.",
+            rule="unmangled-soname",
+            risk=Risk.POSSIBLE,
+            summary=f"{view.dist.name} vendors {library} under its ordinary soname",
+            explanation=(
+                f"{file.label} has the soname {soname}. The loader keeps one file for each soname. "
+                f"The whole process uses the first {sonames} that is loaded, whether from this "
+                "wheel, "
+                "another wheel or the system."
+            ),
             distributions=(view.dist.name,),
             library=library,
             copies=tuple(Copy(f.owner_name, library, version, f.label) for f, _, version in copies),

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.linux.search import expand
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
 from wheelguard.rules.linux import executable_stack
 from wheelguard.rules.publisher.distribution_view import DistributionView
 from wheelguard.text.prose import listing
@@ -22,15 +22,18 @@ def find(view: DistributionView) -> Iterator[Hazard]:
     libraries = (file for file in view.files if file.is_library and file.elf.has_code)
     if stacks := [file for file in libraries if file.elf.executable_stack]:
         yield Hazard(
-            "unsafe-binary",
-            Risk.POSSIBLE,
-            f"{dist.name} asks for an executable stack",
-            f"Loading {listing([file.label for file in stacks])} makes every stack of the process "
-            "executable. The loader of glibc 2.41 and later refuses such a file.",
+            rule="unsafe-binary",
+            risk=Risk.POSSIBLE,
+            summary=f"{dist.name} asks for an executable stack",
+            explanation=(
+                f"Loading {listing([file.label for file in stacks])} makes every stack of the "
+                "process "
+                "executable. The loader of glibc 2.41 and later refuses such a file."
+            ),
             distributions=(dist.name,),
-            subjects=executable_stack.subjects(dist.name),
             fixes=executable_stack.publishers_fixes(dist, stacks),
-            clues=frozenset(["executable stack"]),
+            identity=Identity(subjects=executable_stack.subjects(dist.name)),
+            signs=FailureSigns(clues=frozenset(["executable stack"])),
         )
 
     # site-packages is three levels below the environment's own folder.
@@ -42,14 +45,16 @@ def find(view: DistributionView) -> Iterator[Hazard]:
         )
         commands = [_without(file, found) for file, found in outside.items()]
         yield Hazard(
-            "unsafe-binary",
-            Risk.POSSIBLE,
-            f"{dist.name} searches for libraries outside its installation",
-            f"The search path of {listing([f.label for f in outside])} has {listing(folders)}. "
-            "On a user's machine, a library in such a folder can replace the intended library.",
+            rule="unsafe-binary",
+            risk=Risk.POSSIBLE,
+            summary=f"{dist.name} searches for libraries outside its installation",
+            explanation=(
+                f"The search path of {listing([f.label for f in outside])} has {listing(folders)}. "
+                "On a user's machine, a library in such a folder can replace the intended library."
+            ),
             distributions=(dist.name,),
-            subjects=(dist.name, "search path"),
             fixes=(fixes.rebuild(dist, "keep only the entries that start with $ORIGIN", commands),),
+            identity=Identity(subjects=(dist.name, "search path")),
         )
 
 

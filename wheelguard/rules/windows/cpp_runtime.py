@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import unhashed
 from wheelguard.loader.windows.search import imports_from
+from wheelguard.rules.claims import NameClaim
 from wheelguard.rules.hazard import Risk
 from wheelguard.rules.name_clashes import Clash, Link, imposer
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
 
 NAME = "msvcp140.dll"
 _CONSTEXPR_MUTEX = (14, 40)
@@ -31,12 +31,14 @@ def _needs_new(user: BinaryFile, name: str) -> bool:
     return is_constexpr and user.pe.linker_version >= _CONSTEXPR_MUTEX
 
 
-def stakes(process: ProcessView) -> Iterator[Stake]:
+def claims(process: ProcessView) -> Iterator[NameClaim]:
     """Most packages use the runtime, so those at risk have a name of their own."""
     for file in process.files:
         is_old = file.name.lower() == NAME and _is_old(file)
         if is_old or _needs_new(file, NAME):
-            yield Stake(is_old, imposer(process, file), str(is_old), frozenset(["constexpr mutex"]))
+            yield NameClaim(
+                is_old, imposer(process, file), str(is_old), frozenset(["constexpr mutex"])
+            )
 
 
 def clash(link: Link) -> Clash | None:

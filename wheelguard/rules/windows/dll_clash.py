@@ -5,26 +5,28 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
+from wheelguard.actions import snippets
+from wheelguard.actions.imports import LoadLibraryFirst
+from wheelguard.actions.process import ManualStep
+from wheelguard.experiments.process import RunAroundImport, Snippet
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.windows import system_dlls
 from wheelguard.loader.windows.search import imports_from
-from wheelguard.model import Fix
-from wheelguard.rules import fix_snippets, fixes, name_clashes
+from wheelguard.rules import fixes, name_clashes
+from wheelguard.rules.claims import NameClaim
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.name_clashes import Clash, Link
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.rules.stakes import Stake
-from wheelguard.rules.undo import Undo
 from wheelguard.rules.windows import cpp_runtime, delvewheel
 
 #: What Python says when a DLL lacks an import, and when a DLL's initialiser crashes.
 _CLUES = ("procedure could not be found", "initialization routine failed", "access violation")
 
 
-def stakes(process: ProcessView) -> Iterator[Stake]:
+def claims(process: ProcessView) -> Iterator[NameClaim]:
     """The first DLL of a base name serves every later file."""
-    yield from name_clashes.stakes(process, _base_name)
-    yield from cpp_runtime.stakes(process)
+    yield from name_clashes.claims(process, _base_name)
+    yield from cpp_runtime.claims(process)
 
 
 def _base_name(file: BinaryFile, needed: str) -> str | None:
@@ -62,28 +64,32 @@ def _with_fixes(process: ProcessView, clash: Clash, hazard: Hazard) -> Hazard:
     link, advice, undo = clash.link, list(hazard.fixes), None
     user, intended, loaded = link.user, link.intended, link.loaded
     target = name_clashes.provider_module(process, link)
-    if intended is not loaded and target and (source := _loading_first(link)):
+    if intended is not loaded and target and (loading := _loading_first(link)):
         which = intended.label if intended and intended.owner else f"the system's {link.name}"
-        text = f"load {which} before importing {target}"
-        advice[:0] = fixes.around_import(process, target, "preload", text, source, "")
-        undo = Undo(around=((target, source, ""),), effect=f"{which} is loaded first")
+        earlier = fixes.imports_before(process, target)
+        if earlier is not None:
+            advice.insert(
+                0, LoadLibraryFirst(target, which, loading, earlier=earlier, order=process.order)
+            )
+        undo = RunAroundImport(target, loading).described_as(f"{which} is loaded first")
     if intended is loaded and not loaded.owner:
-        advice.insert(0, Fix.of("environment", "install the latest Visual C++ Redistributable"))
+        advice.insert(0, ManualStep("install the latest Visual C++ Redistributable"))
     if intended is loaded and loaded.owner:
         advice.append(fixes.rebuild(loaded.owner, f"ship {link.name} from your compiler's release"))
     else:
         advice += (delvewheel.mangle(f) for f in (loaded, intended) if f and f.owner)
     if user.owner and not (intended and intended.owner):
         advice.append(delvewheel.vendor(user.owner, link.name, for_a_dll=not user.is_extension))
-    clues = hazard.clues.union(_CLUES if clash.risk is Risk.LIKELY else ())
-    return dataclasses.replace(hazard, fixes=tuple(advice), undo=undo, clues=clues)
+    clues = hazard.signs.clues.union(_CLUES if clash.risk is Risk.LIKELY else ())
+    signs = dataclasses.replace(hazard.signs, clues=clues)
+    return dataclasses.replace(hazard, fixes=tuple(advice), undo=undo, signs=signs)
 
 
-def _loading_first(link: Link) -> str | None:
+def _loading_first(link: Link) -> Snippet | None:
     """Return Python source that loads the intended DLL, on any machine that has it."""
     if link.intended and link.intended.owner:
-        return fix_snippets.around("load-dll", name=link.intended.label)[0]
+        return snippets.around("load-dll", name=link.intended.label)
     is_of_system = link.intended or system_dlls.is_redistributable(link.name)
     if is_of_system or system_dlls.is_guaranteed(link.name):
-        return fix_snippets.around("load-system-dll", name=link.name)[0]
+        return snippets.around("load-system-dll", name=link.name)
     return None

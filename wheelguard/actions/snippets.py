@@ -11,6 +11,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from wheelguard.experiments.process import Snippet
 from wheelguard.text import toml
 
 _SNIPPETS = toml.load(Path(__file__).with_suffix(".toml"))
@@ -25,9 +26,13 @@ def is_module(name: str) -> bool:
 
 def importing(modules: Sequence[str]) -> str:
     """Return Python source that imports the modules, even if a name is no identifier."""
-    return "".join(
-        f"import {name}\n" if is_module(name) else f"__import__({name!a})\n" for name in modules
-    )
+    source = ""
+    for name in modules:
+        if is_module(name):
+            source += f"import {name}\n"
+        else:
+            source += f"__import__({name!a})\n"
+    return source
 
 
 def imports(modules: Sequence[str], before: str = "", after: str = "") -> list[str]:
@@ -40,12 +45,16 @@ def imports(modules: Sequence[str], before: str = "", after: str = "") -> list[s
 
 def constraint(*requirements: str) -> list[str]:
     """Return shell lines that install releases and keep them, for names with one bound each."""
-    names = [found[1] for found in map(_REQUIREMENT.fullmatch, requirements) if found]
-    if len(names) < len(requirements):
-        return []
-    added = [line for each in requirements for line in lines("add", quoted=shlex.quote(each))]
-    listed = ", ".join(f'"{each}"' for each in requirements)
-    return [*added, *lines("constraint", names=" ".join(names), listed=listed)]
+    names = []
+    appending = []
+    for requirement in requirements:
+        match = _REQUIREMENT.fullmatch(requirement)
+        if match is None:
+            return []
+        names.append(match[1])
+        appending += lines("add", quoted=shlex.quote(requirement))
+    listed = ", ".join(f'"{requirement}"' for requirement in requirements)
+    return appending + lines("constraint", names=" ".join(names), listed=listed)
 
 
 def reinstall(name: str, version: str) -> list[str]:
@@ -64,12 +73,17 @@ def removal(unwanted: str, kept: str) -> list[str]:
 
 
 def lines(snippet: str, **values: str) -> list[str]:
-    """Return the lines of a snippet in ``fix_snippets.toml``, with the values filled in."""
+    """Return the lines of a snippet in ``snippets.toml``, with the values filled in."""
     return str(_SNIPPETS["lines"][snippet]).format(**values).splitlines()
 
 
-def around(snippet: str, **values: str) -> tuple[str, str]:
+def around(snippet: str, **values: str) -> Snippet:
     """Return the source to run before and after an import, with the values filled in."""
     parts = _SNIPPETS["around"][snippet]
+    # Two snippets can stand around one import, so each saves its setting in a variable of its own.
     values["word"] = "_" + re.sub(r"[^A-Za-z0-9]", "_", values.get("name", ""))
-    return parts["before"].format(**values), parts["after"].format(**values)
+    return Snippet(
+        imports=tuple(parts["imports"]),
+        setup=parts.get("before", "").format(**values),
+        after=parts.get("after", "").format(**values),
+    )

@@ -2,47 +2,38 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 import shutil
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from wheelguard.binary.elf.symbols import STB_GLOBAL, STV_HIDDEN
-from wheelguard.host import disk
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.rules.undo import Edit
+
+EditAction = Literal["hide", "demote", "rename"]
 
 
-class CannotUndoError(Exception):
-    """The scratch copies that an experiment needs could not be made."""
+class FileEdit(NamedTuple):
+    """A change to a scratch copy of a file.
+
+    ``hide`` and ``demote`` (from unique to global) take symbols, and ``rename`` takes sonames.
+    """
+
+    file: BinaryFile
+    action: EditAction
+    names: frozenset[str]
 
 
-@contextlib.contextmanager
-def mirrored(edits: Sequence[Edit], scratch: Path) -> Iterator[tuple[tuple[str, str], ...]]:
-    """Keep a mirror with the edits for as long as one run takes."""
-    with contextlib.ExitStack() as stack:
-        pairs: tuple[tuple[str, str], ...] = ()
-        if edits:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(dir=scratch))
-            try:
-                with disk.reporting_full_disk():
-                    pairs = _mirror(edits, Path(folder).resolve())
-            except OSError as error:
-                raise CannotUndoError(str(error)) from None
-        yield pairs
-
-
-def _mirror(edits: Sequence[Edit], folder: Path) -> tuple[tuple[str, str], ...]:
+def mirror(edits: Sequence[FileEdit], folder: Path) -> tuple[tuple[str, str], ...]:
     """Pair each installed folder with its stand-in, in which the edited files are copies.
 
     A file is never changed where it is: uv links installed files to its cache, so that would
     change them in every environment on the machine.
     """
-    by_file: dict[BinaryFile, list[Edit]] = defaultdict(list)
+    by_file: dict[BinaryFile, list[FileEdit]] = defaultdict(list)
     for edit in dict.fromkeys(edits):
         by_file[edit.file].append(edit)
     # Every folder with a library of theirs is a real one, so that $ORIGIN/.. stays in the mirror.
@@ -70,7 +61,7 @@ def private_name(soname: str) -> str:
     return soname[0].swapcase() + soname[1:] if soname[0].isalpha() else f"_{soname[1:]}"
 
 
-def _write_copy(file: BinaryFile, edits: list[Edit], copy: Path) -> None:
+def _write_copy(file: BinaryFile, edits: list[FileEdit], copy: Path) -> None:
     if copy.parent.resolve() != copy.parent:  # a link on the way would lead to the original
         raise OSError(f"{file.label} is behind a link, and cannot be mirrored")
     copy.unlink()

@@ -1,0 +1,158 @@
+"""The fixes that change which releases or wheels are installed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wheelguard.actions import snippets
+from wheelguard.actions.action import Cost, ErrorContext, FixAction, WheelFix
+from wheelguard.experiments.experiment import Experiment
+from wheelguard.experiments.wheels import InstallWheels
+from wheelguard.model import Apply
+from wheelguard.text.escapes import shell_word
+from wheelguard.text.prose import listing
+
+
+@dataclass(frozen=True)
+class Pin(FixAction):
+    """Install exact releases."""
+
+    kind = "pin"
+    cost = Cost.CHANGES_A_RELEASE
+
+    requirements: tuple[str, ...]
+
+    def advice(self) -> str:
+        return f"pin {listing(self.requirements, len(self.requirements))}"
+
+    def code(self) -> Sequence[str]:
+        return snippets.constraint(*self.requirements)
+
+    def experiment(self) -> Experiment:
+        return InstallWheels(self.requirements)
+
+    def replay(self) -> Apply:
+        return Apply(self.order, requirements=self.requirements)
+
+
+@dataclass(frozen=True)
+class PinWithinBound(FixAction):
+    """Install any release within a bound. ``--try-pins`` looks for an exact one, nearest first."""
+
+    kind = "pin"
+    cost = Cost.CHANGES_A_RELEASE
+
+    #: A name with one bound, such as ``numpy<2``.
+    requirement: str
+    #: Advice that says more than the requirement does.
+    description: str = ""
+
+    def advice(self) -> str:
+        return self.description or f"pin {self.requirement}"
+
+    def code(self) -> Sequence[str]:
+        return snippets.constraint(self.requirement)
+
+    def replay(self) -> Apply | None:
+        if not self.order:  # a publisher's rule has seen no process
+            return None
+        return Apply(self.order, requirements=(self.requirement,))
+
+
+@dataclass(frozen=True)
+class PinAnotherRelease(FixAction):
+    """Install another release of one of some distributions, where no bound is known."""
+
+    kind = "pin"
+    cost = Cost.CHANGES_A_RELEASE
+
+    names: tuple[str, ...]
+    #: What the release has to achieve, as it fits after the words "so that".
+    goal: str
+
+    def advice(self) -> str:
+        return f"pin {' or '.join(self.names)} to another release, so that {self.goal}"
+
+
+@dataclass(frozen=True)
+class Reinstall(FixAction):
+    """Write a distribution's files again, after another distribution has overwritten some."""
+
+    kind = "pin"
+    cost = Cost.CHANGES_A_RELEASE
+
+    name: str
+    version: str
+    overwritten_by: str
+
+    def advice(self) -> str:
+        return (
+            f"install {self.name} again, so that all its files are from one build; then check "
+            f"that {self.overwritten_by} works with those files"
+        )
+
+    def code(self) -> Sequence[str]:
+        return snippets.reinstall(self.name, self.version)
+
+
+@dataclass(frozen=True)
+class KeepOnlyOne(FixAction):
+    """Remove one of two distributions that install the same package."""
+
+    kind = "uninstall"
+    cost = Cost.REMOVES_A_PACKAGE
+
+    kept: str
+    unwanted: str
+    #: The distributions that require the unwanted one.
+    required_by: tuple[str, ...] = ()
+
+    def advice(self) -> str:
+        advice = f"uninstall both, install {self.kept} again, and block {self.unwanted}"
+        if self.required_by:
+            advice += f" (which is required by {listing(self.required_by)})"
+        return advice
+
+    def code(self) -> Sequence[str]:
+        return snippets.removal(self.unwanted, self.kept)
+
+
+@dataclass(frozen=True)
+class RepairWheel(FixAction):
+    """Install a copy of a wheel whose libraries have private names."""
+
+    kind = "repair"
+    cost = Cost.REPAIRS_A_WHEEL
+
+    name: str
+
+    def advice(self) -> str:
+        return f"give {self.name}'s libraries private names"
+
+    def code(self) -> Sequence[str]:
+        return [f"wheelguard repair {shell_word(self.name)} --wheel-dir DIR"]
+
+    def goal(self) -> str:
+        """Say what the repair achieves, as it fits after the words "so that"."""
+        return "its libraries have private names"
+
+    def wheel_fixes(self, context: ErrorContext) -> list[WheelFix]:
+        if self.name not in context.site.distributions:  # no wheel has installed its files
+            return []
+        advice = f"repair {self.name}, so that {self.goal()}"
+        return [WheelFix(self.cost, advice, repaired=self.name)]
+
+
+@dataclass(frozen=True)
+class ClearExecutableStack(RepairWheel):
+    """Install a copy of a wheel whose files do not ask for an executable stack."""
+
+    def advice(self) -> str:
+        return f"clear the flag in a copy of {self.name}'s wheel"
+
+    def code(self) -> Sequence[str]:
+        return ["wheelguard repair WHEEL --wheel-dir DIR"]
+
+    def goal(self) -> str:
+        return "it asks for no executable stack"

@@ -1,0 +1,127 @@
+"""The fixes of a finding: which are proposed, in which order they stand, and how they are shown."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from wheelguard.actions.action import Cost, FixAction
+from wheelguard.actions.imports import ImportFirst
+from wheelguard.actions.packages import RepairWheel
+from wheelguard.analysis import reorder
+from wheelguard.analysis.attribution import Attribution
+from wheelguard.analysis.rulings import Ruling
+from wheelguard.execution.records import Order
+from wheelguard.host.facilities import FACILITIES
+from wheelguard.model import BINDING_RULES, Finding, Fix, FixStatus, Severity
+from wheelguard.rules.hazard import Hazard
+
+_BEST_STATUS_FIRST: tuple[FixStatus, ...] = ("verified", "untested", "failed")
+
+
+@dataclass(frozen=True)
+class ProposedFix:
+    """An action, with the judge's ruling on it."""
+
+    action: FixAction
+    ruling: Ruling = dataclasses.field(default_factory=Ruling)
+
+    @property
+    def is_for_users(self) -> bool:
+        """Whether a user of the packages can apply the fix."""
+        return self.action.publisher() is None
+
+    def for_report(self) -> Fix:
+        """Return the fix as the report has it."""
+        advice = self.action.advice()
+        if self.ruling.remarks:
+            advice += f" ({'; '.join(self.ruling.remarks)})"
+        replay = self.action.replay()
+        if replay and self.ruling.order is not None:  # the report has exactly what was run
+            replay = dataclasses.replace(replay, order=self.ruling.order)
+        return Fix.of(
+            self.action.kind,
+            advice,
+            self.action.code(),
+            status=self.ruling.status,
+            apply=replay,
+            publisher=self.action.publisher(),
+        )
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """A finding, with the actions behind its fixes for the code that acts on them."""
+
+    finding: Finding
+    fixes: Sequence[ProposedFix]
+    #: The wheels whose repair may help. The finding names at most one, and only as a last resort.
+    repairs: Sequence[FixAction] = ()
+
+
+def with_best_fixes_first(conclusions: Sequence[Conclusion]) -> list[Conclusion]:
+    """Sort each conclusion's fixes, and put them into its finding.
+
+    Fixes for users come first, then the better status, then the fix that clears more findings of
+    the same cause and severity, and then the least invasive. Every format shows this order, and
+    "What to do" names the first fix that has not failed.
+    """
+    reach: dict[tuple[str, Severity], Counter[FixAction]] = defaultdict(Counter)
+    for conclusion in conclusions:
+        finding = conclusion.finding
+        usable = {fix.action for fix in conclusion.fixes if fix.ruling.status != "failed"}
+        reach[finding.cause, finding.severity].update(usable)
+
+    finished = []
+    for conclusion in conclusions:
+        finding = conclusion.finding
+        fixes = _best_first(conclusion.fixes, reach[finding.cause, finding.severity])
+        finding = dataclasses.replace(finding, fixes=tuple(fix.for_report() for fix in fixes))
+        finished.append(Conclusion(finding, fixes, conclusion.repairs))
+    return finished
+
+
+def _best_first(fixes: Iterable[ProposedFix], reach: Counter[FixAction]) -> list[ProposedFix]:
+    def rank(fix: ProposedFix) -> tuple[bool, int, int, Cost]:
+        status = _BEST_STATUS_FIRST.index(fix.ruling.status)
+        return not fix.is_for_users, status, -reach[fix.action], fix.action.cost
+
+    return sorted(fixes, key=rank)
+
+
+def propose(attribution: Attribution, passed: Sequence[Order]) -> list[ProposedFix]:
+    """List an error's fixes before any is tried. ``passed`` are the orders that did not fail."""
+    actions: list[FixAction] = []
+    if other_order := _other_order(attribution, passed):
+        actions.append(other_order)
+    if attribution.hazard:
+        actions += attribution.hazard.fixes
+    return [ProposedFix(action) for action in actions]
+
+
+def repairs(hazard: Hazard) -> list[RepairWheel]:
+    """Propose private names, where the loader has mixed up a wheel's library with another copy."""
+    if FACILITIES != "linux" or hazard.rule not in BINDING_RULES:
+        return []
+    owners = dict.fromkeys(copy.distribution for copy in hazard.copies)
+    return [RepairWheel(owner) for owner in owners if owner]
+
+
+def _other_order(attribution: Attribution, passed: Sequence[Order]) -> ImportFirst | None:
+    case = attribution.case
+    if case.is_flaky:
+        return None
+    pair = attribution.hazard.reorder if attribution.hazard else None
+    order = case.job.order
+    if case.record.is_command:
+        # A command's job has only the modules that were suspected before the experiments.
+        modules = {*case.job.order, *(pair or ())}
+        order = tuple(name for name in case.holder.order if name in modules)
+    if pair:
+        return reorder.put_right(pair, order, passed)
+    # With no rule to advise one, another order is worth a try only if the step can pass at all.
+    if attribution.ranked.passes_elsewhere or case.record.is_command:
+        return reorder.any_other_order(order, passed)
+    return None

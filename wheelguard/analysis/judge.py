@@ -1,0 +1,338 @@
+"""Run experiments, and decide "proven", "verified" and "failed" for every command."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Hashable, Sequence
+
+from wheelguard.actions.action import FixAction
+from wheelguard.analysis import promises
+from wheelguard.analysis.cases import Case, Cause
+from wheelguard.analysis.history import History
+from wheelguard.analysis.rulings import Comparison, FailedStep, Ruling
+from wheelguard.analysis.series import ExperimentRunner, JobVariant, RunSeries, Trial
+from wheelguard.analysis.statistics import RandomizedTest, keeps_passing, passes_needed
+from wheelguard.execution.executor import CannotRunError, Executor
+from wheelguard.execution.records import Failure, Job, Order, Step
+from wheelguard.experiments.experiment import NO_CHANGE, Experiment
+from wheelguard.model import ExperimentRun, Run
+from wheelguard.rules.hazard import Hazard, undo_of
+from wheelguard.rules.linux.stdlib_copies import moved_by_fix
+from wheelguard.text.prose import counted, listing
+
+#: A failure is given up after so many runs without it, and three more for each earlier run.
+_LEAST_REPEATS = 9
+_MOST_NAMED_HAZARDS = 2
+_NO_KEYS: frozenset[Hashable] = frozenset()
+_NOT_IN_A_COPY = "the failure does not come in a copy of the environment, so nothing was shown"
+_IMPORT_STDLIB = """\
+for name in ("zlib bz2 lzma _zstd ssl hashlib sqlite3 pyexpat ctypes decimal uuid").split():
+    try:
+        __import__(name)
+    except ImportError:
+        pass
+"""
+
+
+class Judge:
+    """Rules on the causes and the fixes of one executor's failures.
+
+    The searches only choose what to ask. Every method that runs something raises
+    ``CancelledError`` at the deadline.
+    """
+
+    def __init__(
+        self, executor: Executor, history: History, test: RandomizedTest, deadline: float
+    ) -> None:
+        self.executor = executor
+        self.history = history
+        self._test = test
+        self._runner = ExperimentRunner(executor, deadline)
+        for record in history.records:
+            self._runner.add(JobVariant("", record.job), [record])
+
+    @property
+    def log(self) -> Sequence[ExperimentRun]:
+        """The runs that the judge has made."""
+        return self._runner.log
+
+    def check_time(self) -> None:
+        """Raise ``CancelledError`` if the deadline has passed."""
+        self._runner.check_time()
+
+    def series(
+        self,
+        case: Case,
+        title: str,
+        experiment: Experiment,
+        ignored: frozenset[Hashable] = _NO_KEYS,
+    ) -> RunSeries:
+        """Return the runs of a case's job with an experiment."""
+        variant = JobVariant(title, case.job, experiment)
+        return RunSeries(self._runner, variant, case.excused, ignored)
+
+    def unchanged(self, case: Case, ignored: frozenset[Hashable] = _NO_KEYS) -> RunSeries:
+        """Return the runs of a case's job as it is. The run that failed first is one of them."""
+        series = self.series(case, "Repeating the failure", NO_CHANGE, ignored)
+        if not self._runner.trials(series.variant):
+            self._runner.add(series.variant, [case.record])
+        return series
+
+    def undoing(
+        self, case: Case, hazards: Sequence[Hazard], ignored: frozenset[Hashable] = _NO_KEYS
+    ) -> RunSeries:
+        """Return the runs of a case's job with some hazards undone."""
+        if not hazards:
+            return self.unchanged(case, ignored)
+        # The same hazards must give the same experiment, in whatever order a search has them.
+        hazards = sorted(hazards, key=lambda hazard: hazard.id)
+        if len(hazards) > _MOST_NAMED_HAZARDS:
+            what = counted(len(hazards), "hazard")
+        else:
+            what = listing([hazard.summary for hazard in hazards])
+        return self.series(case, f"Undoing: {what}", undo_of(hazards), ignored)
+
+    def trials(self, variant: JobVariant) -> Sequence[Trial]:
+        """Return the runs of a variant so far, whatever failed in them."""
+        return self._runner.trials(variant)
+
+    def trace(self, title: str, job: Job, experiment: Experiment) -> Trial:
+        """Run a job once under the loader's trace."""
+        return self._runner.run(JobVariant(title, job, experiment), traced=True)
+
+    def with_all_targets(self, order: Order) -> Job:
+        """Return the job with every probe, and with every other healthy target after an order."""
+        return self.executor.job(tuple(dict.fromkeys([*order, *self.history.healthy])))
+
+    def fails_again(self, case: Case) -> bool:
+        """Repeat a case's job until it fails. If it never does, the failure is flaky."""
+        unchanged = self.unchanged(case)
+        case.unchanged = unchanged
+        for _ in range(_LEAST_REPEATS + 3 * unchanged.tally.runs):
+            if unchanged.run():
+                return True
+        case.is_flaky = True
+        return False
+
+    def seems_to_pass(self, case: Case, series: RunSeries) -> bool:
+        """Say whether a variant passes often enough to guide a search. That proves nothing."""
+        return keeps_passing(series, passes_needed(case.tally, is_final=False))
+
+    def prove(self, case: Case, hazards: Sequence[Hazard], ignored: frozenset[Hashable]) -> bool:
+        """Test whether just these hazards cause a failure, and if so, record them as its causes.
+
+        Return False if another search may do better, and True if the question is settled.
+        """
+        passing = self.undoing(case, hazards, ignored)
+        left_in = []
+        for hazard in hazards:
+            others = [other for other in hazards if other is not hazard]
+            left_in.append(self.undoing(case, others, ignored))
+        if not self.seems_to_pass(case, passing):
+            return False
+        if any(self.seems_to_pass(case, series) for series in left_in):
+            return False  # one of the hazards is not needed for the failure
+
+        title = "Undoing nothing, in the same way"
+        if self.seems_to_pass(case, self.series(case, title, undo_of(hazards).placebo(), ignored)):
+            return True  # any change ends the failure, so no undo can prove anything
+        if not self._rules_out_chance(case, left_in, passing):
+            return case.is_rare
+        case.causes = [Cause(hazard, runs) for hazard, runs in zip(hazards, left_in, strict=True)]
+        case.passing = passing
+        return True
+
+    def verify(self, case: Case, failures: Sequence[Failure], action: FixAction) -> Ruling:
+        """Run a fix with the imports and probes that failed, and then with all the others.
+
+        ``failures`` are those that the fix is meant to remove.
+        """
+        experiment = action.experiment()
+        assert experiment is not None
+        verb = "Trying" if action.publisher() is None else "Trying on a copy"
+        variant = JobVariant(f"{verb}: {action.advice()}", self._job_for(case, action), experiment)
+        ruling = self._try(case, failures, RunSeries(self._runner, variant, case.excused))
+        if ruling.is_verified:
+            ruling = self._try_with_all_targets(case, failures, variant, ruling)
+        if ruling.is_verified and not experiment.parts():
+            ruling = self._with_stdlib_remark(case, variant.job.order, ruling)
+        if action.caveat:
+            ruling = dataclasses.replace(ruling, remarks=(action.caveat, *ruling.remarks))
+        return ruling
+
+    def verify_wheels(
+        self, cases: Sequence[Case], title: str, experiment: Experiment, loading: Sequence[str]
+    ) -> Ruling:
+        """Run the cases of one error with some wheels installed. A whole check has to follow.
+
+        ``loading`` names the modules before whose import the wheels load something.
+        """
+        first, *others = cases
+        ruling = self._try(first, first.failures, self._without_others(first, title, experiment))
+        if not ruling.is_verified:
+            return ruling
+        # Chance has been ruled out in the first case, so one pass is enough for each other case.
+        for case in others:
+            series = self._without_others(case, title, experiment)
+            if not keeps_passing(series, 1):
+                return self._rule_on_runs(case, case.failures, series)
+        for module in loading:
+            if moved := self._stdlib_moved_by(module, experiment):
+                return Ruling("failed", (moved,), is_refuted=True)
+        return ruling
+
+    @staticmethod
+    def compare_checks(
+        before: Sequence[Run], after: Sequence[Run], changed: Collection[str] = ()
+    ) -> list[FailedStep]:
+        """Rule on each step that fails in a check with changed wheels, the shortest order first.
+
+        ``changed`` are the modules of those wheels.
+        """
+        earlier = {run.order: run for run in before}
+        steps = []
+        for run in sorted(after, key=lambda run: len(run.order)):
+            for name, detail in run.failed_steps().items():
+                comparison = _compare_step(name, run, earlier.get(run.order), changed)
+                steps.append(FailedStep(run.order, name, detail, comparison))
+        return steps
+
+    def _job_for(self, case: Case, action: FixAction) -> Job:
+        """Return the action's imports, with the probes of the failing job."""
+        if not action.order:
+            return case.job
+        # A target that fails alone would end the run. The one that this error is about stays in.
+        left_out = set(self.history.broken) - set(case.job.order)
+        order = tuple(name for name in action.order if name not in left_out)
+        names = {step.name for step in case.job.probes}
+        probes = tuple(step for step in self.executor.job(order).probes if step.name in names)
+        return Job(order, probes)
+
+    def _without_others(self, case: Case, title: str, experiment: Experiment) -> RunSeries:
+        """Return runs in which the failures that were shown to have another reason do not count."""
+        return self.series(case, title, experiment, case.ignored)
+
+    def _try(self, case: Case, failures: Sequence[Failure], fixed: RunSeries) -> Ruling:
+        """Run a fix until it has failed, or until chance is ruled out."""
+        if case.unchanged is None:
+            case.unchanged = self.unchanged(case)
+        control = self._control(case, fixed)
+        rate = case.baseline or case.tally
+        try:
+            if keeps_passing(fixed, passes_needed(rate, is_final=False)):
+                has_side_effects = bool(control.variant.experiment.parts())
+                if has_side_effects and keeps_passing(control, passes_needed(rate)):
+                    return Ruling("untested", (_NOT_IN_A_COPY,))
+                if not case.failing and not case.is_rare:
+                    self._rules_out_chance(case, [control], fixed)
+            if case.baseline:
+                keeps_passing(fixed, passes_needed(case.baseline))
+        except CannotRunError as error:
+            return Ruling("untested", (f"it could not be tried: {error}",))
+        return self._rule_on_runs(case, failures, fixed)
+
+    def _control(self, case: Case, fixed: RunSeries) -> RunSeries:
+        """Return the runs that have only the side effects of a fix, and so have to fail."""
+        placebo = fixed.variant.experiment.placebo()
+        if not placebo.parts():
+            return self.unchanged(case, fixed.ignored)
+        return self.series(case, "Repeating the failure in a copy", placebo, fixed.ignored)
+
+    def _rules_out_chance(
+        self, case: Case, failing: Sequence[RunSeries], changed: RunSeries
+    ) -> bool:
+        """Make the randomized test, and record its result in the case."""
+        if self._test.is_passed(failing, changed):
+            case.failing = failing
+            return True
+        case.is_rare = not changed.tally.failed
+        return False
+
+    def _rule_on_runs(self, case: Case, failures: Sequence[Failure], fixed: RunSeries) -> Ruling:
+        order = fixed.variant.job.order
+        harm = self._first_harm(case, failures, fixed.failures)
+        unexplained = [left for left in fixed.failures if not case.has_other_reason(left)]
+        status = promises.fix_status(
+            fixed.tally, case.baseline, does_harm=bool(harm or unexplained)
+        )
+        if harm:
+            return Ruling(status, (harm,), is_refuted=True, order=order)
+
+        if unexplained:
+            remark = f"with it, {unexplained[0].step.name} fails in another way"
+        elif fixed.failures:
+            remark = (
+                f"with it, {fixed.failures[0].step.name} fails in another way, of another cause"
+            )
+        elif status != "verified":
+            remark = "it passed, but that may be chance"
+        elif case.tally.passed:
+            remark = f"passed {fixed.tally.passed} of {fixed.tally.runs} runs"
+        else:
+            return Ruling(status, order=order)
+        return Ruling(status, (remark,), order=order)
+
+    def _try_with_all_targets(
+        self, case: Case, failures: Sequence[Failure], variant: JobVariant, ruling: Ruling
+    ) -> Ruling:
+        """Revise a ruling by a run with every target and every probe."""
+        job = self.with_all_targets(variant.job.order)
+        if job == variant.job:
+            return ruling
+        whole = RunSeries(self._runner, dataclasses.replace(variant, job=job), case.excused)
+        keeps_passing(whole, 1)
+        if not whole.failures:
+            return dataclasses.replace(ruling, order=job.order)
+
+        # The other errors of the check are still there, and say nothing about this fix.
+        of_other_errors = self.history.failure_keys - {failure.key for failure in failures}
+        new = [left for left in whole.failures if left.key not in of_other_errors]
+        if harm := self._first_harm(case, failures, new):
+            return Ruling("failed", (harm,), is_refuted=True, order=ruling.order)
+        return ruling
+
+    def _first_harm(
+        self, case: Case, to_remove: Sequence[Failure], left: Sequence[Failure]
+    ) -> str | None:
+        """Say which failure has stayed, or which step the fix has broken. None if neither."""
+        keys = {failure.key for failure in to_remove}
+        for failure in left:
+            name = failure.step.name
+            if failure.key in keys:
+                return f"{name} still fails"
+            # A step that had failed cannot be broken, whether for this cause or for another.
+            if name in self.history.passed and not case.has_failed_in(name):
+                return f"it breaks {name}"
+        return None
+
+    def _with_stdlib_remark(self, case: Case, order: Order, ruling: Ruling) -> Ruling:
+        """Warn if another order puts a module of the standard library on a wheel's library."""
+        for record in self.history.records:
+            if record.order == order and (moved := moved_by_fix(case.holder, record)):
+                return dataclasses.replace(ruling, remarks=(*ruling.remarks, f"but {moved}"))
+        return ruling
+
+    def _stdlib_moved_by(self, module: str, experiment: Experiment) -> str:
+        """Say which standard module an experiment puts on a wheel's library, after one import."""
+        script = self.executor.scratch / "standard_modules.py"
+        script.write_text(_IMPORT_STDLIB, "utf-8")
+        job = Job((module,), (Step("script", script.name, file=str(script)),))
+        title = f"Tracing import {module}"
+        [before] = self.trace(title, job, experiment.placebo())
+        [after] = self.trace(title, job, experiment)
+        return moved_by_fix(before, after, is_strict=True)
+
+
+def _compare_step(name: str, run: Run, before: Run | None, changed: Collection[str]) -> Comparison:
+    if before is None:
+        return Comparison.UNKNOWN
+    # A run that failed before its probes has not passed the steps that it never reached.
+    has_ended_early = before.outcome != "ok" and not before.probes
+    if name not in before.failed_steps() and not has_ended_early:
+        return Comparison.BROKEN
+    own = [module for module in run.order if module in changed]
+    if own and len(own) < len(run.order):
+        return Comparison.NOT_CURED
+    if own and all(probe.name != name for probe in run.probes):
+        return Comparison.CANNOT_BE_CHECKED
+    return Comparison.UNRELATED

@@ -1,0 +1,182 @@
+"""Take the records of processes, and give the findings. Every command goes through here."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+from wheelguard.analysis import findings, fixes, messages
+from wheelguard.analysis.attribution import Attribution, attributions
+from wheelguard.analysis.case_builder import CaseBuilder
+from wheelguard.analysis.cases import Case
+from wheelguard.analysis.diagnosis import Diagnosis
+from wheelguard.analysis.fixes import Conclusion, ProposedFix
+from wheelguard.analysis.history import History
+from wheelguard.analysis.series import Trial
+from wheelguard.analysis.severity import FoundHazard, Readers
+from wheelguard.analysis.untraced import as_suspects, is_worth_reporting
+from wheelguard.environment.distribution import Dist
+from wheelguard.execution.executor import Executor
+from wheelguard.execution.records import ObservedRecord, Order, PredictedRecord
+from wheelguard.loader.search import Search
+from wheelguard.model import Finding
+from wheelguard.rules import noisy_fallback, registry
+from wheelguard.rules.hazard import Hazard
+from wheelguard.rules.process_view import ProcessView
+from wheelguard.rules.publisher.distribution_view import DistributionView
+
+
+def predicted_hazards(record: PredictedRecord) -> list[FoundHazard]:
+    """Apply the rules to a predicted process."""
+    hazards = registry.find_hazards(record.shared(ProcessView.of))
+    return [FoundHazard(hazard, record.order, is_reached=record.is_reached) for hazard in hazards]
+
+
+def audit(dist: Dist, search: Search, loaded: Collection[str]) -> tuple[Hazard, ...]:
+    """Apply the publishers' rules to a distribution whose ``loaded`` files are known."""
+    return registry.audit(DistributionView(dist, search, loaded))
+
+
+class Analysis:
+    """Add the records, diagnose the failures if there is an executor, and take the findings."""
+
+    def __init__(self, diagnosis: Diagnosis | None = None, *, is_parallel: bool = False) -> None:
+        """``is_parallel`` says that several import orders run at the same time."""
+        self.diagnosis = diagnosis or Diagnosis()
+        self._is_parallel = is_parallel
+        self._hazards: dict[ObservedRecord, tuple[Hazard, ...]] = {}
+        self._predicted: list[FoundHazard] = []
+        self._audits: dict[Dist, tuple[Hazard, ...]] = {}
+
+    @property
+    def hazards(self) -> Mapping[ObservedRecord, Sequence[Hazard]]:
+        """The hazards of each real process."""
+        return self._hazards
+
+    @property
+    def predicted(self) -> Sequence[FoundHazard]:
+        """The hazards that were added without a real process."""
+        return self._predicted
+
+    def add(self, record: ObservedRecord) -> None:
+        """Apply the rules to a real process."""
+        self._hazards[record] = self.find_hazards(record)
+
+    def forget(self, order: Order) -> None:
+        """Take the records of an import order back."""
+        for record in History(self._hazards).records:
+            if record.order == order:
+                del self._hazards[record]
+
+    def add_predicted(self, hazards: Iterable[FoundHazard]) -> None:
+        """Add the hazards of a predicted process."""
+        self._predicted += hazards
+
+    def add_from_files(self, hazards: Iterable[Hazard]) -> None:
+        """Add hazards that need no process."""
+        self._predicted += [FoundHazard(hazard) for hazard in hazards]
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        """A case for each job that failed. Ask for them only when all records have been added."""
+        return CaseBuilder(self._hazards, self.find_hazards, is_parallel=self._is_parallel).cases()
+
+    def add_reproduction(self, case: Case, source: str) -> None:
+        """Keep Python source that fails as an import order does, and so maybe as the command."""
+        case.reproduction = source
+        command_case = self.cases[-1]
+        if case.is_same_failure and not command_case.reproduction:
+            command_case.reproduction = source
+
+    def diagnose(self, executor: Executor, *, is_command: bool = False) -> None:
+        """Make the experiments on the import orders, or on the user's command."""
+        records = [record for record in self._hazards if record.is_command == is_command]
+        cases = [case for case in self.cases if case.record.is_command == is_command]
+        self.diagnosis.run(cases, executor, History(records), self._hazards_by_id)
+
+    def findings(self, readers: Readers) -> list[Finding]:
+        """Give a finding for each failure, and one for each hazard that none is put down to."""
+        return [conclusion.finding for conclusion in self.conclusions(readers)]
+
+    def conclusions(self, readers: Readers) -> list[Conclusion]:
+        """Give the findings together with their actions."""
+        conclusions = [self._conclude(group, readers) for group in attributions(self.cases)]
+        of_failures = {conclusion.finding.id for conclusion in conclusions}
+        by_id = defaultdict(list)
+        for found in (*self._observed(), *self._predicted):
+            if found.hazard.id not in of_failures:
+                by_id[found.hazard.id].append(found)
+        for occurrences in by_id.values():
+            conclusions.append(findings.hazard_finding(occurrences, readers))
+        return fixes.with_best_fixes_first(conclusions)
+
+    def fixes_of(self, error: Attribution) -> list[ProposedFix]:
+        """Return an error's fixes, with the rulings on those that were tried."""
+        if search := self.diagnosis.search_for(error):
+            return list(search.fixes)
+        return fixes.propose(error, History(self._hazards).orders)
+
+    def find_hazards(self, record: ObservedRecord) -> tuple[Hazard, ...]:
+        """Apply the rules to a real process, and keep nothing."""
+        noise = list(noisy_fallback.find(record.results, record.targets))
+        if not record.bindings or not record.search:
+            return tuple(noise)
+        if record.is_command and not record.targets:
+            return tuple(noise)
+        hazards = [*registry.find_hazards(record.shared(ProcessView.of)), *noise]
+        for dist in _audited_distributions(record):
+            if dist not in self._audits:
+                self._audits[dist] = audit(dist, record.search, record.bindings.objects)
+            known = {hazard.id for hazard in hazards}  # these say more about the process
+            hazards += [hazard for hazard in self._audits[dist] if hazard.id not in known]
+        return as_suspects(hazards, record)
+
+    def _hazards_by_id(self, trial: Trial) -> dict[str, Hazard]:
+        hazards = {}
+        for record in trial:
+            hazards.update({hazard.id: hazard for hazard in self.find_hazards(record)})
+        return hazards
+
+    def _conclude(self, group: Sequence[Attribution], readers: Readers) -> Conclusion:
+        error = group[0]
+        proposed = self.fixes_of(error)
+        search = self.diagnosis.search_for(error)
+        closing = ""
+        if any(fix.is_for_users and fix.ruling.is_verified for fix in proposed):
+            closing = messages.how_to_keep_a_fix(error.case)
+        elif search and error.hazard:
+            tried = search.pins_tried if self.diagnosis.try_pins else None
+            closing = messages.no_fix_is_verified(error.case, pins_tried=tried)
+            # Private names cannot help with a failure that stays when every hazard is undone.
+            repairs = fixes.repairs(error.hazard)
+            if repairs and not error.case.undone:
+                proposed.append(ProposedFix(repairs[0]))
+        return findings.failure_finding(group, proposed, readers, closing)
+
+    def _observed(self) -> Iterator[FoundHazard]:
+        """Yield the hazards of the user's command, or else those of the import orders."""
+        from_files: set[Hazard] = set()
+        for audited in self._audits.values():
+            from_files.update(audited)
+        has_command = any(record.is_command for record in self._hazards)
+        for record, hazards in self._hazards.items():
+            if not record.order or record.is_command != has_command:
+                continue
+            for hazard in hazards:
+                if is_worth_reporting(hazard, record):
+                    yield FoundHazard(
+                        hazard,
+                        order=() if hazard in from_files else record.order,
+                        is_observed=True,
+                        is_modelled=record.trace_level == "model",
+                    )
+
+
+def _audited_distributions(record: ObservedRecord) -> list[Dist]:
+    """List the distributions to which the publishers' rules apply for a process."""
+    modules: Sequence[str] = record.order
+    if record.is_command:  # here such a rule matters only if it explains a failed import
+        modules = [failure.step.target for failure in record.failures if failure.step.target]
+    dists = dict.fromkeys(record.targets.get(module) for module in modules)
+    return [dist for dist in dists if dist and dist.kind == "distribution"]

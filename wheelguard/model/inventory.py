@@ -1,0 +1,106 @@
+"""What a distribution bundles, and how that has changed since a baseline."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Literal
+
+Linkage = Literal["static", "vendored", "system"]
+Presence = Literal["present", "absent", "unknown"]
+ChangeKind = Literal["library", "capability", "system-library", "size", "crate"]
+
+
+@dataclass(frozen=True)
+class Library:
+    """One copy of a library in a distribution, or its need for the system's copy."""
+
+    name: str
+    version: str | None
+    linkage: Linkage
+    exported: bool
+    file: str
+    #: An SPDX expression, and the library's CPE 2.3 name with its version.
+    license: str | None = None
+    cpe: str | None = None
+    #: The bytes of a vendored file. A static copy has no size of its own.
+    size: int | None = None
+    #: The day on which the maintenance of its release line ends or has ended, as YYYY-MM-DD.
+    end_of_life: str | None = None
+    #: The package that it was taken from, as the wheel's own SBOM or Rust's records name it.
+    purl: str | None = None
+    #: Where ``end_of_life`` was announced.
+    end_of_life_source: str | None = None
+    #: The hash of a vendored file. Only a JSON report and an SBOM have it.
+    sha256: str | None = None
+    #: What a vendored file needs: files of the distribution, and sonames from outside.
+    needs: tuple[str, ...] = ()
+    #: Whether a licence file or the metadata names it. None if that was not looked up.
+    is_listed: bool | None = None
+
+    @property
+    def is_crate(self) -> bool:
+        """Whether this is only a Rust crate, which exports no C library's symbols."""
+        return (self.purl or "").startswith("pkg:cargo/") and not self.exported
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the maintenance of its release line has ended by today."""
+        return self.end_of_life is not None and self.end_of_life < date.today().isoformat()
+
+
+@dataclass(frozen=True)
+class DeclaredComponent:
+    """Something that a wheel's own SBOM lists, and that its files neither show nor contradict."""
+
+    name: str
+    version: str | None = None
+    purl: str | None = None
+    license: str | None = None
+    cpe: str | None = None
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A distribution and what it bundles."""
+
+    name: str
+    version: str
+    #: False for one that was only loaded by a target.
+    target: bool = True
+    #: The wheel's file name, if it was read from one.
+    wheel: str | None = None
+    libraries: tuple[Library, ...] = ()
+    capabilities: dict[str, Presence] = field(default_factory=dict)
+    capability_evidence: dict[str, str] = field(default_factory=dict)
+    #: The sonames that it needs from outside.
+    needs: tuple[str, ...] = ()
+    #: False if the user did not name it, so that the text of a scan does not list its libraries.
+    named: bool = True
+    #: The platform tags of its wheel, joined with dots as in a file name.
+    platform: str | None = None
+    #: The names of its declared dependencies.
+    requires: tuple[str, ...] = ()
+    #: The hash of the wheel, if it was read from one. Only a JSON report and an SBOM have it.
+    sha256: str | None = None
+    #: Only ``--with-popular`` has installed it, so it is no part of what the user ships.
+    is_neighbour: bool = False
+    declared: tuple[DeclaredComponent, ...] = ()
+
+    @property
+    def bundled(self) -> list[Library]:
+        """Its static and vendored copies."""
+        return [library for library in self.libraries if library.linkage != "system"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A difference from the baseline. What came has no ``before``, and what went no ``after``."""
+
+    distribution: str
+    kind: ChangeKind
+    name: str
+    before: str | None
+    after: str | None
+    #: The platforms that it concerns, if other wheels of the distribution do not have it.
+    platforms: tuple[str, ...] = ()
