@@ -100,8 +100,7 @@ def _hazard(
         explanation=(
             f"{name} is needed by {listing([file.label for file in files])}, and "
             f"{manylinux.title(view.dist.platforms)} does not guarantee that a system has "
-            f"it. {rest}"
-            + (" This system has the library." if is_here else "")
+            f"it. {rest}" + (" This system has the library." if is_here else "")
         ),
         distributions=(view.dist.name,),
         library=stem(name),
