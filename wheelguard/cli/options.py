@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Literal, cast
-
 from wheelguard.cli.arguments import (
     Option,
     choice,
@@ -18,7 +16,7 @@ from wheelguard.cli.arguments import (
     seconds,
     text,
 )
-from wheelguard.reporting.formats import FORMATS, DocumentFormat
+from wheelguard.reporting.formats import FORMATS, ReportFormat
 from wheelguard.reporting.settings import ORDERS as ORDER_CHOICES
 from wheelguard.reporting.settings import THRESHOLDS
 
@@ -154,10 +152,7 @@ JOBS = count("--jobs", default=None, help="how many runs at a time (default: one
 
 # The report
 
-ReportFormat = Literal["text", DocumentFormat]
-FORMAT: Option[ReportFormat] = choice(
-    "--format", cast(tuple[ReportFormat, ...], FORMATS), default="text", help="default: text"
-)
+FORMAT: Option[ReportFormat] = choice("--format", FORMATS, default="text", help="default: text")
 MATRIX_FORMAT = choice("--format", ("text", "json"), default="text", help="default: text")
 OUTPUT = text("--output", metavar="FILE", help="write the report to a file")
 VERBOSE = flag(
