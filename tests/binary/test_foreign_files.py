@@ -1,6 +1,7 @@
 """PE and Mach-O files: the readers, their worker, and the inventory."""
 
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 
 from tests.support.foreign_lab import MACOS, WINDOWS, ForeignLab, needs_clang, needs_mingw
 from tests.support.lab import Package
-from wheelguard.binary.lief_reader import serving, worker_pool
+from wheelguard.binary.lief_reader import own_limits, worker_pool
 from wheelguard.binary.macho import Dylib
 from wheelguard.binary.native_file import FormatError, ReaderError
 from wheelguard.environment.archive import Archive
@@ -59,14 +60,15 @@ def read(path):
 
 
 def versions(path):
-    return {each.signature.name: each.version for each in read(path).libraries}
+    return {copy.signature.name: copy.version for copy in read(path).libraries}
 
 
 @needs_mingw
 def test_the_record_of_a_dll(foreign, dll):
     late = foreign.dll("late.dll", "int later(void) { return 2; }")
     source = "int used(void), later(void); int PyInit_user(void) { return used() + later(); }"
-    user, own = read(foreign.dll("user.pyd", source, dll, delayed=[late])), read(dll)
+    user = read(foreign.dll("user.pyd", source, dll, delayed=[late]))
+    own = read(dll)
 
     assert user.pe.imports_by_dll == {"msvcp140.dll": {"used"}}
     assert user.pe.delay_imports_by_dll == {"late.dll": {"later"}}
@@ -96,7 +98,10 @@ def test_the_record_of_a_dylib(foreign, dylib):
     file = read(foreign.dylib("libuser.dylib", source, *flags, language="objective-c++")).macho
 
     assert (file.install_name, file.rpaths) == ("@rpath/libuser.dylib", ("@loader_path/x",))
-    assert file.dylibs == (Dylib("@rpath/libused.1.dylib"), Dylib("/opt/libmaybe.dylib", True))
+    assert file.dylibs == (
+        Dylib("@rpath/libused.1.dylib"),
+        Dylib("/opt/libmaybe.dylib", is_weak=True),
+    )
     assert file.needed == ("libused.1.dylib", "libmaybe.dylib")
     assert file.imports_by_dylib["@rpath/libused.1.dylib"] == {"used"}
     assert "elsewhere" in file.flat_lookups
@@ -190,8 +195,9 @@ def test_the_slice_of_a_universal_file_follows_the_platform(foreign, reported):
 )
 def test_file_names(file, base, library, hashed):
     signature = for_file(file)
+    name = signature.name if signature else None
 
-    assert (stem(file), signature and signature.name, is_hashed(file)) == (base, library, hashed)
+    assert (stem(file), name, is_hashed(file)) == (base, library, hashed)
 
 
 def test_each_system_has_its_own_native_files_modules_and_requirements():
@@ -210,7 +216,8 @@ def test_each_system_has_its_own_native_files_modules_and_requirements():
 
 
 def test_a_wrong_tag_of_an_installed_package_does_not_hide_its_files(tmp_path):
-    (library := tmp_path / "a.so").write_bytes(b"\x7fELF")
+    library = tmp_path / "a.so"
+    library.write_bytes(b"\x7fELF")
     tags = frozenset(["macosx_11_0_arm64"])
 
     assert Dist("a", "1", str(tmp_path), ("a.so",), platforms=tags).system == "linux"
@@ -244,10 +251,12 @@ def test_damaged_files_are_skipped(request, lab, reported, fixture, tag):
         "cut": data[:1100],
         "noise": data[:4] + b"\xff" * 999,
     }
-    files = {f"a/{name}{path.suffix}": each for name, each in {**broken, "sound": data}.items()}
+    files = {
+        f"a/{name}{path.suffix}": content for name, content in {**broken, "sound": data}.items()
+    }
     report = reported("scan", lab.wheel(Package("a", files), tag))
 
-    skipped = {Path(each["file"]).stem: each["reason"] for each in report["skipped"]}
+    skipped = {Path(entry["file"]).stem: entry["reason"] for entry in report["skipped"]}
     assert skipped.keys() == broken.keys()
     assert all("corrupt" in reason for reason in skipped.values())
 
@@ -262,7 +271,7 @@ def test_a_damaged_list_of_slices(rest):
 def test_a_worker_is_reused_and_replaced_when_it_dies_or_hangs(dll, monkeypatch):
     def worker():
         assert "used" in read(dll).native.exports
-        return worker_pool._idle.queue[-1]._process.pid
+        return worker_pool._idle_workers[-1]._process.pid
 
     worker_pool.close_workers()
     first = worker()
@@ -274,7 +283,22 @@ def test_a_worker_is_reused_and_replaced_when_it_dies_or_hangs(dll, monkeypatch)
     monkeypatch.setattr(limits, "READER_PATIENCE", 0.01)
     with pytest.raises(ReaderError, match="LIEF needs more than 5 s"):
         read(dll)
-    assert worker_pool._idle.empty()
+    assert worker_pool._idle_workers == []
+
+
+@needs_mingw
+def test_the_start_of_a_worker_is_logged(dll, caplog, monkeypatch):
+    caplog.set_level(logging.DEBUG, logger=worker_pool.__name__)
+    # An earlier test may have set up wheelguard's logging, so caplog gets the records directly.
+    monkeypatch.setattr(worker_pool.logger, "handlers", [caplog.handler])
+    monkeypatch.setattr(worker_pool.logger, "propagate", False)
+    worker_pool.close_workers()
+
+    read(dll)
+    read(dll)
+
+    [worker] = worker_pool._idle_workers
+    assert caplog.messages == [f"started a LIEF worker as process {worker._process.pid}"]
 
 
 @needs_mingw
@@ -288,7 +312,7 @@ def test_a_worker_is_reused_and_replaced_when_it_dies_or_hangs(dll, monkeypatch)
 )
 def test_a_fault_of_lief_only_skips_the_file(lab, dll, reported, monkeypatch, fault, reason):
     worker_pool.close_workers()
-    monkeypatch.setattr(worker_pool, "_START", f"{fault}; {worker_pool._START}")
+    monkeypatch.setattr(worker_pool, "_WORKER_CODE", f"{fault}; {worker_pool._WORKER_CODE}")
     report = reported("scan", "--no-cache", lab.wheel(Package("a", {"a/a.dll": dll}), WINDOWS))
 
     [skipped] = report["skipped"]
@@ -300,12 +324,11 @@ def test_a_fault_of_lief_only_skips_the_file(lab, dll, reported, monkeypatch, fa
     ("work", "status"), [("while True: pass", -signal.SIGPROF), ("bytearray(2 << 30)", 1)]
 )
 def test_the_limits_of_a_worker(work, status):
-    code = f"from {serving.__name__} import limit_process; limit_process(0.1, 1 << 30)\n{work}"
+    code = f"from {own_limits.__name__} import limit_process; limit_process(0.1, 1 << 30)\n{work}"
 
-    assert (
-        subprocess.run([sys.executable, "-c", code], capture_output=True, check=False).returncode
-        == status
-    )
+    process = subprocess.run([sys.executable, "-c", code], capture_output=True, check=False)
+
+    assert process.returncode == status
 
 
 @needs_mingw
@@ -324,8 +347,11 @@ def test_a_wheel_whose_code_is_all_for_another_system(lab, dll, reported, name, 
 
     result = reported("scan", lab.wheel(Package("a", files), tag))
 
-    assert [each["reason"] for each in result["skipped"]] == [reason] * bool(reason)
-    assert (result.status, result["verdict"]) == ((2, "incomplete") if reason else (0, "clean"))
+    reasons = [entry["reason"] for entry in result["skipped"]]
+    if reason:
+        assert (reasons, result.status, result["verdict"]) == ([reason], 2, "incomplete")
+    else:
+        assert (reasons, result.status, result["verdict"]) == ([], 0, "clean")
 
 
 @needs_mingw

@@ -19,7 +19,7 @@ from wheelguard.binary.elf.image import Image
 from wheelguard.inventory import machine_code, releases
 from wheelguard.inventory.detect import read_binary
 from wheelguard.inventory.signature import for_file, signatures, stem
-from wheelguard.inventory.text_search import Searcher
+from wheelguard.inventory.text_search import TextSearcher
 
 INFLATE = [
     "incorrect header check",
@@ -58,7 +58,7 @@ def library(lab, name, texts=(), exports=(), calls=()):
 def found(path, data=None):
     data = path.read_bytes() if data is None else data
     copies = read_binary(data, path.name, path.name).libraries
-    return [(each.signature.name, each.version, each.whole, each.exported) for each in copies]
+    return [(copy.signature.name, copy.version, copy.whole, copy.exported) for copy in copies]
 
 
 @pytest.mark.parametrize(
@@ -270,9 +270,8 @@ def test_what_depends_on_the_release(version, license, last_day):
 
     assert releases.license_of(openssl, version) == license
     assert releases.end_of_life(openssl, version) == last_day
-    assert releases.cpe_of(openssl, version) == (
-        version and f"cpe:2.3:a:openssl:openssl:{version}:*:*:*:*:*:*:*"
-    )
+    cpe = f"cpe:2.3:a:openssl:openssl:{version}:*:*:*:*:*:*:*" if version else None
+    assert releases.cpe_of(openssl, version) == cpe
 
 
 @pytest.mark.parametrize(
@@ -294,14 +293,24 @@ def test_which_copies_are_old(name, version, expected):
 
 def test_the_signatures_records_are_well_formed():
     spdx = pytest.importorskip("packaging.licenses")
-    for name, each in signatures().items():
-        expressions = [each.license, *each.license_before.values(), *each.license_texts.values()]
+    for name, signature in signatures().items():
+        expressions = [
+            signature.license,
+            *signature.license_before.values(),
+            *signature.license_texts.values(),
+        ]
         for expression in filter(None, expressions):
             assert spdx.canonicalize_license_expression(expression) == expression
-        assert re.fullmatch(r"[a-z0-9._-]+:[a-z0-9._-]+", each.cpe or "a:b"), name
-        assert bool(each.end_of_life) == (each.end_of_life_source or "").startswith("https://")
-        assert all(type(day) is date for day in each.end_of_life.values()), name
-        for line in [*each.end_of_life, *each.license_before, each.old_before or "1"]:
+        assert re.fullmatch(r"[a-z0-9._-]+:[a-z0-9._-]+", signature.cpe or "a:b"), name
+        assert bool(signature.end_of_life) == (signature.end_of_life_source or "").startswith(
+            "https://"
+        )
+        assert all(type(day) is date for day in signature.end_of_life.values()), name
+        for line in [
+            *signature.end_of_life,
+            *signature.license_before,
+            signature.old_before or "1",
+        ]:
             assert re.fullmatch(r"\d+(\.\d+)*", line), name
 
 
@@ -313,8 +322,9 @@ def test_a_packed_file_shows_only_its_exports(lab):
 
 def test_damaged_section_headers_and_symbol_tables_are_only_hints(lab):
     path = lab.compile("ext.so", "void inflateEnd(void) {}" + FREETYPE)
-    original, chance = path.read_bytes(), random.Random(1)
-    [table] = [each for each in Image(original).sections if each.name == b".symtab"]
+    original = path.read_bytes()
+    chance = random.Random(1)
+    [table] = [section for section in Image(original).sections if section.name == b".symtab"]
 
     for _ in range(100):
         data = bytearray(original)
@@ -337,7 +347,8 @@ def test_threads_and_mapped_files(lab):
 
 def test_texts_are_found_at_every_alignment_and_across_chunks():
     texts = ["seven b", "\x89PNG\r\n\x1a\n", "a much longer text, with seven bytes of its own"]
-    searcher, edge = Searcher(texts), 1 << 18
+    searcher = TextSearcher(texts)
+    edge = 1 << 18
 
     for text in texts:
         raw = text.encode("latin-1")
@@ -350,11 +361,12 @@ def test_texts_are_found_at_every_alignment_and_across_chunks():
 
 def test_a_text_too_short_to_search_for_is_refused():
     with pytest.raises(ValueError, match="shorter than 7"):
-        Searcher(["GIF89a"])
+        TextSearcher(["GIF89a"])
 
 
 def test_the_signatures_are_consistent():
-    earlier, files = set(), []
+    earlier = set()
+    files = []
     for name, signature in signatures().items():
         assert name == name.lower()
         assert signature.fork_of is None or signature.fork_of in earlier
@@ -394,12 +406,12 @@ def test_linkage_in_the_report(lab, check):
     package.files["mix/__init__.py"] = ""
     libraries = check(package).libraries("mix")
 
-    assert [(each["license"], each["cpe"], each["size"]) for each in libraries] == [
+    assert [(entry["license"], entry["cpe"], entry["size"]) for entry in libraries] == [
         (None, None, None),
         ("libpng-2.0", "cpe:2.3:a:libpng:libpng:1.6.44:*:*:*:*:*:*:*", vendored.stat().st_size),
         ("Zlib", None, None),
     ]
-    assert [tuple(each.values())[:5] for each in libraries] == [
+    assert [tuple(entry.values())[:5] for entry in libraries] == [
         ("libjpeg", None, "system", False, "libjpeg.so.62"),
         ("libpng", "1.6.44", "vendored", True, "mix.libs/libpng16-0123abcd.so.16.44.0"),
         ("zlib", None, "static", True, "mix/libmix.so"),
@@ -423,7 +435,9 @@ def test_real_pillow_agrees_with_its_own_version_functions():
     files = list(folder.glob("[pP]illow.libs/*"))
     if not files:
         pytest.skip("this Pillow is not a manylinux wheel")
-    versions = {(name, version) for file in files for name, version, *_ in found(file)}
+    versions = set()
+    for file in files:
+        versions.update((name, version) for name, version, *_ in found(file))
 
     assert versions >= {
         ("libjpeg-turbo", features.version("libjpeg_turbo")),

@@ -28,9 +28,9 @@ class MachO(ParsedFile):
     """
 
     system = "macos"
-    #: A bundle or a program has none.
+    #: The path by which other files need this dylib. A bundle or a program has no install name.
     install_name: str | None = None
-    #: In the order of loading.
+    #: The libraries that the file needs, in the order of loading.
     dylibs: tuple[Dylib, ...] = ()
     rpaths: tuple[str, ...] = ()
     #: The two-level imports, by the path of the dylib in which dyld looks for them.
@@ -42,17 +42,22 @@ class MachO(ParsedFile):
     program_imports: frozenset[str] = frozenset()
     #: The imports and flat lookups that may stay unbound.
     optional_imports: frozenset[str] = frozenset()
-    #: The exports that are weak definitions. Those in ``variables`` too are writable data.
+    #: The exports that are weak definitions. The writable ones are also in ``variables``.
     weak_definitions: frozenset[str] = frozenset()
     #: What dyld binds to the one copy that it chooses among the weak definitions of all images.
     weak_lookups: frozenset[str] = frozenset()
-    #: The Objective-C classes that it registers, exported or not.
+    #: The Objective-C classes that the file registers, exported or not.
     objc_classes: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.soname = self.install_name.rpartition("/")[2] if self.install_name else None
-        self.needed = tuple(dict.fromkeys(each.path.rpartition("/")[2] for each in self.dylibs))
+        self.soname = _file_name(self.install_name) if self.install_name else None
+        self.needed = tuple(dict.fromkeys(_file_name(dylib.path) for dylib in self.dylibs))
         self.strong_exports = self.exports - self.weak_definitions
+        # A file may look up its own exports too, and those are no imports.
         looked_up = (self.flat_lookups | self.weak_lookups) - self.exports
         self.imports = looked_up.union(self.program_imports, *self.imports_by_dylib.values())
+
+
+def _file_name(path: str) -> str:
+    return path.rpartition("/")[2]

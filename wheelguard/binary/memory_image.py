@@ -18,6 +18,11 @@ class Region(NamedTuple):
     is_writable: bool
     is_executable: bool
 
+    @property
+    def end(self) -> int:
+        """The file offset after the region's last byte."""
+        return self.offset + self.size
+
 
 class Section(NamedTuple):
     """The name and file range of one section."""
@@ -42,7 +47,7 @@ class MemoryImage(Protocol):
 
     @property
     def regions(self) -> Sequence[Region]:
-        """What is mapped."""
+        """The parts of the file that the loader maps."""
 
     @property
     def sections(self) -> Sequence[Section]:
@@ -66,7 +71,9 @@ class MappedRegions:
     def memory(self, address: int, size: int) -> bytes:
         """Return up to ``size`` bytes at an address, or none if nothing is mapped there."""
         for region in self.regions:
-            if 0 <= (distance := address - region.address) < region.size:
+            distance = address - region.address
+            if 0 <= distance < region.size:
                 start = region.offset + distance
-                return bytes(self.data[start : start + min(size, region.size - distance)])
+                end = min(start + size, region.end)
+                return bytes(self.data[start:end])
         return b""

@@ -19,7 +19,7 @@ class FormatError(Exception):
 
 
 class ReaderError(Exception):
-    """The reader gave no answer, and the file may be sound."""
+    """The reader gave up on a file that may be well formed."""
 
 
 class Definition(NamedTuple):
@@ -42,7 +42,9 @@ class SymbolMatches:
 
 
 class NativeFile(ABC):
-    """One library or program as its loader sees it. It stays valid after the file is unmapped.
+    """One library or program as its loader sees it.
+
+    The record stays valid after the file is unmapped.
 
     Symbols have the names that C gives them: Mach-O's leading underscore is removed.
     """
@@ -52,19 +54,19 @@ class NativeFile(ABC):
     architecture: str
     #: What all files in one process must share.
     kind: Hashable
-    #: The file name that it states for itself, if its loader uses that name.
+    #: The name that the file states for itself, if the loader uses that name.
     soname: str | None
-    #: The file names of the libraries that it is linked with, as :meth:`spelling` gives them.
+    #: The names of the libraries that the file is linked with, as :meth:`spelling` gives them.
     needed: tuple[str, ...]
     #: The code and the constants are compressed. The exports and the needed libraries are valid.
     packed: bool
-    #: Where its string constants are.
+    #: The parts of the file that hold string constants.
     constants: Ranges
-    #: The loader accepts it as a library or a program.
+    #: The loader accepts the file as a library or a program.
     is_loadable: bool
-    #: The file offsets of the functions that run when it is loaded, as far as they are known.
+    #: The file offsets of the functions that run on loading, as far as they are known.
     constructors: tuple[int, ...] = ()
-    #: The four numbers of the version that it states for itself. Only PE has a place for that.
+    #: The four numbers of the version that the file states. Only PE has a place for that.
     file_version: tuple[int, ...] | None = None
 
     #: The names that other files can bind to.
@@ -73,7 +75,7 @@ class NativeFile(ABC):
     strong_exports: frozenset[str]
     #: The exports that can change after loading.
     variables: frozenset[str]
-    #: The names that it uses and does not define.
+    #: The names that the file uses and does not define.
     imports: frozenset[str]
 
     @property
@@ -83,7 +85,7 @@ class NativeFile(ABC):
 
     @property
     def has_exports(self) -> bool:
-        """Whether it exports anything."""
+        """Whether the file exports anything."""
         return bool(self.exports)
 
     @staticmethod
@@ -96,12 +98,16 @@ class NativeFile(ABC):
         """Tell whether a text is part of an export or an import. A NUL stands for a name's end."""
 
 
-def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
-    """Merge overlapping ranges, so that no byte is searched twice."""
-    found: list[tuple[int, int]] = []
+def merge_ranges(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    """Merge overlapping ranges and drop empty ranges, so that no byte is searched twice."""
+    merged: list[tuple[int, int]] = []
     for start, end in sorted(ranges):
-        if found and start < found[-1][1]:
-            found[-1] = found[-1][0], max(found[-1][1], end)
-        elif start < end:
-            found.append((start, end))
-    return tuple(found)
+        if start >= end:
+            continue
+        if merged:
+            last_start, last_end = merged[-1]
+            if start < last_end:
+                merged[-1] = (last_start, max(last_end, end))
+                continue
+        merged.append((start, end))
+    return tuple(merged)

@@ -22,15 +22,16 @@ class ParsedFile(NativeFile):
     is_loadable: bool = True
     regions: tuple[Region, ...] = ()
     sections: tuple[Section, ...] = ()
-    #: The addresses of those of its definitions, exported or not, that the reader was asked for.
+    #: The address of each definition, exported or not, that the reader was asked for.
     addresses: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.kind = self.system, self.architecture
+        self.kind = (self.system, self.architecture)
 
     def has_in_a_symbol(self, text: str) -> bool:
         return text in self._all_names
 
     @cached_property
     def _all_names(self) -> str:
+        """The exports and the imports as one text, with a NUL after each name."""
         return "\0".join([*self.exports, *self.imports, ""])

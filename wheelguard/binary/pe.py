@@ -12,7 +12,7 @@ from wheelguard.binary.parsed_file import ParsedFile
 class Pe(ParsedFile):
     """A PE file. DLL names are in lower case, and the ordinal 7 is the symbol ``#7``.
 
-    It has no ``soname``, because Windows knows a DLL only by its file name. ``needed`` has the
+    There is no ``soname``, because Windows knows a DLL only by its file name. ``needed`` has the
     DLLs of both kinds of import.
     """
 
@@ -27,21 +27,24 @@ class Pe(ParsedFile):
     forwarded: Mapping[str, str] = field(default_factory=dict)
     #: Such as ``(14, 44)`` for Microsoft's linker. GNU ld writes 2.x, and lld writes 14.0.
     linker_version: tuple[int, int] = (0, 0)
-    #: From its version resource.
+    #: The version in the file's version resource.
     file_version: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        tables = self.imports_by_dll, self.delay_imports_by_dll
         self.soname = None
-        self.needed = tuple(dict.fromkeys(dll for table in tables for dll in table))
-        self.imports = frozenset[str]().union(*(n for table in tables for n in table.values()))
+        self.needed = tuple(dict.fromkeys([*self.imports_by_dll, *self.delay_imports_by_dll]))
         self.strong_exports = self.exports
+
+        imports: set[str] = set()
+        for names in (*self.imports_by_dll.values(), *self.delay_imports_by_dll.values()):
+            imports.update(names)
+        self.imports = frozenset(imports)
 
     @staticmethod
     def spelling(name: str) -> str:
         return name.lower()
 
     def lacks(self, imports: frozenset[str]) -> frozenset[str]:
-        """Return those of another file's imports that this DLL does not export."""
+        """Return the imports of another file that this DLL does not export."""
         return imports - self.exports - self.ordinals

@@ -37,6 +37,7 @@ class BinaryFile(Memo):
     """A native file. Files of the system and of the interpreter have no owner."""
 
     path: str
+    #: The path as the report shows it.
     label: str
     owner: Dist | None
     native: NativeFile
@@ -49,21 +50,21 @@ class BinaryFile(Memo):
     @cached_property
     def elf(self) -> Elf:
         """The ELF record, for code that is only about Linux."""
-        return self._as(Elf)
+        return self._native_as(Elf)
 
     @property
     def pe(self) -> Pe:
         """The PE record, for code that is only about Windows."""
-        return self._as(Pe)
+        return self._native_as(Pe)
 
     @property
     def macho(self) -> MachO:
         """The Mach-O record, for code that is only about macOS."""
-        return self._as(MachO)
+        return self._native_as(MachO)
 
-    def _as(self, record: type[_Format]) -> _Format:
-        if not isinstance(self.native, record):
-            raise TypeError(f"{self.label} is for {self.native.system}, not for {record.system}")
+    def _native_as(self, wanted: type[_Format]) -> _Format:
+        if not isinstance(self.native, wanted):
+            raise TypeError(f"{self.label} is for {self.native.system}, not for {wanted.system}")
         return self.native
 
     @property
@@ -89,12 +90,14 @@ class BinaryFile(Memo):
     @property
     def is_grafted(self) -> bool:
         """Whether a tool such as auditwheel copied the file into its wheel."""
-        return is_hashed(self.name) or ".libs/" in self.label or ".dylibs/" in self.label
+        if is_hashed(self.name):
+            return True
+        # These are the folders into which auditwheel, delvewheel and delocate copy.
+        return ".libs/" in self.label or ".dylibs/" in self.label
 
     @cached_property
     def is_extension(self) -> bool:
         """Whether Python can import the file."""
         module = self.name.partition(".")[0]
-        return any(
-            map(self.native.has_in_a_symbol, (f"PyInit_{module}\0", f"PyModExport_{module}\0"))
-        )
+        entry_points = (f"PyInit_{module}", f"PyModExport_{module}")
+        return any(self.native.has_in_a_symbol(f"{name}\0") for name in entry_points)

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.inventory.signature import for_file, read_tables, stem
+from wheelguard.inventory.data_files import read_tables
+from wheelguard.inventory.signature import for_file, stem
 
-FILE = Path(__file__).with_name("capabilities.toml")
-
-#: In a file's ``texts``, the prefix of each symbol that the file exports or imports.
-SYMBOL = "symbol:"
+_FILE = Path(__file__).with_name("capabilities.toml")
 
 #: The functions that load a library at run time.
 OPENERS = ("dlopen", "LoadLibraryA", "LoadLibraryW", "LoadLibraryExA", "LoadLibraryExW")
@@ -57,82 +55,153 @@ class CapabilityInfo:
     @property
     def texts(self) -> frozenset[str]:
         """Every string constant that is evidence for or against this decoder."""
-        return frozenset(self.denials).union(self.loads, self.hints, *self.decoders.values())
+        texts = {*self.denials, *self.loads, *self.hints}
+        for decoder_texts in self.decoders.values():
+            texts.update(decoder_texts)
+        return frozenset(texts)
+
+
+class _TextInFile(NamedTuple):
+    """A text that is evidence, and the label of the file that holds it."""
+
+    label: str
+    text: str
 
 
 @functools.cache
 def known() -> dict[str, CapabilityInfo]:
     """Return every capability by name."""
-    return {name: CapabilityInfo(name, **table) for name, table in read_tables(FILE)}
+    return {name: CapabilityInfo(name=name, **table) for name, table in read_tables(_FILE).items()}
+
+
+def symbol_text(symbol: str) -> str:
+    """Return the entry in a file's ``texts`` for a symbol that the file exports or imports."""
+    return f"symbol:{symbol}"
 
 
 def capabilities(files: Sequence[BinaryFile]) -> dict[str, Capability]:
     """Decide each known capability for the distribution that has these native files."""
+    # The evidence names the first file that fits, so the order must not depend on the caller.
     files = sorted(files, key=lambda file: file.label)
-    shipped = {name for file in files for name in file.names}
-    outside = [
-        f"{file.label} needs {needed}, which is not in this distribution and may decode it"
-        for file in files
-        for needed in file.native.needed
-        if needed not in shipped and not _RUNTIME.match(stem(needed))
-    ]
-    return {name: next(_conclusions(info, files, outside)) for name, info in known().items()}
+    outside_code = _evidence_of_outside_code(files)
+    return {name: _decide(info, files, outside_code) for name, info in known().items()}
 
 
-def _conclusions(
-    info: CapabilityInfo, files: Sequence[BinaryFile], outside: list[str]
-) -> Iterator[Capability]:
-    """Yield what each piece of evidence says about a capability, the strongest first."""
-    for evidence in _evidence_of_presence(info, files):
-        yield Capability("present", evidence)
-    for file, text in _files_with(files, info.loads):
-        yield Capability(
-            "unknown", f"{file.label} names {_quoted(text)}, and may load it at run time"
-        )
+def _decide(
+    info: CapabilityInfo, files: Sequence[BinaryFile], outside_code: str | None
+) -> Capability:
+    """Decide one capability by the strongest evidence. The order of the tests is that strength."""
+    if not files:
+        return Capability("unknown", "there is no native file to read")
+
+    evidence = _evidence_of_presence(info, files)
+    if evidence:
+        return Capability("present", evidence)
+
+    # A denial in one file proves nothing while another file may load or hide the decoder.
+    loaded = _find_text(files, info.loads)
+    if loaded:
+        evidence = f"{loaded.label} names {_quoted(loaded.text)}, and may load it at run time"
+        return Capability("unknown", evidence)
     for file in files:
         if file.native.packed:
-            yield Capability("unknown", f"{file.label} is packed, so its code cannot be read")
-    for file, text in _files_with(files, info.denials):
-        yield Capability("absent", f"{file.label} holds the text {_quoted(text)}")
-    if not files:
-        yield Capability("unknown", "there is no native file to read")
+            return Capability("unknown", f"{file.label} is packed, so its code cannot be read")
+
+    denial = _find_text(files, info.denials)
+    if denial:
+        return Capability("absent", f"{denial.label} holds the text {_quoted(denial.text)}")
+
+    # Only one library provides a proprietary decoder. Other formats may have unknown decoders.
     if not info.proprietary:
-        for file, _ in _files_with(files, info.hints):
-            yield Capability("unknown", f"{file.label} mentions {info.title}, but no known decoder")
-        for evidence in outside:
-            yield Capability("unknown", evidence)
-        for file, _ in _files_with(files, [SYMBOL + name for name in OPENERS]):
-            yield Capability("unknown", f"{file.label} can load other libraries at run time")
-    read = files[0].label if len(files) == 1 else f"any of its {len(files)} native files"
-    yield Capability(
-        "absent", f"nothing in {read} holds, needs or names a decoder for {info.title}"
-    )
+        hint = _find_text(files, info.hints)
+        if hint:
+            evidence = f"{hint.label} mentions {info.title}, but no known decoder"
+            return Capability("unknown", evidence)
+        if outside_code:
+            return Capability("unknown", outside_code)
+
+    searched = files[0].label if len(files) == 1 else f"any of its {len(files)} native files"
+    evidence = f"nothing in {searched} holds, needs or names a decoder for {info.title}"
+    return Capability("absent", evidence)
 
 
-def _evidence_of_presence(info: CapabilityInfo, files: Sequence[BinaryFile]) -> Iterator[str]:
+def _evidence_of_presence(info: CapabilityInfo, files: Sequence[BinaryFile]) -> str | None:
+    """Return the strongest evidence that the files have a decoder, if there is any."""
+    for find_evidence in (_needed_library, _bundled_library, _decoder_symbol, _other_decoder):
+        evidence = find_evidence(info, files)
+        if evidence:
+            return evidence
+    return None
+
+
+def _needed_library(info: CapabilityInfo, files: Sequence[BinaryFile]) -> str | None:
     for file in files:
         for needed in file.native.needed:
-            if (signature := for_file(needed)) and signature.family.name in info.libraries:
-                yield f"{file.label} needs {needed}"
+            signature = for_file(needed)
+            if signature is not None and signature.family.name in info.libraries:
+                return f"{file.label} needs {needed}"
+    return None
+
+
+def _bundled_library(info: CapabilityInfo, files: Sequence[BinaryFile]) -> str | None:
     for file in files:
-        for found in file.libraries:
-            if found.signature.family.name in info.libraries:
-                library = f"{found.signature.name} {found.version or ''}".rstrip()
-                yield f"{file.label} {'is' if found.whole else 'contains'} {library}"
-    for file, symbol in _files_with(files, [SYMBOL + name for name in info.symbols]):
-        if file.texts.isdisjoint(info.loads):  # otherwise a stub that loads the real library
-            yield f"{file.label} has the symbol {symbol.removeprefix(SYMBOL)}"
+        for copy in file.libraries:
+            if copy.signature.family.name not in info.libraries:
+                continue
+            verb = "is" if copy.whole else "contains"
+            if copy.version:
+                return f"{file.label} {verb} {copy.signature.name} {copy.version}"
+            return f"{file.label} {verb} {copy.signature.name}"
+    return None
+
+
+def _decoder_symbol(info: CapabilityInfo, files: Sequence[BinaryFile]) -> str | None:
+    for file in files:
+        if not file.texts.isdisjoint(info.loads):  # its symbols are stubs that load the library
+            continue
+        for symbol in info.symbols:
+            if symbol_text(symbol) in file.texts:
+                return f"{file.label} has the symbol {symbol}"
+    return None
+
+
+def _other_decoder(info: CapabilityInfo, files: Sequence[BinaryFile]) -> str | None:
     for decoder, texts in info.decoders.items():
         for file in files:
             if file.texts.issuperset(texts):
-                yield f"{file.label} contains the {info.title} decoder of {decoder}"
+                return f"{file.label} contains the {info.title} decoder of {decoder}"
+    return None
 
 
-def _files_with(
-    files: Sequence[BinaryFile], texts: Sequence[str]
-) -> Iterator[tuple[BinaryFile, str]]:
-    return ((file, text) for file in files for text in texts if text in file.texts)
+def _evidence_of_outside_code(files: Sequence[BinaryFile]) -> str | None:
+    """Return evidence that the files use a library which was not read, if there is any."""
+    shipped_names: set[str] = set()
+    for file in files:
+        shipped_names.update(file.names)
+    for file in files:
+        for needed in file.native.needed:
+            if needed not in shipped_names and not _RUNTIME.match(stem(needed)):
+                return (
+                    f"{file.label} needs {needed}, "
+                    "which is not in this distribution and may decode it"
+                )
+
+    opener = _find_text(files, [symbol_text(name) for name in OPENERS])
+    if opener:
+        return f"{opener.label} can load other libraries at run time"
+    return None
+
+
+def _find_text(files: Sequence[BinaryFile], texts: Sequence[str]) -> _TextInFile | None:
+    """Return the first file that holds any of the texts, with that text."""
+    for file in files:
+        for text in texts:
+            if text in file.texts:
+                return _TextInFile(file.label, text)
+    return None
 
 
 def _quoted(text: str) -> str:
-    return '"' + text.strip("\0") + '"'
+    # A text in the data file may have a NUL, to match only at the start or the end of a string.
+    printable = text.strip("\0")
+    return f'"{printable}"'

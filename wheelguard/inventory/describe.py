@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Final
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory import releases
@@ -13,81 +12,145 @@ from wheelguard.inventory.bundled_copy import BundledCopy, share_within_builds
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.embedded_sboms import SbomComponent, read_components
 from wheelguard.inventory.sbom_matching import merge_components
-from wheelguard.inventory.signature import for_file, signatures, stem
+from wheelguard.inventory.signature import Signature, for_file, signatures, stem
 from wheelguard.model import DeclaredComponent, Distribution, Library
+
+#: A shorter word of a project's name, such as "py", is part of many file names by chance.
+_MIN_WORD_LENGTH = 3
 
 
 def describe(dist: Dist, catalog: Catalog, *, target: bool) -> Distribution:
     """List a distribution's bundled libraries, known system libraries and decoders."""
     files = catalog.files(dist)
-    needed = {name for file in files for name in file.native.needed}
-    copies = [copy for file in files for copy in _copies(file, dist, needed)]
+    needed_names: set[str] = set()
+    shipped_names: set[str] = set()
+    for file in files:
+        needed_names.update(file.native.needed)
+        shipped_names.update(file.names)
+    outside_names = sorted(needed_names - shipped_names)
+    system_libraries = _known_libraries(outside_names)
+
+    copies = []
+    for file in files:
+        copies += _copies_in(file, dist, needed_names)
     share_within_builds(copies)
-    outside = needed - {name for file in files for name in file.names}
-    system = {name: signature for name in outside if (signature := for_file(name))}
-    unmatched = merge_components(copies, read_components(dist, catalog.site), system.values())
-    libraries = [_library(copy, catalog.site.size(copy.file.path)) for copy in copies]
-    libraries += (Library(each.name, None, "system", False, name) for name, each in system.items())
+    components = read_components(dist, catalog.site)
+    unmatched = merge_components(copies, components, needed=system_libraries.values())
+
+    libraries = [_bundled_library(copy, catalog.site.size(copy.file.path)) for copy in copies]
+    for soname, signature in system_libraries.items():
+        libraries.append(_system_library(soname, signature))
     libraries.sort(key=lambda library: (library.name, library.linkage, library.file))
+
     capabilities = catalog.capabilities(dist)
+    declared = [_declared(component) for component in unmatched]
     return Distribution(
         name=dist.name,
         version=dist.version,
         target=target,
         wheel=dist.wheel,
         libraries=tuple(libraries),
-        capabilities={name: each.presence for name, each in capabilities.items()},
-        capability_evidence={name: each.evidence for name, each in capabilities.items()},
-        needs=tuple(sorted(outside)),
-        declared=tuple(dict.fromkeys(map(_declared, unmatched))),
+        capabilities={name: found.presence for name, found in capabilities.items()},
+        capability_evidence={name: found.evidence for name, found in capabilities.items()},
+        needs=tuple(outside_names),
+        declared=tuple(dict.fromkeys(declared)),
         platform=".".join(sorted(dist.platforms)) or None,
     )
 
 
-def _copies(file: BinaryFile, dist: Dist, needed: set[str]) -> list[BundledCopy]:
-    """Return the libraries and crates in a file. A file may itself be an unknown library."""
+def _known_libraries(sonames: list[str]) -> dict[str, Signature]:
+    """Return the signature of each soname that has one."""
+    known = {}
+    for soname in sonames:
+        signature = for_file(soname)
+        if signature is not None:
+            known[soname] = signature
+    return known
+
+
+def _copies_in(file: BinaryFile, dist: Dist, needed_names: set[str]) -> list[BundledCopy]:
+    """Return the libraries and crates in a file. The file may itself be an unknown library."""
     copies = [
         BundledCopy(
-            each.signature.name,
-            file,
-            each.whole,
-            each.exported,
-            each.signature,
-            version=each.version,
-            license=each.stated_license,
+            name=library.signature.name,
+            file=file,
+            is_vendored=library.whole,
+            exported=library.exported,
+            signature=library.signature,
+            version=library.version,
+            license=library.stated_license,
         )
-        for each in file.libraries
+        for library in file.libraries
     ]
-    known = {(copy.name, copy.version): copy for copy in copies}
-    if not any(copy.is_vendored for copy in copies) and _is_vendored(file, dist, needed):
-        copies.append(BundledCopy(stem(file.name), file, True, file.native.has_exports))
+    # A library such as zlib-rs is found twice, by its signature and as a crate, but is one copy.
+    by_release = {(copy.name, copy.version): copy for copy in copies}
+
+    is_known_library = any(copy.is_vendored for copy in copies)
+    if not is_known_library and _is_vendored(file, dist, needed_names):
+        unknown_library = BundledCopy(
+            name=stem(file.name), file=file, is_vendored=True, exported=file.native.has_exports
+        )
+        copies.append(unknown_library)
+
     for crate in file.crates:
         name = _crate_name(crate.name)
-        if not (copy := known.get((name, crate.version))):
-            copies.append(copy := BundledCopy(name, file, False, False, version=crate.version))
-        copy.crate, copy.purl = crate, crate.purl
+        copy = by_release.get((name, crate.version))
+        if copy is None:
+            copy = BundledCopy(
+                name=name, file=file, is_vendored=False, exported=False, version=crate.version
+            )
+            copies.append(copy)
+        copy.crate = crate
+        copy.purl = crate.purl
     return copies
 
 
+def _is_vendored(file: BinaryFile, dist: Dist, needed_names: set[str]) -> bool:
+    """Tell whether a file that matches no signature is another project's library."""
+    if file.is_extension or not file.is_library:
+        return False
+    if file.is_grafted:
+        return True
+    if _is_named_after(file, dist):
+        return False
+    return not needed_names.isdisjoint(file.names)
+
+
+def _is_named_after(file: BinaryFile, dist: Dist) -> bool:
+    """Tell whether a file's name has a word from the name of the project or of its modules."""
+    file_name = file.name.lower()
+    for name in (dist.name, *dist.modules):
+        for word in re.split(r"[-._]", name):
+            if len(word) >= _MIN_WORD_LENGTH and word.lower() in file_name:
+                return True
+    return False
+
+
 def _crate_name(name: str) -> str:
-    """Tell a crate from the C library of its name: the crate ``openssl`` 0.10 is no old OpenSSL."""
+    """Return the name under which the report lists a crate.
+
+    A crate must not pass for the C library of its name: the crate ``openssl`` 0.10 is no old
+    OpenSSL.
+    """
     signature = signatures().get(name)
-    return f"rust-{name}" if signature and name not in signature.crates else name
+    if signature is None or name in signature.crates:
+        return name
+    return f"rust-{name}"
 
 
-def _library(copy: BundledCopy, size: int) -> Library:
-    linkage: Final = "vendored" if copy.is_vendored else "static"
+def _bundled_library(copy: BundledCopy, file_size: int) -> Library:
     library = Library(
-        copy.name,
-        copy.version,
-        linkage,
-        copy.exported,
-        copy.file.label,
+        name=copy.name,
+        version=copy.version,
+        linkage="vendored" if copy.is_vendored else "static",
+        exported=copy.exported,
+        file=copy.file.label,
         license=copy.license,
-        size=size if copy.is_vendored else None,
+        size=file_size if copy.is_vendored else None,
         purl=copy.purl,
     )
-    if not (signature := copy.signature):
+    signature = copy.signature
+    if signature is None:
         return library
     last_day = releases.end_of_life(signature, copy.version)
     return replace(
@@ -98,19 +161,15 @@ def _library(copy: BundledCopy, size: int) -> Library:
     )
 
 
+def _system_library(soname: str, signature: Signature) -> Library:
+    return Library(name=signature.name, version=None, linkage="system", exported=False, file=soname)
+
+
 def _declared(component: SbomComponent) -> DeclaredComponent:
-    name = _crate_name(component.name) if component.ecosystem == "cargo" else component.name
     return DeclaredComponent(
-        name, component.version, component.purl, component.license, component.cpe
+        name=_crate_name(component.name) if component.is_crate else component.name,
+        version=component.version,
+        purl=component.purl,
+        license=component.license,
+        cpe=component.cpe,
     )
-
-
-def _is_vendored(file: BinaryFile, dist: Dist, needed: set[str]) -> bool:
-    """Tell whether a file is grafted, or is a needed library not named after the project."""
-    if file.is_extension or not file.is_library:
-        return False
-    if file.is_grafted:
-        return True
-    own_names = {word for name in (dist.name, *dist.modules) for word in re.split(r"[-._]", name)}
-    is_own = any(len(word) > 2 and word.lower() in file.name.lower() for word in own_names)
-    return not is_own and not needed.isdisjoint(file.names)

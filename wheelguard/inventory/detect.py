@@ -2,150 +2,205 @@
 
 from __future__ import annotations
 
-import functools
-import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 
-from wheelguard.binary.any_format import Reader
+from wheelguard.binary.any_format import FileContents
 from wheelguard.binary.native_file import Buffer, FormatError, NativeFile, SymbolMatches
 from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.inventory import capabilities, rust_crates
 from wheelguard.inventory.binary_file import BinaryFile, LibraryCopy
+from wheelguard.inventory.search_index import SearchIndex, shared_index
 from wheelguard.inventory.signature import Signature, for_file, signatures, stem
-from wheelguard.inventory.text_search import Searcher
 from wheelguard.inventory.traits import read_traits
-from wheelguard.inventory.versions import SearchResults, find_version
+from wheelguard.inventory.versions import VersionClues, find_version
 
 
 def read_binary(data: Buffer, path: str, label: str, owner: Dist | None = None) -> BinaryFile:
     """Parse a file and find its libraries. Raises ``FormatError`` if the file is malformed."""
-    with _INDEX_LOCK:
-        index = _index()
-    native, image, matches = index.reader.read(data, *(owner.platform[:2] if owner else ()))
+    index = shared_index()
+    if owner is None:
+        contents = index.reader.read(data)
+    else:
+        contents = index.reader.read(data, owner.platform.system, owner.platform.architecture)
+    native = contents.native
     if is_native(path, native.system) and not native.is_loadable:
         raise FormatError("the file is not a shared object, or has no loadable segment")
+
+    # The code and the constants of a packed file are compressed, so they are not read.
     constants = () if native.packed else native.constants
-    hits = index.text_searcher.find(data, constants)
-    defined = {} if native.packed else matches.defined
-    name = path.rpartition("/")[2]
-    results = SearchResults(name, image, constants, hits, defined, native.file_version)
-    by_name = for_file(native.soname or path) or for_file(path)
-    named = by_name.name if by_name and not _is_namesake(by_name, native, path) else None
-    crates = rust_crates.read_crates(image, constants, hits.keys() & rust_crates.PATH_MARKS)
+    text_offsets = index.text_searcher.find(data, constants)
+    clues = VersionClues(
+        file_name=path.rpartition("/")[2],
+        image=contents.image,
+        constants=constants,
+        text_offsets=text_offsets,
+        definitions={} if native.packed else contents.symbols.defined,
+        file_version=native.file_version,
+    )
+    libraries = _find_libraries(index, contents, path, clues)
+    path_marks = [mark for mark in rust_crates.PATH_MARKS if mark in text_offsets]
+    crates = rust_crates.read_crates(contents.image, constants, path_marks)
+    libraries += _libraries_of_crates(crates, libraries, native)
+
+    return BinaryFile(
+        path=path,
+        label=label,
+        owner=owner,
+        native=native,
+        libraries=tuple(libraries),
+        texts=_capability_texts(index, text_offsets.keys(), contents.symbols),
+        traits=read_traits(native, contents.image),
+        crates=crates,
+    )
+
+
+def _find_libraries(
+    index: SearchIndex, contents: FileContents, path: str, clues: VersionClues
+) -> list[LibraryCopy]:
+    """Return the copies that the file's name, texts and symbols show."""
+    native = contents.native
+    symbols = contents.symbols
+    texts = frozenset(clues.text_offsets)
+    named = _library_by_name(native, path)
+    candidates = index.candidates({*texts, *symbols.defined}, named)
 
     libraries = []
-    candidates = index.candidates({*hits, *matches.defined}, named)
-    for signature in _choose_copies(candidates, named, frozenset(hits), matches):
-        forks = [each for each in candidates if each.family.name == signature.family.name]
+    for signature in _choose_copies(candidates, named, texts, symbols):
+        # A fork keeps the file name and the symbols of its original, so the whole family counts.
+        family = [other for other in candidates if other.family.name == signature.family.name]
         whole = any(
-            each.name == named or _is_renamed(each, native.soname or path) for each in forks
+            member.name == named or _is_renamed(member, native.soname or path) for member in family
         )
         if whole:
             exported = native.has_exports
         else:
-            exported = any(_is_exported(each, matches) for each in forks)
-        version = find_version(signature, results, whole=whole)
-        stated = (spdx for text, spdx in signature.license_texts.items() if text in hits)
-        libraries.append(LibraryCopy(signature, version, whole, exported, next(stated, None)))
-    if crates:
-        libraries += _built_by_crates(crates, libraries, native)
-    symbols = [capabilities.SYMBOL + symbol for symbol in matches.exported | matches.imported]
-    texts = index.capability_texts.intersection([*hits, *symbols])
-    traits = read_traits(native, image)
-    return BinaryFile(path, label, owner, native, tuple(libraries), texts, traits, crates)
+            exported = any(_is_exported(member, symbols) for member in family)
+        library = LibraryCopy(
+            signature=signature,
+            version=find_version(signature, clues, whole=whole),
+            whole=whole,
+            exported=exported,
+            stated_license=_stated_license(signature, texts),
+        )
+        libraries.append(library)
+    return libraries
+
+
+def _library_by_name(native: NativeFile, path: str) -> str | None:
+    """Return the name of the library that a file is, to judge by its soname or its file name."""
+    signature = for_file(native.soname) if native.soname else None
+    if signature is None:
+        signature = for_file(path)
+    if signature is None or _is_namesake(signature, native, path):
+        return None
+    return signature.name
 
 
 def _is_namesake(signature: Signature, native: NativeFile, path: str) -> bool:
     """Tell whether a file only has a library's name, as Qt's plugin ``libqpdf.so`` has."""
+    if native.packed:
+        return False
     name = native.spelling(native.soname or path.rpartition("/")[2])
     base, _, suffix = name.rpartition(".")
-    if base != stem(name) or suffix not in ("so", "dylib", "dll") or native.packed:
+    # Only a plain name is in doubt, without a version or a hash.
+    if base != stem(name) or suffix not in ("so", "dylib", "dll"):
         return False
-    if suffix == "dll":  # the signatures do not know C++ names as Microsoft's compiler writes them
-        if f"lib{base}" not in map(str.lower, signature.files) or native.has_in_a_symbol("@@"):
+
+    if suffix == "dll":
+        if f"lib{base}" not in {file.lower() for file in signature.files}:
+            return False
+        # The signatures do not know C++ names as Microsoft's compiler writes them.
+        if native.has_in_a_symbol("@@"):
             return False
     elif base not in signature.files:
         return False
-    return bool(native.exports) and not any(map(signature.owns, native.exports))
 
-
-def _built_by_crates(
-    crates: Iterable[rust_crates.Crate], found: list[LibraryCopy], native: NativeFile
-) -> list[LibraryCopy]:
-    """Return the C libraries that ``-sys`` crates have compiled in, and that left no other sign."""
-    names = {crate.name for crate in crates if crate.name.endswith("-sys")}
-    known = {*(each.signature for each in found), *map(for_file, native.needed)}
-    wrapped = (each for each in signatures().values() if not names.isdisjoint(each.crates))
-    return [LibraryCopy(each, None, False, False) for each in wrapped if each not in known]
-
-
-def _choose_copies(
-    candidates: list[Signature], named: str | None, texts: frozenset[str], matches: SymbolMatches
-) -> Iterable[Signature]:
-    """Return the candidates that the file contains, at most one from each family of forks."""
-    chosen: dict[str, Signature] = {}
-    for signature in candidates:
-        family = signature.family.name
-        is_inside = (
-            _is_exported(signature, matches)
-            or not matches.defined.keys().isdisjoint(signature.defines + signature.renamed)
-            or any(map(texts.issuperset, signature.texts))
-        ) and texts.isdisjoint(signature.unless)
-        # Code that only calls a fork has the fork's marks too, so marks alone show no copy.
-        is_marked = (
-            family in chosen
-            and chosen[family].name == signature.fork_of
-            and not texts.isdisjoint(signature.marks)
-        )
-        if signature.name == named or is_inside or is_marked:
-            chosen[family] = signature
-    return chosen.values()
-
-
-def _is_exported(signature: Signature, matches: SymbolMatches) -> bool:
-    return not (
-        matches.exported.isdisjoint(signature.defines)
-        and matches.strong.isdisjoint(signature.exports)
-    )
+    if not native.exports:  # nothing speaks against the name
+        return False
+    return not any(signature.owns(symbol) for symbol in native.exports)
 
 
 def _is_renamed(signature: Signature, file: str) -> bool:
     """Tell whether a file has the library's name plus a suffix, as in ``libz-mine.so``."""
-    return stem(stem(file).rpartition("-")[0]) in signature.files
+    without_suffix = stem(file).rpartition("-")[0]
+    return stem(without_suffix) in signature.files
 
 
-class _Index:
-    """Everything that the data files look for, ready to be searched in one pass."""
-
-    def __init__(self) -> None:
-        #: By library name, the strings and symbols that can show a copy of the library.
-        self._evidence: dict[str, set[str]] = {}
-        texts, symbols = set[str](), set(capabilities.OPENERS)
-        for info in capabilities.known().values():
-            texts.update(info.texts)
-            symbols.update(info.symbols)
-        self.capability_texts = frozenset(texts).union(capabilities.SYMBOL + s for s in symbols)
-        texts.update(rust_crates.PATH_MARKS)
-        for signature in signatures().values():
-            own_texts = set(signature.marks).union(*signature.texts)
-            own_symbols = {*signature.defines, *signature.renamed, *signature.exports}
-            self._evidence[signature.name] = own_texts | own_symbols
-            texts.update(own_texts, signature.unless, signature.license_texts)
-            symbols.update(own_symbols)
-            for source in signature.versions:
-                texts.update(source.after, source.near)
-                symbols.update(filter(None, (source.function, source.variable)))
-        self.text_searcher = Searcher(texts)
-        self.reader = Reader(symbols)
-
-    def candidates(self, found: set[str], named: str | None) -> list[Signature]:
-        """Return the signatures for which there is any evidence, each original before its forks."""
-        return [
-            signature
-            for name, signature in signatures().items()
-            if name == named or not found.isdisjoint(self._evidence[name])
-        ]
+def _choose_copies(
+    candidates: Sequence[Signature],
+    named: str | None,
+    texts: frozenset[str],
+    symbols: SymbolMatches,
+) -> list[Signature]:
+    """Return the candidates that the file contains, at most one from each family of forks."""
+    # An original comes before its forks, so a fork that is found replaces its original.
+    by_family: dict[str, Signature] = {}
+    for signature in candidates:
+        family = signature.family.name
+        is_copy = signature.name == named or _is_inside(signature, texts, symbols)
+        if not is_copy and family in by_family:
+            is_copy = _is_marked_fork(signature, by_family[family], texts)
+        if is_copy:
+            by_family[family] = signature
+    return list(by_family.values())
 
 
-_INDEX_LOCK = threading.Lock()
-_index = functools.cache(_Index)
+def _is_inside(signature: Signature, texts: frozenset[str], symbols: SymbolMatches) -> bool:
+    """Tell whether a file's texts and symbols show a copy of a library."""
+    if not texts.isdisjoint(signature.unless):  # the file holds a similar library
+        return False
+    if _is_exported(signature, symbols):
+        return True
+    if any(name in symbols.defined for name in (*signature.defines, *signature.renamed)):
+        return True
+    return any(texts.issuperset(group) for group in signature.texts)
+
+
+def _is_marked_fork(signature: Signature, found: Signature, texts: frozenset[str]) -> bool:
+    """Tell whether a library that was found in a file is really this fork of it.
+
+    Code that only calls a fork has the fork's marks too, so marks alone show no copy.
+    """
+    return signature.fork_of == found.name and not texts.isdisjoint(signature.marks)
+
+
+def _is_exported(signature: Signature, symbols: SymbolMatches) -> bool:
+    if not symbols.exported.isdisjoint(signature.defines):
+        return True
+    # A weak export of these may be an instance of a template, which callers have too.
+    return not symbols.strong.isdisjoint(signature.exports)
+
+
+def _stated_license(signature: Signature, texts: frozenset[str]) -> str | None:
+    for text, expression in signature.license_texts.items():
+        if text in texts:
+            return expression
+    return None
+
+
+def _libraries_of_crates(
+    crates: Sequence[rust_crates.Crate], found: Sequence[LibraryCopy], native: NativeFile
+) -> list[LibraryCopy]:
+    """Return the C libraries that ``-sys`` crates have compiled in, and that left no other sign."""
+    wrapper_names = {crate.name for crate in crates if crate.name.endswith("-sys")}
+    if not wrapper_names:
+        return []
+    already_found = {library.signature for library in found}
+    # Such a crate may also link to a shared library, and then compiles no copy.
+    linked = {for_file(name) for name in native.needed}
+
+    libraries = []
+    for signature in signatures().values():
+        if wrapper_names.isdisjoint(signature.crates):
+            continue
+        if signature not in already_found and signature not in linked:
+            libraries.append(LibraryCopy(signature, version=None, whole=False, exported=False))
+    return libraries
+
+
+def _capability_texts(
+    index: SearchIndex, texts: Collection[str], symbols: SymbolMatches
+) -> frozenset[str]:
+    """Return the file's texts and symbols that are evidence for or against a capability."""
+    symbol_texts = [capabilities.symbol_text(name) for name in symbols.exported | symbols.imported]
+    return index.capability_texts.intersection([*texts, *symbol_texts])

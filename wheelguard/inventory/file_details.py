@@ -2,53 +2,81 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.wheel_site import WheelSite
+from wheelguard.host import limits
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.describe import describe
-from wheelguard.inventory.license_notices import Notices
+from wheelguard.inventory.license_notices import LicenseNotices
 from wheelguard.inventory.signature import signatures
 from wheelguard.model import Distribution, Library
 
-_CHUNK = 1 << 20
+_CHUNK_SIZE = 1 * limits.MB
 
 
 def describe_fully(dist: Dist, catalog: Catalog, *, target: bool, hashes: bool) -> Distribution:
     """Describe a distribution. Hashes come from the files themselves, because RECORD can lie."""
     description = describe(dist, catalog, target=target)
     files = {file.label: file for file in catalog.files(dist)}
-    providers = defaultdict(list)
-    for file in files.values():
-        for name in file.names:
-            providers[name].append(file.label)
-    notices = Notices(dist, catalog.site)
+    providers = _labels_by_name(files.values())
+    notices = LicenseNotices(dist, catalog.site)
 
-    def detailed(library: Library) -> Library:
+    libraries = []
+    for library in description.libraries:
         if library.linkage == "system" or library.is_crate:
-            return library
-        signature = signatures().get(library.name) if library.end_of_life else None
+            libraries.append(library)
+            continue
+        # A static copy has no file, and so no hash and no dependencies, of its own.
         file = files.get(library.file) if library.linkage == "vendored" else None
-        needed = file.native.needed if file else ()
-        return dataclasses.replace(
+        detailed = replace(
             library,
-            end_of_life_source=signature.end_of_life_source if signature else None,
+            end_of_life_source=_end_of_life_source(library),
             sha256=_file_hash(file, catalog) if file and hashes else None,
-            needs=tuple(each for name in needed for each in providers.get(name, [name])),
-            is_listed=notices.name(library) if target else None,
+            needs=_needs(file, providers) if file else (),
+            is_listed=notices.is_listed(library) if target else None,
         )
+        libraries.append(detailed)
 
-    return dataclasses.replace(
+    return replace(
         description,
-        libraries=tuple(map(detailed, description.libraries)),
+        libraries=tuple(libraries),
         platform=_platform(dist),
         requires=tuple(sorted(dist.requires)),
         sha256=_wheel_hash(dist, catalog) if hashes else None,
     )
+
+
+def _labels_by_name(files: Iterable[BinaryFile]) -> dict[str, list[str]]:
+    """Return the labels of the files, by each name under which another file can need them."""
+    labels = defaultdict(list)
+    for file in files:
+        for name in file.names:
+            labels[name].append(file.label)
+    return labels
+
+
+def _needs(file: BinaryFile, providers: Mapping[str, list[str]]) -> tuple[str, ...]:
+    """Return the labels of the distribution's files that a file needs, and the other sonames."""
+    needs = []
+    for name in file.native.needed:
+        if name in providers:
+            needs += providers[name]
+        else:
+            needs.append(name)
+    return tuple(needs)
+
+
+def _end_of_life_source(library: Library) -> str | None:
+    signature = signatures().get(library.name)
+    if signature is None or not library.end_of_life:
+        return None
+    return signature.end_of_life_source
 
 
 def _platform(dist: Dist) -> str | None:
@@ -66,12 +94,16 @@ def _file_hash(file: BinaryFile, catalog: Catalog) -> str | None:
 
 
 def _wheel_hash(dist: Dist, catalog: Catalog) -> str | None:
-    if not (isinstance(catalog.site, WheelSite) and (path := catalog.site.wheel_file(dist))):
+    """Return the hash of a distribution's wheel, or None if there is no wheel to read."""
+    if not isinstance(catalog.site, WheelSite):
+        return None
+    path = catalog.site.wheel_file(dist)
+    if path is None:
         return None
     digest = hashlib.sha256()
     try:
         with path.open("rb") as file:
-            while chunk := file.read(_CHUNK):
+            while chunk := file.read(_CHUNK_SIZE):
                 digest.update(chunk)
     except OSError:
         return None

@@ -1,30 +1,34 @@
-"""How to recognise each library. The signatures are data: one table in a TOML file each."""
+"""How to recognise each library. Each signature is a table in a TOML file."""
 
 from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from wheelguard.environment.distribution import is_framework
-from wheelguard.text import toml
+from wheelguard.inventory.data_files import read_tables
 
-FOLDER = Path(__file__).with_name("signatures")
+_FOLDER = Path(__file__).with_name("signatures")
 
+#: auditwheel's hash. A file that was repaired twice has two.
 _HASH = re.compile(r"([-.][0-9a-f]{8})+(?=[-.]|$)")
 #: delvewheel's hash, and that of NumPy's former build system.
 _DLL_HASH = re.compile(r"(-[0-9a-f]{32}|-[0-9a-f]{8}|\.[a-z2-7]{32})+(?=\.)", re.IGNORECASE)
 #: What builds for Windows add for the machine, as in ``libssl-3-x64`` and ``cudart64_12``.
 _DLL_MACHINE = re.compile(r"([-_.](x64|x86|x86_64|amd64|arm64|aarch64)|64(_\d+){1,2})$")
+#: A version with underscores, as in ``libcrypto-1_1``.
+_DLL_VERSION = re.compile(r"(-\d+(_\d+)+)$")
 _DYLIB_SUFFIX = re.compile(r"(\.\d.*|\.[A-Z])?\.dylib$")
+_SO_SUFFIX = re.compile(r"\.so(\..*)?$")
 _VERSION = re.compile(r"(-r\d+|[-.]\d+(\.\d+)*[a-z]?)+$")
+
 #: Quicker than the cache inside ``re``. A pattern may be tried on a million symbols.
 _compiled: Callable[[str], re.Pattern[str]] = functools.cache(re.compile)
-_Kind = Literal["files", "dlls", "frameworks"]
 
 
 class VersionSource(NamedTuple):
@@ -84,102 +88,147 @@ class Signature:
     @property
     def family(self) -> Signature:
         """The original library. Its forks share its symbols, and so can interpose each other."""
-        return signatures()[self.fork_of].family if self.fork_of else self
+        if self.fork_of is None:
+            return self
+        return signatures()[self.fork_of].family
 
     def owns(self, symbol: str) -> bool:
         """Tell whether a symbol is named like those of this library or of its original."""
         if self.symbols and _compiled(self.symbols).match(symbol):
             return True
-        return self.fork_of is not None and signatures()[self.fork_of].owns(symbol)
+        if self.fork_of is None:
+            return False
+        return signatures()[self.fork_of].owns(symbol)
 
     def keeps_state(self, symbol: str) -> bool:
         """Tell whether a symbol uses data that only its own copy of the library understands."""
         stateless = self.family.stateless
-        return not (stateless and _compiled(stateless).match(symbol))
+        if not stateless:
+            return True
+        return _compiled(stateless).match(symbol) is None
 
     def is_unstable(self, symbol: str) -> bool:
         """Tell whether a symbol is template code whose data differs from one build to the next."""
-        return bool(self.unstable and _compiled(self.unstable).match(symbol))
+        if not self.unstable:
+            return False
+        return _compiled(self.unstable).match(symbol) is not None
 
 
 @functools.cache
 def signatures() -> dict[str, Signature]:
     """Return every signature by name. A fork comes after its original."""
-    return {
-        name: _signature(name, **table)
-        for file in sorted(FOLDER.glob("*.toml"))
-        for name, table in read_tables(file)
-    }
+    by_name = {}
+    for file in sorted(_FOLDER.glob("*.toml")):
+        for name, table in read_tables(file).items():
+            versions = tuple(_version_source(source) for source in table.pop("versions", ()))
+            by_name[name] = Signature(name=name, versions=versions, **table)
+    return by_name
 
 
-def read_tables(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Read the named tables of a data file, with tuples in place of lists."""
-    return ((name, _frozen(table)) for name, table in toml.load(file).items())
+def _version_source(table: dict[str, Any]) -> VersionSource:
+    if "units" in table:  # the version is stored as one number, without dots
+        table.setdefault("pattern", r"\d+")
+    return VersionSource(**table)
 
 
 def unhashed(name: str) -> str:
     """Return a file name without the hash that a repair tool added."""
-    return _hash_in(name).sub("", name)
+    return _hash_pattern(name).sub("", name)
 
 
 def is_hashed(name: str) -> bool:
     """Tell whether a repair tool has added a hash to a name, as in ``libz-eb09ad1d.so.1``."""
-    return _hash_in(name).search(name) is not None
+    return _hash_pattern(name).search(name) is not None
 
 
-def _hash_in(name: str) -> re.Pattern[str]:
+def _hash_pattern(name: str) -> re.Pattern[str]:
     return _DLL_HASH if _is_dll(name) else _HASH
 
 
 def _is_dll(name: str) -> bool:
-    return name[-4:].lower() == ".dll"
+    return name.lower().endswith(".dll")
 
 
 def stem(file: str) -> str:
     """Return a library's base name: ``libz`` for ``x.libs/libz-eb09ad1d.so.1.2.3``.
 
-    That of a DLL is in lower case.
+    The base name of a DLL is in lower case.
     """
     name = file.rpartition("/")[2]
     if _is_dll(name):
-        name = _DLL_MACHINE.sub("", unhashed(name)[:-4].lower())
-        return re.sub(r"(-\d+(_\d+)+)$", "", _VERSION.sub("", name)) or name
-    name = re.sub(r"\.so(\..*)?$", "", _DYLIB_SUFFIX.sub("", name))
-    return _VERSION.sub("", _HASH.sub("", name)) or name
+        name = unhashed(name).lower().removesuffix(".dll")
+        name = _DLL_MACHINE.sub("", name)
+        base = _DLL_VERSION.sub("", _VERSION.sub("", name))
+    else:
+        name = _SO_SUFFIX.sub("", _DYLIB_SUFFIX.sub("", name))
+        base = _VERSION.sub("", _HASH.sub("", name))
+    # Nothing is left of a name that is only a hash or a version.
+    return base or name
 
 
 @functools.lru_cache(maxsize=4096)
 def for_file(file: str) -> Signature | None:
     """Return the library that usually has this file name or soname."""
     name = stem(file)
-    if _is_dll(file):  # DLLs and frameworks mostly go without the "lib"
-        return _named(name, "dlls") or _named(f"lib{name}", "dlls")
+    # DLLs and frameworks mostly go without the "lib".
+    if _is_dll(file):
+        return _dll_names().find(name) or _dll_names().find(f"lib{name}")
     if is_framework(file):
-        return _named(name, "frameworks") or _named(f"lib{name}", "files")
-    return None if file[-4:].lower() == ".pyd" else _named(name, "files")
+        return _framework_names().find(name) or _file_names().find(f"lib{name}")
+    if file.lower().endswith(".pyd"):  # an extension module may be named after what it wraps
+        return None
+    return _file_names().find(name)
 
 
-def _named(name: str, kind: _Kind) -> Signature | None:
-    exact, prefixes = _file_names(kind)
-    if name in exact or ".cpython-" in name or name.endswith(".abi3"):
-        return exact.get(name)
-    return next((each for prefix, each in prefixes if name.startswith(prefix)), None)
+class _SignaturesByName:
+    """Finds a library by the base name of a file. A name that ends in ``*`` matches any ending."""
+
+    def __init__(self, names: dict[str, Signature]) -> None:
+        self.names = names
+        self._prefixes = {
+            name.removesuffix("*"): signature
+            for name, signature in names.items()
+            if name.endswith("*")
+        }
+
+    def find(self, name: str) -> Signature | None:
+        """Return the library that has this base name."""
+        if name in self.names:
+            return self.names[name]
+        # An extension module such as ``libopenblas_helper.cpython-311`` only starts like a library.
+        if ".cpython-" in name or name.endswith(".abi3"):
+            return None
+        for prefix, signature in self._prefixes.items():
+            if name.startswith(prefix):
+                return signature
+        return None
 
 
 @functools.cache
-def _file_names(kind: _Kind) -> tuple[dict[str, Signature], list[tuple[str, Signature]]]:
-    names = {name: each for each in signatures().values() for name in getattr(each, kind)}
-    if kind == "dlls":
-        names |= {name.lower(): each for name, each in _file_names("files")[0].items()}
-    return names, [(name[:-1], each) for name, each in names.items() if name.endswith("*")]
+def _file_names() -> _SignaturesByName:
+    names = {}
+    for signature in signatures().values():
+        for name in signature.files:
+            names[name] = signature
+    return _SignaturesByName(names)
 
 
-def _signature(name: str, versions: tuple[dict[str, Any], ...] = (), **keys: Any) -> Signature:
-    sources = [{"pattern": r"\d+", **each} if "units" in each else each for each in versions]
-    return Signature(name, versions=tuple(VersionSource(**each) for each in sources), **keys)
+@functools.cache
+def _dll_names() -> _SignaturesByName:
+    names = {}
+    for signature in signatures().values():
+        for name in signature.dlls:
+            names[name] = signature
+    # A DLL may also have the name that its library has on the other systems.
+    for name, signature in _file_names().names.items():
+        names[name.lower()] = signature
+    return _SignaturesByName(names)
 
 
-def _frozen(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _frozen(item) for key, item in value.items()}
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+@functools.cache
+def _framework_names() -> _SignaturesByName:
+    names = {}
+    for signature in signatures().values():
+        for name in signature.frameworks:
+            names[name] = signature
+    return _SignaturesByName(names)

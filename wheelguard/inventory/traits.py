@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from wheelguard.binary.memory_image import MemoryImage
 from wheelguard.binary.native_file import NativeFile
-from wheelguard.inventory.constants import Constants
 from wheelguard.inventory.numpy_use import NumpyUse, read_numpy_use
+from wheelguard.inventory.string_constants import StringConstants
 
 #: By machine, the code of the constructor that ``-ffast-math`` links in: it sets the bits for
 #: flush-to-zero in MXCSR, or in FPCR.
@@ -16,8 +16,10 @@ _FAST_MATH = {
     "x86_64": re.compile(rb"\x0f\xae.{1,16}?\x40\x80\x00\x00.{0,8}?\x0f\xae", re.DOTALL),
     "aarch64": re.compile(rb"[\x00-\x1f]\x20\xa0[\x52\xd2][\x00-\x1f]\x44\x1b\xd5", re.DOTALL),
 }
-_CONSTRUCTOR_BYTES = 40
-_REGISTRY = re.compile(rb"__(?:pybind11|nb)_internals_[\w%]*")
+#: So much of each constructor is searched for that code.
+_CONSTRUCTOR_SIZE = 40
+_REGISTRY_PREFIXES = (b"__pybind11_internals_", b"__nb_internals_")
+_REGISTRY_KEY = re.compile(rb"__(?:pybind11|nb)_internals_[\w%]*")
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,32 @@ def read_traits(native: NativeFile, image: MemoryImage) -> Traits:
     """Read the traits from the constructors and the string constants."""
     if native.packed:
         return Traits()
-    pattern = _FAST_MATH.get(image.architecture)
-    fast_math = pattern is not None and any(
-        pattern.search(image.data[at : at + _CONSTRUCTOR_BYTES]) for at in native.constructors
+    fast_math = _has_fast_math(native, image)
+    # Registries and NumPy's API use capsules. This test spares most libraries the searches below.
+    if not native.has_in_a_symbol("PyCapsule_"):
+        return Traits(fast_math=fast_math)
+    constants = StringConstants(image.data, native.constants)
+    return Traits(
+        fast_math=fast_math,
+        registry=_registry_key(constants),
+        numpy=read_numpy_use(constants),
     )
-    if not native.has_in_a_symbol("PyCapsule_"):  # registries and NumPy's API use capsules
-        return Traits(fast_math)
-    constants = Constants(image.data, native.constants)
-    key = constants.find(b"__pybind11_internals_") or constants.find(b"__nb_internals_")
-    registry = _REGISTRY.match(key)
-    return Traits(fast_math, registry[0].decode() if registry else None, read_numpy_use(constants))
+
+
+def _has_fast_math(native: NativeFile, image: MemoryImage) -> bool:
+    pattern = _FAST_MATH.get(image.architecture)
+    if pattern is None:
+        return False
+    for offset in native.constructors:
+        code = image.data[offset : offset + _CONSTRUCTOR_SIZE]
+        if pattern.search(code):
+            return True
+    return False
+
+
+def _registry_key(constants: StringConstants) -> str | None:
+    for prefix in _REGISTRY_PREFIXES:
+        match = _REGISTRY_KEY.match(constants.excerpt(prefix))
+        if match:
+            return match[0].decode()
+    return None

@@ -4,97 +4,164 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from typing import Literal, NamedTuple, get_args
 
 from elftools.elf.constants import VER_FLAGS
 from elftools.elf.enums import ENUM_D_TAG_COMMON
 
-from wheelguard.binary.elf.image import ElfError, Image, Record, check_limit
+from wheelguard.binary.elf.image import ElfError, Image, Record, Structure, check_count
 from wheelguard.host import limits
 
-_TAG_NAMES = {number: name for name, number in ENUM_D_TAG_COMMON.items()}
+#: The dynamic tags that wheelguard reads. Entries with other tags are skipped.
+DynamicTag = Literal[
+    "DT_FLAGS",
+    "DT_GNU_HASH",
+    "DT_HASH",
+    "DT_INIT_ARRAY",
+    "DT_INIT_ARRAYSZ",
+    "DT_JMPREL",
+    "DT_NEEDED",
+    "DT_PLTREL",
+    "DT_PLTRELSZ",
+    "DT_REL",
+    "DT_RELA",
+    "DT_RELASZ",
+    "DT_RELSZ",
+    "DT_RPATH",
+    "DT_RUNPATH",
+    "DT_SONAME",
+    "DT_STRSZ",
+    "DT_STRTAB",
+    "DT_SYMBOLIC",
+    "DT_SYMTAB",
+    "DT_VERDEF",
+    "DT_VERNEED",
+    "DT_VERSYM",
+]
+_TAGS_BY_NUMBER: dict[int, DynamicTag] = {
+    ENUM_D_TAG_COMMON[tag]: tag for tag in get_args(DynamicTag)
+}
+_DT_NULL = ENUM_D_TAG_COMMON["DT_NULL"]
+
+
+class NeededVersion(NamedTuple):
+    """A symbol version that an object needs from another object."""
+
+    #: The soname of the object that must define the version.
+    file: str
+    name: str
+    #: The object loads even if the version is missing.
+    is_weak: bool
 
 
 class Dynamic:
-    """The dynamic tags of one object, by names such as ``DT_NEEDED``."""
+    """The dynamic segment of one object."""
 
     def __init__(self, image: Image) -> None:
         self.image = image
-        self._entries = list(_read_entries(image))
+        self._entries = _read_entries(image)
+        #: The value of each tag. If a tag is repeated, its last entry counts, as in glibc.
         self.tags = dict(self._entries)
         self.strings = b""
         if "DT_STRTAB" in self.tags:
             size = self.tags.get("DT_STRSZ", 0)
             self.strings = image.slice(self.offset("DT_STRTAB"), size, "the string table")
 
-    def offset(self, tag: str) -> int:
+    def offset(self, tag: DynamicTag) -> int:
         """Return the file offset of the table that a tag points to."""
-        return self.image.offset_of(self.tags[tag], tag)
+        return self.image.offset_of(self.tags[tag], what=tag)
 
-    def string(self, at: int, max_length: int = limits.MAX_NAME_LENGTH) -> str:
+    def string(self, start: int, max_length: int = limits.MAX_NAME_LENGTH) -> str:
         """Return the entry at an offset of the string table."""
-        end = self.strings.find(b"\0", at) if at < len(self.strings) else -1
+        end = self.strings.find(b"\0", start)
         if end < 0:
             raise ElfError("a name lies outside the string table")
-        check_limit(max_length, end - at, "bytes in one name")
-        return os.fsdecode(self.strings[at:end])
+        check_count(end - start, max_length, "bytes in one name")
+        return os.fsdecode(self.strings[start:end])
 
-    def strings_of(self, tag: str) -> tuple[str, ...]:
-        """Return the string of each entry with this tag."""
-        return tuple(self.string(value) for key, value in self._entries if key == tag)
+    def strings_of(self, wanted: DynamicTag) -> tuple[str, ...]:
+        """Return the string of each entry that has a tag."""
+        return tuple(self.string(value) for tag, value in self._entries if tag == wanted)
 
-    def folders(self, tag: str) -> tuple[str, ...]:
-        """Return the folders of a search path. If the tag is repeated, its last entry is used."""
-        path = self.string(self.tags[tag], limits.MAX_SEARCH_PATH) if tag in self.tags else ""
-        check_limit(limits.MAX_SEARCH_FOLDERS, path.count(":") + 1, "folders in its search path")
-        return tuple(path.split(":")) if path else ()
+    def folders(self, tag: DynamicTag) -> tuple[str, ...]:
+        """Return the folders of a search path."""
+        if tag not in self.tags:
+            return ()
+        path = self.string(self.tags[tag], max_length=limits.MAX_SEARCH_PATH)
+        if not path:
+            return ()
+        folders = tuple(path.split(":"))
+        check_count(len(folders), limits.MAX_SEARCH_FOLDERS, "folders in its search path")
+        return folders
 
     def defined_versions(self) -> dict[int, str]:
         """Return the symbol versions that the object defines, by index."""
         if "DT_VERDEF" not in self.tags:
             return {}
         versions = {}
-        for at, version in self._linked_list("Elf_Verdef", "vd_next", self.offset("DT_VERDEF")):
-            if not version.vd_flags & VER_FLAGS.VER_FLG_BASE:
-                [name] = self.image.records("Elf_Verdaux", at + version.vd_aux, 1, "a version")
-                versions[version.vd_ndx] = self.string(name.vda_name)
+        start = self.offset("DT_VERDEF")
+        for offset, version in self._linked_list("Elf_Verdef", start, link="vd_next"):
+            if version.vd_flags & VER_FLAGS.VER_FLG_BASE:  # this entry names the file itself
+                continue
+            name = self.image.record("Elf_Verdaux", offset + version.vd_aux, "a version")
+            versions[version.vd_ndx] = self.string(name.vda_name)
         return versions
 
-    def needed_versions(self) -> dict[int, tuple[str, str, bool]]:
-        """Return the file, name and weak flag of each needed symbol version, by index."""
+    def needed_versions(self) -> dict[int, NeededVersion]:
+        """Return the symbol versions that the object needs, by index."""
         if "DT_VERNEED" not in self.tags:
             return {}
         versions = {}
-        for at, library in self._linked_list("Elf_Verneed", "vn_next", self.offset("DT_VERNEED")):
+        start = self.offset("DT_VERNEED")
+        for offset, library in self._linked_list("Elf_Verneed", start, link="vn_next"):
             file = self.string(library.vn_file)
-            for _, version in self._linked_list("Elf_Vernaux", "vna_next", at + library.vn_aux):
-                if version.vna_other in versions:
+            first_version = offset + library.vn_aux
+            for _, version in self._linked_list("Elf_Vernaux", first_version, link="vna_next"):
+                index = version.vna_other
+                if index in versions:
                     raise ElfError("two needed versions have the same index")
-                is_weak = bool(version.vna_flags & VER_FLAGS.VER_FLG_WEAK)
-                versions[version.vna_other] = file, self.string(version.vna_name), is_weak
-            check_limit(limits.MAX_VERSIONS, len(versions), "symbol versions")
+                versions[index] = NeededVersion(
+                    file=file,
+                    name=self.string(version.vna_name),
+                    is_weak=bool(version.vna_flags & VER_FLAGS.VER_FLG_WEAK),
+                )
+            check_count(len(versions), limits.MAX_VERSIONS, "symbol versions")
         return versions
 
-    def _linked_list(self, struct: str, link: str, at: int) -> Iterator[tuple[int, Record]]:
+    def _linked_list(
+        self, structure: Structure, offset: int, link: str
+    ) -> Iterator[tuple[int, Record]]:
         """Yield each record with its offset. The field ``link`` is the distance to the next."""
         for _ in range(limits.MAX_VERSIONS):
-            [record] = self.image.records(struct, at, 1, "a version table")
-            yield at, record
+            record = self.image.record(structure, offset, "a version table")
+            yield offset, record
             if not record[link]:
                 return
-            at += record[link]
+            offset += record[link]
         raise ElfError(f"the file has more than {limits.MAX_VERSIONS:,} symbol versions")
 
 
-def _read_entries(image: Image) -> Iterator[tuple[str, int]]:
-    """Yield each tag with its value. As in glibc, the last dynamic segment is used."""
+def _read_entries(image: Image) -> list[tuple[DynamicTag, int]]:
+    """Return each known tag with its value, in the order of the file."""
     segments = image.segments("PT_DYNAMIC")
-    if not segments or not segments[-1].p_filesz:  # debug information keeps only the header
-        return
-    what, count = "the dynamic segment", segments[-1].p_filesz // image.size_of("Elf_Dyn")
-    at = image.offset_of(segments[-1].p_vaddr, what)
-    entries = image.array(f"u{image.bits // 8}", at, 2 * count, what).reshape(count, 2)
-    for number, (tag, value) in enumerate(entries[: limits.MAX_TAGS + 1].tolist(), 1):
-        if _TAG_NAMES.get(tag) == "DT_NULL":
-            return
-        check_limit(limits.MAX_TAGS, number, "dynamic tags")
-        yield _TAG_NAMES.get(tag, ""), value
+    if not segments:
+        return []
+    segment = segments[-1]  # glibc uses the last one too
+    if not segment.p_filesz:  # a file of debug information keeps only the segment's header
+        return []
+
+    what = "the dynamic segment"
+    count = segment.p_filesz // image.size_of("Elf_Dyn")
+    offset = image.offset_of(segment.p_vaddr, what)
+    # An entry is two words. Reading them as an array is much faster than parsing each record.
+    table = image.words(offset, 2 * count, what).reshape(count, 2)
+
+    entries = []
+    # One more row than the limit is read, because that row may be the end mark.
+    for position, (number, value) in enumerate(table[: limits.MAX_TAGS + 1].tolist(), start=1):
+        if number == _DT_NULL:
+            break
+        check_count(position, limits.MAX_TAGS, "dynamic tags")
+        if number in _TAGS_BY_NUMBER:
+            entries.append((_TAGS_BY_NUMBER[number], value))
+    return entries

@@ -12,10 +12,14 @@ from wheelguard.binary.elf.dynamic import Dynamic
 from wheelguard.binary.elf.image import Image
 from wheelguard.binary.elf.relocations import Relocations, find_constructors
 from wheelguard.binary.elf.symbols import Symbols
-from wheelguard.binary.native_file import Buffer, NativeFile, Ranges, merged
+from wheelguard.binary.native_file import Buffer, NativeFile, Ranges, merge_ranges
 
 #: On these machines glibc assumes that a file without ``PT_GNU_STACK`` needs an executable stack.
 _EXECUTABLE_BY_DEFAULT = ("EM_386", "EM_X86_64", "EM_ARM", "EM_PPC", "EM_S390")
+_CONSTANT_SECTIONS = (b".rodata", b".lrodata")
+#: UPX ends a file with a header of 32 bytes and an offset of 4 bytes. The header has this start.
+_UPX_MAGIC = b"UPX!"
+_UPX_TRAILER_SIZE = 36
 
 
 class Elf(NativeFile):
@@ -27,43 +31,54 @@ class Elf(NativeFile):
         """Read the object. Raises :class:`ElfError` if it is malformed."""
         dynamic = Dynamic(image)
         relocations = Relocations(dynamic)
-        tags, sonames = dynamic.tags, dynamic.strings_of("DT_SONAME")
+        sonames = dynamic.strings_of("DT_SONAME")
         self.symbols = Symbols(dynamic, relocations)
+
         self.machine: int = ENUM_E_MACHINE.get(image.machine, image.machine)
         self.architecture = image.architecture
-        self.kind = self.machine, image.bits, image.little_endian
+        self.kind = (self.machine, image.bits, image.little_endian)
         is_linked = image.header.e_type in ("ET_EXEC", "ET_DYN")
         #: The file is a shared object or a program, and has a loadable segment.
-        self.is_loadable = is_linked and bool(image.segments("PT_LOAD"))
+        self.is_loadable = is_linked and bool(image.regions)
 
         self.soname = sonames[-1] if sonames else None
         self.needed = dynamic.strings_of("DT_NEEDED")
         self.rpath = dynamic.folders("DT_RPATH")
-        self.runpath = dynamic.folders("DT_RUNPATH") if "DT_RUNPATH" in tags else None
-        flags = tags.get("DT_FLAGS", 0)
-        self.symbolic = "DT_SYMBOLIC" in tags or bool(flags & ENUM_DT_FLAGS["DF_SYMBOLIC"])
+        #: None if the tag is missing. Even an empty ``DT_RUNPATH`` makes glibc ignore ``DT_RPATH``.
+        self.runpath = dynamic.folders("DT_RUNPATH") if "DT_RUNPATH" in dynamic.tags else None
+        #: The loader looks for the object's references in the object itself first.
+        self.symbolic = _is_symbolic(dynamic)
         #: The symbol versions that the object defines and needs, by version index.
         self.defined_versions = dynamic.defined_versions()
         self.needed_versions = dynamic.needed_versions()
 
-        self.executable_stack = _has_executable_stack(image)
-        self.has_code = any(each.p_flags & P_FLAGS.PF_X for each in image.segments("PT_LOAD"))
-        self.tls_size: int = sum(segment.p_memsz for segment in image.segments("PT_TLS"))
-        self.tls_alignment: int = max([1, *(each.p_align for each in image.segments("PT_TLS"))])
+        tls_segments = image.segments("PT_TLS")
+        self.tls_size: int = sum(segment.p_memsz for segment in tls_segments)
+        # An alignment of 0 means the same as 1.
+        self.tls_alignment: int = max([1, *(segment.p_align for segment in tls_segments)])
         #: The object has a TLS descriptor for its own block that needs no lookup of a symbol.
         self.has_own_tls_descriptor = any(
-            index == 0 or not self.symbols.referenced[index]
-            for index in relocations.tls_descriptors.tolist()
+            self._needs_no_lookup(index) for index in relocations.tls_descriptors.tolist()
         )
         #: The object accesses its own thread-local block at fixed offsets.
         self.has_static_tls = any(
-            index == 0 or self.symbols.exported[index] or not self.symbols.referenced[index]
+            self._needs_no_lookup(index) or self.symbols.exported[index]
             for index in relocations.initial_exec.tolist()
         )
+
+        self.executable_stack = _has_executable_stack(image)
+        self.has_code = any(region.is_executable for region in image.regions)
         self.packed = _is_packed(image)
         #: The file offsets of the functions that run when the object is loaded.
         self.constructors = find_constructors(dynamic, relocations)
-        self.constants = _constants(image)
+        self.constants = _constant_ranges(image)
+
+    def _needs_no_lookup(self, symbol_index: int) -> bool:
+        """Tell whether a relocation with this symbol always refers to the object itself."""
+        return symbol_index == 0 or not self.symbols.referenced[symbol_index]
+
+    # The base class has these four as attributes. Here they are lazy, because decoding the
+    # names is slow, and not every caller needs them.
 
     @cached_property
     def exports(self) -> frozenset[str]:  # type: ignore[override]
@@ -94,25 +109,28 @@ def read(data: Buffer) -> Elf:
     return Elf(Image(data))
 
 
+def _is_symbolic(dynamic: Dynamic) -> bool:
+    flags = dynamic.tags.get("DT_FLAGS", 0)
+    return "DT_SYMBOLIC" in dynamic.tags or bool(flags & ENUM_DT_FLAGS["DF_SYMBOLIC"])
+
+
 def _has_executable_stack(image: Image) -> bool:
-    """Tell whether the object asks for an executable stack, by its flag or by having none."""
-    if stacks := image.segments("PT_GNU_STACK"):
+    """Tell whether the object asks for an executable stack, by its flag or by having no flag."""
+    stacks = image.segments("PT_GNU_STACK")
+    if stacks:
         return bool(stacks[-1].p_flags & P_FLAGS.PF_X)
     return image.machine in _EXECUTABLE_BY_DEFAULT
 
 
 def _is_packed(image: Image) -> bool:
-    """Look for the 32-byte header and the 4-byte offset with which UPX ends a file."""
-    return image.data[-36:-32] == b"UPX!"
+    """Tell whether UPX has compressed the file."""
+    return image.data[-_UPX_TRAILER_SIZE:].startswith(_UPX_MAGIC)
 
 
-def _constants(image: Image) -> Ranges:
+def _constant_ranges(image: Image) -> Ranges:
     """Return the ranges of ``.rodata`` or, without section headers, of all read-only segments."""
-    named = [(s.offset, s.end) for s in image.sections if s.name in (b".rodata", b".lrodata")]
-    if named and all(end <= len(image.data) for _, end in named):
-        return merged(named)
-    return merged(
-        (segment.p_offset, segment.p_offset + segment.p_filesz)
-        for segment in image.segments("PT_LOAD")
-        if not segment.p_flags & P_FLAGS.PF_W
-    )
+    sections = [section for section in image.sections if section.name in _CONSTANT_SECTIONS]
+    if sections and all(section.end <= len(image.data) for section in sections):
+        return merge_ranges((section.offset, section.end) for section in sections)
+    read_only = [region for region in image.regions if not region.is_writable]
+    return merge_ranges((region.offset, region.end) for region in read_only)

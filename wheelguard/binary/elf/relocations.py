@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import numpy.typing as npt
 from elftools.elf.enums import ENUM_D_TAG
 
-from wheelguard.binary.elf.dynamic import Dynamic
-from wheelguard.binary.elf.image import ElfError, check_limit
+from wheelguard.binary.elf.dynamic import Dynamic, DynamicTag
+from wheelguard.binary.elf.image import ElfError, check_count
 from wheelguard.host import limits
 
 #: By machine, the relocation types that access a thread-local variable at a fixed offset.
@@ -23,7 +25,7 @@ _INITIAL_EXEC: dict[str, tuple[int, ...]] = {
     "EM_RISCV": (10, 11),
     "EM_LOONGARCH": (10, 11),
 }
-#: Likewise, the types for a TLS descriptor. It gets static TLS only if there is room.
+#: By machine, the types for a TLS descriptor. Its variable gets static TLS only if there is room.
 _DESCRIPTORS: dict[str, tuple[int, ...]] = {
     "EM_386": (41,),
     "EM_ARM": (13,),
@@ -33,6 +35,19 @@ _DESCRIPTORS: dict[str, tuple[int, ...]] = {
     "EM_LOONGARCH": (13, 14),
 }
 _MAX_CONSTRUCTORS = 10_000
+#: By class, how many low bits of ``r_info`` hold the type. The high bits hold the symbol's index.
+_TYPE_BITS = {32: 8, 64: 32}
+#: A relocation has an address and an info word. In some tables it also has an addend.
+_WORDS_WITHOUT_ADDEND = 2
+_WORDS_WITH_ADDEND = 3
+
+
+class _RelocationTable(NamedTuple):
+    """The tags that describe one relocation table, and the size of its entries."""
+
+    address_tag: DynamicTag
+    size_tag: DynamicTag
+    words_per_entry: int
 
 
 class Relocations:
@@ -40,50 +55,83 @@ class Relocations:
 
     def __init__(self, dynamic: Dynamic) -> None:
         self.address, info, self.addend = _read_tables(dynamic).T
-        shift = np.uint64(32 if dynamic.image.bits == 64 else 8)
-        kind = info & ((np.uint64(1) << shift) - np.uint64(1))
-        self.symbol = (info >> shift).astype(np.intp)
+        type_bits = _TYPE_BITS[dynamic.image.bits]
+        types = info & np.uint64((1 << type_bits) - 1)
+        self.symbol = (info >> np.uint64(type_bits)).astype(np.intp)
 
-        def symbols_of(types: dict[str, tuple[int, ...]]) -> npt.NDArray[np.intp]:
-            found = (self.symbol[kind == each] for each in types.get(dynamic.image.machine, ()))
-            return np.concatenate([self.symbol[:0], *found])
-
+        machine = dynamic.image.machine
         #: The symbols that must lie in static TLS. Symbol 0 stands for the object's own block.
-        self.initial_exec = symbols_of(_INITIAL_EXEC)
+        self.initial_exec = self._symbols_with(types, _INITIAL_EXEC.get(machine, ()))
         #: The symbols that are accessed through a TLS descriptor, in the same form.
-        self.tls_descriptors = symbols_of(_DESCRIPTORS)
+        self.tls_descriptors = self._symbols_with(types, _DESCRIPTORS.get(machine, ()))
+
+    def _symbols_with(
+        self, types: npt.NDArray[np.uint64], wanted_types: tuple[int, ...]
+    ) -> npt.NDArray[np.intp]:
+        """Return the symbol of each relocation that has one of the wanted types."""
+        if not wanted_types:
+            return np.empty(0, np.intp)
+        return np.concatenate([self.symbol[types == wanted] for wanted in wanted_types])
 
 
 def _read_tables(dynamic: Dynamic) -> npt.NDArray[np.uint64]:
-    """Return the address, info and addend of each relocation in all tables."""
-    image, tags, word = dynamic.image, dynamic.tags, dynamic.image.bits // 8
-    tables = [np.zeros((0, 3), np.uint64)]
-    plt_has_addends = tags.get("DT_PLTREL") == ENUM_D_TAG["DT_RELA"]
-    for tag, size, words in (
-        ("DT_REL", "DT_RELSZ", 2),
-        ("DT_RELA", "DT_RELASZ", 3),
-        ("DT_JMPREL", "DT_PLTRELSZ", 3 if plt_has_addends else 2),
-    ):
-        if tag in tags and tags.get(size):
-            count = tags[size] // (word * words)
-            rows = image.array(f"u{word}", dynamic.offset(tag), count * words, "a relocation table")
-            check_limit(limits.MAX_RELOCATIONS, sum(map(len, tables)) + count, "relocations")
-            rows = rows.reshape(-1, words).astype(np.uint64, copy=False)
-            tables.append(rows if words == 3 else np.pad(rows, ((0, 0), (0, 1))))
-    return np.concatenate(tables)
+    """Return one row for each relocation in all tables: the address, the info and the addend."""
+    image = dynamic.image
+    parts = [np.zeros((0, _WORDS_WITH_ADDEND), np.uint64)]
+    total = 0
+    for table in _possible_tables(dynamic):
+        size = dynamic.tags.get(table.size_tag)
+        if table.address_tag not in dynamic.tags or not size:
+            continue
+        count = size // (image.word_size * table.words_per_entry)
+        offset = dynamic.offset(table.address_tag)
+        words = image.words(offset, count * table.words_per_entry, "a relocation table")
+        total += count
+        check_count(total, limits.MAX_RELOCATIONS, "relocations")
+
+        rows = words.reshape(count, table.words_per_entry).astype(np.uint64, copy=False)
+        if table.words_per_entry == _WORDS_WITHOUT_ADDEND:
+            rows = np.column_stack([rows, np.zeros(count, np.uint64)])
+        parts.append(rows)
+    return np.concatenate(parts)
+
+
+def _possible_tables(dynamic: Dynamic) -> list[_RelocationTable]:
+    if dynamic.tags.get("DT_PLTREL") == ENUM_D_TAG["DT_RELA"]:
+        plt_words = _WORDS_WITH_ADDEND
+    else:
+        plt_words = _WORDS_WITHOUT_ADDEND
+    return [
+        _RelocationTable("DT_REL", "DT_RELSZ", _WORDS_WITHOUT_ADDEND),
+        _RelocationTable("DT_RELA", "DT_RELASZ", _WORDS_WITH_ADDEND),
+        _RelocationTable("DT_JMPREL", "DT_PLTRELSZ", plt_words),
+    ]
 
 
 def find_constructors(dynamic: Dynamic, relocations: Relocations) -> tuple[int, ...]:
     """Return the file offsets of the functions that run when the object is loaded."""
-    image, word = dynamic.image, dynamic.image.bits // 8
+    offsets = []
+    for address in _constructor_addresses(dynamic, relocations):
+        offset = dynamic.image.find_offset(address)
+        if offset:
+            offsets.append(offset)
+    return tuple(sorted(offsets))
+
+
+def _constructor_addresses(dynamic: Dynamic, relocations: Relocations) -> set[int]:
+    image = dynamic.image
     start = dynamic.tags.get("DT_INIT_ARRAY")
-    count = min(dynamic.tags.get("DT_INIT_ARRAYSZ", 0) // word, _MAX_CONSTRUCTORS)
+    count = min(dynamic.tags.get("DT_INIT_ARRAYSZ", 0) // image.word_size, _MAX_CONSTRUCTORS)
     if start is None or not count:
-        return ()
+        return set()
     try:
-        stored = image.array(f"u{word}", dynamic.offset("DT_INIT_ARRAY"), count, "").tolist()
+        stored = image.words(dynamic.offset("DT_INIT_ARRAY"), count, "the list of constructors")
     except ElfError:  # a packed file has no readable constructors, but is not corrupt
-        return ()
-    inside = relocations.address - np.uint64(start) < np.uint64(count * word)
-    addresses = {*stored, *relocations.addend[inside & (relocations.symbol == 0)].tolist()} - {0}
-    return tuple(sorted(filter(None, map(image.find_offset, addresses))))
+        return set()
+
+    # A linker may leave the array empty, and give each address as the addend of a relocation.
+    # The numbers are unsigned, so an address before the array has a huge distance.
+    distances = relocations.address - np.uint64(start)
+    is_in_array = distances < np.uint64(count * image.word_size)
+    relocated = relocations.addend[is_in_array & (relocations.symbol == 0)]
+    return {*stored.tolist(), *relocated.tolist()} - {0}

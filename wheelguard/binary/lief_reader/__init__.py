@@ -1,1 +1,1 @@
-"""Read PE and Mach-O files with LIEF. It is native code, so only a worker process imports it."""
+"""Read PE and Mach-O files with LIEF. LIEF is native code, so only a worker process imports it."""

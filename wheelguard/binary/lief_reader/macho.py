@@ -6,201 +6,310 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import lief
 
-from wheelguard.binary.lief_reader.checks import check_count, check_range, library_name, text
+from wheelguard.binary.lief_reader.checks import as_text, check_count, check_range, library_name
+from wheelguard.binary.lief_reader.objc import read_class_names
 from wheelguard.binary.lief_reader.universal import ARCHITECTURES
 from wheelguard.binary.macho import Dylib, MachO
 from wheelguard.binary.memory_image import MappedRegions, Region, Section
-from wheelguard.binary.native_file import FormatError, merged
+from wheelguard.binary.native_file import FormatError, merge_ranges
 from wheelguard.host import limits
 
-_Command = lief.MachO.LoadCommand.TYPE
-_LOADABLE = (2, 6, 8)  # MH_EXECUTE, MH_DYLIB, MH_BUNDLE
-_TWO_LEVEL = 0x80
-_WRITE, _EXECUTE = 2, 4
-_READ_ONLY_AFTER_FIXUPS = 0x10
-_WEAK_DEFINITION, _REEXPORT = 0x4, 0x8
-#: The ordinals that stand for no dylib.
-_SELF, _PROGRAM, _FLAT, _WEAK = 0, -1, -2, -3
-_CONSTANTS = (b"__cstring", b"__const", b"__rodata")
+_CommandType = lief.MachO.LoadCommand.TYPE
+
+# These constants have the names that Apple's headers give them.
+_MH_EXECUTE = 2
+_MH_DYLIB = 6
+_MH_BUNDLE = 8
+_MH_TWOLEVEL = 0x80
+_VM_PROT_WRITE = 0x2
+_VM_PROT_EXECUTE = 0x4
+_SG_READ_ONLY = 0x10
+_EXPORT_SYMBOL_FLAGS_WEAK_DEFINITION = 0x4
+_EXPORT_SYMBOL_FLAGS_REEXPORT = 0x8
+_N_STAB = 0xE0
+_N_TYPE = 0x0E
+_N_SECT = 0x0E
+
+# The ordinals that stand for no dylib. The first dylib has the ordinal 1.
+_SELF_ORDINAL = 0
+_PROGRAM_ORDINAL = -1
+_FLAT_ORDINAL = -2
+_WEAK_ORDINAL = -3
+
+_CONSTANT_SECTIONS = (b"__cstring", b"__const", b"__rodata")
 #: Tables that only dyld or the runtime writes to, although they may lie among the variables.
-_TABLE = re.compile(r"_ZT[VISTC]|OBJC_")
-_MAX_CLASSES = 100_000
+_RUNTIME_TABLE = re.compile(r"_ZT[VISTC]|OBJC_")
+
+
+class _MachHeader(NamedTuple):
+    """The fields that the headers of 32 bits and of 64 bits share."""
+
+    magic: int
+    cpu_type: int
+    cpu_subtype: int
+    file_type: int
+    command_count: int
+    commands_size: int
+    flags: int
+
+
+@dataclass
+class _ExportTrie:
+    """The contents of the export trie. dyld finds exports there, and not in the symbol table."""
+
+    names: set[str] = field(default_factory=set)
+    weak: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
+    addresses: dict[str, int] = field(default_factory=dict)
+
+
+class _BoundSymbols(NamedTuple):
+    """The symbols that dyld binds for a file."""
+
+    #: The names by the ordinal of the dylib in which dyld looks for them.
+    by_ordinal: defaultdict[int, set[str]]
+    #: The names that may be missing.
+    optional: set[str]
 
 
 def read_macho(data: bytes, wanted: frozenset[str], start: int) -> MachO:
-    """Read a file for one machine. ``start`` is its offset in a universal file."""
-    config = lief.MachO.ParserConfig()
-    config.parse_dyld_exports = config.parse_dyld_bindings = True
-    config.parse_dyld_rebases = False
-    if not (parsed := lief.MachO.parse(data, config)) or (binary := parsed.at(0)) is None:
+    """Read a file for one machine. ``start`` is the offset of ``data`` in a universal file."""
+    # This variable owns the memory of ``binary``, so it must live until the function returns.
+    slices = _parse(data)
+    binary = slices.at(0) if slices else None
+    if binary is None:
         raise FormatError("the Mach-O header is damaged")
-    machine, _, file_type, command_count, _, flags = struct.unpack_from("<6I", data, 4)
-    if len(binary.commands) != command_count:
+    header = _MachHeader._make(struct.unpack_from("<7I", data))
+    if len(binary.commands) != header.command_count:
         raise FormatError("the load commands are damaged")
-    architecture = ARCHITECTURES.get(machine, f"machine {machine:#x}")
-    regions, sections = _layout(binary, data)
-    _check_tables(binary, data)
+
+    image = _read_image(binary, data, header)
+    _check_dyld_tables(binary, data)
     check_count(len(binary.libraries), limits.MAX_TAGS, "needed libraries")
-    rpaths = tuple(library_name(each.path) for each in binary.rpaths)
+    rpaths = tuple(library_name(rpath.path) for rpath in binary.rpaths)
     check_count(len(rpaths), limits.MAX_SEARCH_FOLDERS, "folders in its search path")
-    own = [each for each in binary.libraries if each.command == _Command.ID_DYLIB]
-    dylibs = [_dylib(each) for each in binary.libraries if each.command != _Command.ID_DYLIB]
-    exports = _Exports(binary)
-    bound, optional = _bindings(binary, len(dylibs), is_flat=not flags & _TWO_LEVEL)
-    by_dylib: dict[str, frozenset[str]] = {}
-    for ordinal, dylib in enumerate(dylibs, 1):
-        by_dylib[dylib.path] = by_dylib.get(dylib.path, frozenset()).union(bound[ordinal])
-    image = MappedRegions(data, "macos", architecture, regions, sections)
-    sections = [each._replace(offset=start + each.offset) for each in sections]
+    dylibs = _needed_dylibs(binary)
+    exports = _read_exports(binary)
+    bound = _read_bindings(binary, len(dylibs), is_flat=not header.flags & _MH_TWOLEVEL)
+
+    # The caller has the whole universal file, so the record's offsets count from its start.
+    regions = tuple(region._replace(offset=start + region.offset) for region in image.regions)
+    sections = tuple(section._replace(offset=start + section.offset) for section in image.sections)
+    constants = [section for section in sections if section.name in _CONSTANT_SECTIONS]
+    is_linked = header.file_type in (_MH_EXECUTE, _MH_DYLIB, _MH_BUNDLE)
     return MachO(
-        architecture=architecture,
-        is_loadable=file_type in _LOADABLE and bool(regions),
-        regions=tuple(each._replace(offset=start + each.offset) for each in regions),
-        sections=tuple(sections),
-        constants=merged((each.offset, each.end) for each in sections if each.name in _CONSTANTS),
+        architecture=image.architecture,
+        is_loadable=is_linked and bool(regions),
+        regions=regions,
+        sections=sections,
+        constants=merge_ranges((section.offset, section.end) for section in constants),
         exports=frozenset(exports.names),
         variables=frozenset(exports.variables),
         weak_definitions=frozenset(exports.weak),
-        addresses={
-            **_hidden_addresses(binary, wanted),
-            **{name: exports.addresses[name] for name in exports.addresses.keys() & wanted},
-        },
-        install_name=text(own[0].name) if own else None,
-        dylibs=tuple(dylibs),
+        addresses=_wanted_addresses(binary, exports, wanted),
+        install_name=_install_name(binary),
+        dylibs=dylibs,
         rpaths=rpaths,
-        imports_by_dylib=by_dylib,
-        flat_lookups=frozenset(bound[_FLAT]),
-        program_imports=frozenset(bound[_PROGRAM]),
-        weak_lookups=frozenset(bound[_WEAK]),
-        optional_imports=frozenset(optional),
-        objc_classes=frozenset(_classes(binary, image)),
+        imports_by_dylib=_imports_by_dylib(dylibs, bound),
+        flat_lookups=frozenset(bound.by_ordinal[_FLAT_ORDINAL]),
+        program_imports=frozenset(bound.by_ordinal[_PROGRAM_ORDINAL]),
+        weak_lookups=frozenset(bound.by_ordinal[_WEAK_ORDINAL]),
+        optional_imports=frozenset(bound.optional),
+        objc_classes=read_class_names(binary, image),
     )
 
 
-def _c_name(symbol: lief.MachO.Symbol | None) -> str:
-    return text(symbol.name).removeprefix("_") if symbol is not None else ""
+def _parse(data: bytes) -> lief.MachO.FatBinary | None:
+    config = lief.MachO.ParserConfig()
+    config.parse_dyld_exports = True
+    config.parse_dyld_bindings = True
+    config.parse_dyld_rebases = False
+    return lief.MachO.parse(data, config)
 
 
-def _dylib(command: lief.MachO.DylibCommand) -> Dylib:
-    return Dylib(
-        library_name(command.name),
-        is_weak=command.command == _Command.LOAD_WEAK_DYLIB,
-        is_reexported=command.command == _Command.REEXPORT_DYLIB,
-    )
-
-
-def _layout(binary: lief.MachO.Binary, data: bytes) -> tuple[list[Region], list[Section]]:
+def _read_image(binary: lief.MachO.Binary, data: bytes, header: _MachHeader) -> MappedRegions:
+    """Return the segments and the sections, and check that they lie inside the file."""
     check_count(len(binary.segments), limits.MAX_SEGMENTS, "segments")
     check_count(len(binary.sections), limits.MAX_SEGMENTS, "sections")
+
     regions = []
-    for each in binary.segments:
-        check_range(each.file_offset, each.file_size, data, "a segment")
-        access = bool(each.init_protection & _WRITE), bool(each.init_protection & _EXECUTE)
-        regions.append(Region(each.virtual_address, each.file_offset, each.file_size, *access))
-    # A section that is filled with zeros has no offset.
-    sections = [
-        Section(text(s.name).encode(), s.offset, s.size) for s in binary.sections if s.offset
-    ]
-    for section in sections:
+    for segment in binary.segments:
+        check_range(segment.file_offset, segment.file_size, data, "a segment")
+        region = Region(
+            address=segment.virtual_address,
+            offset=segment.file_offset,
+            size=segment.file_size,
+            is_writable=bool(segment.init_protection & _VM_PROT_WRITE),
+            is_executable=bool(segment.init_protection & _VM_PROT_EXECUTE),
+        )
+        regions.append(region)
+
+    sections = []
+    for section in binary.sections:
+        if not section.offset:  # a section that is filled with zeros has no bytes in the file
+            continue
         check_range(section.offset, section.size, data, "a section")
-    return regions, sections
+        sections.append(Section(as_text(section.name).encode(), section.offset, section.size))
+
+    return MappedRegions(
+        data=data,
+        system="macos",
+        architecture=ARCHITECTURES.get(header.cpu_type, f"machine {header.cpu_type:#x}"),
+        regions=regions,
+        sections=sections,
+    )
 
 
-def _check_tables(binary: lief.MachO.Binary, data: bytes) -> None:
-    linked = binary.dyld_exports_trie, binary.dyld_chained_fixups
-    tables = [(each.data_offset, each.data_size) for each in linked if each is not None]
-    if (info := binary.dyld_info) is not None:
-        tables += info.export_info, info.bind, info.weak_bind, info.lazy_bind
+def _check_dyld_tables(binary: lief.MachO.Binary, data: bytes) -> None:
+    """Check that the tables of exports and of bindings lie inside the file."""
+    tables = []
+    for command in (binary.dyld_exports_trie, binary.dyld_chained_fixups):
+        if command is not None:
+            tables.append((command.data_offset, command.data_size))
+    info = binary.dyld_info
+    if info is not None:
+        tables += [info.export_info, info.bind, info.weak_bind, info.lazy_bind]
     for offset, size in tables:
         check_range(offset, size, data, "a table for dyld")
 
 
-class _Exports:
-    """The contents of the export trie, which is all that dyld looks at."""
-
-    def __init__(self, binary: lief.MachO.Binary) -> None:
-        self.names: set[str] = set()
-        self.weak: set[str] = set()
-        self.variables: set[str] = set()
-        self.addresses: dict[str, int] = {}
-        writable = [
-            (each.virtual_address, each.virtual_address + each.size)
-            for segment in binary.segments
-            if segment.init_protection & _WRITE and not segment.flags & _READ_ONLY_AFTER_FIXUPS
-            for each in segment.sections
-            if each.name != "__const"
-        ]
-        lowest, base = min(writable, default=(0, 0))[0], binary.imagebase
-        trie = binary.dyld_exports_trie or binary.dyld_info
-        for each in trie.exports if trie is not None else ():
-            self.names.add(name := _c_name(each.symbol))
-            if each.flags & _WEAK_DEFINITION:
-                self.weak.add(name)
-            if not each.flags & _REEXPORT:
-                self.addresses[name] = at = base + each.address
-                if (
-                    at >= lowest
-                    and any(a <= at < b for a, b in writable)
-                    and not _TABLE.match(name)
-                ):
-                    self.variables.add(name)
+def _install_name(binary: lief.MachO.Binary) -> str | None:
+    for library in binary.libraries:
+        if library.command == _CommandType.ID_DYLIB:
+            return as_text(library.name)
+    return None
 
 
-def _hidden_addresses(binary: lief.MachO.Binary, wanted: frozenset[str]) -> dict[str, int]:
-    """Return the wanted definitions in the symbol table, which a stripped file lacks."""
-    names = {f"_{name}" for name in wanted}
-    return {
-        _c_name(each): each.value
-        for each in binary.symbols
-        if each.name in names and each.raw_type & 0xEE == 0x0E  # N_SECT, and not for a debugger
-    }
+def _needed_dylibs(binary: lief.MachO.Binary) -> tuple[Dylib, ...]:
+    dylibs = []
+    for library in binary.libraries:
+        if library.command == _CommandType.ID_DYLIB:  # LIEF lists the file's own name here too
+            continue
+        dylib = Dylib(
+            path=library_name(library.name),
+            is_weak=library.command == _CommandType.LOAD_WEAK_DYLIB,
+            is_reexported=library.command == _CommandType.REEXPORT_DYLIB,
+        )
+        dylibs.append(dylib)
+    return tuple(dylibs)
 
 
-def _bindings(
-    binary: lief.MachO.Binary, count: int, *, is_flat: bool
-) -> tuple[dict[int, set[str]], set[str]]:
-    """Return the bound symbols by the ordinal of their dylib, and those that may be missing."""
-    bound: dict[int, set[str]] = defaultdict(set)
-    optional = set()
-    for ordinal, each in _with_ordinals(binary):
-        if not _WEAK <= ordinal <= count:
+def _c_name(symbol: lief.MachO.Symbol | None) -> str:
+    """Return a symbol's name without the underscore that Mach-O adds."""
+    if symbol is None:
+        return ""
+    return as_text(symbol.name).removeprefix("_")
+
+
+def _read_exports(binary: lief.MachO.Binary) -> _ExportTrie:
+    exports = _ExportTrie()
+    # Newer files have a load command for the trie alone.
+    trie = binary.dyld_exports_trie or binary.dyld_info
+    if trie is None:
+        return exports
+
+    base = binary.imagebase
+    writable = _writable_addresses(binary)
+    first_writable = min((section.start for section in writable), default=0)
+    for export in trie.exports:
+        name = _c_name(export.symbol)
+        exports.names.add(name)
+        if export.flags & _EXPORT_SYMBOL_FLAGS_WEAK_DEFINITION:
+            exports.weak.add(name)
+        if export.flags & _EXPORT_SYMBOL_FLAGS_REEXPORT:  # the definition is in another dylib
+            continue
+        address = base + export.address
+        exports.addresses[name] = address
+        # Most exports are functions, which lie before all data. This test spares them the next.
+        if address < first_writable:
+            continue
+        if any(address in section for section in writable) and not _RUNTIME_TABLE.match(name):
+            exports.variables.add(name)
+    return exports
+
+
+def _writable_addresses(binary: lief.MachO.Binary) -> list[range]:
+    """Return the addresses of each section that can change after loading."""
+    writable = []
+    for segment in binary.segments:
+        if not segment.init_protection & _VM_PROT_WRITE:
+            continue
+        if segment.flags & _SG_READ_ONLY:  # dyld protects the segment after its fixups
+            continue
+        for section in segment.sections:
+            if section.name != "__const":
+                start = section.virtual_address
+                writable.append(range(start, start + section.size))
+    return writable
+
+
+def _wanted_addresses(
+    binary: lief.MachO.Binary, exports: _ExportTrie, wanted: frozenset[str]
+) -> dict[str, int]:
+    """Return the addresses of the wanted exports, and of the wanted hidden definitions."""
+    addresses = {}
+    # Only the symbol table has the hidden definitions, and only if the file is not stripped.
+    raw_names = {f"_{name}" for name in wanted}
+    for symbol in binary.symbols:
+        if symbol.name in raw_names and _is_definition(symbol):
+            addresses[_c_name(symbol)] = symbol.value
+    for name in exports.addresses.keys() & wanted:
+        addresses[name] = exports.addresses[name]
+    return addresses
+
+
+def _is_definition(symbol: lief.MachO.Symbol) -> bool:
+    if symbol.raw_type & _N_STAB:  # an entry for a debugger
+        return False
+    return symbol.raw_type & _N_TYPE == _N_SECT
+
+
+def _read_bindings(binary: lief.MachO.Binary, dylib_count: int, *, is_flat: bool) -> _BoundSymbols:
+    bound = _BoundSymbols(by_ordinal=defaultdict(set), optional=set())
+    for ordinal, binding in _bindings_with_ordinals(binary):
+        if not _WEAK_ORDINAL <= ordinal <= dylib_count:
             raise FormatError("a symbol is bound to a library that the file does not name")
-        bound[_FLAT if is_flat and ordinal >= _SELF else ordinal].add(name := _c_name(each.symbol))
-        if each.weak_import and ordinal != _WEAK:
-            optional.add(name)
-    return bound, optional
+        name = _c_name(binding.symbol)
+        if is_flat and ordinal >= _SELF_ORDINAL:
+            # With a flat namespace, dyld looks in every image, whichever dylib is named.
+            bound.by_ordinal[_FLAT_ORDINAL].add(name)
+        else:
+            bound.by_ordinal[ordinal].add(name)
+        if binding.weak_import and ordinal != _WEAK_ORDINAL:
+            bound.optional.add(name)
+    return bound
 
 
-def _with_ordinals(binary: lief.MachO.Binary) -> Iterator[tuple[int, lief.MachO.BindingInfo]]:
-    if (fixups := binary.dyld_chained_fixups) is not None:
-        yield from ((each.library_ordinal, each) for each in fixups.bindings)
-    elif (info := binary.dyld_info) is not None:
-        weak = lief.MachO.DyldBindingInfo.CLASS.WEAK
-        for each in info.bindings:
-            yield _WEAK if each.binding_class == weak else each.library_ordinal, each
-
-
-def _classes(binary: lief.MachO.Binary, image: MappedRegions) -> Iterator[str]:
-    """Follow the list of Objective-C classes: to each class, its constant part, and its name."""
-    lists: Sequence[Section] = [s for s in image.sections if s.name == b"__objc_classlist"]
-    if not lists or image.architecture == "i686":
+def _bindings_with_ordinals(
+    binary: lief.MachO.Binary,
+) -> Iterator[tuple[int, lief.MachO.BindingInfo]]:
+    """Yield each binding with its dylib's ordinal, from chained fixups or from older tables."""
+    fixups = binary.dyld_chained_fixups
+    if fixups is not None:
+        for fixup in fixups.bindings:
+            yield fixup.library_ordinal, fixup
         return
-    check_count(sum(each.size for each in lists) // 8, _MAX_CLASSES, "Objective-C classes")
-    base, is_chained = binary.imagebase, binary.dyld_chained_fixups is not None
 
-    def target(raw: bytes) -> int:
-        value = int.from_bytes(raw, "little")
-        if is_chained:  # the upper bits link the fixups, and the rest may count from the base
-            value &= (1 << 36) - 1
-        return value + base if value < base else value
+    info = binary.dyld_info
+    if info is None:
+        return
+    for binding in info.bindings:
+        # The older format has a separate table of weak bindings, whose entries name no dylib.
+        if binding.binding_class == lief.MachO.DyldBindingInfo.CLASS.WEAK:
+            yield _WEAK_ORDINAL, binding
+        else:
+            yield binding.library_ordinal, binding
 
-    for section in lists:
-        for at in range(section.offset, section.end, 8):
-            address = target(bytes(image.data[at : at + 8]))
-            constant_part = target(image.memory(address + 32, 8)) & ~7  # Swift sets the low bits
-            pointer = target(image.memory(constant_part + 24, 8))
-            if name := image.memory(pointer, limits.MAX_NAME_LENGTH).partition(b"\0")[0]:
-                yield text(name)
+
+def _imports_by_dylib(dylibs: Sequence[Dylib], bound: _BoundSymbols) -> dict[str, frozenset[str]]:
+    imports: dict[str, frozenset[str]] = {}
+    for ordinal, dylib in enumerate(dylibs, start=1):
+        # Two load commands may name the same path.
+        earlier = imports.get(dylib.path, frozenset())
+        imports[dylib.path] = earlier.union(bound.by_ordinal[ordinal])
+    return imports

@@ -9,12 +9,15 @@ import signal
 import sys
 
 if sys.platform == "win32":
+    #: ``SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX | SEM_NOOPENFILEERRORBOX``
     _NO_ERROR_BOXES = 0x8003
-    _EXTENDED_LIMITS = 9
-    _LIMIT_MEMORY, _DIE_ON_EXCEPTION = 0x100, 0x400
+    _CURRENT_PROCESS = -1
+    _JOB_OBJECT_EXTENDED_LIMIT_INFORMATION = 9
+    _JOB_OBJECT_LIMIT_PROCESS_MEMORY = 0x100
+    _JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION = 0x400
 
     class _JobLimits(ctypes.Structure):
-        """``JOBOBJECT_EXTENDED_LIMIT_INFORMATION``"""
+        """The structure ``JOBOBJECT_EXTENDED_LIMIT_INFORMATION``, with unused fields grouped."""
 
         _fields_ = (
             ("times", ctypes.c_int64 * 2),
@@ -30,29 +33,42 @@ if sys.platform == "win32":
 
     @functools.cache
     def _own_job() -> ctypes.c_void_p:
+        """Put this process into a new job object, and return the job's handle."""
         kernel = ctypes.WinDLL("kernel32")
+        # A dialogue would keep a crashed worker alive until somebody closes it.
         kernel.SetErrorMode(_NO_ERROR_BOXES)
         kernel.CreateJobObjectW.restype = ctypes.c_void_p
         job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
-        kernel.AssignProcessToJobObject(job, ctypes.c_void_p(-1))  # the current process
+        kernel.AssignProcessToJobObject(job, ctypes.c_void_p(_CURRENT_PROCESS))
         return job
 
     def limit_process(seconds: float, memory: int) -> None:
-        """Limit the memory. The parent watches the time."""
-        wanted = _JobLimits(
-            flags=_LIMIT_MEMORY | _DIE_ON_EXCEPTION, memory=min(memory, sys.maxsize)
+        """Limit the memory of this process. On Windows, only the parent watches the time."""
+        job_limits = _JobLimits(
+            flags=_JOB_OBJECT_LIMIT_PROCESS_MEMORY | _JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION,
+            memory=min(memory, sys.maxsize),
         )
         ctypes.WinDLL("kernel32").SetInformationJobObject(
-            _own_job(), _EXTENDED_LIMITS, ctypes.byref(wanted), ctypes.sizeof(wanted)
+            _own_job(),
+            _JOB_OBJECT_EXTENDED_LIMIT_INFORMATION,
+            ctypes.byref(job_limits),
+            ctypes.sizeof(job_limits),
         )
 
 else:
     import resource
 
     def limit_process(seconds: float, memory: int) -> None:
-        """Die after so much of the processor's time from now. macOS may ignore the other limit."""
+        """Limit the processor time from now on, and the memory. macOS may ignore the latter."""
+        # The default action ends the process even inside LIEF, where no Python handler could run.
         signal.signal(signal.SIGPROF, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_PROF, seconds)
-        for kind, value in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_AS, memory)):
-            with contextlib.suppress(ValueError, OSError, OverflowError):  # a lower limit stays
-                resource.setrlimit(kind, (value, resource.getrlimit(kind)[1]))
+        _set_soft_limit(resource.RLIMIT_CORE, 0)
+        _set_soft_limit(resource.RLIMIT_AS, memory)
+
+    def _set_soft_limit(kind: int, value: int) -> None:
+        # The hard limit is kept, because the next file may be larger and need a higher soft limit.
+        _, hard_limit = resource.getrlimit(kind)
+        # The call fails if the hard limit is lower than the value. The earlier limit then stays.
+        with contextlib.suppress(ValueError, OSError, OverflowError):
+            resource.setrlimit(kind, (value, hard_limit))

@@ -1,66 +1,87 @@
-"""The main loop of a worker: take a file, set the limits for its size, and answer."""
+"""The main loop of a worker: take a file, set the limits for its size, and answer.
+
+The parent writes a pickled :class:`ReadRequest` and then the file's bytes to the worker's standard
+input. The worker writes one pickled answer for each request to its standard output.
+"""
 
 from __future__ import annotations
 
 import os
 import pickle
 import signal
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from wheelguard.binary.lief_reader.own_limits import limit_process
 from wheelguard.binary.native_file import FormatError, System
 from wheelguard.host import limits
 
+#: A worker's first answer, if LIEF can be imported. Otherwise that answer is an ``ImportError``.
+READY = "ready"
 
-class Job(NamedTuple):
-    """What is sent before the bytes of a file."""
+_STDIN = 0
+_STDOUT = 1
+_STDERR = 2
+
+
+class ReadRequest(NamedTuple):
+    """The message that is sent before the bytes of a file."""
 
     system: System
     #: The offset of these bytes in a universal file.
     start: int
     size: int
+    #: The symbols whose addresses the record must have.
     wanted: frozenset[str]
 
     @property
-    def seconds(self) -> float:
-        """The limit on the processor's time."""
+    def time_limit(self) -> float:
+        """The seconds of processor time that the worker may use for the file."""
         return limits.READER_SECONDS + limits.READER_SECONDS_PER_MB * self.size / limits.MB
 
     @property
-    def memory(self) -> int:
-        """The limit on memory."""
+    def memory_limit(self) -> int:
+        """The bytes of memory that the worker may use for the file."""
         return limits.READER_MEMORY + limits.READER_MEMORY_PER_BYTE * self.size
 
 
 def serve() -> None:
-    """Say whether LIEF is there. Then answer each job with a record or an exception."""
+    """Answer each request with a record or an exception, until the input is closed."""
+    # Ctrl-C must end the worker even inside LIEF, where no Python handler could run.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    jobs, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what LIEF prints is no answer
+    requests = os.fdopen(_STDIN, "rb")
+    # The answers get a descriptor of their own, so that nothing that LIEF prints is among them.
+    answers = os.fdopen(os.dup(_STDOUT), "wb")
+    os.dup2(_STDERR, _STDOUT)
 
-    def send(answer: object) -> None:
-        answers.write(pickle.dumps(answer))
-        answers.flush()
-
+    # The parent imports this module too, and must never load LIEF.
     try:
         import lief
 
         from wheelguard.binary.lief_reader.macho import read_macho
         from wheelguard.binary.lief_reader.pe import read_pe
     except ImportError as error:
-        send(str(error))
+        _send(answers, ImportError(str(error)))
         return
     lief.logging.disable()
-    send(True)
-    while jobs.peek(1):
-        job: Job = pickle.load(jobs)
-        limit_process(job.seconds, job.memory)
+    _send(answers, READY)
+
+    while requests.peek(1):
+        request: ReadRequest = pickle.load(requests)
+        limit_process(request.time_limit, request.memory_limit)
+        # No variable keeps the file's bytes: they would count against the next file's memory limit.
         try:
-            if job.system == "windows":
-                send(read_pe(jobs.read(job.size), job.wanted))
+            if request.system == "windows":
+                _send(answers, read_pe(requests.read(request.size), request.wanted))
             else:
-                send(read_macho(jobs.read(job.size), job.wanted, job.start))
+                _send(
+                    answers, read_macho(requests.read(request.size), request.wanted, request.start)
+                )
         except (FormatError, MemoryError) as error:
-            send(error)
+            _send(answers, error)
         except Exception as error:  # LIEF's own exceptions have many types
-            send(FormatError(f"LIEF cannot read the file: {error}"))
+            _send(answers, FormatError(f"LIEF cannot read the file: {error}"))
+
+
+def _send(answers: BinaryIO, answer: object) -> None:
+    answers.write(pickle.dumps(answer))
+    answers.flush()
