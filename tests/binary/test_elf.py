@@ -27,12 +27,10 @@ SOURCE = """
 def second_opinion(data):
     file = ELFFile(io.BytesIO(data))
     symbols = list(file.get_section_by_name(".dynsym").iter_symbols())
-    relocated = {
-        relocation["r_info_sym"]
-        for section in file.iter_sections()
-        if isinstance(section, RelocationSection)
-        for relocation in section.iter_relocations()
-    }
+    relocated = set()
+    for section in file.iter_sections():
+        if isinstance(section, RelocationSection):
+            relocated.update(entry["r_info_sym"] for entry in section.iter_relocations())
     is_global = [symbol["st_info"]["bind"] != "STB_LOCAL" for symbol in symbols]
     tags = list(file.get_section_by_name(".dynamic").iter_tags())
     return (
@@ -106,17 +104,27 @@ def test_a_table_in_the_last_page_of_a_segment():
     assert opinion(data) == (("libb.so",), {"f"}, set())
 
 
+def with_damage(data, dice):
+    """Return a copy with eight random bytes. One copy in three is also cut short."""
+    length = dice.choice([len(data), len(data), dice.randrange(len(data))])
+    damaged = bytearray(data[:length])
+    if not damaged:
+        return damaged
+    for _ in range(8):
+        value = dice.randrange(256)
+        # Half of the changes aim at the headers and tables at the file's start.
+        reach = min(length, dice.choice([2048, 1 << 20]))
+        damaged[dice.randrange(reach)] = value
+    return damaged
+
+
 def test_damage_raises_nothing_but_elf_error(lab):
     data = lab.compile("liba.so", SOURCE).read_bytes()
-    dice, rejected = random.Random(1), 0
+    dice = random.Random(1)
+    rejected = 0
     for _ in range(1500):
-        damaged = bytearray(data[: dice.choice([len(data), len(data), dice.randrange(len(data))])])
-        for _ in range(8 if damaged else 0):
-            damaged[dice.randrange(min(len(damaged), dice.choice([2048, 1 << 20])))] = (
-                dice.randrange(256)
-            )
         try:
-            opinion(damaged)
+            opinion(with_damage(data, dice))
         except elf.ElfError:
             rejected += 1
 

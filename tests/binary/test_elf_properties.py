@@ -26,8 +26,9 @@ def words(dice, most):
 
 
 def compiled(lab, dice):
-    names, lines, uses = words(dice, 120), ["int puts(const char *);"], ['puts("")']
-    for name in names:
+    lines = ["int puts(const char *);"]
+    uses = ['puts("")']
+    for name in words(dice, 120):
         mark = dice.choice(["used", "weak", 'visibility("protected")', 'visibility("hidden")'])
         definition, use = dice.choice(
             [
@@ -37,11 +38,15 @@ def compiled(lab, dice):
                 (f"__thread int {name};", name),
             ]
         )
-        is_foreign = dice.random() < 0.2
-        lines.append(f"int {name}();" if is_foreign else f"__attribute__(({mark})) {definition}")
-        uses += [f"{name}()" if is_foreign else use] * dice.randrange(2)
+        if dice.random() < 0.2:  # another library defines the name
+            lines.append(f"int {name}();")
+            use = f"{name}()"
+        else:
+            lines.append(f"__attribute__(({mark})) {definition}")
+        if dice.choice([False, True]):
+            uses.append(use)
     lines.append(f"long user(void) {{ return {' + '.join(uses)}; }}")
-    flags = [dice.choice(each) for each in OPTIONS]
+    flags = [dice.choice(alternatives) for alternatives in OPTIONS]
     flags += [f"-rpath,$ORIGIN/{folder}" for folder in words(dice, 4)]
     if dice.random() < 0.6:
         script = f"V_1 {{ global: x*; }}; V_2 {{ global: y*; {dice.choice(['', 'local: *;'])} }};"
@@ -56,26 +61,38 @@ def tags_of(file):
         return tuple(getattr(tag, name) for tag in tags if tag["d_tag"] == f"DT_{name.upper()}")
 
     def folders(name):
-        return tuple(folder for path in texts(name) for folder in path.split(":"))
+        found = []
+        for path in texts(name):
+            found += path.split(":")
+        return tuple(found)
 
     return texts("soname")[0], texts("needed"), folders("rpath"), folders("runpath")
 
 
 def versions_of(file):
-    defined, needed = {}, {}
+    defined = {}
+    needed = {}
     for section in file.iter_sections("SHT_GNU_verdef"):
         for version, names in list(section.iter_versions())[1:]:
             defined[version["vd_ndx"]] = next(names).name
     for section in file.iter_sections("SHT_GNU_verneed"):
         for library, versions in section.iter_versions():
-            needed.update({v["vna_other"]: (library.name, v.name, False) for v in versions})
+            for version in versions:
+                needed[version["vna_other"]] = (library.name, version.name, False)
     return defined, needed
+
+
+def relocated_symbols(tables):
+    indices = set()
+    for table in tables:
+        indices.update(entry["r_info_sym"] for entry in table.iter_relocations())
+    return indices
 
 
 def symbols_of(file):
     """For each symbol: its name and version, and if it is exported and referenced."""
-    tables = (each for each in file.iter_sections() if isinstance(each, RelocationSection))
-    relocated = {entry["r_info_sym"] for table in tables for entry in table.iter_relocations()}
+    tables = [section for section in file.iter_sections() if isinstance(section, RelocationSection)]
+    relocated = relocated_symbols(tables)
     versions = file.get_section_by_name(".gnu.version")
     for index, symbol in enumerate(file.get_section_by_name(".dynsym").iter_symbols()):
         version = versions.get_symbol(index)["ndx"]
@@ -93,14 +110,15 @@ def symbols_of(file):
 )
 def test_compiled_libraries(lab, seed):
     data = compiled(lab, random.Random(seed))
-    ours, theirs = elf.read(data), ELFFile(io.BytesIO(data))
+    ours = elf.read(data)
+    theirs = ELFFile(io.BytesIO(data))
     symbols = ours.symbols
     rows = zip(symbols.names, symbols.version, symbols.exported, symbols.referenced, strict=True)
 
     assert (ours.soname, ours.needed, ours.rpath, ours.runpath or ()) == tags_of(theirs)
     assert (ours.defined_versions, ours.needed_versions) == versions_of(theirs)
     assert {row for row in rows if any(row[2:])} == {r for r in symbols_of(theirs) if any(r[2:])}
-    assert ours.tls_size == sum(each["p_memsz"] for each in theirs.iter_segments("PT_TLS"))
+    assert ours.tls_size == sum(segment["p_memsz"] for segment in theirs.iter_segments("PT_TLS"))
     assert ours.executable_stack == next(theirs.iter_segments("PT_GNU_STACK"))["p_flags"] & 1
 
 
@@ -110,11 +128,11 @@ def test_every_class_and_byte_order(machine):
     dice = random.Random(machine)
     for _ in range(3):
         data = shared_object(machine, "liba.so", words(dice, 30), words(dice, 30), words(dice, 5))
-        ours, theirs = elf.read(data), ELFFile(io.BytesIO(data))
+        ours = elf.read(data)
+        theirs = ELFFile(io.BytesIO(data))
         dynamic = next(theirs.iter_segments("PT_DYNAMIC"))
         symbols = list(dynamic.iter_symbols())
-        tables = dynamic.get_relocation_tables().values()
-        relocated = [entry["r_info_sym"] for table in tables for entry in table.iter_relocations()]
+        relocated = relocated_symbols(dynamic.get_relocation_tables().values())
 
         assert (ours.soname, ours.needed, ours.rpath, ours.runpath or ()) == tags_of(theirs)
         assert ours.symbols.exports == {s.name for s in symbols if s["st_shndx"] != "SHN_UNDEF"}

@@ -16,7 +16,7 @@ def build(lab):
     def build(*texts, name="image.so", calls=(), source="", needs=(), tail=b""):
         source += f'const char *texts[] = {{"", {", ".join(map(json.dumps, texts))}}};\n'
         source += "".join(f"void {s}(void); void call_{s}(void) {{ {s}(); }}\n" for s in calls)
-        linked = [lab.compile(each, "") for each in needs]
+        linked = [lab.compile(library, "") for library in needs]
         data = lab.compile(name, source, *linked, "-s").read_bytes() + tail
         return read_binary(data, name, f"pkg/{name}")
 
@@ -81,7 +81,7 @@ def test_readable_files_without_any_decoder(build):
     found = capabilities([build(needs=["libhelper.so"]), build(name="libhelper.so")])
 
     assert found.keys() == known().keys()
-    assert {each.presence for each in found.values()} == {"absent"}
+    assert {capability.presence for capability in found.values()} == {"absent"}
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_packed_file_hides_all_but_its_needs(build):
 
 
 def test_no_native_files():
-    assert {each.presence for each in capabilities([]).values()} == {"unknown"}
+    assert {capability.presence for capability in capabilities([]).values()} == {"unknown"}
 
 
 def test_the_data_is_consistent():

@@ -24,7 +24,8 @@ SASL_RPM = "pkg:rpm/centos/cyrus-sasl-lib@2.1.26-24.el7_9"
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
     """Compile a library once for all these tests."""
-    lab, built = Lab(tmp_path_factory.mktemp("libraries")), {}
+    lab = Lab(tmp_path_factory.mktemp("libraries"))
+    built = {}
 
     def compiled(name, source="", *linked):
         if (name, source, linked) not in built:
@@ -53,9 +54,13 @@ def cyclonedx(*components):
 
 
 def package(files, sbom=None):
-    members = {f"p.libs/{f.name}" if f.name[:3] == "lib" else f"p/{f.name}": f for f in files}
-    sboms = {} if sbom is None else {"INFO/sboms/deep/a.json": sbom}
-    return Package("p", {"p/__init__.py": "", **members, **sboms})
+    members = {"p/__init__.py": ""}
+    for file in files:
+        folder = "p.libs" if file.name.startswith("lib") else "p"
+        members[f"{folder}/{file.name}"] = file
+    if sbom is not None:
+        members["INFO/sboms/deep/a.json"] = sbom
+    return Package("p", members)
 
 
 @pytest.fixture
@@ -68,12 +73,12 @@ def described(lab):
 
 
 def rows(dist):
-    own = (each for each in dist.libraries if each.linkage != "system")
-    return [(each.name, each.version, each.purl) for each in own]
+    own = (library for library in dist.libraries if library.linkage != "system")
+    return [(library.name, library.version, library.purl) for library in own]
 
 
 def declared(dist):
-    return [(each.name, each.version) for each in dist.declared]
+    return [(entry.name, entry.version) for entry in dist.declared]
 
 
 @pytest.mark.parametrize(
@@ -91,9 +96,8 @@ def test_a_distributions_package_gives_the_release_and_its_purl(build, described
     dist = described([build(SASL)], cyclonedx(component(purl)))
 
     assert rows(dist) == [("cyrus-sasl", version, purl)]
-    assert dist.libraries[0].cpe == (
-        version and f"cpe:2.3:a:cyrusimap:cyrus-sasl:{version}:*:*:*:*:*:*:*"
-    )
+    cpe = f"cpe:2.3:a:cyrusimap:cyrus-sasl:{version}:*:*:*:*:*:*:*" if version else None
+    assert dist.libraries[0].cpe == cpe
     assert declared(dist) == []
 
 
@@ -144,7 +148,7 @@ def test_linked_files_of_one_library_share_its_version(build, described):
     stranger = build("libk5crypto-4567abcd.so.3")
 
     found = described([support, main, gssapi, stranger]).libraries
-    assert {each.file.partition("/")[2]: each.version for each in found} == {
+    assert {library.file.partition("/")[2]: library.version for library in found} == {
         **dict.fromkeys([support.name, main.name, gssapi.name], "1.22.2"),
         stranger.name: None,
     }
@@ -176,7 +180,7 @@ def test_only_what_the_files_show_becomes_a_library(build, described):
     dist = described([extension], sbom)
 
     assert rows(dist) == [("harfbuzz", "14.5.0", None), ("zlib-ng", None, None)]
-    assert [(each.name, each.license) for each in dist.declared] == [("raqm", "MIT")]
+    assert [(entry.name, entry.license) for entry in dist.declared] == [("raqm", "MIT")]
 
 
 def test_a_binding_or_a_distributions_package_is_not_a_static_copy(build, described):
@@ -204,7 +208,7 @@ def test_spdx_as_people_save_it(build, described):
     dist = described([build(SASL)], saved)
 
     assert rows(dist) == [("cyrus-sasl", "2.1.26", SASL_RPM)]
-    assert [(each.name, each.license) for each in dist.declared] == [("fmt", None)]
+    assert [(entry.name, entry.license) for entry in dist.declared] == [("fmt", None)]
 
 
 @pytest.mark.parametrize(
@@ -219,7 +223,9 @@ def test_spdx_as_people_save_it(build, described):
         cyclonedx({"name": "cyrus-sasl", "version": ["2"], "purl": {}, "licenses": [3]}),
         cyclonedx({"name": "cyrus-sasl", "version": "2.x", "purl": "pkg:rpm/a b@\x1b[2J"}),
         cyclonedx({"name": "cyrus-sasl", "version": "9" * 5000}, {"name": "a\n::error::\ud800"}),
-        cyclonedx(*({"name": "cyrus-sasl", "version": each} for each in ("2.1.26", "2.1.28"))),
+        cyclonedx(
+            *({"name": "cyrus-sasl", "version": version} for version in ("2.1.26", "2.1.28"))
+        ),
     ],
     ids=range(10),
 )
@@ -231,7 +237,7 @@ def test_a_malformed_or_ambiguous_sbom_adds_nothing(build, described, sbom):
 
 def test_crates_from_paths_with_licences_and_wrapped_versions_from_the_sbom(build, described):
     crates = ["md-5-0.10.6", "openssl-0.10.72", "pyo3-0.23.0-beta.1", "zlib-rs-0.6.7"]
-    paths = "".join(f"{CARGO}/{each}/src/lib.rs" for each in crates)  # Rust ends no string
+    paths = "".join(f"{CARGO}/{crate}/src/lib.rs" for crate in crates)  # Rust ends no string
     source = texts(paths) + "void ZSTD_decompress(void) {} void inflateEnd(void) {}"
     sbom = cyclonedx(
         component("pkg:cargo/md-5@0.10.6", licenses=[{"expression": "MIT OR Apache-2.0"}]),
@@ -247,7 +253,7 @@ def test_crates_from_paths_with_licences_and_wrapped_versions_from_the_sbom(buil
         ("zlib-rs", "0.6.7", "pkg:cargo/zlib-rs@0.6.7"),
         ("zstd", "1.5.6", None),
     ]
-    assert [each.is_crate for each in dist.libraries] == [True, True, True, False, False]
+    assert [library.is_crate for library in dist.libraries] == [True, True, True, False, False]
     assert dist.libraries[0].license == "MIT OR Apache-2.0"
     assert (dist.libraries[2].cpe, dist.libraries[2].end_of_life) == (None, None)
     assert declared(dist) == [("zstd-sys", "2.0.13+zstd.1.5.6")]
@@ -278,7 +284,8 @@ AUDITED = [
     ids=["valid", "a list", "damaged"],
 )
 def test_crates_from_cargo_auditable(lab, build, described, section, expected):
-    plain, data = build("ext.so", "void LZ4_decompress_safe(void) {}"), lab.file("data", section)
+    plain = build("ext.so", "void LZ4_decompress_safe(void) {}")
+    data = lab.file("data", section)
     audited = data.with_name("ext.so")
     subprocess.run(["objcopy", f"--add-section=.dep-v0={data}", plain, audited], check=True)
 
