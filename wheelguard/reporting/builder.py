@@ -54,6 +54,30 @@ class ReportBuilder:
         """The descriptions that have been added."""
         return tuple(self._distributions.values())
 
+    def add_findings(self, findings: Iterable[Finding]) -> None:
+        """Add findings. The report has each id once."""
+        self.findings.extend(findings)
+
+    def add_runs(self, runs: Iterable[Run]) -> None:
+        """Add the runs of import orders, or of the processes of a command."""
+        self.runs.extend(runs)
+
+    def add_notes(self, notes: Iterable[Note]) -> None:
+        """Add notes. The report has each note once."""
+        self.notes.extend(notes)
+
+    def add_skipped(self, skipped: Iterable[Skipped]) -> None:
+        """Add inputs that were left out, each with its reason."""
+        self.skipped.extend(skipped)
+
+    def add_experiments(self, experiments: Iterable[ExperimentRun]) -> None:
+        """Add the experiments that the diagnosis has run."""
+        self.experiments.extend(experiments)
+
+    def mark_incomplete(self) -> None:
+        """Record that something which the user asked for could not be done."""
+        self.is_complete = False
+
     def add_inventory(
         self,
         catalog: Catalog,
