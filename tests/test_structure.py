@@ -2,9 +2,13 @@
 
 import ast
 import graphlib
+import typing
 from pathlib import Path
 
 import wheelguard
+from tests.support.manual import ROOT
+from wheelguard.model import RuleName
+from wheelguard.reporting.pages import pages
 
 HOME = Path(wheelguard.__file__).parent
 MODULES = {
@@ -26,6 +30,16 @@ def imported_by(file):
 def test_no_imports_run_in_a_circle():
     graph = {name: MODULES.keys() & set(imported_by(file)) for name, file in MODULES.items()}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def test_no_test_imports_another_test():
+    for file in (ROOT / "tests").rglob("*.py"):
+        own = [name for name in imported_by(file) if name and name.startswith("tests.")]
+        assert all(name.startswith("tests.support") for name in own), file
+
+
+def test_the_type_of_rule_names_has_the_rules_that_have_a_page():
+    assert set(typing.get_args(RuleName)) == set(pages())
 
 
 #: What holds on every system, and so knows a native file only by its common interface.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from wheelguard.commands.matrix import host
 from wheelguard.commands.matrix.environment import environment
-from wheelguard.commands.matrix.scenario import collect
+from wheelguard.commands.matrix.scenario import choose
 from wheelguard.environment.environment import Environment
 from wheelguard.environment.installed import installed
 from wheelguard.environment.interpreter import find_interpreter
@@ -105,7 +105,7 @@ def print_differences(comparisons: list[OrderBindings]) -> None:
 def main(scenarios: list[str]) -> int:
     agreed = 0
     total = 0
-    for case in collect(scenarios or ["matrix"], everything=True)[0]:
+    for case in choose(scenarios, with_slow=True)[0]:
         try:
             host.require(case)
             with environment(case) as python:

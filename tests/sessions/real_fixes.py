@@ -20,7 +20,7 @@ from wheelguard.install import scratch
 MATRIX = ROOT / "matrix"
 CASES = {
     case.name: case
-    for case, _ in scenario.collect([str(MATRIX)], True)
+    for case, _ in scenario.collect([str(MATRIX)], with_slow=True)
     if case.expect != "clean" and case.scenario != "decord-mxnet-grid"
 }
 #: These rules' errors need a pin, another build or a start-up variable, which no wheel can carry.
@@ -68,8 +68,9 @@ def test_the_wheels_cure_a_fresh_environment(name, tmp_path, monkeypatch):
     except host.CannotRunError as reason:
         pytest.skip(str(reason))
     Path("probe.py").write_text(case.probe or "")
-    options = ["--probe=probe.py"] * bool(case.probe)
-    options += [f"--timeout={case.timeout}"] * bool(case.timeout)
+    options = ["--probe=probe.py"] if case.probe else []
+    if case.timeout:
+        options.append(f"--timeout={case.timeout}")
     with case_environment.environment(case) as environment, host.display(case) as variables:
         for variable, value in {**variables, **dict(case.env)}.items():
             monkeypatch.setenv(variable, value)

@@ -30,6 +30,9 @@ class Checked:
     def __getitem__(self, key):
         return self.report[key]
 
+    def to_json(self):
+        return json.dumps(self.report)
+
     def findings(self, severity=None, rule=None):
         return [
             finding

@@ -12,6 +12,7 @@ import pytest
 from tests.support.lab import Lab, module
 from tests.support.specimens import split_pair
 from wheelguard.plugin import client, worker
+from wheelguard.plugin.jobs import job_from_data
 
 FINDING = "error[split-library]: import new fails when old is imported first (proven)"
 WARNING = "PytestWarning: global-load: old opens"
@@ -40,8 +41,8 @@ def python_option(plugin_packages):
 def suite(pytester, python_option, monkeypatch):
     """Run pytest in an empty project. To save time, the worker's jobs run in this process."""
 
-    def ask(job, options, **arguments):
-        answer = getattr(worker, job)(options, **json.loads(json.dumps(arguments)))
+    def ask(kind, options, **fields):
+        answer = worker.run_job(job_from_data(kind, json.loads(json.dumps(fields))), options)
         return json.loads(json.dumps(answer))
 
     monkeypatch.setattr(client, "ask", ask)

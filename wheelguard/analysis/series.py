@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from wheelguard.analysis.statistics import Tally
 from wheelguard.execution.executor import CancelledError, Executor
 from wheelguard.execution.records import Failure, Job, ObservedRecord
-from wheelguard.experiments.experiment import NO_CHANGE, Experiment
-from wheelguard.experiments.run_setup import prepared
+from wheelguard.experiments.experiment import NO_CHANGE, Experiment, prepared
 from wheelguard.host import progress
 from wheelguard.model import ExperimentRun
 

@@ -5,14 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.mirror import EditAction, FileEdit
+from wheelguard.experiments.run_setup import RunSetup
 from wheelguard.inventory.binary_file import BinaryFile
-
-if TYPE_CHECKING:
-    from wheelguard.experiments.run_setup import RunSetup
 
 _EFFECTS: dict[EditAction, str] = {
     "hide": "these references are bound to the expected copy",

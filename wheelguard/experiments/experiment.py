@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from wheelguard.experiments.run_setup import RunSetup
+from wheelguard.execution.executor import CannotRunError, Executor, RunOverrides
+from wheelguard.experiments.run_setup import RunSetup
+from wheelguard.host import disk
 
 
 class Experiment(ABC):
@@ -104,3 +105,20 @@ def combine(experiments: Iterable[Experiment]) -> Experiment:
     for experiment in experiments:
         changes += experiment.parts()
     return Combined(tuple(changes))
+
+
+@contextlib.contextmanager
+def prepared(experiment: Experiment, executor: Executor) -> Iterator[RunOverrides]:
+    """Give the overrides for one run, and keep their scratch files for as long as the run takes.
+
+    Raises ``CannotRunError`` if the executor refuses, or if the files cannot be made.
+    """
+    with contextlib.ExitStack() as cleanup:
+        run = RunSetup(executor, cleanup)
+        try:
+            with disk.reporting_full_disk():
+                experiment.apply(run)
+                overrides = run.overrides()
+        except OSError as error:
+            raise CannotRunError(str(error)) from None
+        yield overrides

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from wheelguard.experiments.experiment import Experiment, combine
-
-if TYPE_CHECKING:
-    from wheelguard.experiments.run_setup import RunSetup
+from wheelguard.experiments.run_setup import RunSetup
 
 
 @dataclass(frozen=True)

@@ -5,35 +5,16 @@ from __future__ import annotations
 import contextlib
 import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.executor import CannotRunError, Executor, HiddenSymbols, RunOverrides
-from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.mirror import FileEdit, mirror
-from wheelguard.host import disk
 from wheelguard.inventory.binary_file import BinaryFile
 
 #: These variables hold lists with colons, so two changes can both add to one.
 _LIST_VARIABLES = ("GLIBC_TUNABLES", "LD_PRELOAD")
-
-
-@contextlib.contextmanager
-def prepared(experiment: Experiment, executor: Executor) -> Iterator[RunOverrides]:
-    """Give the overrides for one run, and keep their scratch files for as long as the run takes.
-
-    Raises ``CannotRunError`` if the executor refuses, or if the files cannot be made.
-    """
-    with contextlib.ExitStack() as cleanup:
-        run = RunSetup(executor, cleanup)
-        try:
-            with disk.reporting_full_disk():
-                experiment.apply(run)
-                overrides = run.overrides()
-        except OSError as error:
-            raise CannotRunError(str(error)) from None
-        yield overrides
 
 
 class RunSetup:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from wheelguard.experiments.experiment import Experiment
+from wheelguard.experiments.run_setup import RunSetup
 from wheelguard.text.prose import listing
-
-if TYPE_CHECKING:
-    from wheelguard.experiments.run_setup import RunSetup
 
 
 @dataclass(frozen=True)
@@ -29,5 +27,6 @@ class InstallWheels(Experiment):
         return InstallWheels(())
 
     def effect(self) -> str:
+        names = [os.path.basename(wheel) for wheel in self.wheels]
         verb = "is" if len(self.wheels) == 1 else "are"
-        return f"{listing(self.wheels)} {verb} installed"
+        return f"{listing(names)} {verb} installed"

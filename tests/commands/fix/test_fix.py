@@ -381,3 +381,61 @@ def test_repair_asks_the_index_that_the_project_ties_a_package_to(lab, cli):
 
     assert cli("repair", "old", "--wheel-dir=out").status == 0
     assert "does not apply" in cli("repair", "old; python_version < '3'", "--wheel-dir=out").err
+
+
+# Makes the kernel refuse an executable stack, so that any glibc fails as release 2.41 does.
+REFUSE_EXECUTABLE_STACK = """
+#include <errno.h>
+#include <stddef.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+int refuse(void) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mprotect, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, PROT_GROWSDOWN, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EINVAL),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {sizeof steps / sizeof *steps, steps};
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+        || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}
+"""
+
+
+def test_an_executable_stack_is_repaired(lab, fix, index):
+    strict = lab.native("strict", REFUSE_EXECUTABLE_STACK, then="assert lib.refuse() == 0")
+    mine = lab.native("mine", "int x;", flags=["-Wl,-z,execstack"])
+    mine.files["mine/__init__.py"] = f"import strict\n{mine.files['mine/__init__.py']}"
+    environment = lab.environment(*index(strict, mine))
+    if not passes(environment, "import strict"):
+        pytest.skip("needs seccomp")
+    assert not passes(environment, "import mine")
+
+    result = fix(environment, "mine")
+
+    assert result.status == 0, result.out
+    assert "verified repair mine, so that it asks for no executable stack" in words(result)
+    install(environment)
+    assert passes(environment, "import mine")
+
+
+def test_a_stale_lock_is_named_and_is_no_pass(lab, cli, index):
+    index(tally(lab, "new", 2), tally(lab, "old", 1))
+    project = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = '
+    Path("pyproject.toml").write_text(project + '["new"]')
+    uv("lock", "--python", sys.executable, "--no-index")
+    assert cli("fix", "uv.lock", "--wheel-dir=wheels").status == 0
+
+    Path("pyproject.toml").write_text(project + '["new", "old"]')
+    result = cli("fix", "uv.lock", "--wheel-dir=wheels")
+
+    assert result.status == 2
+    assert words(result).startswith("incomplete: ")
+    assert "uv.lock is out of date, so old was NOT checked. Run: uv lock" in words(result)
