@@ -133,7 +133,7 @@ def workflows(folder: Path) -> None:
     if not shutil.which("actionlint"):
         print("NOT RUN: the workflows were not linted, since actionlint is not on the PATH")
         return
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
         found = [block for block in blocks(page, "yaml") if "\njobs:" in block]
         for number, workflow in enumerate(found):
             (folder / f"{page.stem}-{number}.yml").write_text(workflow, "utf-8")

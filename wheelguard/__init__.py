@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from wheelguard.errors import WheelguardError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = ["Report", "WheelguardError", "__version__", "assert_no_conflicts", "check", "scan"]
 

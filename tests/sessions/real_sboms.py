@@ -34,7 +34,7 @@ database.connection.commit()
 database.db_close()
 print(json.dumps([[each.vendor, each.product, each.version] for each in reader.parse_sbom()]))
 """
-#: The filter that docs/formats.md shows.
+#: The filter that docs/inventory.md shows.
 FILTER = "del(.components[] | select(.cpe) | .purl)"
 OPENCV, PSYCOPG = "opencv-python-headless==4.11.0.86", "psycopg-binary==3.3.11"
 

@@ -37,7 +37,7 @@ class Capability:
 
 @dataclass(frozen=True)
 class CapabilityInfo:
-    """One kind of decoder. ``docs/inventory.md`` describes each key."""
+    """One kind of decoder. ``docs/dev/inventory.md`` describes each key."""
 
     name: str
     title: str

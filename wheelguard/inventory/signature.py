@@ -32,7 +32,7 @@ _compiled: Callable[[str], re.Pattern[str]] = functools.cache(re.compile)
 
 
 class VersionSource(NamedTuple):
-    """One place where a library may store its version. ``docs/inventory.md`` describes each key."""
+    """One place where a library may store its version. ``docs/dev/inventory.md`` has the keys."""
 
     after: tuple[str, ...] = ()
     near: tuple[str, ...] = ()
@@ -52,7 +52,7 @@ class VersionSource(NamedTuple):
 
 @dataclass(frozen=True)
 class Signature:
-    """How to recognise one library. ``docs/inventory.md`` describes each key."""
+    """How to recognise one library. ``docs/dev/inventory.md`` describes each key."""
 
     name: str
     fork_of: str | None = None
