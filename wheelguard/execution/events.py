@@ -1,60 +1,69 @@
-"""Read the events of one process, and join them with the loader's trace.
+"""Read the events of one process, and answer questions about what the process did.
 
 ``inside/wheelguard_events.py`` writes them, in an import order and in the user's command alike.
 """
 
 from __future__ import annotations
 
-import bisect
-import dataclasses
 import functools
 import os
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from wheelguard.environment.distribution import SYSTEM, Dist, Owner
+from wheelguard.environment.distribution import Dist, Owner
 from wheelguard.environment.environment import Environment
-from wheelguard.environment.ownership import walk
+from wheelguard.execution.load_reasons import read_bindings
 from wheelguard.execution.records import StateChange, Step
+from wheelguard.execution.stack_lines import StackLine, stack_of
 from wheelguard.host import paths
-from wheelguard.loader.bindings import Bindings, LoadReason
-from wheelguard.loader.linux import trace
+from wheelguard.loader.bindings import Bindings
 from wheelguard.model import Import, Location
 from wheelguard.text.python_source import parse_literal
 
 Event = dict[str, Any]
-_SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/lib/")
-_WINDOWS_FOLDER = re.compile(r"(?i)[a-z]:/windows/")
 
 
-class _Line(NamedTuple):
-    """A line that is running, with the module that it imports and that module's file."""
+class EventTarget(NamedTuple):
+    """The module on whose behalf an event happened."""
 
-    file: str
-    number: int
-    module: str | None
-    origin: str | None
+    name: str
+    #: The module's distribution, where the event's stack shows it.
+    dist: Dist | None = None
+
+
+class _ChangeKey(NamedTuple):
+    """One setting of the process, as one target has changed it."""
+
+    target: str
+    kind: str
+    name: str
 
 
 def read_events(file: Path) -> list[Event]:
-    """Read the complete lines: a kill can cut the last one short, and the loader can stray in."""
-    lines = file.read_text("ascii", "replace").split("\n")[:-1]
-    return [_event(line) for line in lines if line.startswith("{")]
+    """Read the events in a file.
+
+    A kill can cut the last line short, and the loader's trace can stray in. Such lines are skipped.
+    """
+    *lines, _unfinished = file.read_text("ascii", "replace").split("\n")
+    return [_parse_event(line) for line in lines if line.startswith("{")]
 
 
 @functools.lru_cache(maxsize=2048)
-def _event(line: str) -> Event:
+def _parse_event(line: str) -> Event:
     """Parse a line once. A file is read many times, and each fork has a copy of its parent's."""
     event: Event = parse_literal(line)
     return event
 
 
 class EventLog:
-    """The events of one process, in terms of its environment."""
+    """The events of one process, in terms of its environment.
+
+    An import order has ``steps``, and an event's step tells its target. In a command, the event's
+    stack tells the target.
+    """
 
     def __init__(
         self,
@@ -63,13 +72,25 @@ class EventLog:
         cwd: str,
         steps: Sequence[Step] = (),
     ) -> None:
-        """An import order has ``steps``. In a command, the stack of an event tells its target."""
-        self.events, self.environment, self.cwd = events, environment, cwd
+        self.events = events
+        self.environment = environment
+        self.cwd = cwd
         self._steps = steps
+
+    @property
+    def is_import_order(self) -> bool:
+        """Whether the process ran an import order, and not the user's command."""
+        return bool(self._steps)
 
     def all(self, kind: str) -> list[Event]:
         """Return the events of one kind."""
         return [event for event in self.events if event["event"] == kind]
+
+    @cached_property
+    def start_time(self) -> int | None:
+        """The size of the loader's trace when the recording began, or None if it never began."""
+        starts = self.all("start")
+        return starts[0]["time"] if starts else None
 
     @cached_property
     def sources(self) -> dict[str, str]:
@@ -77,213 +98,209 @@ class EventLog:
         return {event["name"]: event["text"] for event in self.all("source")}
 
     def resolve(self, file: str) -> str:
-        """Return the one spelling of a path that the process used."""
-        if file.startswith("<"):
+        """Return the canonical form of a path that the process used."""
+        if file.startswith("<"):  # such as <string>
             return file
         path = paths.slashed(os.path.join(self.cwd, file))
-        if self._steps and path.startswith(f"{self.cwd}/"):  # that folder has links to the user's
+        # An import order runs in a scratch folder that has links to the user's files.
+        if self.is_import_order and path.startswith(f"{self.cwd}/"):
             path = paths.real(path)
         return self.environment.site.resolve(path)
 
     def owner(self, file: str) -> Owner:
-        """Say whose a file is."""
+        """Return the owner of a file."""
         return self.environment.owner(self.resolve(file))
 
     def label(self, file: str) -> str:
         """Name a file as in its wheel, or relative to the working folder."""
-        return self.environment.site.label(self.resolve(file)).removeprefix(
-            f"{paths.absolute('.')}/"
-        )
+        label = self.environment.site.label(self.resolve(file))
+        return label.removeprefix(f"{paths.absolute('.')}/")
 
     def location(self, line: tuple[str, int] | None) -> Location | None:
-        """Turn an event's file and line into a location for the report."""
-        return Location(self.label(line[0]), line[1]) if line else None
+        """Turn an event's file and line number into a location for the report."""
+        if not line:
+            return None
+        file, number = line
+        return Location(self.label(file), number)
 
     @cached_property
-    def targets(self) -> list[tuple[str, Dist | None] | None]:
-        """For each event, the module on whose behalf it happened, and that one's distribution."""
-        if not self._steps:
-            return list(map(self._importing, self.events))
-        names = [*(step.target for step in self._steps), None]  # the last is for start and exit
-        return [(name, None) if (name := names[event["step"]]) else None for event in self.events]
+    def targets(self) -> list[EventTarget | None]:
+        """For each event, the module on whose behalf it happened."""
+        if self.is_import_order:
+            return [self._target_of_step(event["step"]) for event in self.events]
+        return [self._target_on_stack(event) for event in self.events]
 
     def bindings(self, stream: BinaryIO) -> Bindings | None:
         """Read the loader's trace, and give each load its reason. None if there is no trace."""
-        head = stream.read(next((event["time"] for event in self.all("start")), -1))
-        began = len(head)
-        start, program = _last_program(head + stream.readline(), began)
-        if not program:
-            return None
-        executable = self.environment.interpreter.executable
-        stream.seek(start)
-        found = trace.parse(stream, executable, self.resolve, program)
-        return self.with_reasons(found, start, began)
+        return read_bindings(stream, self)
 
-    def with_reasons(self, found: Bindings, start: int = 0, began: int | None = None) -> Bindings:
-        """Give each load its reason. The times count from the offset ``start`` in the trace."""
-        began = self.all("start")[0]["time"] if began is None else began
-        self.find_own_code(found)
-        times, states = zip((0, (None, None)), *self._states(), strict=True)
-
-        def reason(root: str | None, time: int, *, is_global: bool) -> LoadReason:
-            target, call = states[bisect.bisect_right(times, start + time) - 1]
-            if not self.events and (dist := self.environment.site.owner(root or "")):
-                return LoadReason(next(iter(dist.modules), None))
-            # A global load inside a local one is the work of a library's constructor.
-            if call is None or (is_global and not call["is_global"]):
-                return LoadReason(target, at_startup=bool(self.events) and start + time < began)
-            return LoadReason(
-                target,
-                self.location(call["line"]),
-                call["route"],
-                opened=paths.slashed(call["file"]),
-            )
-
-        objects = {
-            path: dataclasses.replace(each, cause=reason(each.root, each.time, is_global=False))
-            for path, each in found.objects.items()
-        }
-        loads = tuple(
-            dataclasses.replace(each, cause=reason(each.root, each.time, is_global=True))
-            for each in found.global_loads
-        )
-        return dataclasses.replace(found, objects=objects, global_loads=loads)
-
-    def changes(self) -> dict[str, tuple[StateChange, ...]]:
+    def changes(self) -> defaultdict[str, tuple[StateChange, ...]]:
         """Return what each target's import left changed, after all that it did and took back.
 
         The changes of the imports in a script have the empty name.
         """
-        net: dict[tuple[str, str, str], StateChange] = {}
-        for event, target in zip(self.events, self.targets, strict=True):
-            if event["event"] == "change" and (inner := self._importing(event) or target):
-                kind, name, before, value = event["change"]
-                key = target[0] if target else "", kind, "" if kind == "flags" else name
-                # A later module of the same package may set the same value again, unseen.
-                own = (inner[0], *inner[1].modules) if inner[1] else [key[0]]
-                is_own = key[0].partition(".")[0] in (name.partition(".")[0] for name in own)
-                module = key[0] if key[0] and is_own else inner[0]
-                if earlier := net.get(key):
-                    before = earlier.before
-                    module = module if module == earlier.module else key[0] or module
-                origin = self.location(event.get("line")), self._dist(event.get("author"))
-                net[key] = StateChange(kind, name, before, value, *origin, module)
-        changes: dict[str, tuple[StateChange, ...]] = defaultdict(tuple)
-        for (name, _, _), change in net.items():
+        by_target: defaultdict[str, tuple[StateChange, ...]] = defaultdict(tuple)
+        for key, change in self._net_changes().items():
             if change.before != change.value:
-                changes[name] += (change,)
-        return changes
+                by_target[key.target] += (change,)
+        return by_target
 
     def importers(self) -> dict[str, str]:
         """Return, for each module on a recorded stack, the outermost library import above it."""
-        found: dict[str, str] = {}
+        importers: dict[str, str] = {}
         for event, target in zip(self.events, self.targets, strict=True):
-            modules = [target[0]] if target and self._steps else []  # no line imports a target
-            modules += [e.module for e in _stack(event) if e.module and self._dist(e.origin)]
-            found = {**dict.fromkeys(modules, "".join(modules[:1])), **found}
-        return found
+            modules = []
+            if target and self.is_import_order:  # no line on the stack imports a target
+                modules.append(target.name)
+            for line in stack_of(event):
+                if line.module and self._dist(line.origin):
+                    modules.append(line.module)
+
+            for module in modules:
+                importers.setdefault(module, modules[0])
+        return importers
 
     def forks(self, step: int | None = None) -> tuple[frozenset[str] | None, ...]:
         """For each fork, name the files in which other threads were waiting, if that is known."""
-        waiting = (event["waiting"] for event in self.all("fork") if event.get("step") == step)
-        return tuple(None if files is None else frozenset(files) for files in waiting)
+        forks = []
+        for event in self.all("fork"):
+            if event.get("step") == step:
+                files = event["waiting"]
+                forks.append(None if files is None else frozenset(files))
+        return tuple(forks)
 
     def imports(self, bindings: Bindings | None) -> dict[str, tuple[Import, ...]]:
         """Return, by distribution, the chain of imports that first loaded its native code."""
         chains: dict[str, tuple[Import, ...]] = {}
         for event, target in zip(self.events, self.targets, strict=True):
-            if "stack" in event:
-                for dist in filter(None, [self._dist(event.get("file")), target and target[1]]):
-                    chains.setdefault(dist.name, self._chain(_stack(event), target and target[0]))
-        for loaded in bindings.objects.values() if bindings else ():
-            owner, root = self._dist(loaded.path), self._dist(loaded.root)
-            if owner and root and root.name in chains:
-                chains.setdefault(owner.name, chains[root.name])
+            if "stack" not in event:
+                continue
+            dists = [self._dist(event.get("file"))]
+            if target:
+                dists.append(target.dist)
+            for dist in dists:
+                if dist and dist.name not in chains:
+                    chains[dist.name] = self._import_chain(stack_of(event), target)
+
+        if bindings is None:
+            return chains
+        # A library that another distribution's file needs shares that distribution's chain.
+        for loaded in bindings.objects.values():
+            owner = self._dist(loaded.path)
+            root_owner = self._dist(loaded.root)
+            if owner and root_owner and root_owner.name in chains:
+                chains.setdefault(owner.name, chains[root_owner.name])
         return chains
 
     def _dist(self, file: str | None) -> Dist | None:
-        return self.environment.site.owner(self.resolve(file)) if file else None
-
-    def find_own_code(self, bindings: Bindings) -> None:
-        """Make a party of each extension or library that is the user's own."""
-        for event in self.all("open"):
-            path, lines = self.resolve(event["file"]), _stack(event)
-            if path not in bindings.objects or self.owner(path) is not SYSTEM:
-                continue
-            root, top = os.path.split(path)
-            if event["route"] != "import":
-                is_users = not lines or self.owner(lines[-1].file).kind == "user"
-                prefix = os.path.dirname(os.path.dirname(self.environment.interpreter.stdlib))
-                if (
-                    not is_users
-                    or path.startswith((*_SYSTEM_FOLDERS, f"{prefix}/lib/"))
-                    or _WINDOWS_FOLDER.match(path)
-                ):
-                    continue
-            while os.path.exists(f"{root}/__init__.py"):
-                root, top = os.path.split(root)
-            needs = (each.path for each in bindings.objects.values() if each.root == path)
-            beside = [
-                need.removeprefix(f"{root}/")
-                for need in needs
-                if need.startswith(f"{root}/") and self.owner(need) is SYSTEM
-            ]
-            name = top.partition(".")[0]
-            self.environment.site.add_own_code(name, root, [*walk(root, top), *beside])
-
-    def _importing(self, event: Event) -> tuple[str, Dist | None] | None:
-        """Find the outermost module of the file's own distribution, or else of any library."""
-        stack = _stack(event)
-        found = [
-            (line.module, self._dist(line.origin))
-            for line in stack
-            if line.module and line.origin
-            if self._dist(line.origin) or self.owner(line.origin).kind != "user"
-        ]
-        author = event.get("author")
-        if author and not self._dist(author) and self.owner(author).kind == "user":
+        if not file:
             return None
-        owner = self._dist(author or event.get("file", stack[-1].file)) if stack else None
-        own = (each for each in found if owner and each[1] is owner)
-        return next(own, found[0] if found else None)
+        return self.environment.site.owner(self.resolve(file))
 
-    def _chain(self, stack: Sequence[_Line], target: str | None) -> tuple[Import, ...]:
-        """List the lines from the user's innermost one before any import, down to the target."""
-        first = next((at for at, line in enumerate(stack) if line.module), len(stack))
-        names = [line.module for line in stack]
-        last = names.index(target) + 1 if target and target in names else len(stack)
-        before = (
-            line
-            for line in stack[: first + 1]
-            if line.module or line.file[0] != "<" or line.file in self.sources
-        )
-        own = [line for line in before if self.owner(line.file).kind == "user"][-1:]
-        lines = dict.fromkeys([*own, *(line for line in stack[first:last] if line.module)])
-        return tuple(Import(e.module, Location(self.label(e.file), e.number)) for e in lines)
+    def _is_users_python(self, file: str) -> bool:
+        """Say whether a file is the user's, and no part of a package with native code."""
+        return self._dist(file) is None and self.owner(file).kind == "user"
 
-    def _states(self) -> Iterator[tuple[int, tuple[str | None, Event | None]]]:
-        """Yield, from each offset in the trace on, the target and the call of ``dlopen``."""
-        calls: list[tuple[str | None, Event]] = []
+    def _target_of_step(self, number: int) -> EventTarget | None:
+        if not 0 <= number < len(self._steps):  # the start or the exit
+            return None
+        name = self._steps[number].target
+        return EventTarget(name) if name else None
+
+    def _target_on_stack(self, event: Event) -> EventTarget | None:
+        """Find the outermost import of the acting file's distribution, or else of any library."""
+        author = event.get("author")
+        if author and self._is_users_python(author):
+            return None
+
+        stack = stack_of(event)
+        imported = []
+        for line in stack:
+            if line.module and line.origin and not self._is_users_python(line.origin):
+                imported.append(EventTarget(line.module, self._dist(line.origin)))
+        if not imported:
+            return None
+
+        acting_dist = self._dist(author or event.get("file", stack[-1].file))
+        if acting_dist is not None:
+            for target in imported:
+                if target.dist is acting_dist:
+                    return target
+        return imported[0]
+
+    def _net_changes(self) -> dict[_ChangeKey, StateChange]:
+        """Merge each target's changes of a setting into one, from the first value to the last."""
+        merged: dict[_ChangeKey, StateChange] = {}
         for event, target in zip(self.events, self.targets, strict=True):
-            if event["event"] == "open":
-                calls.append((target and target[0], event))
-            elif event["event"] == "opened":
-                del calls[-1:]
-            between = target[0] if target and self._steps else None
-            yield event.get("time", 0), calls[-1] if calls else (between, None)
+            if event["event"] != "change":
+                continue
+            importing = self._target_on_stack(event) or target
+            if importing is None:
+                continue
+
+            kind, name, before, value = event["change"]
+            target_name = target.name if target else ""
+            module = _responsible_module(target_name, importing)
+            # The flags are one setting, though their name is their new value in words.
+            key = _ChangeKey(target_name, kind, name="" if kind == "flags" else name)
+            earlier = merged.get(key)
+            if earlier is not None:
+                before = earlier.before
+                if target_name and module != earlier.module:  # several modules had a part in it
+                    module = target_name
+
+            merged[key] = StateChange(
+                kind=kind,
+                name=name,
+                before=before,
+                value=value,
+                location=self.location(event.get("line")),
+                author=self._dist(event.get("author")),
+                module=module,
+            )
+        return merged
+
+    def _import_chain(
+        self, stack: Sequence[StackLine], target: EventTarget | None
+    ) -> tuple[Import, ...]:
+        """List the lines from the user's innermost one before any import, down to the target."""
+        lines = []
+        users_line = self._users_line_before_imports(stack)
+        if users_line is not None:
+            lines.append(users_line)
+        for line in stack:
+            if line.module and line not in lines:
+                lines.append(line)
+            if target and line.module == target.name:
+                break
+        return tuple(
+            Import(line.module, Location(self.label(line.file), line.number)) for line in lines
+        )
+
+    def _users_line_before_imports(self, stack: Sequence[StackLine]) -> StackLine | None:
+        """Find the user's innermost line that makes the outermost import, or leads to it."""
+        users_line = None
+        for line in stack:
+            # A line of generated code is of use only if it imports, or if its text was recorded.
+            is_generated = line.file.startswith("<") and line.file not in self.sources
+            if (line.module or not is_generated) and self.owner(line.file).kind == "user":
+                users_line = line
+            if line.module:
+                break
+        return users_line
 
 
-def _stack(event: Event) -> list[_Line]:
-    return [_Line(*line) for line in event.get("stack", ())]
+def _responsible_module(target_name: str, importing: EventTarget) -> str:
+    """Name the import that a change counts against: the target, or one of its dependencies.
 
-
-def _last_program(text: bytes, end: int) -> tuple[int, bytes]:
-    """Find where the last program before an offset starts, and its name: exec keeps the file."""
-    mark = b"\ttransferring control: "
-    at = text.rfind(mark, 0, end)
-    if at < 0:
-        return 0, b""
-    program = text[at + len(mark) : text.index(b"\n", at)]
-    earlier = text.rfind(mark, 0, at) + 1
-    first = re.compile(rb"\tfile=.*needed by " + re.escape(program) + rb" \[").search(text, earlier)
-    return first.start() if first else earlier, program
+    Within the target's own package, the whole target counts. A later module of that package may
+    set the same value again, which no event would show.
+    """
+    if not target_name:
+        return importing.name
+    if importing.dist is None:
+        return target_name
+    packages = {module.partition(".")[0] for module in (importing.name, *importing.dist.modules)}
+    if target_name.partition(".")[0] in packages:
+        return target_name
+    return importing.name

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from wheelguard.execution import failures
-from wheelguard.execution.events import EventLog
-from wheelguard.execution.records import EXIT, START, Failure, Step, StepResult
-from wheelguard.execution.supervisor import MOST_OUTPUT, Ending, Files
+from wheelguard.execution.events import Event, EventLog
+from wheelguard.execution.records import EXIT, START, Failure, StateChange, Step, StepResult
+from wheelguard.execution.supervisor import MOST_OUTPUT, ChildEnding, Files
 from wheelguard.model import Outcome
 
 #: On Windows, the code of the exception that has ended a process is its exit status.
-_FIRST_EXCEPTION = 0x80000000
-_EXCEPTIONS = {
+_FIRST_WINDOWS_EXCEPTION = 0x80000000
+_WINDOWS_EXCEPTIONS = {
     0x80000003: "a breakpoint",
     0xC0000005: "an access violation",
     0xC000001D: "an illegal instruction",
@@ -26,67 +26,154 @@ _EXCEPTIONS = {
     0xC0000409: "abort or a failed security check",
     0xE06D7363: "an uncaught C++ exception",
 }
+_MEGABYTE = 1024 * 1024
+_IMPORT_STATEMENT = re.compile(r"import ([\w.]+)")
 
 
 def step_results(
-    steps: Sequence[Step], log: EventLog, ending: Ending, files: Files, timeout: float, prelude: str
+    steps: Sequence[Step],
+    log: EventLog,
+    ending: ChildEnding,
+    files: Files,
+    timeout: float,
+    prelude: str,
 ) -> Iterator[StepResult]:
     """Yield a result for each step that began, and one for the exit if the process got that far."""
-    begins, ends, changes = log.all("step"), log.all("done"), log.changes()
-    # A step's own exception says more than one of its threads'.
-    raised = sorted(log.all("exception"), key=lambda event: "is_fatal" not in event)
-
-    def located(failure: Failure) -> Failure:
-        return failures.located(_in_prelude(failure, prelude), log)
-
-    def exception(number: int, step: Step, output: str) -> Failure | None:
-        event = next((each for each in raised if each["step"] == number), None)
-        return located(failures.from_exception(step, event, output)) if event else None
-
+    reader = _StepResultReader(log, files, prelude)
+    begins = log.all("step")
+    ends = log.all("done")
     for number, (step, begin, end) in enumerate(zip(steps, begins, ends, strict=False)):
-        output = files.printed(begin["printed"], end["printed"])
-        failure, distance = exception(number, step, output), None
-        if step.sample and not failure and "shape" in end:
-            decoded = np.fromfile(files.pixels(number), end["format"]).reshape(end["shape"])
-            mismatch, distance = step.sample.compare(decoded)
-            failure = Failure(step, "wrong-result", mismatch, output) if mismatch else None
-        elif "mismatch" in end and not failure:
-            failure = Failure(step, "wrong-result", end["mismatch"], output)
-        own = changes.pop(step.target or "", ()) if step.kind != "probe" else ()
-        about = end.get("unavailable"), distance, end["seconds"], own, log.forks(number)
-        yield StepResult(step, failure, output, *about, has_children=end["children"])
+        yield reader.finished_step(number, step, begin=begin, end=end)
 
-    if any("is_fatal" in each and steps[each["step"]].kind == "import" for each in raised):
+    if _has_failed_import(steps, log):
         return  # the child stops after an import that fails
-    number, output = len(ends), files.printed(ends[-1]["printed"] if ends else 0)
-    step = [*steps, EXIT][number] if begins else START
-    if step is EXIT and len(begins) > number and not (ending.status or ending.stopped):
-        yield StepResult(EXIT, exception(number, EXIT, output), output)
-        return
-    dump, signal = files["stacks"].read_text("utf-8", "replace"), max(-ending.status, 0) or None
-    death = failures.from_dump(step, *_death(ending, timeout), output, dump, signal)
-    own = changes.pop(step.target or "", ()) if step.kind != "probe" else ()
-    yield StepResult(step, located(death), output, changes=own, forks=log.forks(number))
+
+    # What remains is the step during which the process ended.
+    number = len(ends)
+    output = files.printed(ends[-1]["printed"] if ends else 0)
+    if not begins:
+        step = START
+    elif number < len(steps):
+        step = steps[number]
+    else:
+        step = EXIT
+
+    has_begun_exit = step is EXIT and len(begins) > number
+    if has_begun_exit and ending.status == 0 and not ending.stopped:
+        failure = reader.exception(number, EXIT, output)
+        yield StepResult(EXIT, failure=failure, output=output)
+    else:
+        yield reader.cut_short_step(number, step, output, ending=ending, timeout=timeout)
 
 
-def _in_prelude(failure: Failure, prelude: str) -> Failure:
-    """Move a failure to its own import, if a fix's prelude has made that import early."""
-    for frame in failure.frames[:1] if failure.step.kind == "import" else ():
-        line = prelude.splitlines()[frame.line - 1 : frame.line] if frame.file == "<string>" else []
-        if found := re.fullmatch(r"import ([\w.]+)", "".join(line)):
-            return dataclasses.replace(failure, step=Step.importing(found[1]))
-    return failure
+def _has_failed_import(steps: Sequence[Step], log: EventLog) -> bool:
+    fatal = [event for event in log.all("exception") if "is_fatal" in event]
+    return any(steps[event["step"]].kind == "import" for event in fatal)
 
 
-def _death(ending: Ending, timeout: float) -> tuple[Outcome, str]:
+class _StepResultReader:
+    """Makes the result of each step from the events and files of one child."""
+
+    def __init__(self, log: EventLog, files: Files, prelude: str) -> None:
+        self._log = log
+        self._files = files
+        self._prelude = prelude
+        self._exceptions = log.all("exception")
+        self._unclaimed_changes = log.changes()
+
+    def finished_step(self, number: int, step: Step, *, begin: Event, end: Event) -> StepResult:
+        """Make the result of a step that the process survived."""
+        output = self._files.printed(begin["printed"], end["printed"])
+        failure = self.exception(number, step, output)
+        distance = None
+        if failure is None:
+            mismatch = end.get("mismatch")
+            if step.sample and "shape" in end:
+                pixels = np.fromfile(self._files.pixels(number), end["format"])
+                mismatch, distance = step.sample.compare(pixels.reshape(end["shape"]))
+            if mismatch:
+                failure = Failure(step, outcome="wrong-result", detail=mismatch, output=output)
+
+        return StepResult(
+            step,
+            failure=failure,
+            output=output,
+            unavailable=end.get("unavailable"),
+            distance=distance,
+            seconds=end["seconds"],
+            changes=self._claim_changes(step),
+            forks=self._log.forks(number),
+            has_children=end["children"],
+        )
+
+    def cut_short_step(
+        self, number: int, step: Step, output: str, *, ending: ChildEnding, timeout: float
+    ) -> StepResult:
+        """Make the result of the step in which the process died or was killed."""
+        outcome, detail = _describe_ending(ending, timeout)
+        failure = failures.from_dump(
+            step,
+            outcome,
+            detail,
+            output=output,
+            dump=self._files["stacks"].read_text("utf-8", "replace"),
+            signal_number=-ending.status if ending.status < 0 else None,
+        )
+        return StepResult(
+            step,
+            failure=self._located(failure),
+            output=output,
+            changes=self._claim_changes(step),
+            forks=self._log.forks(number),
+        )
+
+    def exception(self, number: int, step: Step, output: str) -> Failure | None:
+        """Return the failure for an exception during a step, if there was one."""
+        events = [event for event in self._exceptions if event["step"] == number]
+        if not events:
+            return None
+        # A step's own exception says more than an exception in one of its threads.
+        fatal = [event for event in events if "is_fatal" in event]
+        event = fatal[0] if fatal else events[0]
+        return self._located(failures.from_exception(step, event, output))
+
+    def _located(self, failure: Failure) -> Failure:
+        # A fix's prelude may make an import early. Its failure belongs to that import's own step.
+        module = _module_imported_by_prelude(failure, self._prelude)
+        if module is not None:
+            failure = dataclasses.replace(failure, step=Step.importing(module))
+        return failures.located(failure, self._log)
+
+    def _claim_changes(self, step: Step) -> tuple[StateChange, ...]:
+        """Return the changes of state for a step's target. Only the first such step gets them."""
+        if step.kind == "probe":
+            return ()
+        return self._unclaimed_changes.pop(step.target or "", ())
+
+
+def _module_imported_by_prelude(failure: Failure, prelude: str) -> str | None:
+    """Name the module that the prelude was importing when an import step failed, if any."""
+    if failure.step.kind != "import" or not failure.frames:
+        return None
+    outermost = failure.frames[0]
+    lines = prelude.splitlines()
+    if outermost.file != "<string>" or not 1 <= outermost.line <= len(lines):
+        return None
+    match = _IMPORT_STATEMENT.fullmatch(lines[outermost.line - 1])
+    return match[1] if match else None
+
+
+def _describe_ending(ending: ChildEnding, timeout: float) -> tuple[Outcome, str]:
+    """Return the outcome and the detail for a process that ended in the middle of a step."""
     if ending.stopped == "timeout":
-        return "timeout", f"still running after {timeout:g} second{'s' * (timeout != 1)}"
+        unit = "second" if timeout == 1 else "seconds"
+        return "timeout", f"still running after {timeout:g} {unit}"
     if ending.stopped == "flood":
-        return "error", f"stopped after printing {MOST_OUTPUT >> 20} MB"
+        return "error", f"stopped after printing {MOST_OUTPUT // _MEGABYTE} MB"
     if ending.status < 0:
         return "crash", f"killed by {failures.signal_name(-ending.status)}"
-    if ending.status >= _FIRST_EXCEPTION:
-        what = _EXCEPTIONS.get(ending.status, "an unhandled exception")
-        return "crash", f"killed by {what} (0x{ending.status:08X})"
+    if ending.status >= _FIRST_WINDOWS_EXCEPTION:
+        cause = _WINDOWS_EXCEPTIONS.get(ending.status, "an unhandled exception")
+        return "crash", f"killed by {cause} (0x{ending.status:08X})"
     outcome: Outcome = "crash" if ending.status else "error"
     return outcome, f"the process ended abruptly with status {ending.status}"

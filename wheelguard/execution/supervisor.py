@@ -21,14 +21,21 @@ from wheelguard.host import disk
 from wheelguard.host.facilities import FACILITIES
 from wheelguard.host.process_tree import started
 
-MOST_OUTPUT = 256 << 20
+#: A child that has printed more bytes than this is killed.
+MOST_OUTPUT = 256 * 1024 * 1024
+#: The signal that asks a hanging child for its stack. Only Linux has real-time signals. On Windows
+#: this is 0, and the child has a timer.
+HANG_SIGNAL = STACK_SIGNAL if FACILITIES == "linux" else int(getattr(signal, "SIGVTALRM", 0))
+
 _KEPT_OUTPUT = 16_000
 _POLL_SECONDS = 0.005
-_STACK_SECONDS = 1.0
-_ROOM_SECONDS = 0.25
+_DISK_CHECK_SECONDS = 0.25
+_STACK_WAIT_SECONDS = 1.0
+_STACK_POLL_SECONDS = 0.05
+#: The events after which a new step begins, with a time limit of its own.
 _RESTARTS_CLOCK = re.compile(rb"'event': '(start|done)'")
-#: Asks for the stack. Only Linux has real-time signals, and on Windows the child has a timer.
-HANG_SIGNAL = STACK_SIGNAL if FACILITIES == "linux" else int(getattr(signal, "SIGVTALRM", 0))
+
+ExceededLimit = Literal["timeout", "flood"]
 
 
 @dataclass(frozen=True)
@@ -46,26 +53,34 @@ class Files:
         return self.folder / f"pixels-{number}"
 
     def printed(self, start: int = 0, end: int | None = None) -> str:
-        """Read part of the output; of a long part, its two ends."""
-        end = self["output"].stat().st_size if end is None else end
-        with self["output"].open("rb") as file:
-            file.seek(start)
-            # The length is below 0 if a package has opened /dev/stdout anew.
-            if end - start <= _KEPT_OUTPUT or self.keeps_all_output:
-                text = file.read(max(end - start, 0)).decode(errors="replace")
-                return text.replace(os.linesep, "\n")
+        """Read the output between two offsets. Of a long part, read only the two ends."""
+        if end is None:
+            end = self["output"].stat().st_size
+        # The end lies before the start if a package has opened /dev/stdout anew.
+        length = max(end - start, 0)
+        if length <= _KEPT_OUTPUT or self.keeps_all_output:
+            return self._read_output(start, length)
+
         half = _KEPT_OUTPUT // 2
-        gap = f"\n[{end - start - _KEPT_OUTPUT} bytes left out]\n"
-        return self.printed(start, start + half) + gap + self.printed(end - half, end)
+        head = self._read_output(start, half)
+        tail = self._read_output(end - half, half)
+        return f"{head}\n[{length - _KEPT_OUTPUT} bytes left out]\n{tail}"
+
+    def _read_output(self, offset: int, length: int) -> str:
+        with self["output"].open("rb") as file:
+            file.seek(offset)
+            text = file.read(length).decode(errors="replace")
+        return text.replace(os.linesep, "\n")
 
 
 @dataclass(frozen=True)
-class Ending:
-    """How a process ended. ``stopped`` says why it was killed, if it was."""
+class ChildEnding:
+    """How a supervised process ended."""
 
     pid: int
     status: int
-    stopped: Literal["timeout", "flood"] | None
+    #: Why the supervisor killed the process, if it did.
+    stopped: ExceededLimit | None
 
 
 def supervise(
@@ -78,7 +93,7 @@ def supervise(
     cancel: threading.Event,
     deadline: float,
     tracer: LoadTracer,
-) -> Ending:
+) -> ChildEnding:
     """Run a child until it really exits. The time limit starts again with each of its steps."""
     # A file, not a pipe: a worker that outlives the child cannot make anyone wait.
     with (
@@ -95,59 +110,75 @@ def supervise(
         ) as (process, tree),
     ):
         tree.forbid_dumps()
-        stopped = _wait(process, files, timeout, cancel, deadline, tracer)
+        stopped = _wait(process, files, tracer, timeout=timeout, cancel=cancel, deadline=deadline)
         if stopped == "timeout":
             _ask_for_stack(process, files["stacks"])
-    _require_whole(files)
-    return Ending(process.pid, process.returncode, stopped)
-
-
-def _require_whole(files: Files) -> None:
-    """Raise if a write may have failed. The loader ignores that, and its trace has a gap."""
-    disk.require_room(files.folder)
-    if FACILITIES == "windows":
-        return
-    import resource
-
-    largest = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
-    if largest >= 0 and any(file.stat().st_size >= largest for file in files.folder.iterdir()):
-        raise disk.full(None, errno.EFBIG)
+    _require_complete_files(files)
+    return ChildEnding(pid=process.pid, status=process.returncode, stopped=stopped)
 
 
 def _wait(
     process: subprocess.Popen[bytes],
     files: Files,
+    tracer: LoadTracer,
+    *,
     timeout: float,
     cancel: threading.Event,
-    last: float,
-    tracer: LoadTracer,
-) -> Literal["timeout", "flood"] | None:
-    deadline, room_seen = time.monotonic() + timeout, time.monotonic()
+    deadline: float,
+) -> ExceededLimit | None:
+    """Wait until the child ends or exceeds a limit, and return that limit."""
+    step_deadline = time.monotonic() + timeout
+    next_disk_check = time.monotonic() + _DISK_CHECK_SECONDS
     with files["events"].open("rb") as events:
         while process.poll() is None:
             # The child waits for its input to end, so its limits are set before it forks.
             if process.stdin and not process.stdin.closed and tracer.attach():
                 process.stdin.close()
-            if cancel.wait(_POLL_SECONDS) or time.monotonic() > last:
+
+            is_cancelled = cancel.wait(_POLL_SECONDS)
+            if is_cancelled or time.monotonic() > deadline:
                 raise CancelledError
+
             if _RESTARTS_CLOCK.search(events.read()):
-                deadline = time.monotonic() + timeout
-            if time.monotonic() > deadline:
+                step_deadline = time.monotonic() + timeout
+            if time.monotonic() > step_deadline:
                 return "timeout"
             if files["output"].stat().st_size > MOST_OUTPUT:
                 return "flood"
-            if time.monotonic() > room_seen + _ROOM_SECONDS:  # it may be free again by the end
+
+            # A disk that is full now may have room again by the time that the child ends.
+            if time.monotonic() > next_disk_check:
                 disk.require_room(files.folder)
-                room_seen = time.monotonic()
+                next_disk_check = time.monotonic() + _DISK_CHECK_SECONDS
     return None
 
 
 def _ask_for_stack(process: subprocess.Popen[bytes], stacks: Path) -> None:
+    """Have a hanging child write its stacks, and wait until that file stops growing."""
     if HANG_SIGNAL:
         process.send_signal(HANG_SIGNAL)
-    deadline, written = time.monotonic() + _STACK_SECONDS, 0
+
+    deadline = time.monotonic() + _STACK_WAIT_SECONDS
+    previous_size = 0
     while time.monotonic() < deadline:
-        time.sleep(0.05)
-        before, written = written, stacks.stat().st_size
-        if written and written == before:
+        time.sleep(_STACK_POLL_SECONDS)
+        size = stacks.stat().st_size
+        if size > 0 and size == previous_size:
             return
+        previous_size = size
+
+
+def _require_complete_files(files: Files) -> None:
+    """Raise if a write may have failed. The loader ignores that, and its trace has a gap."""
+    disk.require_room(files.folder)
+    if FACILITIES == "windows":
+        return
+
+    import resource  # Windows has no such module
+
+    size_limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if size_limit < 0:  # unlimited
+        return
+    for file in files.folder.iterdir():
+        if file.stat().st_size >= size_limit:
+            raise disk.full(None, errno.EFBIG)

@@ -9,6 +9,7 @@ from wheelguard.host.facilities import FACILITIES
 
 def tracer_for(interpreter: Interpreter) -> type[LoadTracer]:
     """Choose how to trace the processes of an interpreter."""
+    # The imports are lazy, so that a run loads only the code for its own system.
     if FACILITIES == "linux" and interpreter.is_glibc:
         from wheelguard.execution.tracing.ld_debug import LdDebugTracer
 

@@ -14,68 +14,112 @@ from typing import BinaryIO
 from wheelguard.host import paths, win32
 from wheelguard.host.win32 import Handle
 
-LOADED, UNLOADED = "+", "-"
-_EXCEPTION, _CREATE_PROCESS, _EXIT_PROCESS, _LOAD_DLL, _UNLOAD_DLL = 1, 3, 5, 6, 7
-_CONTINUE, _NOT_HANDLED = 0x00010002, 0x80010001
-_BREAKPOINT, _INVALID_HANDLE = 0x80000003, 0xC0000008
+# Each line of the trace is one of these signs and a path.
+LOADED = "+"
+UNLOADED = "-"
+
+_EXCEPTION_DEBUG_EVENT = 1
+_CREATE_PROCESS_DEBUG_EVENT = 3
+_EXIT_PROCESS_DEBUG_EVENT = 5
+_LOAD_DLL_DEBUG_EVENT = 6
+_UNLOAD_DLL_DEBUG_EVENT = 7
+
+_DBG_CONTINUE = 0x00010002
+_DBG_EXCEPTION_NOT_HANDLED = 0x80010001
+_EXCEPTION_BREAKPOINT = 0x80000003
+_EXCEPTION_INVALID_HANDLE = 0xC0000008
+_DWORD_MASK = 0xFFFFFFFF
+
 _WAIT_MILLISECONDS = 200
 _LONGEST_PATH = 32768
 
 
-class _Event(ctypes.Structure):
+class _DebugEvent(ctypes.Structure):
     """DEBUG_EVENT. The fields that are needed here stand at the start of its union."""
 
-    _fields_ = (("kind", c_uint32), ("pid", c_uint32), ("thread", c_uint32), ("words", Handle * 40))
+    _fields_ = (
+        ("kind", c_uint32),
+        ("pid", c_uint32),
+        ("thread", c_uint32),
+        ("words", Handle * 40),
+    )
+
+    def word(self, index: int) -> int:
+        """Return a pointer-sized word of the union. ctypes gives None for a null pointer."""
+        return self.words[index] or 0
 
 
 class Debugger(threading.Thread):
-    """Windows gives the events only to the thread that has attached."""
+    """The thread that debugs a process. Windows gives events only to the thread that attached."""
 
-    def __init__(self, pid: int, file: str) -> None:
+    def __init__(self, pid: int, trace_file: str) -> None:
         super().__init__(daemon=True)
-        self._pid, self._file = pid, file
-        #: The DLLs of the start-up are written down, or it could not attach.
+        self._pid = pid
+        self._trace_file = trace_file
+        #: Set when the DLLs of the start-up are written down, or when attaching has failed.
         self.is_ready = threading.Event()
         self.must_stop = threading.Event()
-        self._by_address: dict[int, str] = {}
+        self._paths_by_address: dict[int, str] = {}
 
     def run(self) -> None:
         try:
             if win32.function("DebugActiveProcess")(self._pid):
-                with open(self._file, "wb", buffering=0) as trace:
+                with open(self._trace_file, "wb", buffering=0) as trace:
                     self._follow(trace)
         finally:
             self.is_ready.set()
 
     def _follow(self, trace: BinaryIO) -> None:
-        event = _Event()
-        while event.kind != _EXIT_PROCESS:
+        event = _DebugEvent()
+        while event.kind != _EXIT_PROCESS_DEBUG_EVENT:
             if win32.function("WaitForDebugEvent")(ctypes.byref(event), _WAIT_MILLISECONDS):
-                answer = c_uint32(self._handle(event, trace))
-                win32.function("ContinueDebugEvent")(event.pid, event.thread, answer)
+                status = c_uint32(self._handle_event(event, trace))
+                win32.function("ContinueDebugEvent")(event.pid, event.thread, status)
             elif self.must_stop.is_set():
                 return
 
-    def _handle(self, event: _Event, trace: BinaryIO) -> int:
-        first, second = (each or 0 for each in event.words[:2])
-        if event.kind == _EXCEPTION:
-            code = first & 0xFFFFFFFF
-            # These two come only because there is a debugger. All others take their usual course.
-            if code == _BREAKPOINT and not self.is_ready.is_set():
-                self.is_ready.set()
-            elif code != _INVALID_HANDLE:
-                return _NOT_HANDLED
-        elif event.kind == _LOAD_DLL and (path := _path_of(first)):
-            self._by_address[second] = path
-            trace.write(f"{LOADED}{path}\n".encode(errors="surrogatepass"))
-        elif event.kind == _UNLOAD_DLL and (path := self._by_address.pop(first, "")):
-            trace.write(f"{UNLOADED}{path}\n".encode(errors="surrogatepass"))
-        if event.kind in (_CREATE_PROCESS, _LOAD_DLL):
-            win32.close(first)
-        return _CONTINUE
+    def _handle_event(self, event: _DebugEvent, trace: BinaryIO) -> int:
+        """Handle an event, and return the status with which the process is to go on."""
+        if event.kind == _EXCEPTION_DEBUG_EVENT:
+            return self._handle_exception(code=event.word(0) & _DWORD_MASK)
+
+        # Closing the handle of the file in an event is the debugger's duty.
+        if event.kind == _CREATE_PROCESS_DEBUG_EVENT:
+            win32.close(event.word(0))
+        elif event.kind == _LOAD_DLL_DEBUG_EVENT:
+            self._record_load(trace, file_handle=event.word(0), address=event.word(1))
+            win32.close(event.word(0))
+        elif event.kind == _UNLOAD_DLL_DEBUG_EVENT:
+            self._record_unload(trace, address=event.word(0))
+        return _DBG_CONTINUE
+
+    def _handle_exception(self, code: int) -> int:
+        """Swallow the two exceptions that come only because there is a debugger."""
+        # The first breakpoint follows the events for the DLLs that were loaded before attaching.
+        if code == _EXCEPTION_BREAKPOINT and not self.is_ready.is_set():
+            self.is_ready.set()
+            return _DBG_CONTINUE
+        if code == _EXCEPTION_INVALID_HANDLE:
+            return _DBG_CONTINUE
+        return _DBG_EXCEPTION_NOT_HANDLED
+
+    def _record_load(self, trace: BinaryIO, file_handle: int, address: int) -> None:
+        path = _path_of(file_handle)
+        if path:
+            self._paths_by_address[address] = path
+            _write_line(trace, LOADED, path)
+
+    def _record_unload(self, trace: BinaryIO, address: int) -> None:
+        path = self._paths_by_address.pop(address, None)
+        if path:
+            _write_line(trace, UNLOADED, path)
 
 
-def _path_of(file: int) -> str:
-    text = ctypes.create_unicode_buffer(_LONGEST_PATH)
-    win32.function("GetFinalPathNameByHandleW")(Handle(file), text, _LONGEST_PATH, 0)
-    return paths.slashed(text.value)
+def _write_line(trace: BinaryIO, sign: str, path: str) -> None:
+    trace.write(f"{sign}{path}\n".encode(errors="surrogatepass"))
+
+
+def _path_of(file_handle: int) -> str:
+    buffer = ctypes.create_unicode_buffer(_LONGEST_PATH)
+    win32.function("GetFinalPathNameByHandleW")(Handle(file_handle), buffer, _LONGEST_PATH, 0)
+    return paths.slashed(buffer.value)

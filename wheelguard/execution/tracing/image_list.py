@@ -1,23 +1,26 @@
 """Where the loader gives no trace, replay the files that Python opened in the loader's model.
 
 The child lists its loaded images when its last step is over. That list corrects the replay. A
-process that crashes or hangs gives none, and then the replay stands alone.
+process that crashes or hangs gives no list, and then the replay stands alone.
 """
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from wheelguard.execution.events import EventLog
-from wheelguard.execution.tracing.tracer import READING, LoadTracer
+from wheelguard.execution.own_code import register_own_code
+from wheelguard.execution.tracing.tracer import CATALOG_LOCK, LoadTracer
 from wheelguard.loader.bindings import Bindings, LoadReason, Open
 from wheelguard.loader.hosts import model_of
 from wheelguard.loader.search import Search
 
+#: What the child records for ``dlopen(NULL)``, which opens the program itself.
+_THE_PROGRAM = "None"
+
 
 class ImageListTracer(LoadTracer):
-    """Serves macOS, musl and any other POSIX system."""
+    """Traces a process on macOS, musl and any other POSIX system."""
 
     level = "model"
 
@@ -25,36 +28,61 @@ class ImageListTracer(LoadTracer):
         return {"lists_images": True}
 
     def bindings(self, log: EventLog, pid: int, search: Search) -> Bindings | None:
-        if not log.all("start"):
+        if log.start_time is None:
             return None
-        images = [log.resolve(file) for each in log.all("images") for file in each["files"]]
-        failed = {each["step"] for each in log.all("exception")}
+        images = _listed_images(log)
+        opens = _opens_to_replay(log, images)
         identity = log.environment.site.identity
-        present = set(map(identity, images))
-        # A package may try a file and go on without it. In a failing step, the attempt counts.
-        opens = [
-            call
-            for step, call in _opens(log)
-            if not images
-            or step in failed
-            or "/" not in str(call.file)
-            or identity(str(call.file)) in present
-        ]
-        with READING:
+
+        with CATALOG_LOCK:
             model = model_of(log.environment.interpreter, search.catalog)
-            found = model.predict(opens)
-            known = set(map(identity, found.objects))
-            if others := [Open(file) for file in images if identity(file) not in known]:
-                found = model.predict([*opens, *others])  # native code has opened these
-            log.find_own_code(found)
-        return found
+            bindings = model.predict(opens)
+
+            # An image that the replay does not explain was opened by native code.
+            explained = {identity(path) for path in bindings.objects}
+            native_opens = [Open(file) for file in images if identity(file) not in explained]
+            if native_opens:
+                bindings = model.predict([*opens, *native_opens])
+            register_own_code(log, bindings)
+        return bindings
 
 
-def _opens(log: EventLog) -> Iterator[tuple[int, Open]]:
+def _listed_images(log: EventLog) -> list[str]:
+    images: list[str] = []
+    for event in log.all("images"):
+        images.extend(log.resolve(file) for file in event["files"])
+    return images
+
+
+def _opens_to_replay(log: EventLog, images: Sequence[str]) -> list[Open]:
+    """List Python's calls of ``dlopen``, without the failed ones that a package coped with."""
+    identity = log.environment.site.identity
+    loaded = {identity(file) for file in images}
+    failed_steps = {event["step"] for event in log.all("exception")}
+
+    def counts(step: int, file: str) -> bool:
+        # Without a list, or with a bare name to search for, nothing shows that the call failed.
+        if not images or "/" not in file:
+            return True
+        # In a failing step, the attempt may be the cause.
+        if step in failed_steps:
+            return True
+        return identity(file) in loaded
+
+    return [call for step, call in _recorded_opens(log) if counts(step, str(call.file))]
+
+
+def _recorded_opens(log: EventLog) -> Iterator[tuple[int, Open]]:
     """Yield each file that Python opened, with the number of the step."""
     for event, target in zip(log.events, log.targets, strict=True):
-        if event["event"] == "open" and (name := event["file"]) != "None":  # the program itself
-            cause = LoadReason(target and target[0], log.location(event["line"]), event["route"])
-            file = log.resolve(name) if "/" in name else name
-            cause = dataclasses.replace(cause, opened=name)
-            yield event["step"], Open(file, event["is_global"], cause=cause)
+        if event["event"] != "open" or event["file"] == _THE_PROGRAM:
+            continue
+        name = event["file"]
+        cause = LoadReason(
+            target=target.name if target else None,
+            location=log.location(event["line"]),
+            route=event["route"],
+            opened=name,
+        )
+        file = log.resolve(name) if "/" in name else name
+        yield event["step"], Open(file, is_global=event["is_global"], cause=cause)

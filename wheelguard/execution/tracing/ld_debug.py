@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 
 from wheelguard.execution.events import EventLog
@@ -13,12 +12,14 @@ from wheelguard.loader.search import Search
 
 
 class LdDebugTracer(LoadTracer):
-    """Traces with ``LD_DEBUG``."""
+    """Traces a process through glibc's ``LD_DEBUG``."""
 
     def variables(self) -> Mapping[str, str]:
         return {"LD_DEBUG": LD_DEBUG, "LD_DEBUG_OUTPUT": str(self.prefix)}
 
     def bindings(self, log: EventLog, pid: int, search: Search) -> Bindings | None:
-        with contextlib.suppress(FileNotFoundError), open(f"{self.prefix}.{pid}", "rb") as stream:
-            return log.bindings(stream)
-        return None
+        try:
+            with open(f"{self.prefix}.{pid}", "rb") as stream:
+                return log.bindings(stream)
+        except FileNotFoundError:
+            return None

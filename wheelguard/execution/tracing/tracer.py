@@ -14,12 +14,15 @@ from wheelguard.loader.bindings import Bindings
 from wheelguard.loader.search import Search
 
 #: Held while a tracer reads native files. Each run has a thread, and all share one catalog.
-READING = threading.Lock()
+CATALOG_LOCK = threading.Lock()
 
 
 @dataclass
 class LoadTracer:
-    """This class itself traces nothing. A trace goes to the file ``PREFIX.PID``."""
+    """Learns which native files a child loads. This base class traces nothing.
+
+    A subclass has its trace written to the file ``PREFIX.PID``.
+    """
 
     level: ClassVar[TraceLevel] = "symbols"
     prefix: Path
@@ -33,11 +36,14 @@ class LoadTracer:
         return {}
 
     def attach(self) -> bool:
-        """Try to begin, and say whether the child may go on. It is called until it says so."""
+        """Try to begin tracing, and say whether the child may go on.
+
+        The supervisor calls this method again and again until it returns True.
+        """
         return True
 
     def close(self) -> None:
-        """Finish, after the child has ended."""
+        """Stop tracing, after the child has ended."""
 
     def bindings(self, log: EventLog, pid: int, search: Search) -> Bindings | None:
         """Return what the process has loaded, or None if that is not known."""
