@@ -19,7 +19,7 @@ except AssertionError as error:
     print(error)
 """
 ROOT = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
-OLDEST = [str(each) for each in ROOT.glob("versions/3.7.*/bin/python")][:1]
+OLD_PYTHONS = sorted(str(path) for path in ROOT.glob("versions/3.7.*/bin/python"))
 
 CASES = {
     "x = 1; assert x + 1 == 3, 'no'": "no\nassert (1 + 1) == 3",
@@ -43,21 +43,21 @@ CASES = {
 }
 
 
-def said(source, python=sys.executable, *options):
+def assert_message(source, python=sys.executable, *options):
     return subprocess.check_output([python, *options, "-c", PROGRAM, source], text=True).rstrip()
 
 
-@pytest.mark.parametrize("python", [sys.executable, *OLDEST])
+@pytest.mark.parametrize("python", [sys.executable, *OLD_PYTHONS])
 def test_values_are_shown_and_each_expression_runs_once(python):
-    assert {source: said(source, python) for source in CASES} == CASES
+    assert {source: assert_message(source, python) for source in CASES} == CASES
 
 
 def test_long_values_are_cut_and_their_difference_is_shown():
-    text = said("a = list(range(999)); b = [*a[:500], -1, *a[501:]]; assert a == b")
+    text = assert_message("a = list(range(999)); b = [*a[:500], -1, *a[501:]]; assert a == b")
 
     assert len(text) < 600
     assert [line[20:33] for line in text.splitlines()[-2:]] == [", 499, 500, 5", ", 499, -1, 50"]
 
 
 def test_optimizing_removes_no_assert():
-    assert said("assert 1 == 2", sys.executable, "-O") == "assert 1 == 2"
+    assert assert_message("assert 1 == 2", sys.executable, "-O") == "assert 1 == 2"

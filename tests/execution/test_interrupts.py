@@ -38,7 +38,9 @@ class Terminal:
     """`wheelguard run` as the foreground job of a real terminal."""
 
     def __init__(self, process, keyboard):
-        self.process, self.keyboard, self.unread = process, keyboard, ""
+        self.process = process
+        self.keyboard = keyboard
+        self.unread = ""
 
     def type(self, text):
         os.write(self.keyboard, text.encode())
@@ -48,13 +50,19 @@ class Terminal:
         while not all(text in self.unread for text in texts):
             assert select.select([self.keyboard], [], [], 30)[0], self.unread
             self.unread += os.read(self.keyboard, 4096).decode()
-        self.unread = self.unread[max(self.unread.index(each) + len(each) for each in texts) :]
+        end = max(self.unread.index(text) + len(text) for text in texts)
+        self.unread = self.unread[end:]
 
     def end(self):
         with contextlib.suppress(OSError):
             while select.select([self.keyboard], [], [], 60)[0] and os.read(self.keyboard, 4096):
                 pass
         return self.process.wait(60), json.loads(Path("report.json").read_text())
+
+
+def kill_if_running(process):
+    if process.poll() is None:
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 @pytest.fixture
@@ -66,9 +74,10 @@ def terminal(lab):
             program = (
                 "import os, sys; from wheelguard.cli import program\n"
                 "from wheelguard.execution.command import journals, waiting\n"
-                f"waiting._IDLE_SECONDS = waiting._AGAIN_SECONDS = {seconds}\n"
-                "real = journals.Journals.resume\n"
-                "journals.Journals.resume = lambda self: (real(self), os.write(2, b'resumed'))\n"
+                f"waiting._IDLE_SECONDS = waiting._SECOND_CTRL_C_SECONDS = {seconds}\n"
+                "store = journals.JournalStore\n"
+                "real = store.resume\n"
+                "store.resume = lambda self: (real(self), os.write(2, b'resumed'))\n"
                 "program()"
             )
             command = [*through, lab.environment() / "bin/python", lab.file("main.py", script)]
@@ -77,13 +86,15 @@ def terminal(lab):
             stack.callback(os.close, outer)
             process = subprocess.Popen(
                 [sys.executable, "-c", program, *arguments],
-                **dict.fromkeys(["stdin", "stdout", "stderr"], inner),
+                stdin=inner,
+                stdout=inner,
+                stderr=inner,
                 start_new_session=True,
                 preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),  # noqa: PLW1509
             )
             os.close(inner)
             stack.enter_context(process)
-            stack.callback(lambda: process.poll() is None and os.killpg(process.pid, 9))
+            stack.callback(kill_if_running, process)
             return Terminal(process, outer)
 
         yield start
@@ -166,7 +177,8 @@ def test_a_command_that_keeps_logging_after_a_signal_has_its_failure_explained(t
     log = "[(open('log', 'a').write('x'), __import__('time').sleep(0.1)) for _ in range(30)]"
     session.type(f"{log}; 1 / 0\n")
     status, report = session.end()
-    assert (status, "ZeroDivisionError" in report["findings"][0]["message"]) == (1, True)
+    assert status == 1
+    assert "ZeroDivisionError" in report["findings"][0]["message"]
 
 
 def test_sigterm_still_ends_a_command_that_goes_on(terminal):

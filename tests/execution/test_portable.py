@@ -18,7 +18,8 @@ from wheelguard.host.process_tree.linux import is_alive
 @pytest.fixture
 def portable(tmp_path):
     """Run Python so that neither it nor its children can use Linux's own facilities."""
-    (folder := tmp_path / "hook").mkdir()
+    folder = tmp_path / "hook"
+    folder.mkdir()
     shutil.copy(ROOT / "tests/support/without_linux.py", folder / "sitecustomize.py")
     variables = {**os.environ, "PYTHONPATH": str(folder), "FORBIDDEN_LOG": str(folder / "log")}
 
@@ -34,12 +35,15 @@ def portable(tmp_path):
 @pytest.fixture
 def check(lab, portable):
     def run(*packages, options=(), targets=()):
-        names, python = targets or [each.name for each in packages], lab.environment(*packages)
+        names = targets or [package.name for package in packages]
+        python = lab.environment(*packages)
         result = portable(
             "-m", "wheelguard", "check", *names, "--python", python, *options, "--format=json"
         )
-        assert (result.forbidden, bool(result.stdout)) == ("", True), result.stderr
-        VALIDATOR.validate(report := json.loads(result.stdout))
+        assert result.forbidden == "", result.stderr
+        assert result.stdout, result.stderr
+        report = json.loads(result.stdout)
+        VALIDATOR.validate(report)
         return Checked(result.returncode, report)
 
     return run
@@ -66,7 +70,8 @@ def test_a_predicted_hazard_is_the_suspect_and_the_reorder_is_verified(lab, chec
 
 
 def test_the_list_of_images_has_what_native_code_opens_and_not_what_failed(lab, check):
-    plugin, unusable = "int plugin;", "int absent(void); int call(void) { return absent(); }"
+    plugin = "int plugin;"
+    unusable = "int absent(void); int call(void) { return absent(); }"
     inner = Package("inner", {"inner/libplugin.so": lab.compile("libplugin.so", plugin)})
     unused = Package("unused", {"unused/libbad.so": lab.compile("libbad.so", unusable)})
     source = "void *dlopen(const char *, int); int load(char *p) { return !!dlopen(p, 2); }"
@@ -84,14 +89,14 @@ def test_the_list_of_images_has_what_native_code_opens_and_not_what_failed(lab, 
     result = check(outer, inner, unused, targets=["outer"])
 
     assert result.status == 0
-    assert {each["name"] for each in result["distributions"]} == {"outer", "inner"}
+    assert {dist["name"] for dist in result["distributions"]} == {"outer", "inner"}
 
 
 def test_nothing_native_is_loaded_before_the_packages(check):
     source = """
         import sys
-        files = [str(getattr(each, "__file__", "")) for each in sys.modules.values()]
-        assert not [each for each in files if each.endswith(".so")], files
+        files = [str(getattr(module, "__file__", "")) for module in sys.modules.values()]
+        assert not [file for file in files if file.endswith(".so")], files
     """
 
     assert check(module("first", source)).outcomes == {"first": "ok"}
@@ -102,7 +107,7 @@ def test_a_hang_and_a_crash_have_stacks_and_leave_no_process(check, tmp_path):
     hangs = f"""\
         import subprocess, time
         workers = [subprocess.Popen(["sleep", "600"], start_new_session=n) for n in (0, 1)]
-        print(*(each.pid for each in workers), file=open({str(tmp_path / "pids")!r}, "a"))
+        print(*(worker.pid for worker in workers), file=open({str(tmp_path / "pids")!r}, "a"))
         time.sleep(600)
     """
     crashes = module("crashes", "import ctypes\nctypes.string_at(0)")

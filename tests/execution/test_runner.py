@@ -230,9 +230,8 @@ def test_runs_go_in_parallel(check, tmp_path):
         while not os.path.exists(os.path.join({0!r}, {1!r})):
             time.sleep(0.01)
     """
-    one, two = (
-        module(a, meet.format(str(tmp_path), b)) for a, b in (("one", "two"), ("two", "one"))
-    )
+    one = module("one", meet.format(str(tmp_path), "two"))
+    two = module("two", meet.format(str(tmp_path), "one"))
 
     assert check(one, two, options=["--jobs=2", "--timeout=20"]).status == 0
 
@@ -262,7 +261,7 @@ def test_the_users_probe_runs_after_each_full_order_only(check):
 def test_how_the_users_probe_ends(check, probe, outcome):
     run = check(module("a", ""), probe=probe).run("a")
 
-    assert [(each["name"], each["outcome"]) for each in run["probes"]] == [
+    assert [(step["name"], step["outcome"]) for step in run["probes"]] == [
         ("mine.py", outcome),
         ("zlib.round-trip:zlib", "ok"),
     ]
@@ -295,4 +294,5 @@ def test_threads_read_their_events_at_the_same_time(tmp_path):
     finally:
         gc.callbacks.pop()
 
-    assert [each[-1] for each in found] == [{"event": (n, 19), "stack": stack} for n in range(4)]
+    last_events = [events[-1] for events in found]
+    assert last_events == [{"event": (n, 19), "stack": stack} for n in range(4)]

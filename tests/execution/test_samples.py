@@ -10,15 +10,14 @@ from PIL import Image, ImageOps
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.samples import make_samples, read_samples
 
-STILLS = [
-    *("png", "png-palette", "png-alpha", "png-16bit", "png-interlaced"),
-    *("jpeg", "jpeg-progressive", "jpeg-grey", "jpeg-cmyk", "webp", "tiff"),
-]
+PNGS = ["png", "png-palette", "png-alpha", "png-16bit", "png-interlaced"]
+JPEGS = ["jpeg", "jpeg-progressive", "jpeg-grey", "jpeg-cmyk"]
+STILLS = [*PNGS, *JPEGS, "webp", "tiff"]
 
 
 @pytest.fixture(scope="module")
 def built_in(tmp_path_factory):
-    return {each.name: each for each in make_samples(tmp_path_factory.mktemp("samples"))}
+    return {sample.name: sample for sample in make_samples(tmp_path_factory.mktemp("samples"))}
 
 
 def rgb(path):
@@ -30,14 +29,16 @@ def picture():
     """Gradients, with two saturated blocks whose edges fall inside chroma samples."""
     y, x = np.mgrid[:64, :96]
     pixels = np.dstack([2 * x, 3 * y, 250 - x - y]).astype(np.uint8)
-    pixels[9:21, 9:21], pixels[9:21, 21:33] = (255, 0, 0), (0, 0, 255)
+    pixels[9:21, 9:21] = (255, 0, 0)
+    pixels[9:21, 21:33] = (0, 0, 255)
     return pixels
 
 
 def own(image, kind, **options):
-    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(
-        "a.x", kind, **options
-    )
+    """Save an image or its pixels, and read the file as a sample of the user's."""
+    if not isinstance(image, Image.Image):
+        image = Image.fromarray(image)
+    image.save("a.x", kind, **options)
     return read_samples(["a.x"], Path.cwd())[0]
 
 
@@ -51,8 +52,8 @@ def test_the_samples_are_what_their_names_say(built_in):
             return image.mode, "progressive" in image.info
 
     assert list(built_in) == [*STILLS, "avi", "zlib"]
-    assert list(map(header, STILLS[:5])) == [(8, 2, 0), (8, 3, 0), (8, 6, 0), (16, 2, 0), (8, 2, 1)]
-    assert list(map(jpeg, STILLS[5:9])) == [
+    assert list(map(header, PNGS)) == [(8, 2, 0), (8, 3, 0), (8, 6, 0), (16, 2, 0), (8, 2, 1)]
+    assert list(map(jpeg, JPEGS)) == [
         ("RGB", False),
         ("RGB", True),
         ("L", False),
@@ -70,7 +71,7 @@ def test_the_tolerance_passes_a_decoder_and_catches_faults(built_in, name):
         spoiled.append(good[..., ::-1])
 
     assert sample.compare(good)[0] is None
-    assert all(sample.compare(each)[0] for each in spoiled)
+    assert all(sample.compare(result)[0] for result in spoiled)
 
 
 def test_the_distance_is_measured(built_in):
@@ -93,7 +94,8 @@ def test_sixteen_bits_must_be_in_the_right_order(built_in):
 def test_alpha_may_be_multiplied_in_but_not_wrong(built_in):
     sample = built_in["png-alpha"]
     with Image.open(sample.path) as image:
-        straight, multiplied = np.array(image), np.asarray(image.convert("RGBa"))
+        straight = np.array(image)
+        multiplied = np.asarray(image.convert("RGBa"))
 
     assert (sample.compare(straight)[0], sample.compare(multiplied)[0]) == (None, None)
     straight[..., 3] = 255
@@ -125,7 +127,7 @@ def test_inks_may_come_back_as_inks_or_as_rgb():
     inks = np.dstack([picture(), np.full((64, 96), 90, np.uint8)])
     sample = own(Image.frombytes("CMYK", (96, 64), inks.tobytes()), "TIFF")
 
-    assert [sample.compare(each)[0] for each in (inks, ~inks, rgb(sample.path))] == [None] * 3
+    assert [sample.compare(result)[0] for result in (inks, ~inks, rgb(sample.path))] == [None] * 3
     assert sample.compare(~picture())[0]  # without the black
 
 
@@ -150,8 +152,8 @@ def test_the_contents_give_the_format_and_names_stay_distinct(tmp_path):
         Image.new("L", (3, 2)).save(file, "JPEG")
     samples = read_samples([*files, "png"], tmp_path)
 
-    assert [each.name for each in samples] == ["one/é.png", "two/é.png", "photo.png", "./png"]
-    assert {(each.format, each.path.suffix) for each in samples} == {("jpeg", ".jpg")}
+    assert [sample.name for sample in samples] == ["one/é.png", "two/é.png", "photo.png", "./png"]
+    assert {(sample.format, sample.path.suffix) for sample in samples} == {("jpeg", ".jpg")}
 
 
 def encoded(kind, mode="RGB", **options):

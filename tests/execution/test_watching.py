@@ -1,6 +1,7 @@
 """Watching a command must not change what it does, and must leave nothing behind."""
 
 import json
+import logging
 import os
 import pty
 import signal
@@ -31,7 +32,8 @@ HANG = """
 
 
 def session(tmp_path, *command, timeout=None):
-    (folder := tmp_path / f"session{time.monotonic_ns()}").mkdir()
+    folder = tmp_path / f"session{time.monotonic_ns()}"
+    folder.mkdir()
     return watch([str(word) for word in command], folder, timeout)
 
 
@@ -72,7 +74,7 @@ def test_the_program_finds_its_process_as_it_would_be(lab, tmp_path, monkeypatch
     bare = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
     watched = session(tmp_path, *command)
     assert capfd.readouterr() == (bare, "")
-    assert [each.duplicates for each in watched.journals] == [1]
+    assert [journal.duplicates for journal in watched.journals] == [1]
 
 
 def test_a_shell_script_keeps_its_descriptors_and_its_pythons_are_watched(lab, tmp_path):
@@ -82,8 +84,8 @@ def test_a_shell_script_keeps_its_descriptors_and_its_pythons_are_watched(lab, t
     watched = session(tmp_path, "bash", "-c", f"{script}; echo two >&3")
     with open("log") as log:
         assert log.read() == "one\ntwo\n"
-    assert [each.all("start")[0]["command"][-1] for each in watched.journals] == [inner, "1"]
-    assert all(b"libc.so" in each.whole_trace() for each in watched.journals)
+    assert [journal.start["command"][-1] for journal in watched.journals] == [inner, "1"]
+    assert all(b"libc.so" in journal.whole_trace() for journal in watched.journals)
 
 
 def test_what_a_program_may_do_with_descriptors_signals_and_os(lab, tmp_path):
@@ -162,7 +164,7 @@ def test_a_stopped_process_stays_stopped_until_it_is_continued(lab, tmp_path):
         assert os.waitpid(pid, 0)[1] == 7 << 8
     """
     watched = session(tmp_path, lab.environment() / "bin/python", lab.file("main.py", script))
-    assert [each.status for each in watched.journals] == [0, 7]
+    assert [journal.status for journal in watched.journals] == [0, 7]
 
 
 def test_what_is_kept_does_not_grow_with_the_job(lab, tmp_path, monkeypatch):
@@ -179,11 +181,21 @@ def test_what_is_kept_does_not_grow_with_the_job(lab, tmp_path, monkeypatch):
         time.sleep(0.2)
     """
     command = lab.environment() / "bin/python", lab.file("main.py", script)
-    short, long = (session(tmp_path, *command, rounds) for rounds in (2, 20))
-    assert [each.duplicates for each in long.journals] == [0, 0, 18]
-    sizes = [len(each.journals[0].whole_trace()) for each in (short, long)]
-    assert sizes[1] < sizes[0] + 100_000  # each round writes more than that
+    short = session(tmp_path, *command, 2)
+    long = session(tmp_path, *command, 20)
+    assert [journal.duplicates for journal in long.journals] == [0, 0, 18]
+    short_size = len(short.journals[0].whole_trace())
+    long_size = len(long.journals[0].whole_trace())
+    assert long_size < short_size + 100_000  # each round writes more than that
     assert len(long.journals[0].events) == len(short.journals[0].events)
+
+
+def test_the_start_and_the_end_of_the_command_are_logged(tmp_path, caplog):
+    with caplog.at_level(logging.DEBUG, logger="wheelguard.execution"):
+        watched = session(tmp_path, "sh", "-c", "exit 3")
+
+    assert f"process {watched.pid} started: sh -c 'exit 3'" in caplog.text
+    assert f"process {watched.pid} ended with status 3 after" in caplog.text
 
 
 def test_a_timeout_also_ends_what_has_left_the_command(tmp_path):
@@ -195,7 +207,8 @@ def test_a_timeout_also_ends_what_has_left_the_command(tmp_path):
 
 @pytest.fixture
 def colon_in_tmpdir(tmp_path, monkeypatch):
-    (folder := tmp_path / "12:30").mkdir()
+    folder = tmp_path / "12:30"
+    folder.mkdir()
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr("tempfile.tempdir", None)
     return folder

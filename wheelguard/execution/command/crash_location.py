@@ -9,53 +9,113 @@ import struct
 from pathlib import Path
 
 #: Libraries that die or wait on behalf of their callers.
-_RUNTIMES = re.compile(r"(?:ld-|lib(?:c|pthread|m|stdc\+\+|gcc_s)[.-])[^/]*$")
-_MAPPING = re.compile(r"(?m)^(\w+)-(\w+) ..x. \S+ \S+ \S+ +(/.*)$")
-#: On x86_64: a jump through the table of imports, as each entry of a PLT begins.
-_STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25....", re.DOTALL)
-_DEPTH = 4096
+_RUNTIME_LIBRARY = re.compile(r"(?:ld-|lib(?:c|pthread|m|stdc\+\+|gcc_s)[.-])[^/]*$")
+#: A line of ``/proc/PID/maps`` for executable code from a file.
+_CODE_MAPPING = re.compile(r"(?m)^(\w+)-(\w+) ..x. \S+ \S+ \S+ +(/.*)$")
+_STACK_BYTES_TO_SEARCH = 4096
+
+# Instructions of x86_64. Each ends in a displacement, which counts from the instruction's end.
+_DISPLACEMENT_SIZE = 4
+_POINTER_SIZE = 8
+_DIRECT_CALL = b"\xe8"
+_CALL_THROUGH_POINTER = b"\xff\x15"
+#: A jump through a pointer, as each entry of a PLT begins. ``endbr64`` and ``bnd`` may come first.
+_PLT_JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25....", re.DOTALL)
+_LONGEST_PLT_JUMP = 11
 
 
-def files_running(pid: int, place: int, stack: int) -> tuple[str, ...]:
-    """Name the file at the program counter, and for a runtime library also its caller.
+class _CodeMap:
+    """The files whose code a process has mapped."""
 
-    The stack is not unwound. The caller is the first return address on it whose call leads into a
-    runtime library. Only the instructions of x86_64 are read.
-    """
-    maps = os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes())
-    spans = [(int(low, 16), int(high, 16), file) for low, high, file in _MAPPING.findall(maps)]
+    def __init__(self, pid: int) -> None:
+        maps = os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes())
+        self._mappings: list[tuple[range, str]] = [
+            (range(int(start, 16), int(end, 16)), file)
+            for start, end, file in _CODE_MAPPING.findall(maps)
+        ]
 
-    def file_at(address: int) -> str:
-        return next((file for low, high, file in spans if low <= address < high), "")
+    def file_at(self, address: int) -> str | None:
+        """Return the file whose code is at an address."""
+        for addresses, file in self._mappings:
+            if address in addresses:
+                return file
+        return None
 
-    def is_runtime(file: str) -> bool:
-        return _RUNTIMES.match(os.path.basename(file)) is not None
 
-    inner, caller = file_at(place), ""
-    if (not inner or is_runtime(inner)) and platform.machine() == "x86_64":
+def files_running(pid: int, *, program_counter: int, stack_pointer: int) -> tuple[str, ...]:
+    """Name the file at the program counter, and for a runtime library also its caller."""
+    code = _CodeMap(pid)
+    innermost = code.file_at(program_counter)
+    files = []
+    if innermost is not None:
+        files.append(innermost)
+
+    needs_caller = innermost is None or _is_runtime(innermost)
+    if needs_caller and platform.machine() == "x86_64":  # no other instructions are decoded
         with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-            words = struct.iter_unpack("P", os.pread(memory.fileno(), _DEPTH, stack))
-            for depth, (address,) in enumerate(words):
-                if (file := file_at(address)) and not is_runtime(file):
-                    is_wild_call = not inner and depth == 0
-                    if is_wild_call or is_runtime(file_at(_callee(memory.fileno(), address))):
-                        caller = file
-                        break
-    return tuple(filter(None, [inner, caller]))
+            caller = _find_caller(
+                memory.fileno(), code, stack_pointer, is_bad_jump=innermost is None
+            )
+        if caller is not None:
+            files.append(caller)
+    return tuple(files)
 
 
-def _callee(memory: int, address: int) -> int:
-    """Find where the call before a return address goes, if it is to another library; else 0."""
+def _is_runtime(file: str) -> bool:
+    return _RUNTIME_LIBRARY.match(os.path.basename(file)) is not None
 
-    def beyond(end: int) -> int:
-        return end + int.from_bytes(os.pread(memory, 4, end - 4), "little", signed=True)
 
+def _find_caller(
+    memory: int, code: _CodeMap, stack_pointer: int, *, is_bad_jump: bool
+) -> str | None:
+    """Find the file that called into a runtime library, or jumped to where there is no code.
+
+    The stack is not unwound. The caller is the first return address on the stack whose call leads
+    into a runtime library.
+    """
+    stack = os.pread(memory, _STACK_BYTES_TO_SEARCH, stack_pointer)
+    for depth, (address,) in enumerate(struct.iter_unpack("P", stack)):
+        file = code.file_at(address)
+        if file is None or _is_runtime(file):
+            continue
+        # After a call through a bad pointer, the return address is at the top of the stack.
+        if is_bad_jump and depth == 0:
+            return file
+        callee = _file_called_before(memory, code, address)
+        if callee is not None and _is_runtime(callee):
+            return file
+    return None
+
+
+def _file_called_before(memory: int, code: _CodeMap, return_address: int) -> str | None:
+    """Name the library that the call before a return address goes to, if it is another library."""
     try:
-        call = os.pread(memory, 2, address - 6)
-        if call[1:] == b"\xe8" and (stub := _STUB.match(os.pread(memory, 11, beyond(address)))):
-            address = beyond(address) + stub.end()
-        elif call != b"\xff\x15":
-            return 0
-        return int.from_bytes(os.pread(memory, 8, beyond(address)), "little")
-    except (OSError, OverflowError):
-        return 0
+        pointer_address = _import_slot(memory, return_address)
+        if pointer_address is None:
+            return None
+        pointer = os.pread(memory, _POINTER_SIZE, pointer_address)
+    except (OSError, OverflowError):  # the word on the stack only looked like a return address
+        return None
+    return code.file_at(int.from_bytes(pointer, "little"))
+
+
+def _import_slot(memory: int, return_address: int) -> int | None:
+    """Return the address of the pointer through which the call before a return address goes."""
+    opcode_size = len(_CALL_THROUGH_POINTER)
+    opcode = os.pread(memory, opcode_size, return_address - _DISPLACEMENT_SIZE - opcode_size)
+    if opcode == _CALL_THROUGH_POINTER:
+        return _displaced_address(memory, return_address)
+    if not opcode.endswith(_DIRECT_CALL):
+        return None
+
+    plt_entry = _displaced_address(memory, return_address)
+    jump = _PLT_JUMP.match(os.pread(memory, _LONGEST_PLT_JUMP, plt_entry))
+    if jump is None:
+        return None
+    return _displaced_address(memory, plt_entry + jump.end())
+
+
+def _displaced_address(memory: int, instruction_end: int) -> int:
+    """Return the address that the displacement at the end of an instruction refers to."""
+    displacement = os.pread(memory, _DISPLACEMENT_SIZE, instruction_end - _DISPLACEMENT_SIZE)
+    return instruction_end + int.from_bytes(displacement, "little", signed=True)

@@ -1,13 +1,14 @@
-"""Find the environments that a command's processes ran in."""
+"""Find and read the environments that a command's processes ran in."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from wheelguard.environment.environment import Environment
 from wheelguard.environment.installed import installed
@@ -20,65 +21,158 @@ from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.hosts import search_of
 from wheelguard.loader.search import Search
 
-_PREFIX = re.compile(rb"calling init: (/.*)/lib(?:64)?/python[\d.]+t?/(?:site|dist)-packages/")
-_HEAD_START_ROUNDS = 30
+#: A line of the loader's trace about a package's file. The group is the environment's folder.
+_PACKAGE_IN_TRACE = re.compile(
+    rb"calling init: (/.*)/lib(?:64)?/python[\d.]+t?/(?:site|dist)-packages/"
+)
+#: The variables that a process has only because it is watched.
+_WATCHER_VARIABLES = ("LD_DEBUG", "LD_DEBUG_OUTPUT", "WHEELGUARD_PADDING")
+_READ_AHEAD_ROUNDS = 30
+_READ_AHEAD_PAUSE_SECONDS = 0.5
+
+
+class _EnvironmentKey(NamedTuple):
+    """What decides which packages and libraries a process finds."""
+
+    python: str
+    python_path: str | None
+    library_path: str | None
+    glibc_tunables: str | None
+
+
+@dataclass(frozen=True)
+class _KnownEnvironment:
+    """An environment that has been read."""
+
+    environment: Environment
+    search: Search
+    #: The state of the package folders before they were read.
+    stamps: list[str]
+
+    def is_current(self) -> bool:
+        return _package_folder_stamps(self.environment.interpreter) == self.stamps
 
 
 @dataclass
 class ProcessEnvironments:
-    """Each is read once for all processes and reruns, unless the command installs into it."""
+    """Reads each environment once for all processes and reruns, unless the command changes it."""
 
-    _known: dict[object, tuple[Environment, Search, list[str]]] = field(default_factory=dict)
+    _known: dict[_EnvironmentKey, _KnownEnvironment] = field(default_factory=dict)
 
     def of(self, journal: Journal) -> tuple[Environment, Search]:
         """Return a process's environment. Raises if its interpreter is unknown or gone."""
-        if start := journal.start:
-            python, variables = start["executable"], dict(start["environment"])
-            folders = variables.get("PYTHONPATH", "").split(os.pathsep)
-            folders = [os.path.join(start["cwd"], each) for each in folders if each]
-            folders = [each for each in folders if each != start["hooks"]]
-        elif found := _PREFIX.search(journal.whole_trace()):
-            python, variables, folders = os.fsdecode(found[1]), own_variables(), []
-        else:
-            raise WheelguardError("this Python could not be watched, and loaded no package")
-        # The program may have added a folder of packages to its path.
-        for entry in (entry for event in journal.all("path") for entry in event["entries"]):
-            if not entry.endswith("-packages") and any(Path(entry).glob("*.dist-info")):
-                folders.append(entry)
-        variables["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(folders))
-        for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT", "WHEELGUARD_PADDING"):
-            variables.pop(name, None)
-
-        key = python, *map(variables.get, ["PYTHONPATH", "LD_LIBRARY_PATH", "GLIBC_TUNABLES"])
+        python = _python_of(journal)
+        variables = _variables_of(journal)
+        key = _EnvironmentKey(
+            python=python,
+            python_path=variables.get("PYTHONPATH"),
+            library_path=variables.get("LD_LIBRARY_PATH"),
+            glibc_tunables=variables.get("GLIBC_TUNABLES"),
+        )
         known = self._known.get(key)
-        if known is None or _stamps(known[0].interpreter) != known[2]:
-            interpreter = find_interpreter(python, inert=True, variables=variables)
-            stamps, site = _stamps(interpreter), installed(interpreter)
-            search = search_of(interpreter, Catalog(site))
-            known = self._known[key] = Environment(interpreter, site), search, stamps
-        return known[0].with_variables(variables), known[1]
+        if known is None or not known.is_current():
+            known = _read_environment(python, variables)
+            self._known[key] = known
+        return known.environment.with_variables(variables), known.search
 
     def read_ahead(self, folder: Path, has_ended: threading.Event) -> None:
         """Read what a command loads as it starts, when it hardly uses a second core."""
         sizes: dict[Path, int] = {}
-        for _ in range(_HEAD_START_ROUNDS):
-            if has_ended.wait(0.5):
+        for _ in range(_READ_AHEAD_ROUNDS):
+            if has_ended.wait(_READ_AHEAD_PAUSE_SECONDS):
                 return
             # Workers mostly load the same again, and they come when the cores are busy.
-            for file in sorted(folder.glob("[0-9]*/events"), key=lambda f: int(f.parent.name))[:1]:
-                with contextlib.suppress(OSError, WheelguardError):
-                    if sizes.get(file) != (size := file.stat().st_size):
-                        sizes[file] = size
-                        self._read_libraries(file, has_ended)
+            events_file = _events_of_first_process(folder)
+            if events_file is None:
+                continue
+            try:
+                size = events_file.stat().st_size
+                if size != sizes.get(events_file):
+                    sizes[events_file] = size
+                    self._read_libraries(events_file, has_ended)
+            except (OSError, WheelguardError):
+                # The process may have just ended. The analysis reports any lasting problem.
+                continue
 
-    def _read_libraries(self, events: Path, has_ended: threading.Event) -> None:
-        journal = Journal(0, events.parent, events.with_name("no trace"), read_events(events))
-        if opens := journal.all("open"):
-            catalog = self.of(journal)[1].catalog
-            for dist in catalog.site.behind(each["file"] for each in opens):
-                if not has_ended.is_set():
-                    catalog.files(dist)
+    def _read_libraries(self, events_file: Path, has_ended: threading.Event) -> None:
+        journal = Journal(
+            pid=0,
+            folder=events_file.parent,
+            trace=events_file.with_name("no trace"),
+            events=read_events(events_file),
+        )
+        opened_files = [event["file"] for event in journal.all("open")]
+        if not opened_files:
+            return
+
+        _, search = self.of(journal)
+        for dist in search.catalog.site.behind(opened_files):
+            if has_ended.is_set():
+                return
+            search.catalog.files(dist)  # the catalog keeps what it reads
 
 
-def _stamps(interpreter: Interpreter) -> list[str]:
-    return [stamp(entry) for entry in interpreter.path if entry.endswith("-packages")]
+def _events_of_first_process(folder: Path) -> Path | None:
+    files = folder.glob("[0-9]*/events")
+    return min(files, key=lambda file: int(file.parent.name), default=None)
+
+
+def _python_of(journal: Journal) -> str:
+    """Return a process's interpreter. If it was not watched, return its environment's folder."""
+    if journal.start:
+        executable: str = journal.start["executable"]
+        return executable
+    match = _PACKAGE_IN_TRACE.search(journal.whole_trace())
+    if match is None:
+        raise WheelguardError("this Python could not be watched, and loaded no package")
+    return os.fsdecode(match[1])
+
+
+def _variables_of(journal: Journal) -> dict[str, str]:
+    """Return the variables with which another process finds the same packages as this process."""
+    variables = dict(journal.start["environment"]) if journal.start else own_variables()
+    folders = [*_python_path_at_start(journal), *_added_package_folders(journal)]
+    variables["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(folders))
+    for name in _WATCHER_VARIABLES:
+        variables.pop(name, None)
+    return variables
+
+
+def _python_path_at_start(journal: Journal) -> list[str]:
+    """List the folders in a process's ``PYTHONPATH``, without the watcher's own folder."""
+    start = journal.start
+    if not start:
+        return []
+    entries = start["environment"].get("PYTHONPATH", "").split(os.pathsep)
+    folders = [os.path.join(start["cwd"], entry) for entry in entries if entry]
+    return [folder for folder in folders if folder != start["hooks"]]
+
+
+def _added_package_folders(journal: Journal) -> list[str]:
+    """List the folders with installed packages that a program has added to ``sys.path``."""
+    folders = []
+    for event in journal.all("path"):
+        for entry in event["entries"]:
+            if not _is_site_folder(entry) and any(Path(entry).glob("*.dist-info")):
+                folders.append(entry)
+    return folders
+
+
+def _read_environment(python: str, variables: Mapping[str, str]) -> _KnownEnvironment:
+    interpreter = find_interpreter(python, inert=True, variables=variables)
+    # The stamps come first, so that an installation during the reading shows as a change.
+    stamps = _package_folder_stamps(interpreter)
+    site = installed(interpreter)
+    return _KnownEnvironment(
+        environment=Environment(interpreter, site),
+        search=search_of(interpreter, Catalog(site)),
+        stamps=stamps,
+    )
+
+
+def _package_folder_stamps(interpreter: Interpreter) -> list[str]:
+    return [stamp(entry) for entry in interpreter.path if _is_site_folder(entry)]
+
+
+def _is_site_folder(path: str) -> bool:
+    return path.endswith("-packages")  # site-packages, or Debian's dist-packages

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
 import os
 import re
@@ -15,17 +16,24 @@ from pathlib import Path
 
 from wheelguard.environment.interpreter import own_variables
 from wheelguard.errors import WheelguardError
-from wheelguard.execution.command.journals import Journal, Journals
-from wheelguard.execution.command.relay import relays
-from wheelguard.execution.command.stop_requests import StopRequests
-from wheelguard.execution.command.waiting import Stopped, Waiter
+from wheelguard.execution.command.journals import Journal, JournalStore
+from wheelguard.execution.command.relay import STDERR, STDIN, STDOUT, relays
+from wheelguard.execution.command.stop_requests import receiving_stop_requests
+from wheelguard.execution.command.waiting import SHELL_SIGNAL_OFFSET, CommandWaiter, StopReason
 from wheelguard.execution.executor import RunOverrides
 from wheelguard.host.process_tree.linux import ProcessTree
 from wheelguard.loader.linux.trace import LD_DEBUG
+from wheelguard.text.escapes import shell_word
+
+logger = logging.getLogger(__name__)
 
 _INSIDE = Path(__file__).resolve().parent.with_name("inside")
 #: The status that ``timeout`` from coreutils gives.
 _TIMED_OUT = 124
+#: A word of Python's short options: flags, and then perhaps one option that takes a value.
+_PYTHON_OPTIONS = re.compile(r"-(?P<flags>[^-cmWX]*)(?P<option>[cmWX]?)(?P<value>.*)")
+#: With any of these flags, Python does not import the watcher from ``PYTHONPATH``.
+_ISOLATING_FLAGS = ("I", "E", "S")
 
 
 @dataclass(frozen=True)
@@ -34,27 +42,30 @@ class Session:
 
     command: tuple[str, ...]
     pid: int
-    #: As ``subprocess`` gives it.
+    #: The exit status, as ``subprocess`` gives it.
     status: int
-    stopped: Stopped
+    #: Why wheelguard ended the command, if it did.
+    stopped: StopReason | None
     seconds: float
-    #: The end of what it printed.
+    #: The end of what the command printed.
     output: str
     journals: tuple[Journal, ...]
 
     @property
     def failed(self) -> bool:
         """Whether the command itself failed. The statuses of its workers do not count."""
-        return bool(self.status or self.stopped)
+        return self.status != 0 or self.stopped is not None
 
     @property
     def shell_status(self) -> int:
         """The status as a shell gives it. A command that wheelguard ended has none of its own."""
         if self.stopped == "timeout":
             return _TIMED_OUT
-        if self.stopped and self.status == -signal.SIGKILL:
-            return 128 + signal.SIGINT
-        return self.status if self.status >= 0 else 128 - self.status
+        if self.stopped == "interrupt" and self.status == -signal.SIGKILL:
+            return SHELL_SIGNAL_OFFSET + signal.SIGINT
+        if self.status < 0:
+            return SHELL_SIGNAL_OFFSET - self.status
+        return self.status
 
 
 def watch(
@@ -68,90 +79,158 @@ def watch(
     A ``rerun`` has a plan for the hooks and further variables. It gets no input, shows no output,
     and leaves nothing running.
     """
-    journals, tail, began, tree = Journals(folder), bytearray(), time.monotonic(), ProcessTree()
-    env = _prepare(folder, *(rerun or (RunOverrides().plan(), {})))
-    if _ignores_watcher(command):  # then at least the loader can tell
-        env.update(LD_DEBUG=LD_DEBUG, LD_DEBUG_OUTPUT=str(folder / "trace"))
-    with (
-        open(os.devnull, "rb") as nothing,
-        _answering(journals),
-        relays(tail, is_shown=rerun is None) as (stdout, stderr),
-    ):
-        streams = {1: stdout, 2: stderr} | ({0: nothing.fileno()} if rerun else {})
-        with tree.marking():
-            pid = tree.pid = _start(command, env, streams)
-        with StopRequests().taking(pid) as requests:
-            deadline = began + (timeout or math.inf)
-            waiter = Waiter(tree, journals, requests, deadline, may_go_on=rerun is None)
+    began = time.monotonic()
+    deadline = began + (timeout or math.inf)
+    is_rerun = rerun is not None
+    plan, added_variables = rerun or (RunOverrides().plan(), {})
+    hooks_folder = _install_watcher(folder, plan)
+    env = _variables_for(command, folder, hooks_folder, added_variables)
+
+    journals = JournalStore(folder)
+    output_tail = bytearray()
+    with _attaching_tracers(journals), _command_streams(output_tail, is_rerun=is_rerun) as streams:
+        tree = _start(command, env, streams)
+        with receiving_stop_requests(tree.pid) as requests:
+            waiter = CommandWaiter(
+                tree=tree,
+                journals=journals,
+                requests=requests,
+                deadline=deadline,
+                may_go_on=not is_rerun,
+            )
             stopped = waiter.wait()
-            if rerun:
+            if is_rerun:
                 tree.kill()
-        if tracer := journals.tracers.get(pid):
-            tracer.thread.join(1)
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    output, kept = (
-        tail.decode(errors="replace"),
-        tuple((stopped and waiter.seen) or journals.collect()),
+        status = _collect_status(tree.pid, journals)
+
+    seconds = waiter.ended_at - began
+    logger.debug("process %d ended with status %d after %.2f s", tree.pid, status, seconds)
+    # The journals from the moment of a stop show where each process was.
+    if stopped and waiter.journals_at_stop:
+        kept_journals = waiter.journals_at_stop
+    else:
+        kept_journals = journals.collect()
+    return Session(
+        command=tuple(command),
+        pid=tree.pid,
+        status=status,
+        stopped=stopped,
+        seconds=seconds,
+        output=output_tail.decode(errors="replace"),
+        journals=tuple(kept_journals),
     )
-    return Session(tuple(command), pid, status, stopped, waiter.ended_at - began, output, kept)
 
 
-def _prepare(folder: Path, plan: Mapping[str, object], added: Mapping[str, str]) -> dict[str, str]:
-    """Lay out the watcher, and return the command's environment."""
-    (hooks := folder / "hooks").mkdir()
+def _install_watcher(folder: Path, plan: Mapping[str, object]) -> Path:
+    """Make a folder with the watcher's modules and its plan, and return that folder."""
+    hooks_folder = folder / "hooks"
+    hooks_folder.mkdir()
     for file in (_INSIDE / "sitecustomize.py", *_INSIDE.glob("wheelguard_*.py")):
-        (hooks / file.name).symlink_to(file)
-    places = {"folder": str(folder), "trace": str(folder / "trace"), "bell": str(folder / "bell")}
-    (hooks / "plan").write_text(ascii({**plan, **places, "debug": LD_DEBUG}), "ascii")
+        (hooks_folder / file.name).symlink_to(file)
+
+    full_plan = {
+        **plan,
+        "folder": str(folder),
+        "trace": str(folder / "trace"),
+        "bell": str(folder / "bell"),
+        "debug": LD_DEBUG,
+    }
+    (hooks_folder / "plan").write_text(ascii(full_plan), "ascii")
+    return hooks_folder
+
+
+def _variables_for(
+    command: Sequence[str], folder: Path, hooks_folder: Path, added: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the environment variables with which each Python of a command starts the watcher."""
     env = {**own_variables(), **added}
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(hooks), env.get("PYTHONPATH")]))
+    python_path = [str(hooks_folder)]
+    if env.get("PYTHONPATH"):
+        python_path.append(env["PYTHONPATH"])
+    env["PYTHONPATH"] = os.pathsep.join(python_path)
+
+    if _ignores_watcher(command):  # then at least the loader can tell what was loaded
+        env["LD_DEBUG"] = LD_DEBUG
+        env["LD_DEBUG_OUTPUT"] = str(folder / "trace")
     return env
 
 
 def _ignores_watcher(command: Sequence[str]) -> bool:
-    """Say whether it is a Python with ``-I``, ``-E`` or ``-S`` among its own options."""
-    if not os.path.basename(command[0]).startswith("python"):
+    """Say whether a command is a Python with ``-I``, ``-E`` or ``-S`` among its own options."""
+    program, *arguments = command
+    if not os.path.basename(program).startswith("python"):
         return False
-    words = iter(command[1:])
+
+    words = iter(arguments)
     for word in words:
-        if not (found := re.fullmatch(r"-([^-cmWX]*)([cmWX]?)(.*)", word)):
-            break
-        if re.search("[IES]", found[1]):
+        match = _PYTHON_OPTIONS.fullmatch(word)
+        if match is None:  # the script, after which the options are the script's
+            return False
+        if any(flag in match["flags"] for flag in _ISOLATING_FLAGS):
             return True
-        if found[2] in ("c", "m"):
-            break
-        if found[2] and not found[3]:
-            next(words, None)
+        if match["option"] in ("c", "m"):  # these end Python's own options too
+            return False
+        if match["option"] and not match["value"]:
+            next(words, None)  # the value of -W or -X
     return False
 
 
-def _start(command: Sequence[str], env: dict[str, str], streams: dict[int, int]) -> int:
+@contextlib.contextmanager
+def _command_streams(output_tail: bytearray, *, is_rerun: bool) -> Iterator[dict[int, int]]:
+    """Yield the descriptor for each standard stream that the command does not inherit."""
+    with (
+        open(os.devnull, "rb") as no_input,
+        relays(output_tail, is_shown=not is_rerun) as (stdout, stderr),
+    ):
+        streams = {STDOUT: stdout, STDERR: stderr}
+        if is_rerun:
+            streams[STDIN] = no_input.fileno()
+        yield streams
+
+
+def _start(command: Sequence[str], env: dict[str, str], streams: dict[int, int]) -> ProcessTree:
     """Start the command in our process group, so that it keeps the terminal."""
     actions = [(os.POSIX_SPAWN_DUP2, source, number) for number, source in streams.items()]
-    ignored_by_python = signal.SIGPIPE, signal.SIGXFSZ
-    try:
-        return os.posix_spawnp(
-            command[0], list(command), env, file_actions=actions, setsigdef=ignored_by_python
-        )
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise WheelguardError(f"cannot run {command[0]}: {reason}") from None
+    # The command must not inherit this from wheelguard's own interpreter.
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    tree = ProcessTree()
+    with tree.marking():
+        try:
+            tree.pid = os.posix_spawnp(
+                command[0], list(command), env, file_actions=actions, setsigdef=ignored_by_python
+            )
+        except (OSError, ValueError) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            raise WheelguardError(f"cannot run {command[0]}: {reason}") from None
+    logger.debug("process %d started: %s", tree.pid, " ".join(map(shell_word, command)))
+    return tree
+
+
+def _collect_status(pid: int, journals: JournalStore) -> int:
+    """Collect the command's ended process, after its tracer has seen how it ended."""
+    tracer = journals.tracers.get(pid)
+    if tracer is not None:
+        tracer.wait_for_status()
+    _, wait_status = os.waitpid(pid, 0)
+    return os.waitstatus_to_exitcode(wait_status)
 
 
 @contextlib.contextmanager
-def _answering(journals: Journals) -> Iterator[None]:
-    """Attach a tracer to each watched process, which writes its id into a pipe and waits."""
-    os.mkfifo(journals.folder / "bell")
-    with open(journals.folder / "bell", "r+b", buffering=0) as bell:
+def _attaching_tracers(journals: JournalStore) -> Iterator[None]:
+    """Attach a tracer to each watched process, which writes its id into a named pipe and waits."""
+    pipe_path = journals.folder / "bell"
+    os.mkfifo(pipe_path)
+    # With both ends open, the pipe neither blocks the opening nor ends when a writer leaves.
+    with open(pipe_path, "r+b", buffering=0) as pipe:
 
-        def answer() -> None:
-            while line := bell.readline().strip():
+        def attach_until_empty_line() -> None:
+            while line := pipe.readline().strip():
                 journals.attach(int(line))
 
-        thread = threading.Thread(target=answer, daemon=True)
+        thread = threading.Thread(target=attach_until_empty_line, daemon=True)
         thread.start()
         try:
             yield
         finally:
-            bell.write(b"\n")
+            pipe.write(b"\n")
             thread.join()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
+import shlex
 import signal
 import subprocess
 import time
@@ -11,9 +13,13 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_REQUESTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-#: It waits for the end of its input, and only a request ends it sooner.
-_WITNESS = ("/bin/sh", "-c", "trap '' USR1 USR2 QUIT; read line")
+logger = logging.getLogger(__name__)
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+#: These are meant for the command, which may save a checkpoint on them.
+_FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
+#: This waits for the end of its input, and only a request to stop ends it sooner.
+_IDLE_COMMAND = ("/bin/sh", "-c", "trap '' USR1 USR2 QUIT; read line")
 
 
 class StopRequest(NamedTuple):
@@ -32,50 +38,79 @@ class StopRequests:
     """
 
     def __init__(self) -> None:
-        #: Those that have not been answered yet, the oldest first.
-        self.waiting: deque[StopRequest] = deque()
-        self._witness: subprocess.Popen[bytes] | None = None
+        #: The requests that have not been handled yet, the oldest first.
+        self.pending: deque[StopRequest] = deque()
+        self._idle_process: subprocess.Popen[bytes] | None = None
+        self._idle_since = 0.0
+
+    def snapshot(self) -> list[StopRequest]:
+        """Copy the pending requests. A signal handler may add one in the middle of a loop."""
+        return list(self.pending)
 
     def went_to_group(self, number: int) -> bool:
         """Say whether a signal has gone to the whole process group since the last call."""
-        status = self._witness and self._witness.poll()
-        if status is not None:
-            self._end_witness()
-            self._start_witness()
+        if self._idle_process is None:
+            return False
+        status = self._idle_process.poll()
+        if status is None:
+            return False
+        self.end_idle_process()
+        self.start_idle_process()
         return status == -number
 
-    @contextlib.contextmanager
-    def taking(self, pid: int) -> Iterator[StopRequests]:
-        """Collect the requests meanwhile, and pass SIGUSR1 and SIGUSR2 on to a process."""
-
-        def take(number: int, frame: object) -> None:
-            if number in _REQUESTS:
-                self.waiting.append(StopRequest(number, time.monotonic()))
-            else:
-                with contextlib.suppress(OSError):
-                    os.kill(pid, number)
-
-        numbers = (*_REQUESTS, signal.SIGUSR1, signal.SIGUSR2)
-        taken = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-        before = {number: signal.signal(number, take) for number in taken}
+    def start_idle_process(self) -> None:
+        """Start the process that shows a signal to the group. It ends when wheelguard does."""
         try:
-            self._start_witness()
-            yield self
-        finally:
-            self._end_witness()
-            for number, handler in before.items():
-                signal.signal(number, handler)
-
-    def _start_witness(self) -> None:
-        """Start a process that ends with wheelguard. Without it, only the tracers can tell."""
-        quiet = subprocess.DEVNULL
-        with contextlib.suppress(OSError):
-            self._witness = subprocess.Popen(
-                _WITNESS, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
+            self._idle_process = subprocess.Popen(
+                _IDLE_COMMAND,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
             )
+        except OSError as error:
+            # Then only the tracers can tell whether the command got a signal.
+            logger.debug("cannot start %s: %s", shlex.join(_IDLE_COMMAND), error)
+            return
+        self._idle_since = time.monotonic()
+        logger.debug("process %d started: %s", self._idle_process.pid, shlex.join(_IDLE_COMMAND))
 
-    def _end_witness(self) -> None:
-        if witness := self._witness:
-            self._witness = None
-            with witness:
-                witness.kill()
+    def end_idle_process(self) -> None:
+        """End the idle process, if there is one."""
+        process = self._idle_process
+        if process is None:
+            return
+        self._idle_process = None
+        with process:  # this closes the pipe and waits
+            process.kill()
+        logger.debug(
+            "process %d ended with status %d after %.2f s",
+            process.pid,
+            process.returncode,
+            time.monotonic() - self._idle_since,
+        )
+
+
+@contextlib.contextmanager
+def receiving_stop_requests(command_pid: int) -> Iterator[StopRequests]:
+    """Collect the requests to stop, and pass SIGUSR1 and SIGUSR2 on to the command."""
+    requests = StopRequests()
+
+    def handle(number: int, frame: object) -> None:
+        if number in _STOP_SIGNALS:
+            requests.pending.append(StopRequest(number, time.monotonic()))
+        else:
+            with contextlib.suppress(OSError):  # the command may have ended
+                os.kill(command_pid, number)
+
+    previous_handlers = {}
+    for number in (*_STOP_SIGNALS, *_FORWARDED_SIGNALS):
+        # What nohup or a background job has set to be ignored stays ignored.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            previous_handlers[number] = signal.signal(number, handle)
+    try:
+        requests.start_idle_process()
+        yield requests
+    finally:
+        requests.end_idle_process()
+        for number, handler in previous_handlers.items():
+            signal.signal(number, handler)
