@@ -13,176 +13,264 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
-#: No source can use these names.
-FACTORY, VALUES = "@new_values", "@values"
-LONGEST = 160
-SIGNS = {
-    "Eq": "==", "NotEq": "!=", "Lt": "<", "LtE": "<=", "Gt": ">", "GtE": ">=",
-    "Is": "is", "IsNot": "is not", "In": "in", "NotIn": "not in",
-    "And": "and", "Or": "or", "Not": "not ", "Invert": "~", "UAdd": "+", "USub": "-",
-    "Add": "+", "Sub": "-", "Mult": "*", "MatMult": "@", "Div": "/", "FloorDiv": "//", "Mod": "%",
-    "Pow": "**", "LShift": "<<", "RShift": ">>", "BitOr": "|", "BitXor": "^", "BitAnd": "&",
-}  # fmt: skip
+# No source can use these names.
+FACTORY_NAME = "@new_values"
+VALUES_NAME = "@values"
+
+LONGEST_VALUE = 160
+# How much of two long values is shown: before their first difference, and in all.
+EXCERPT_LEAD = 20
+EXCERPT_LENGTH = 60
+
+MODULE_TYPE = type(ast)
+OPERATOR_SIGNS: dict[type[ast.AST], str] = {
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.Is: "is",
+    ast.IsNot: "is not",
+    ast.In: "in",
+    ast.NotIn: "not in",
+    ast.And: "and",
+    ast.Or: "or",
+    ast.Not: "not ",
+    ast.Invert: "~",
+    ast.UAdd: "+",
+    ast.USub: "-",
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.MatMult: "@",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+    ast.LShift: "<<",
+    ast.RShift: ">>",
+    ast.BitOr: "|",
+    ast.BitXor: "^",
+    ast.BitAnd: "&",
+}
+#: The fields of a node whose values are shown. Any other node is shown as one value.
+OPERAND_FIELDS: dict[type[ast.AST], tuple[str, ...]] = {
+    ast.BoolOp: ("values",),
+    ast.Compare: ("left", "comparators"),
+    ast.BinOp: ("left", "right"),
+    ast.UnaryOp: ("operand",),
+    ast.Call: ("func", "args", "keywords"),
+    ast.Attribute: ("value",),
+    ast.Starred: ("value",),
+    ast.keyword: ("value",),
+}
+#: Keeping the result of ``a and b`` or ``a < b < c`` would ask an operand for its truth twice.
+#: A starred argument and a keyword have no value of their own.
+NODES_NOT_KEPT = (ast.BoolOp, ast.Compare, ast.UnaryOp, ast.Starred, ast.keyword)
 
 
 def compile_test(source: bytes, path: str, namespace: dict[str, Any]) -> CodeType:
     """Compile source that is to run in ``namespace``. ``PYTHONOPTIMIZE`` removes no assert."""
-    rewriter = AssertRewriter()
     # A syntax error must come from here: a frame of ast.parse would make it look like a failure.
-    tree = rewriter.visit(compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True))
-    namespace[FACTORY] = lambda number: Values(rewriter.tests[number])
-    code: CodeType = compile(
-        ast.fix_missing_locations(tree), path, "exec", dont_inherit=True, optimize=0
-    )
+    tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    rewriter = AssertRewriter()
+    rewritten = ast.fix_missing_locations(rewriter.visit(tree))
+
+    def new_values(number: int) -> AssertValues:
+        return AssertValues(rewriter.tests[number])
+
+    namespace[FACTORY_NAME] = new_values
+    code: CodeType = compile(rewritten, path, "exec", dont_inherit=True, optimize=0)
     return code
 
 
-class Part:
+class AssertPart:
     """An expression in an assert, with the expressions inside it."""
 
     def __init__(self, node: Any, number: int) -> None:
-        self.node, self.number = node, number
-        self.inner: list[Part] = []
+        self.node = node
+        self.number = number
+        self.operands: list[AssertPart] = []
 
 
 class AssertRewriter(ast.NodeTransformer):
-    """Passes the value of each part of an assert through ``Values.keep``."""
+    """Passes the value of each part of an assert through ``AssertValues.keep``."""
 
     def __init__(self) -> None:
-        self.tests: list[Part] = []
-        self.count = 0
+        #: The whole expression of each assert.
+        self.tests: list[AssertPart] = []
+        self.part_count = 0
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         """Leave a decorated function alone. A JIT compiler could not compile the added calls."""
-        return node if node.decorator_list else self.generic_visit(node)
+        if node.decorator_list:
+            return node
+        return self.generic_visit(node)
 
     def visit_Assert(self, node: ast.Assert) -> list[ast.stmt]:
-        if isinstance(
-            node.test, ast.Tuple
-        ):  # it is always true, and Python must still warn of that
+        """Put an assert between statements that create and delete the object for its values."""
+        # A tuple is always true, and Python must still warn of that.
+        if isinstance(node.test, ast.Tuple):
             return [node]
-        parts: list[Part] = []
-        node.test = self.watched(node.test, parts)
-        node.msg = method_call("explain", *filter(None, [node.msg]))
-        start = ast.Call(ast.Name(FACTORY, ast.Load()), [ast.Constant(len(self.tests))], [])
-        self.tests += parts
-        before = ast.Assign([ast.Name(VALUES, ast.Store())], start)
-        after = ast.Delete([ast.Name(VALUES, ast.Del())])
+
+        number = len(self.tests)
+        node.test = self.rewrite(node.test, self.tests)
+        if node.msg is None:
+            node.msg = call_on_values("explain")
+        else:
+            node.msg = call_on_values("explain", node.msg)
+
+        factory = ast.Name(FACTORY_NAME, ast.Load())
+        new_values = ast.Call(func=factory, args=[ast.Constant(number)], keywords=[])
+        before = ast.Assign(targets=[ast.Name(VALUES_NAME, ast.Store())], value=new_values)
+        after = ast.Delete(targets=[ast.Name(VALUES_NAME, ast.Del())])
         return [ast.copy_location(before, node), node, ast.copy_location(after, node)]
 
-    def watched(self, node: Any, parts: list[Part]) -> Any:
+    def rewrite(self, node: Any, parts: list[AssertPart]) -> Any:
         """Return an expression that also keeps its values, and add its part to ``parts``."""
-        self.count += 1
-        part = Part(node, self.count)
+        self.part_count += 1
+        part = AssertPart(node, self.part_count)
         parts.append(part)
-        for field in operand_fields(node):
+        for field in OPERAND_FIELDS.get(type(node), ()):
             value = getattr(node, field)
             if isinstance(value, list):
-                value[:] = [self.watched(each, part.inner) for each in value]
+                setattr(node, field, [self.rewrite(operand, part.operands) for operand in value])
             else:
-                setattr(node, field, self.watched(value, part.inner))
-        # Keeping the result of `a and b` or `a < b < c` would ask an operand for its truth twice.
-        if isinstance(node, (ast.BoolOp, ast.Compare, ast.UnaryOp, ast.Starred, ast.keyword)):
+                setattr(node, field, self.rewrite(value, part.operands))
+
+        if isinstance(node, NODES_NOT_KEPT):
             return node
-        return ast.copy_location(method_call("keep", ast.Constant(part.number), node), node)
+        return ast.copy_location(call_on_values("keep", ast.Constant(part.number), node), node)
 
 
-def operand_fields(node: ast.AST) -> tuple[str, ...]:
-    """Name the fields of a node whose values are shown. Other nodes are shown as one value."""
-    return {
-        ast.BoolOp: ("values",),
-        ast.Compare: ("left", "comparators"),
-        ast.BinOp: ("left", "right"),
-        ast.UnaryOp: ("operand",),
-        ast.Call: ("func", "args", "keywords"),
-        ast.Attribute: ("value",),
-        ast.Starred: ("value",),
-        ast.keyword: ("value",),
-    }.get(type(node), ())
+def call_on_values(method: str, *arguments: ast.expr) -> ast.Call:
+    """Make the call of a method of the running assert's ``AssertValues``."""
+    function = ast.Attribute(value=ast.Name(VALUES_NAME, ast.Load()), attr=method, ctx=ast.Load())
+    return ast.Call(func=function, args=list(arguments), keywords=[])
 
 
-def method_call(name: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(ast.Attribute(ast.Name(VALUES, ast.Load()), name, ast.Load()), [*arguments], [])
-
-
-class Values:
+class AssertValues:
     """The values of one run of one assert."""
 
-    def __init__(self, test: Part) -> None:
+    def __init__(self, test: AssertPart) -> None:
         self.test = test
         self.kept: dict[int, object] = {}
-        #: The lines that say where a value came from.
-        self.sources: list[str] = []
+        #: The lines that say where a value came from, the innermost value first.
+        self.origins: list[str] = []
 
     def keep(self, number: int, value: object) -> object:
         self.kept[number] = value
         return value
 
-    def explain(self, *message: object) -> str:
+    def explain(self, *own_messages: object) -> str:
         """Return the assert's own message, if it has one, and then the assert with its values."""
-        lines = [*(safely(str, each) for each in message), f"assert {self.show(self.test)}"]
-        lines += (f"  where {each}" for each in dict.fromkeys(reversed(self.sources)))
-        return "\n".join([*lines, *self.difference()])
+        lines = [safely(str, message) for message in own_messages]
+        lines.append(f"assert {self.show(self.test)}")
+        for origin in dict.fromkeys(reversed(self.origins)):
+            lines.append(f"  where {origin}")
+        lines.extend(self.first_difference())
+        return "\n".join(lines)
 
-    def has_run(self, part: Part) -> bool:
-        return part.number in self.kept or any(map(self.has_run, part.inner))
+    def has_run(self, part: AssertPart) -> bool:
+        """Say whether a part was evaluated. ``and``, ``or`` and ``a < b < c`` may stop early."""
+        if part.number in self.kept:
+            return True
+        return any(self.has_run(operand) for operand in part.operands)
 
-    def show(self, part: Part) -> str:
+    def show(self, part: AssertPart) -> str:
         """Write an expression with values in place of its names and calls."""
-        node, operands = part.node, list(filter(self.has_run, part.inner))
-        if isinstance(node, ast.BoolOp) and len(operands) == 1:
-            return self.show(operands[0])
-        inner = [self.inside(each, part) for each in operands]
+        node = part.node
+        evaluated = [operand for operand in part.operands if self.has_run(operand)]
+        if isinstance(node, ast.BoolOp) and len(evaluated) == 1:
+            return self.show(evaluated[0])
+        operands = [self.show_operand(operand, outer=part) for operand in evaluated]
+
         if isinstance(node, ast.Compare):
-            return inner[0] + "".join(
-                f" {sign(op)} {each}" for op, each in zip(node.ops, inner[1:])
-            )
+            text, *right_sides = operands
+            for operator, right in zip(node.ops, right_sides):
+                text += f" {sign(operator)} {right}"
+            return text
         if isinstance(node, (ast.BinOp, ast.BoolOp)):
-            return f" {sign(node.op)} ".join(inner)
+            return f" {sign(node.op)} ".join(operands)
         if isinstance(node, ast.UnaryOp):
-            return sign(node.op) + inner[0]
+            return sign(node.op) + operands[0]
         if isinstance(node, ast.Starred):
-            return f"*{inner[0]}"
+            return f"*{operands[0]}"
         if isinstance(node, ast.keyword):
-            return f"{node.arg}={inner[0]}" if node.arg else f"**{inner[0]}"
+            return f"{node.arg}={operands[0]}" if node.arg else f"**{operands[0]}"
+        return self.show_value(part, operands)
+
+    def show_value(self, part: AssertPart, operands: list[str]) -> str:
+        """Write the kept value of a part, and note where that value came from."""
+        node = part.node
         value = self.kept[part.number]
-        is_named = callable(value) or issubclass(type(value), type(ast))  # its name says enough
-        if isinstance(node, ast.Name) and is_named:
-            return node.id
-        if isinstance(node, ast.Attribute) and is_named:
-            return f"{inner[0]}.{node.attr}"
-        shown = shortened(one_line(value))
+        # For a function, a class or a module, the name says more than the value.
+        if callable(value) or issubclass(type(value), MODULE_TYPE):
+            if isinstance(node, ast.Name):
+                return node.id
+            if isinstance(node, ast.Attribute):
+                return f"{operands[0]}.{node.attr}"
+
+        text = shortened(one_line(value))
         if isinstance(node, ast.Attribute):
-            self.sources.append(f"{shown} = {inner[0]}.{node.attr}")
+            self.origins.append(f"{text} = {operands[0]}.{node.attr}")
         elif isinstance(node, ast.Call):
-            self.sources.append(f"{shown} = {inner[0]}({', '.join(inner[1:])})")
-        return shown
+            function, *arguments = operands
+            self.origins.append(f"{text} = {function}({', '.join(arguments)})")
+        return text
 
-    def inside(self, part: Part, outer: Part) -> str:
+    def show_operand(self, part: AssertPart, outer: AssertPart) -> str:
         """Write an operand, in brackets where its meaning could change without them."""
-        is_operation = isinstance(part.node, (ast.BoolOp, ast.Compare, ast.BinOp))
-        is_operation |= isinstance(getattr(part.node, "op", None), ast.Not)
+        text = self.show(part)
         is_argument = isinstance(outer.node, (ast.Call, ast.keyword))
-        return f"({self.show(part)})" if is_operation and not is_argument else self.show(part)
+        if binds_loosely(part.node) and not is_argument:
+            return f"({text})"
+        return text
 
-    def difference(self) -> list[str]:
+    def first_difference(self) -> list[str]:
         """Show where the two sides of ``==`` first differ, if they are too long to be shown."""
-        if [sign(op) for op in getattr(self.test.node, "ops", ())] != ["=="]:
+        if not is_equality(self.test.node):
             return []
-        sides = [one_line(self.kept[e.number]) for e in self.test.inner if e.number in self.kept]
-        if len(set(sides)) < 2 or max(map(len, sides)) <= LONGEST:
+        if any(side.number not in self.kept for side in self.test.operands):
             return []
-        unequal = (at for at, (left, right) in enumerate(zip(*sides)) if left != right)
-        start = max(next(unequal, min(map(len, sides))) - 20, 0)
-        parts = (f"    {'...' * bool(start)}{each[start : start + 60]}" for each in sides)
-        return ["  The first difference:", *parts]
+        left, right = (one_line(self.kept[side.number]) for side in self.test.operands)
+        if left == right or max(len(left), len(right)) <= LONGEST_VALUE:
+            return []
+
+        start = max(common_prefix_length(left, right) - EXCERPT_LEAD, 0)
+        ellipsis = "..." if start > 0 else ""
+        return [
+            "  The first difference:",
+            f"    {ellipsis}{left[start : start + EXCERPT_LENGTH]}",
+            f"    {ellipsis}{right[start : start + EXCERPT_LENGTH]}",
+        ]
 
 
 def sign(operator: ast.AST) -> str:
-    return SIGNS[type(operator).__name__]
+    return OPERATOR_SIGNS[type(operator)]
+
+
+def binds_loosely(node: ast.AST) -> bool:
+    if isinstance(node, ast.UnaryOp):
+        return isinstance(node.op, ast.Not)
+    return isinstance(node, (ast.BoolOp, ast.Compare, ast.BinOp))
+
+
+def is_equality(node: ast.AST) -> bool:
+    """Say whether an expression is ``a == b``."""
+    return isinstance(node, ast.Compare) and len(node.ops) == 1 and isinstance(node.ops[0], ast.Eq)
+
+
+def common_prefix_length(left: str, right: str) -> int:
+    for index, (left_character, right_character) in enumerate(zip(left, right)):
+        if left_character != right_character:
+            return index
+    return min(len(left), len(right))
 
 
 def safely(convert: Callable[[object], str], value: object) -> str:
+    """Call ``str`` or ``repr``. An error in either must not hide the failed assert."""
     try:
         return convert(value)
     except Exception as error:
@@ -190,9 +278,12 @@ def safely(convert: Callable[[object], str], value: object) -> str:
 
 
 def one_line(value: object) -> str:
-    return " ".join(line.strip() for line in safely(repr, value).splitlines() if line.strip())
+    lines = [line.strip() for line in safely(repr, value).splitlines()]
+    return " ".join(line for line in lines if line)
 
 
 def shortened(text: str) -> str:
-    half = LONGEST // 2
-    return text if len(text) <= LONGEST else f"{text[:half]}...{text[-half:]}"
+    if len(text) <= LONGEST_VALUE:
+        return text
+    half = LONGEST_VALUE // 2
+    return f"{text[:half]}...{text[-half:]}"

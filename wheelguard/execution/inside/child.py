@@ -16,24 +16,31 @@ if TYPE_CHECKING:
     from wheelguard.execution.inside import child_systems
     from wheelguard.execution.inside import wheelguard_events as events
     from wheelguard.execution.inside import wheelguard_hooks as hooks
+    from wheelguard.execution.inside import wheelguard_os as system
     from wheelguard.execution.inside import wheelguard_overrides as overrides
 else:
-    HERE, writes_none = os.path.dirname(os.path.realpath(__file__)), sys.dont_write_bytecode
+    HERE = os.path.dirname(os.path.realpath(__file__))
+    bytecode_setting = sys.dont_write_bytecode
     sys.path.insert(0, HERE)
     sys.dont_write_bytecode = True  # wheelguard may be installed in the environment under test
     import child_systems
     import wheelguard_events as events
     import wheelguard_hooks as hooks
+    import wheelguard_os as system
     import wheelguard_overrides as overrides
 
     del sys.modules["child_systems"]  # a package may have a module of this name
-    sys.dont_write_bytecode = writes_none
+    sys.dont_write_bytecode = bytecode_setting
     sys.path[:] = [entry for entry in sys.path if os.path.normpath(entry) != HERE]
 
-PROBE_FILES: dict[str, dict[str, Any]] = {}
+STDIN = 0
+#: The global names of each probe file that has been run, by its path.
+PROBE_NAMESPACES: dict[str, dict[str, Any]] = {}
 #: Python does not wait for daemon threads, and some never end. Those of a script get this long.
 DAEMON_SECONDS = 1.0
+#: An error with one of these words is about a native file, and not about an old release's API.
 LOADER_WORDS = (".so", ".dylib", "DLL load failed")
+LONGEST_VALUE = 99
 
 
 class StepRecorder(events.Recorder):
@@ -41,64 +48,111 @@ class StepRecorder(events.Recorder):
 
     def __init__(self, plan: dict[str, Any]) -> None:
         super().__init__(plan)
-        self.system = child_systems.SYSTEMS[plan["facilities"]](plan)
-        self.system.prepare()
-        self.traces = self.system.descriptors_of(self.trace)
+        self.platform = child_systems.SYSTEMS[plan["facilities"]](plan)
+        self.platform.prepare()
+        self.trace_descriptors = self.platform.descriptors_of(self.trace)
+        #: The number of the running step. It is -1 before the first.
         self.step = -1
+        self.step_began_at = 0.0
+        self.children_before_step: object = None
         #: The step in which each thread was started.
-        self.threads: dict[Any, int] = {}
-        self.open_stacks()
+        self.thread_steps: dict[Any, int] = {}
+        #: Those of the watched modules that the imports have loaded.
+        self.imported: set[str] = set()
+        self.open_stacks_file()
 
-    def open_stacks(self) -> None:
-        self.stacks = os.open(self.plan["stacks"], os.O_WRONLY | os.O_APPEND)
-        faulthandler.enable(self.stacks)
-        self.system.watch_for_hangs(self.stacks)
+    @property
+    def is_in_fork(self) -> bool:
+        return os.getpid() != self.pid
+
+    def open_stacks_file(self) -> None:
+        self.stacks_descriptor = os.open(self.plan["stacks"], os.O_WRONLY | os.O_APPEND)
+        faulthandler.enable(self.stacks_descriptor)
+        self.platform.watch_for_hangs(self.stacks_descriptor)
 
     def send(self, event: str, **fields: object) -> None:
-        if os.getpid() == self.pid:
-            # Native code can close descriptors behind the back of guard_descriptors.
-            fields["lost_trace"] = not all(leads_to(each, self.trace) for each in self.traces)
-            if not leads_to(self.stacks, self.plan["stacks"]):
-                self.open_stacks()
-            fields.update(time=hooks.size(self.trace), printed=hooks.size(self.plan["output"]))
-            events.append(self.plan["events"], {"event": event, "step": self.step, **fields})
+        if not self.is_in_fork:
+            self.write_event(event, fields)
         if self.plan["insist"]:  # take the fatal signals back from a package that handles them
             faulthandler.disable()
-            faulthandler.enable(self.stacks)
+            faulthandler.enable(self.stacks_descriptor)
 
-    def changed(self, change: tuple[str, str, str | None, str | None], **origin: object) -> None:
+    def write_event(self, event: str, fields: dict[str, object]) -> None:
+        # Native code can close descriptors behind the back of guard_descriptors.
+        has_trace = all(leads_to(descriptor, self.trace) for descriptor in self.trace_descriptors)
+        if not leads_to(self.stacks_descriptor, self.plan["stacks"]):
+            self.open_stacks_file()
+        record = {
+            "event": event,
+            "step": self.step,
+            **fields,
+            "lost_trace": not has_trace,
+            "time": system.file_size(self.trace),
+            "printed": system.file_size(self.plan["output"]),
+        }
+        events.append(self.plan["events"], record)
+
+    def record_change(
+        self, kind: str, name: str, *, before: str | None, value: str | None, **origin: object
+    ) -> None:
         """Record what the targets' imports change. An inspection adds the imports of scripts."""
-        is_inspected = self.plan["inspects"] and change[0] != "flags" and hooks.IMPORTING[1:]
-        if self.step < self.plan["imports"] or is_inspected:
-            super().changed(change, **origin)
+        is_import_step = self.step < self.plan["imports"]
+        # Only an inspection knows which packages are being imported.
+        is_inspected_import = self.packages.is_inside_package and kind != "flags"
+        if is_import_step or is_inspected_import:
+            super().record_change(kind, name, before=before, value=value, **origin)
 
-    def exception(self, error: BaseException, **fields: object) -> None:
+    def record_exception(self, error: BaseException, **fields: object) -> None:
         """Count a thread's exception against the step that started the thread."""
         if "is_ignored" in fields and "threading" in sys.modules:
-            fields["step"] = self.threads.get(sys.modules["threading"].current_thread(), self.step)
-        super().exception(error, **fields)
+            thread = sys.modules["threading"].current_thread()
+            fields["step"] = self.thread_steps.get(thread, self.step)
+        super().record_exception(error, **fields)
 
     def begin_step(self) -> None:
-        if "threading" in sys.modules:
-            threading = sys.modules["threading"]
-            for thread in set(threading.enumerate()) - {threading.main_thread()}:
-                self.threads.setdefault(thread, self.step)
+        self.note_new_threads()
         self.step += 1
         self.send("step")
-        self.system.restart_clock(self.stacks)
+        self.platform.restart_clock(self.stacks_descriptor)
+        self.step_began_at = time.monotonic()
+        self.children_before_step = self.platform.children_activity()
+
+    def note_new_threads(self) -> None:
+        if "threading" not in sys.modules:
+            return
+        threading = sys.modules["threading"]
+        for thread in threading.enumerate():
+            if thread is not threading.main_thread():
+                self.thread_steps.setdefault(thread, self.step)
+
+    def end_step(self, step: dict[str, Any], result: dict[str, Any]) -> None:
+        events.quietly(self.check_state)()
+        fields: dict[str, object] = {
+            "seconds": time.monotonic() - self.step_began_at,
+            "children": self.platform.children_activity() != self.children_before_step,
+        }
+        if step["kind"] != "probe":
+            present = [name for name in self.plan["watched"] if name in sys.modules]
+            fields["imported"] = present
+            if step["kind"] == "import":
+                self.imported.update(present)
+        self.send("done", **fields, **result)
 
     def list_images(self) -> None:
         """Record the loaded images, when no step is left that ctypes could disturb."""
-        if self.plan.get("lists_images"):
-            self.pid = 0  # what that loads is not the packages' doing
-            try:
-                files = child_systems.loaded_images()
-            finally:
-                self.pid = os.getpid()
-            self.send("images", files=files)
+        if not self.plan.get("lists_images"):
+            return
+        # With no process id, nothing is recorded: what ctypes loads is not the packages' doing.
+        self.pid = 0
+        try:
+            files = child_systems.loaded_images()
+        finally:
+            self.pid = os.getpid()
+        self.send("images", files=files)
 
 
 def leads_to(descriptor: int, path: str) -> bool:
+    """Say whether a descriptor is still open on a file."""
     try:
         return os.path.samestat(os.fstat(descriptor), os.stat(path))
     except OSError:
@@ -111,29 +165,33 @@ def guard_bytecode(folder: str) -> None:
     On a full disk, many Pythons keep half a .pyc file, which then fails every later import.
     """
     machinery: Any = sys.modules["_frozen_importlib_external"]
-    write, read = machinery._write_atomic, machinery.SourceFileLoader.get_code
+    real_write = machinery._write_atomic
+    real_get_code = machinery.SourceFileLoader.get_code
 
     def write_whole(path: str, data: bytes, mode: int = 0o666) -> None:
         draft = f"{path}.{os.getpid()}.{id(data)}"
-        write(draft, data, mode)
-        if hooks.size(draft) == len(data):
+        real_write(draft, data, mode)
+        if system.file_size(draft) == len(data):
             os.replace(draft, path)
         else:
             os.unlink(draft)
 
     def get_code(loader: Any, name: str) -> Any:
         try:
-            return read(loader, name)
+            return real_get_code(loader, name)
         except (EOFError, TypeError, ValueError):  # the bytecode is damaged
             if folder:
                 events.quietly(os.unlink)(machinery.cache_from_source(loader.path))
         return loader.source_to_code(loader.get_data(loader.path), loader.path)
 
-    machinery._write_atomic, machinery.SourceFileLoader.get_code = write_whole, get_code
-    vars(sys).update(dont_write_bytecode=False, pycache_prefix=folder or None)
+    machinery._write_atomic = write_whole
+    machinery.SourceFileLoader.get_code = get_code
+    sys.dont_write_bytecode = False
+    sys.pycache_prefix = folder or None
 
 
 def execute(path: str, namespace: dict[str, Any], *, is_test: bool = False) -> None:
+    """Run a file in a namespace. The asserts of a test show their values."""
     namespace["__file__"] = path
     with open(path, "rb") as file:
         source = file.read()
@@ -145,14 +203,15 @@ def execute(path: str, namespace: dict[str, Any], *, is_test: bool = False) -> N
         exec(compile(source, path, "exec", dont_inherit=True), namespace)
 
 
-def run_import(step: dict[str, Any]) -> dict[str, Any]:
+def run_import(step: dict[str, Any]) -> None:
     __import__(step["target"])
-    return {}
 
 
-def run_script(step: dict[str, Any]) -> dict[str, Any]:
+def run_script(step: dict[str, Any]) -> None:
     """Run a file as ``python FILE`` would."""
-    module = sys.modules["__main__"] = type(sys)("__main__")
+    module_type = type(sys)
+    module = module_type("__main__")
+    sys.modules["__main__"] = module
     sys.argv[:] = [step["file"]]
     sys.path.insert(0, os.path.dirname(step["file"]))
     try:
@@ -160,19 +219,24 @@ def run_script(step: dict[str, Any]) -> dict[str, Any]:
     except SystemExit as stop:
         if stop.code not in (None, 0):
             raise
-    return {}
+
+
+def probe_function(step: dict[str, Any]) -> Any:
+    """Return the function of a probe. Each probe file is run only once."""
+    file = step["file"]
+    if file not in PROBE_NAMESPACES:
+        PROBE_NAMESPACES[file] = {"__name__": "wheelguard_probe"}
+        execute(file, PROBE_NAMESPACES[file])
+    return PROBE_NAMESPACES[file][step["function"]]
 
 
 def run_probe(step: dict[str, Any]) -> dict[str, Any]:
-    if step["file"] not in PROBE_FILES:
-        PROBE_FILES[step["file"]] = {"__name__": "wheelguard_probe"}
-        execute(step["file"], PROBE_FILES[step["file"]])
-    function = PROBE_FILES[step["file"]][step["function"]]
-    if step["compares"]:
-        return run_comparison(function, step)
+    """Run a probe that decodes a sample, and leave its pixels in a file for wheelguard to judge."""
+    function = probe_function(step)
     result = function(step["sample"])
     if isinstance(result, str):
         return {"unavailable": result}
+
     pixels = memoryview(result)
     with open(step["pixels"], "wb") as file:
         file.write(pixels.tobytes())
@@ -181,16 +245,24 @@ def run_probe(step: dict[str, Any]) -> dict[str, Any]:
     return {"shape": pixels.shape, "format": pixels.format}
 
 
-def run_comparison(function: Any, step: dict[str, Any]) -> dict[str, Any]:
-    """Compare a probe's result. The control shows whether a release has what the probe calls."""
+def run_comparison(step: dict[str, Any], *, is_control: bool) -> dict[str, Any]:
+    """Run a probe that returns its result together with the right result.
+
+    The control, which imports one package alone, shows whether a release has what the probe calls.
+    """
+    function = probe_function(step)
     try:
         found, expected = function()
     except (AttributeError, ImportError, NotImplementedError, TypeError) as error:
-        is_loader_error = any(each in f"{error} {error.__context__}" for each in LOADER_WORDS)
-        if is_loader_error or not step["is_alone"]:
+        text = f"{error} {error.__context__}"
+        is_loader_error = any(word in text for word in LOADER_WORDS)
+        if is_loader_error or not is_control:
             raise
         return {"unavailable": events.message(error)}
-    return {} if found == expected else {"mismatch": f"got {found!r:.99}, not {expected!r:.99}"}
+
+    if found == expected:
+        return {}
+    return {"mismatch": f"got {repr(found)[:LONGEST_VALUE]}, not {repr(expected)[:LONGEST_VALUE]}"}
 
 
 def repeat_in_fork(step: dict[str, Any]) -> None:
@@ -200,17 +272,18 @@ def repeat_in_fork(step: dict[str, Any]) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # from 3.12 on, about threads
         pid = os.fork()
-    if not pid:
+    if pid == 0:
         try:
             run_probe(step)
         except BaseException as error:
             print(events.message(error), file=sys.stderr, flush=True)
             os._exit(1)
         os._exit(0)
-    status = os.waitpid(pid, 0)[1]
+
+    _, status = os.waitpid(pid, 0)
     if os.WIFSIGNALED(status):
         raise ChildProcessError(f"the forked worker was killed by signal {os.WTERMSIG(status)}")
-    if status:
+    if status != 0:
         raise ChildProcessError("the forked worker failed")
 
 
@@ -219,62 +292,79 @@ def run_exit(recorder: StepRecorder) -> None:
     if "threading" in sys.modules:
         sys.modules["threading"]._shutdown()
     deadline = time.monotonic() + DAEMON_SECONDS
-    for thread, number in recorder.threads.items():
+    for thread, number in recorder.thread_steps.items():
         if thread.daemon and recorder.plan["steps"][number]["kind"] == "script":
             events.quietly(thread.join)(max(deadline - time.monotonic(), 0))
 
     try:
         atexit._run_exitfuncs()
     except Exception as error:  # before Python 3.10
-        recorder.exception(error)
+        recorder.record_exception(error)
+
+
+def wait_for_supervisor(plan: dict[str, Any]) -> None:
+    """Wait until wheelguard can find whatever this process starts. It then closes our input."""
+    if "pid_file" in plan:
+        with open(plan["pid_file"], "w", encoding="ascii") as file:
+            print(os.getpid(), file=file)
+    os.read(STDIN, 1)
+    with open(os.devnull, "rb") as no_input:
+        os.dup2(no_input.fileno(), STDIN)
+
+
+def start_recording(plan: dict[str, Any]) -> StepRecorder:
+    """Prepare the process for its steps, and install the hooks."""
+    for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):  # programs that the packages start are not traced
+        os.environ.pop(name, None)
+    if plan["bytecode"] is not None:
+        guard_bytecode(plan["bytecode"])
+    sys.path += plan["own_code"]
+
+    recorder = StepRecorder(plan)
+    recorder.send("start")
+    hooks.guard_descriptors({recorder.stacks_descriptor, *recorder.trace_descriptors})
+    recorder.install()
+    overrides.override_imports(plan)
+    return recorder
+
+
+def is_needed(step: dict[str, Any], imported: set[str]) -> bool:
+    """Say whether a step is to run. The probe of a package that is no target needs that package."""
+    return not step["needs"] or not imported.isdisjoint(step["needs"])
 
 
 def main() -> None:
     with open(sys.argv.pop(), encoding="ascii") as file:
         plan = ast.literal_eval(file.read())
-    for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):  # programs that the packages start are not traced
-        os.environ.pop(name, None)
-    if "pid_file" in plan:
-        with open(plan["pid_file"], "w", encoding="ascii") as file:
-            print(os.getpid(), file=file)
-    os.read(0, 1)  # it ends once wheelguard can find whatever this process starts
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    if plan["bytecode"] is not None:
-        guard_bytecode(plan["bytecode"])
-    sys.path += plan["own_code"]
-    recorder = StepRecorder(plan)
-    recorder.send("start")
-    hooks.guard_descriptors({recorder.stacks, *recorder.traces})
-    recorder.install()
-    overrides.override_imports(plan)
+    wait_for_supervisor(plan)
+    recorder = start_recording(plan)
 
-    actions = {"import": run_import, "script": run_script, "probe": run_probe}
-    imported: set[str] = set()
-    children_activity = recorder.system.children_activity
+    # The steps are called from here, so that a package has as few of our frames above it as it can.
     for step in plan["steps"]:
         recorder.begin_step()
-        start, children, result = time.monotonic(), children_activity(), None
+        result = {}
+        has_failed = False
         try:
             overrides.run_prelude(plan)
-            is_due = not step["needs"] or not imported.isdisjoint(step["needs"])
-            result = (
-                actions[step["kind"]]({**step, "is_alone": plan["imports"] == 1}) if is_due else {}
-            )
+            if step["kind"] == "import":
+                run_import(step)
+            elif step["kind"] == "script":
+                run_script(step)
+            elif is_needed(step, recorder.imported):
+                if step["compares"]:
+                    result = run_comparison(step, is_control=plan["imports"] == 1)
+                else:
+                    result = run_probe(step)
         except BaseException as error:
-            if os.getpid() != recorder.pid:
+            if recorder.is_in_fork:
                 raise
-            recorder.exception(error, is_fatal=True)
-        if os.getpid() != recorder.pid:  # a fork that came back here has no steps of its own
+            recorder.record_exception(error, is_fatal=True)
+            has_failed = True
+
+        if recorder.is_in_fork:  # a fork that came back here has no steps of its own
             return
-        events.quietly(recorder.check_state)()
-        about: dict[str, object]
-        about = {"seconds": time.monotonic() - start, "children": children_activity() != children}
-        if step["kind"] != "probe":
-            present = about["imported"] = [name for name in plan["watched"] if name in sys.modules]
-            imported.update(present if step["kind"] == "import" else ())
-        recorder.send("done", **about, **(result or {}))
-        if result is None and step["kind"] == "import":
+        recorder.end_step(step, result)
+        if has_failed and step["kind"] == "import":
             break
     else:
         recorder.begin_step()
@@ -283,5 +373,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    this = sys.modules[__name__]  # stays alive when a script takes the name __main__
+    this_module = sys.modules[__name__]  # stays alive when a script takes the name __main__
     main()

@@ -1,4 +1,4 @@
-"""Starts the watcher in each Python of a command, and then gives way to the user's own file.
+"""Start the watcher in each Python of a command, and then give way to the user's own file.
 
 Any Python may come across this file, so it has only syntax that all of them know.
 """
@@ -6,15 +6,27 @@ Any Python may come across this file, so it has only syntax that all of them kno
 import os
 import sys
 
+WATCHER_MODULES = (
+    "wheelguard_watcher",
+    "wheelguard_events",
+    "wheelguard_hooks",
+    "wheelguard_hosts",
+    "wheelguard_os",
+    "wheelguard_overrides",
+    "wheelguard_state",
+)
+
 here = os.path.dirname(os.path.abspath(__file__))
-this = sys.modules.pop("sitecustomize")  # stays alive until its last line
+# This frees the name for the user's file. The variable keeps this module alive until its last line.
+this_module = sys.modules.pop("sitecustomize")
 try:
     if sys.version_info >= (3, 7):  # noqa: UP036
         __import__("wheelguard_watcher").start(here)
 finally:
+    # The program must find its path and its modules as they would be without wheelguard.
     sys.path[:] = [entry for entry in sys.path if entry != here]
-    for name in ("watcher", "events", "hooks", "hosts", "overrides", "state"):
-        sys.modules.pop("wheelguard_" + name, None)
+    for name in WATCHER_MODULES:
+        sys.modules.pop(name, None)
 
-# If there is none, site takes the ImportError as it always does.
+# If the user has no such file, site takes the ImportError as it always does.
 __import__("sitecustomize")

@@ -1,28 +1,33 @@
-"""Hook a process's native loads, its imports, and the calls that change its state."""
+"""Hook a process's native loads, its imports, and the calls that change its state.
+
+Each wrapper calls the real function directly, with no helper in between. A further frame would
+change which line a warning points to, and would show in the stack of a crash.
+"""
 
 from __future__ import annotations
 
 import _imp
-import faulthandler
 import os
 import sys
-import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import ModuleType
+    from types import FrameType, ModuleType
     from typing import Any
 
+    from wheelguard.execution.inside import wheelguard_os as system
     from wheelguard.execution.inside import wheelguard_overrides as overrides
 else:
+    import wheelguard_os as system
     import wheelguard_overrides as overrides
 
 HERE = os.path.dirname(__file__)
-# The foreign function interfaces, and the function through which each one opens a library.
 CTYPES_OPENER = "LoadLibrary" if os.name == "nt" else "dlopen"
+#: For the module of each foreign function interface: its function that opens a library, and the
+#: name of that route in an event.
 OPENERS = {"_ctypes": (CTYPES_OPENER, "ctypes"), "_cffi_backend": ("load_library", "cffi")}
-# Modules that only pass a request on.
+#: The modules that only pass a request on.
 MACHINERY = (
     "ctypes",
     "cffi",
@@ -33,176 +38,43 @@ MACHINERY = (
     "collections",
     "wheelguard_guard",
 )
-# The line that last set the dlopen flags.
-FLAGS_SET_AT: list[tuple[str, int] | None] = [None]
-# The packages that are being imported, each with its file. Only watch_packages adds to it.
-IMPORTING: list[tuple[str, str | None]] = [("", None)]
-MOST_SIGNAL_SHIFT = 8
 
 
-def write_stacks_on(number: int, descriptor: int) -> None:
-    """Have a real-time signal write the Python stacks, whether or not its sender is emulated."""
-    for each in {number, arriving_as(number)}:
-        faulthandler.register(each, descriptor)
+def is_own_frame(frame: FrameType) -> bool:
+    return os.path.dirname(frame.f_code.co_filename) == HERE
 
 
-def arriving_as(number: int) -> int:
-    """Return the number under which a real-time signal arrives. qemu shifts these by a few.
-
-    The kernel shows the blocked signals by its own numbers.
-    """
-    signals = sys.modules["_signal"]
-    for own in range(number, number - MOST_SIGNAL_SHIFT, -1):
-        before = signals.pthread_sigmask(signals.SIG_BLOCK, [own])
-        try:
-            with open("/proc/self/status", "rb") as file:
-                blocked = file.read().partition(b"SigBlk:")[2].split()[:1]
-        finally:
-            signals.pthread_sigmask(signals.SIG_SETMASK, before)
-        if blocked and int(blocked[0], 16) >> (number - 1) & 1:
-            return own
-    return number
-
-
-def size(path: str) -> int:
-    try:
-        return os.stat(path).st_size
-    except OSError:
-        return 0
-
-
-def descriptors_of(path: str) -> set[int]:
-    folder, real = "/proc/self/fd/", os.path.realpath(path)
-    return {int(name) for name in os.listdir(folder) if os.path.realpath(folder + name) == real}
-
-
-class StandIn:
-    """Replaces a function of ``os``. Like the original, it can be pickled and is no method."""
-
-    def __init__(self, name: str, function: Callable[..., None]) -> None:
-        self.function, self.__module__, self.__name__ = function, "os", name
-        setattr(os, name, self)
-
-    def __call__(self, *arguments: Any, **options: Any) -> None:
-        try:
-            self.function(*arguments, **options)
-        except BaseException as error:
-            leave_traceback(error)
-            raise
-
-    def __reduce__(self) -> str:
-        return self.__name__
-
-
-def guard_descriptors(kept: set[int]) -> None:
-    """Keep wheelguard's descriptors open, or the loader's trace would go into the next file."""
-    close, close_range = os.close, os.closerange
-
-    def closerange(low: int, high: int) -> None:
-        for number in sorted(kept):
-            if low <= number < high:
-                close_range(low, number)
-                low = number + 1
-        close_range(low, high)
-
-    StandIn("close", lambda fd: None if fd in kept else close(fd))
-    StandIn("closerange", closerange)
-
-
-def reset_signals() -> None:
-    """Undo what ``nohup`` or a background job has left, so that a probe runs as in a terminal."""
-    signal = __import__("_signal")
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    for number in set(range(1, 32)) - {signal.SIGPIPE, signal.SIGXFSZ}:  # Python ignores these
-        if signal.getsignal(number) == signal.SIG_IGN:
-            is_ctrl_c = number == signal.SIGINT
-            signal.signal(number, signal.default_int_handler if is_ctrl_c else signal.SIG_DFL)
-
-
-def is_machinery(frame: Any) -> bool:
-    """Say whether a frame only passes a request on. Code from exec counts as that."""
+def is_machinery(frame: FrameType) -> bool:
+    """Say whether a frame only passes a request on. Code from ``exec`` counts as that."""
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    file = frame.f_code.co_filename
-    return package in MACHINERY or file.startswith("<") or os.path.dirname(file) == HERE
+    if package in MACHINERY:
+        return True
+    return frame.f_code.co_filename.startswith("<") or is_own_frame(frame)
 
 
 def caller() -> tuple[str, int] | None:
-    """Return the innermost line that is not machinery."""
-    frame: Any = sys._getframe()
-    while frame is not None and is_machinery(frame):
+    """Return the file and the number of the innermost line that is not machinery."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if not is_machinery(frame):
+            return os.path.abspath(frame.f_code.co_filename), frame.f_lineno
         frame = frame.f_back
-    return frame and (os.path.abspath(frame.f_code.co_filename), frame.f_lineno)
+    return None
 
 
-def watch_loads(
-    plan: dict[str, Any],
-    opening: Callable[..., None],
-    opened: Callable[[], None],
-    initialised: Callable[[str | None], None],
-) -> None:
-    """Report who opens each library: the loader's trace cannot name a line of Python."""
-    hider = overrides.SymbolHider(plan)
-
-    def opener(real: Callable[..., Any], route: str) -> Callable[..., Any]:
-        def open_library(*arguments: Any) -> Any:
-            if route == "import":
-                path = arguments[0].origin = overrides.mirrored(plan, arguments[0].origin)
-                flags, line = dlopen_flags(), FLAGS_SET_AT[0]
-            else:
-                path = overrides.mirrored(plan, arguments[0])
-                arguments = (path, *arguments[1:])
-                flags, line = (arguments[1] if len(arguments) > 1 else 0), caller()
-            is_global = isinstance(flags, int) and bool(flags & getattr(os, "RTLD_GLOBAL", 0))
-            opening(file=str(path), route=route, is_global=is_global, line=line)
-            hider.enter(os.fsdecode(path) if isinstance(path, bytes) else str(path))
-            try:
-                return real(*arguments)
-            except BaseException as error:
-                leave_traceback(error)
-                raise
-            finally:
-                hider.leave()
-                opened()
-
-        return open_library
-
-    def hook(module: ModuleType) -> None:
-        if getattr(module, "__name__", None) in OPENERS:
-            function, route = OPENERS[module.__name__]
-            setattr(module, function, opener(getattr(module, function), route))
-
-    def initialiser(real: Callable[[ModuleType], int]) -> Any:
-        def initialise(module: ModuleType) -> int:
-            try:
-                result = real(module)
-            except BaseException as error:
-                leave_traceback(error)
-                raise
-            hook(module)
-            initialised(getattr(module, "__dict__", {}).get("__file__"))
-            return result
-
-        return initialise
-
-    _imp.create_dynamic = opener(_imp.create_dynamic, "import")
-    _imp.exec_dynamic = initialiser(_imp.exec_dynamic)
-    _imp.exec_builtin = initialiser(_imp.exec_builtin)
-    for name in OPENERS.keys() & sys.modules.keys():  # a .pth file came first
-        hook(sys.modules[name])
-    if "ctypes" in sys.modules:
-        vars(sys.modules["ctypes"])["_dlopen"] = getattr(sys.modules["_ctypes"], CTYPES_OPENER)
-
-
-def leave_traceback(error: BaseException) -> None:
+def hide_own_frames(error: BaseException) -> None:
     """Take the hooks' own frames out of a traceback. Before 3.11, ``raise`` puts them back."""
-    kept, entry = [], error.__traceback__
+    kept = []
+    entry = error.__traceback__
     while entry is not None:
-        if os.path.dirname(entry.tb_frame.f_code.co_filename) != HERE:
+        if not is_own_frame(entry.tb_frame):
             kept.append(entry)
         entry = entry.tb_next
+
     following = None
-    for each in reversed(kept):
-        each.tb_next, following = following, each
+    for kept_entry in reversed(kept):
+        kept_entry.tb_next = following
+        following = kept_entry
     error.__traceback__ = following
 
 
@@ -213,115 +85,239 @@ def after_call(real: Callable[..., Any], then: Callable[..., None]) -> Callable[
         try:
             real(*arguments, **options)
         except BaseException as error:
-            leave_traceback(error)
+            hide_own_frames(error)
             raise
         then(*arguments, **options)
 
     return call
 
 
-def watch_flags(changed: Callable[[], None]) -> None:
-    """Report each change of the flags with which Python opens extension modules."""
+class OsFunctionReplacement:
+    """Takes the place of a function in ``os``.
 
-    def note(flags: int) -> None:
-        FLAGS_SET_AT[0] = caller()
-        changed()
+    Like the built-in original, it can be pickled, and it does not become a method in a class.
+    """
 
-    sys.setdlopenflags = after_call(sys.setdlopenflags, note)
+    def __init__(self, name: str, function: Callable[..., None]) -> None:
+        self.function = function
+        self.__module__ = "os"
+        self.__name__ = name
 
-
-def watch_variables(changed: Callable[[str, str | None, str | None], None]) -> None:
-    """Report each environment variable that is set or removed: its name, and old and new value."""
-    environ: Any = type(os.environ)
-    values: dict[str, str | None] = dict(os.environ)
-
-    def note(self: Any, key: str, value: str | None = None) -> None:
-        name = os.fsdecode(key)
-        before, values[name] = values.get(name), os.environ.get(name)
-        changed(name, before, values[name])
-
-    environ.__setitem__ = after_call(environ.__setitem__, note)
-    environ.__delitem__ = after_call(environ.__delitem__, note)
-
-
-def watch_packages(switching: Callable[[], None]) -> None:
-    """Report each time that an import is about to go from one package to another, or back."""
-    machinery = vars(sys.modules["_frozen_importlib"])
-    real = machinery["_load_unlocked"]
-
-    def _load_unlocked(spec: Any) -> Any:
-        package = spec.name.partition(".")[0]
-        if package == IMPORTING[-1][0] or not spec.has_location:
-            return real(spec)
-        switching()
-        IMPORTING.append((package, spec.origin))
+    def __call__(self, *arguments: Any, **options: Any) -> None:
         try:
-            return real(spec)
-        finally:
-            switching()
-            IMPORTING.pop()
+            self.function(*arguments, **options)
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
 
-    machinery["_load_unlocked"] = _load_unlocked
+    def __reduce__(self) -> str:
+        return self.__name__
 
 
-class AfterImport:
-    """Patches a module of the standard library once the program imports it, and not sooner."""
+def replace_os_function(name: str, function: Callable[..., None]) -> None:
+    setattr(os, name, OsFunctionReplacement(name, function))
+
+
+def guard_descriptors(kept: set[int]) -> None:
+    """Keep wheelguard's descriptors open, or the loader's trace would go into the next file."""
+    real_close = os.close
+    real_closerange = os.closerange
+
+    def close(fd: int) -> None:
+        if fd not in kept:
+            real_close(fd)
+
+    def closerange(low: int, high: int) -> None:
+        for number in sorted(kept):
+            if low <= number < high:
+                real_closerange(low, number)
+                low = number + 1
+        real_closerange(low, high)
+
+    replace_os_function("close", close)
+    replace_os_function("closerange", closerange)
+
+
+class LoadHooks:
+    """Reports who opens each library. The loader's trace cannot name a line of Python."""
+
+    def __init__(
+        self,
+        plan: dict[str, Any],
+        *,
+        on_opening: Callable[..., None],
+        on_opened: Callable[[], None],
+        on_initialised: Callable[[str | None], None],
+    ) -> None:
+        self.plan = plan
+        self.on_opening = on_opening
+        self.on_opened = on_opened
+        self.on_initialised = on_initialised
+        self.hider = overrides.SymbolHider(plan)
+        #: The line that last set the flags with which Python opens extension modules.
+        self.flags_set_at: tuple[str, int] | None = None
+
+    def install(self) -> None:
+        _imp.create_dynamic = self.wrap_opener(_imp.create_dynamic, "import")
+        _imp.exec_dynamic = self.wrap_initialiser(_imp.exec_dynamic)
+        _imp.exec_builtin = self.wrap_initialiser(_imp.exec_builtin)
+
+        # A .pth file may have imported these before the hooks were there.
+        for name in OPENERS:
+            if name in sys.modules:
+                self.hook_foreign_interface(sys.modules[name])
+        if "ctypes" in sys.modules:  # it has a reference of its own to the function
+            vars(sys.modules["ctypes"])["_dlopen"] = getattr(sys.modules["_ctypes"], CTYPES_OPENER)
+
+    def watch_flags(self, on_change: Callable[[], None]) -> None:
+        """Report each change of the flags with which Python opens extension modules."""
+
+        def note(flags: int) -> None:
+            self.flags_set_at = caller()
+            on_change()
+
+        sys.setdlopenflags = after_call(sys.setdlopenflags, note)
+
+    def hook_foreign_interface(self, module: ModuleType) -> None:
+        """Wrap the function that opens libraries, if a module is that of ctypes or cffi."""
+        if getattr(module, "__name__", None) in OPENERS:
+            function, route = OPENERS[module.__name__]
+            setattr(module, function, self.wrap_opener(getattr(module, function), route))
+
+    def wrap_opener(self, real: Callable[..., Any], route: str) -> Callable[..., Any]:
+        def open_library(*arguments: Any) -> Any:
+            if route == "import":
+                spec = arguments[0]
+                spec.origin = overrides.mirrored(self.plan, spec.origin)
+                self.begin_open(spec.origin, route, system.dlopen_flags(), self.flags_set_at)
+            else:
+                path = overrides.mirrored(self.plan, arguments[0])
+                arguments = (path, *arguments[1:])
+                flags = arguments[1] if len(arguments) > 1 else 0
+                self.begin_open(path, route, flags, caller())
+            try:
+                return real(*arguments)
+            except BaseException as error:
+                hide_own_frames(error)
+                raise
+            finally:
+                self.hider.leave()
+                self.on_opened()
+
+        return open_library
+
+    def begin_open(
+        self, path: object, route: str, flags: object, line: tuple[str, int] | None
+    ) -> None:
+        """Report a call of ``dlopen``. Its arguments are the program's, and may be of any type."""
+        global_flag = getattr(os, "RTLD_GLOBAL", 0)  # Windows has none
+        is_global = isinstance(flags, int) and bool(flags & global_flag)
+        self.on_opening(file=str(path), route=route, is_global=is_global, line=line)
+        self.hider.enter(os.fsdecode(path) if isinstance(path, bytes) else str(path))
+
+    def wrap_initialiser(self, real: Callable[[ModuleType], int]) -> Any:
+        def initialise(module: ModuleType) -> int:
+            try:
+                result = real(module)
+            except BaseException as error:
+                hide_own_frames(error)
+                raise
+            self.hook_foreign_interface(module)
+            # An extension may create any object as its module, and reading an attribute of that
+            # object could run its code.
+            self.on_initialised(getattr(module, "__dict__", {}).get("__file__"))
+            return result
+
+        return initialise
+
+
+def watch_variables(on_change: Callable[[str, str | None, str | None], None]) -> None:
+    """Report each environment variable that is set or removed: its name, and old and new value."""
+    known_values: dict[str, str | None] = dict(os.environ)
+
+    # The parameters have the names of the wrapped methods', since a caller may use keywords.
+    def note(self: Any, key: str, value: str | None = None) -> None:
+        name = os.fsdecode(key)  # os.environb has the same class
+        before = known_values.get(name)
+        known_values[name] = os.environ.get(name)
+        on_change(name, before, known_values[name])
+
+    environ_class: Any = type(os.environ)
+    environ_class.__setitem__ = after_call(environ_class.__setitem__, note)
+    environ_class.__delitem__ = after_call(environ_class.__delitem__, note)
+
+
+class PackageTracker:
+    """Knows which packages are being imported. It knows of none until it is installed."""
+
+    def __init__(self) -> None:
+        #: Each package with the file at which its import began, the outermost first. The
+        #: first entry is a placeholder, so that no other thread can leave the list empty.
+        self.stack: list[tuple[str, str | None]] = [("", None)]
+
+    @property
+    def is_inside_package(self) -> bool:
+        return len(self.stack) > 1
+
+    @property
+    def current_package(self) -> str:
+        package, _file = self.stack[-1]
+        return package
+
+    @property
+    def current_file(self) -> str | None:
+        _package, file = self.stack[-1]
+        return file
+
+    def install(self, before_switch: Callable[[], None]) -> None:
+        """Report each time that an import is about to go from one package to another, or back."""
+        machinery = vars(sys.modules["_frozen_importlib"])
+        real = machinery["_load_unlocked"]
+
+        def _load_unlocked(spec: Any) -> Any:
+            package = spec.name.partition(".")[0]
+            if package == self.current_package or not spec.has_location:
+                return real(spec)
+            before_switch()
+            self.stack.append((package, spec.origin))
+            try:
+                return real(spec)
+            finally:
+                before_switch()
+                self.stack.pop()
+
+        machinery["_load_unlocked"] = _load_unlocked
+
+
+def patch_after_import(name: str, patch: Callable[[ModuleType], None]) -> None:
+    """Patch a module of the standard library once the program imports it, and not sooner."""
+    if name in sys.modules:
+        patch(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, PatchingFinder(name, patch))
+
+
+class PatchingFinder:
+    """An entry of ``sys.meta_path`` that waits for one module, and then removes itself."""
 
     def __init__(self, name: str, patch: Callable[[ModuleType], None]) -> None:
-        self.name, self.patch = name, patch
-        if name in sys.modules:
-            patch(sys.modules[name])
-        else:
-            sys.meta_path.insert(0, self)
+        self.name = name
+        self.patch = patch
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != self.name:
             return None
         spec = sys.modules["_frozen_importlib_external"].PathFinder.find_spec(name, path)
-        if spec is not None:
-            due = [e for e in sys.meta_path if isinstance(e, AfterImport) and e.name == name]
-            sys.meta_path[:] = [finder for finder in sys.meta_path if finder not in due]
-            for each in due:
-                spec.loader.exec_module = after_call(spec.loader.exec_module, each.patch)
+        if spec is None:
+            return None
+
+        # Python asks no further finder, so this one also serves the others for the same module.
+        waiting = [
+            finder
+            for finder in sys.meta_path
+            if isinstance(finder, PatchingFinder) and finder.name == name
+        ]
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder not in waiting]
+        for finder in waiting:
+            spec.loader.exec_module = after_call(spec.loader.exec_module, finder.patch)
         return spec
-
-
-def waiting_in() -> list[str] | None:
-    """Name the files in whose code the other threads sleep; None if Linux does not say."""
-    try:
-        with open("/proc/self/maps", errors="replace") as maps:
-            spans = [
-                (line.split()[0].split("-"), line.rstrip().rpartition("/")[2])
-                for line in maps
-                if "omp" in line
-            ]
-        places, threads = [], os.listdir("/proc/self/task") if spans else []
-        if len(threads) > 1 and os.uname().machine != "x86_64":
-            return None  # elsewhere a thread sleeps in the C library, whoever it belongs to
-        for thread in threads if len(threads) > 1 else ():
-            for _ in range(20):  # an idle thread spins for a moment before it sleeps
-                with open(f"/proc/self/task/{thread}/syscall") as file:
-                    last = file.read().split()[-1]
-                if last != "running":
-                    places.append(int(last, 16))
-                    break
-                time.sleep(0.005)
-            else:
-                return None
-    except (OSError, IndexError):
-        return None
-    return [
-        name
-        for (low, high), name in spans
-        if any(int(low, 16) <= at < int(high, 16) for at in places)
-    ]
-
-
-def dlopen_flags() -> int:
-    """Return the flags with which Python opens extension modules. Windows has none."""
-    return sys.getdlopenflags() if os.name == "posix" else 0
-
-
-def flags_in_words() -> str:
-    names = ("RTLD_LAZY", "RTLD_NOW", "RTLD_GLOBAL", "RTLD_DEEPBIND")
-    return " | ".join(name for name in names if sys.getdlopenflags() & getattr(os, name, 0))

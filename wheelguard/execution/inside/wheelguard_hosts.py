@@ -17,84 +17,96 @@ else:
     import wheelguard_events as events
     import wheelguard_hooks as hooks
 
-#: Some libraries generate code without end.
-MOST_SOURCES, LONGEST_SOURCE = 1000, 100_000
+# Some libraries generate code without end.
+MOST_SOURCES = 1000
+LONGEST_SOURCE = 100_000
+#: An entry of ``linecache.cache`` has this many fields, unless it is yet to be loaded.
+CACHE_ENTRY_FIELDS = 4
 
 
-def watch_handlers(journal: events.Recorder) -> None:
+def watch_handlers(recorder: events.Recorder) -> None:
     """Record an exception whose handler reads source lines, or writes to another process.
 
-    That is how a program with no use for ``traceback`` reports one. The handler may be doing
-    something else, so such an exception counts only if the command's end quotes it.
+    That is how a program with no use for ``traceback`` reports an exception. The handler may be
+    doing something else, so such an exception counts only if the command's end quotes it.
     """
 
     @events.quietly
-    def glimpse() -> None:
+    def record_handled_exception() -> None:
         error = sys.exc_info()[1]
-        if isinstance(error, Exception) and not is_importing():
-            journal.exception(error, is_glimpsed=True)
+        if isinstance(error, Exception) and not events.is_importing():
+            recorder.record_exception(error, is_glimpsed=True)
 
-    def patch(holder: Any, name: str) -> None:
-        real = getattr(holder, name)
+    def patch_linecache(module: ModuleType) -> None:
+        report_use_in_handler(module, "getlines", record_handled_exception)
 
-        def call(*arguments: Any, **options: Any) -> Any:
-            if sys.exc_info()[1] is not None:
-                glimpse()
-            try:
-                return real(*arguments, **options)
-            except BaseException as error:
-                hooks.leave_traceback(error)
-                raise
-
-        vars(call)["__wrapped__"] = real
-        call.__name__, call.__qualname__ = real.__name__, real.__qualname__  # for pickle
-        call.__module__, call.__doc__ = real.__module__, real.__doc__
-        setattr(holder, name, call)
+    def patch_connection(module: ModuleType) -> None:
+        report_use_in_handler(module._ConnectionBase, "send", record_handled_exception)
 
     def patch_queues(module: ModuleType) -> None:
-        patch(module.Queue, "put")
-        patch(module.JoinableQueue, "put")
-        patch(module.SimpleQueue, "put")
+        for queue_class in (module.Queue, module.JoinableQueue, module.SimpleQueue):
+            report_use_in_handler(queue_class, "put", record_handled_exception)
 
-    patches: dict[str, Callable[[ModuleType], None]] = {
-        "linecache": lambda module: patch(module, "getlines"),
-        "multiprocessing.connection": lambda module: patch(module._ConnectionBase, "send"),
-        "multiprocessing.queues": patch_queues,
-    }
-    for name, each in patches.items():
-        hooks.AfterImport(name, events.quietly(each))
+    hooks.patch_after_import("linecache", events.quietly(patch_linecache))
+    hooks.patch_after_import("multiprocessing.connection", events.quietly(patch_connection))
+    hooks.patch_after_import("multiprocessing.queues", events.quietly(patch_queues))
 
 
-def watch_sources(journal: events.Recorder) -> None:
+def report_use_in_handler(holder: Any, name: str, report: Callable[[], None]) -> None:
+    """Wrap a function of a module or a class, to report each call while an exception is handled."""
+    real = getattr(holder, name)
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        if sys.exc_info()[1] is not None:
+            report()
+        try:
+            return real(*arguments, **options)
+        except BaseException as error:
+            hooks.hide_own_frames(error)
+            raise
+
+    # This does the work of functools.wraps without its import. pickle needs the names.
+    vars(call)["__wrapped__"] = real
+    call.__name__ = real.__name__
+    call.__qualname__ = real.__qualname__
+    call.__module__ = real.__module__
+    call.__doc__ = real.__doc__
+    setattr(holder, name, call)
+
+
+def watch_sources(recorder: events.Recorder) -> None:
     """Record code that is in no file, before it runs. A kernel gives each cell to ``linecache``."""
+    record = events.quietly(record_source)
 
-    @events.quietly
-    def record(name: str, entry: Any, writer: str) -> None:
-        # A file has the time of its last change, and linecache itself reads zipped modules.
-        if len(entry) != 4 or entry[1] is not None or writer == "linecache":
-            return
-        if len(events.IN_MEMORY) < MOST_SOURCES and not (os.path.exists(name) or is_importing()):
-            text = "".join(entry[2])
-            if name not in events.IN_MEMORY and len(text) < LONGEST_SOURCE:
-                events.IN_MEMORY.add(name)
-                journal.send("source", name=name, text=text)
-
-    class Cache(dict):  # type: ignore[type-arg]
+    class RecordingCache(dict):  # type: ignore[type-arg]
         def __setitem__(self, name: str, entry: Any) -> None:
             super().__setitem__(name, entry)
-            record(name, entry, sys._getframe(1).f_globals.get("__name__"))
+            writer = sys._getframe(1).f_globals.get("__name__")
+            if writer != "linecache":  # it stores files, and the sources of zipped modules
+                record(recorder, name, entry)
 
         def __reduce__(self) -> Any:
             return dict, (dict(self),)
 
     def patch_linecache(module: ModuleType) -> None:
-        vars(module)["cache"] = Cache(module.cache)
+        vars(module)["cache"] = RecordingCache(module.cache)
 
-    hooks.AfterImport("linecache", events.quietly(patch_linecache))
+    hooks.patch_after_import("linecache", events.quietly(patch_linecache))
 
 
-def is_importing() -> bool:
-    frame: Any = sys._getframe()
-    while frame is not None and frame.f_code.co_name != "_find_and_load_unlocked":
-        frame = frame.f_back
-    return frame is not None
+def record_source(recorder: events.Recorder, name: str, entry: Any) -> None:
+    """Record an entry of ``linecache.cache``, if it holds new code that is in no file."""
+    if len(entry) != CACHE_ENTRY_FIELDS:
+        return
+    _size, modified_time, lines, _full_name = entry
+    if modified_time is not None or os.path.exists(name):
+        return
+    if name in events.RECORDED_SOURCES or len(events.RECORDED_SOURCES) >= MOST_SOURCES:
+        return
+    if events.is_importing():  # a library generates this code, so it is no cell
+        return
+
+    text = "".join(lines)
+    if len(text) < LONGEST_SOURCE:
+        events.RECORDED_SOURCES.add(name)
+        recorder.send("source", name=name, text=text)

@@ -16,209 +16,334 @@ if TYPE_CHECKING:
     from wheelguard.execution.inside import wheelguard_events as events
     from wheelguard.execution.inside import wheelguard_hooks as hooks
     from wheelguard.execution.inside import wheelguard_hosts as hosts
+    from wheelguard.execution.inside import wheelguard_os as system
     from wheelguard.execution.inside import wheelguard_overrides as overrides
 else:
     import wheelguard_events as events
     import wheelguard_hooks as hooks
     import wheelguard_hosts as hosts
+    import wheelguard_os as system
     import wheelguard_overrides as overrides
 
 #: Programs and shells claim low descriptors unasked, so ours start here.
 FIRST_DESCRIPTOR = 230
-#: The flags of generators and coroutines. Their frames have no caller once they have ended.
-RESUMABLE = 0x20 | 0x80 | 0x200
+# A process waits for its tracer for about a second at most.
+TRACER_CHECKS = 2000
+TRACER_CHECK_SECONDS = 0.0005
+
+CO_GENERATOR = 0x20
+CO_COROUTINE = 0x80
+CO_ASYNC_GENERATOR = 0x200
+RESUMABLE_CODE = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 
 
-class Journal(events.Recorder):
-    """The events of one process, in a folder of its own. A fork starts with its parent's."""
+class JournalWriter(events.Recorder):
+    """Writes the events of one process to a folder of its own. A fork starts with its parent's."""
 
     def __init__(self, plan: dict[str, Any]) -> None:
         super().__init__(plan)
-        self.events: list[dict[str, Any]] = []
-        #: The traces of its ancestors, each with its length at the fork.
-        self.inherited: list[tuple[str, int]] = []
-        self.stacks = os.open(os.devnull, os.O_WRONLY)
-        self.loaders = hooks.descriptors_of(self.trace)
+        self.history: list[dict[str, Any]] = []
+        #: The traces of the process's ancestors, each with its length at the fork.
+        self.inherited_traces: list[tuple[str, int]] = []
+        #: ``begin`` points this descriptor to the file of the process, and does so again in a fork.
+        self.stacks_descriptor = os.open(os.devnull, os.O_WRONLY)
+        self.trace_descriptors = system.descriptors_of(self.trace)
 
-    def file(self, name: str) -> str:
-        return f"{self.plan['folder']}/{self.pid}/{name}"
+    @property
+    def folder(self) -> str:
+        return f"{self.plan['folder']}/{self.pid}"
 
-    def begin(self, **facts: object) -> None:
-        os.makedirs(self.file(""), exist_ok=True)
-        redirect({self.stacks}, self.file("stacks"))
-        lengths = [length for _, length in self.inherited]
-        opening = {"event": "begin", "parent": os.getppid(), "inherited": lengths, **facts}
-        for event in (opening, *self.events):
-            events.append(self.file("events"), event)
-        # Wait until the tracer is attached: a worker can crash within a millisecond.
-        bell = os.open(self.plan["bell"], os.O_WRONLY | os.O_NONBLOCK)
-        os.write(bell, b"%d\n" % self.pid)
-        os.close(bell)
-        for _ in range(2000):
-            if os.path.exists(self.file("seen")):
-                break
-            time.sleep(0.0005)
+    @property
+    def inherited_lengths(self) -> list[int]:
+        return [length for _, length in self.inherited_traces]
 
-    def branch(self) -> None:
+    def begin(self, *, is_fork: bool) -> None:
+        """Make the files of this process, and wait until wheelguard traces it."""
+        os.makedirs(self.folder, exist_ok=True)
+        redirect({self.stacks_descriptor}, f"{self.folder}/stacks")
+        first_event = {
+            "event": "begin",
+            "parent": os.getppid(),
+            "inherited": self.inherited_lengths,
+            "is_fork": is_fork,
+        }
+        for event in (first_event, *self.history):
+            events.append(f"{self.folder}/events", event)
+        self.wait_for_tracer()
+
+    def wait_for_tracer(self) -> None:
+        """Ask for a tracer, and wait for it: a worker can crash within a millisecond."""
+        # Without O_NONBLOCK, opening the pipe would hang once wheelguard has ended.
+        pipe = os.open(self.plan["bell"], os.O_WRONLY | os.O_NONBLOCK)
+        os.write(pipe, b"%d\n" % self.pid)
+        os.close(pipe)
+        for _ in range(TRACER_CHECKS):
+            if os.path.exists(f"{self.folder}/seen"):
+                return
+            time.sleep(TRACER_CHECK_SECONDS)
+
+    def begin_fork(self) -> None:
         """Give a forked child files of its own: it would go on writing into its parent's trace."""
-        earlier = [*self.inherited, (self.trace, hooks.size(self.trace))] if self.loaders else []
+        parent_trace = self.trace
         self.pid = os.getpid()
-        self.events = [event for event in self.events if event["event"] != "exception"]
-        os.makedirs(self.file(""), exist_ok=True)
-        self.inherited = [(self.file(f"trace-{n}"), each[1]) for n, each in enumerate(earlier)]
-        for old, new in zip(earlier, self.inherited):
-            os.link(old[0], new[0])
-        if self.loaders:
-            redirect(self.loaders, self.trace)
+        self.history = [event for event in self.history if event["event"] != "exception"]
+        if self.trace_descriptors:
+            self.inherit_trace(parent_trace)
         self.begin(is_fork=True)
 
-    def changed(self, change: tuple[str, str, str | None, str | None], **origin: object) -> None:
-        """Record only what imports change, since a program may change its state without end."""
-        lines, (kind, name, _, value) = events.stack(), change
-        is_imports = any(origin.values()) and any(each[2] for each in lines)
-        if is_imports and self.is_new(kind, name, value, lines[-1]):
-            super().changed(change, **origin)
+    def inherit_trace(self, parent_trace: str) -> None:
+        """Start a new trace, and keep links to the earlier ones, whose files may be deleted."""
+        traces = [*self.inherited_traces, (parent_trace, system.file_size(parent_trace))]
+        os.makedirs(self.folder, exist_ok=True)
+        self.inherited_traces = []
+        for number, (path, length) in enumerate(traces):
+            link = f"{self.folder}/trace-{number}"
+            os.link(path, link)
+            self.inherited_traces.append((link, length))
+        redirect(self.trace_descriptors, self.trace)
 
-    def exception(self, error: BaseException, **fields: object) -> None:
-        entry = error.__traceback__
-        while entry is not None and entry.tb_next is not None:
-            entry = entry.tb_next
-        place = entry and (entry.tb_frame.f_code.co_filename, entry.tb_lineno)
-        kind = "is_fatal" in fields, "is_glimpsed" in fields
-        if place and self.is_new(self.pid, type(error).__name__, place, kind):
-            super().exception(error, **fields)
+    def record_change(
+        self, kind: str, name: str, *, before: str | None, value: str | None, **origin: object
+    ) -> None:
+        """Record only what imports change, since a program may change its state without end."""
+        if not origin.get("line") and not origin.get("author"):
+            return
+        lines = events.stack()
+        is_in_import = any(module for _file, _number, module, _origin in lines)
+        if is_in_import and self.is_new(kind, name, value, lines[-1]):
+            super().record_change(kind, name, before=before, value=value, **origin)
+
+    def record_exception(self, error: BaseException, **fields: object) -> None:
+        """Record each kind of exception from one line once, since a loop may raise without end."""
+        line = raising_line(error)
+        if line is None:
+            return
+        # The same exception is recorded again if it then turns out to matter more.
+        weight = ("is_fatal" in fields, "is_glimpsed" in fields)
+        if self.is_new(self.pid, type(error).__name__, line, weight):
+            super().record_exception(error, **fields)
 
     def send(self, event: str, **fields: object) -> None:
-        if os.getpid() == self.pid:  # native code can fork without telling Python
-            moment = sum(length for _, length in self.inherited) + hooks.size(self.trace)
-            self.events.append({"event": event, "time": moment, **fields})
-            events.append(self.file("events"), self.events[-1])
+        if os.getpid() != self.pid:  # native code can fork without telling Python
+            return
+        trace_size = sum(self.inherited_lengths) + system.file_size(self.trace)
+        record = {"event": event, "time": trace_size, **fields}
+        self.history.append(record)
+        events.append(f"{self.folder}/events", record)
 
 
 def redirect(descriptors: set[int], path: str) -> None:
-    file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    for number in descriptors:
-        os.dup2(file, number, inheritable=False)
-    os.close(file)
+    """Make some descriptors append to another file."""
+    source = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    for descriptor in descriptors:
+        os.dup2(source, descriptor, inheritable=False)
+    os.close(source)
 
 
-def watch_ending(journal: Journal) -> None:
-    """Record exceptions and the exit. Workers and test runners show theirs with ``traceback``."""
+def raising_line(error: BaseException) -> tuple[str, int] | None:
+    """Return the file and the number of the line that raised an exception, if it was raised."""
+    entry = error.__traceback__
+    if entry is None:
+        return None
+    while entry.tb_next is not None:
+        entry = entry.tb_next
+    return entry.tb_frame.f_code.co_filename, entry.tb_lineno
 
-    def patch_traceback(module: ModuleType) -> None:
-        """Hook ``__new__``, since the backport of exception groups replaces ``__init__``."""
 
-        def create(cls: type, *arguments: Any, **options: Any) -> Any:
-            if not options.get("_seen"):  # and not a cause of another
-                error = arguments[1] if len(arguments) > 1 else options.get("exc_value")
-                events.quietly(journal.exception)(error)
-            return object.__new__(cls)
+def was_uncaught(error: BaseException) -> bool:
+    """Say whether an exception went all the way up to the program's outermost frame."""
+    if error.__traceback__ is None:
+        return False
+    outermost = error.__traceback__.tb_frame
+    # The frame of a generator or a coroutine has no caller either, once it has ended.
+    if outermost.f_code.co_flags & RESUMABLE_CODE:
+        return False
+    return outermost.f_back is None
 
-        module.TracebackException.__new__ = staticmethod(create)
+
+def watch_exit(journal: JournalWriter) -> None:
+    """Record the end of the process, and the exception that caused it."""
+    real_exit = os._exit
 
     def at_exit() -> None:
         error = getattr(sys, "last_value", None)  # pytest also puts a test's failure there
-        frame = error and error.__traceback__ and error.__traceback__.tb_frame
-        if error and frame and frame.f_back is None and not frame.f_code.co_flags & RESUMABLE:
-            journal.exception(error, is_fatal=True)
+        if error is not None and was_uncaught(error):
+            journal.record_exception(error, is_fatal=True)
         journal.send("exit", status=None)
 
     def exit_at_once(status: int) -> None:
         events.quietly(journal.send)("exit", status=status)
         real_exit(status)
 
-    def show_exception(kind: Any, error: BaseException, traceback: Any) -> None:
-        hooks.leave_traceback(error)
-        real_show(kind, error, error.__traceback__)
-
-    real_exit, real_show = os._exit, sys.excepthook
-    if sys.version_info < (3, 11) and real_show is sys.__excepthook__:
-        vars(sys).update(excepthook=show_exception, __excepthook__=show_exception)
-    hooks.StandIn("_exit", exit_at_once)
+    hooks.replace_os_function("_exit", exit_at_once)
     atexit.register(events.quietly(at_exit))
-    hooks.AfterImport("traceback", events.quietly(patch_traceback))
 
 
-def watch_children(journal: Journal, folder: str) -> None:
+def clean_printed_tracebacks() -> None:
+    """Keep the hooks' frames out of the traceback of an uncaught exception, before Python 3.11."""
+    real_show = sys.excepthook
+    if sys.version_info >= (3, 11) or real_show is not sys.__excepthook__:
+        return
+
+    def show_exception(error_class: Any, error: BaseException, traceback: Any) -> None:
+        hooks.hide_own_frames(error)
+        real_show(error_class, error, error.__traceback__)
+
+    # Programs compare the two, to learn whether another library has set a hook.
+    vars(sys).update(excepthook=show_exception, __excepthook__=show_exception)
+
+
+def watch_formatted_exceptions(journal: JournalWriter) -> None:
+    """Record each exception that is given to ``traceback``, as workers and test runners do."""
+
+    def create(cls: type, *arguments: Any, **options: Any) -> Any:
+        is_cause_of_another = options.get("_seen")
+        if not is_cause_of_another:
+            error = arguments[1] if len(arguments) > 1 else options.get("exc_value")
+            events.quietly(journal.record_exception)(error)
+        return object.__new__(cls)
+
+    def patch_traceback(module: ModuleType) -> None:
+        # The backport of exception groups replaces __init__, so the hook is in __new__.
+        module.TracebackException.__new__ = staticmethod(create)
+
+    hooks.patch_after_import("traceback", events.quietly(patch_traceback))
+
+
+def watch_children(journal: JournalWriter, hooks_folder: str) -> None:
+    """Watch each fork, and each new Python even if it is given a PYTHONPATH of its own."""
+
     def patch_subprocess(module: ModuleType) -> None:
-        """Watch a Python even if it is given a PYTHONPATH of its own."""
         real = module.Popen.__init__
 
         def initialise(self: Any, args: Any, *rest: Any, **options: Any) -> None:
             env = os.environ if options.get("env") is None else options["env"]
-            words = args if isinstance(args, (list, tuple)) else [args]
-            if "python" in str(words[:1]) and folder not in str(env.get("PYTHONPATH", "")):
-                entries = filter(None, [folder, os.fsdecode(env.get("PYTHONPATH", ""))])
-                options["env"] = {**env, "PYTHONPATH": os.pathsep.join(entries)}
+            if starts_python(args) and hooks_folder not in str(env.get("PYTHONPATH", "")):
+                options["env"] = with_first_on_path(env, hooks_folder)
             try:
                 real(self, args, *rest, **options)
             except BaseException as error:
-                hooks.leave_traceback(error)
+                hooks.hide_own_frames(error)
                 raise
 
         vars(initialise)["__wrapped__"] = real
         module.Popen.__init__ = initialise
 
-    os.register_at_fork(after_in_child=events.quietly(journal.branch))
-    hooks.AfterImport("subprocess", events.quietly(patch_subprocess))
+    os.register_at_fork(after_in_child=events.quietly(journal.begin_fork))
+    hooks.patch_after_import("subprocess", events.quietly(patch_subprocess))
 
 
-def words_of(name: str) -> list[str]:
+def starts_python(args: object) -> bool:
+    """Guess whether the ``args`` of ``subprocess.Popen`` start a Python."""
+    if isinstance(args, (list, tuple)):
+        return bool(args) and "python" in repr(args[0])
+    return "python" in repr(args)
+
+
+def with_first_on_path(env: Any, folder: str) -> dict[Any, Any]:
+    """Return a copy of some environment variables, with a folder at the start of PYTHONPATH."""
+    entries = [folder]
+    python_path = os.fsdecode(env.get("PYTHONPATH", ""))
+    if python_path:
+        entries.append(python_path)
+    return {**env, "PYTHONPATH": os.pathsep.join(entries)}
+
+
+def read_proc_strings(name: str) -> list[str]:
+    """Read a file in ``/proc/self`` in which each string ends with a null byte."""
     with open(f"/proc/self/{name}", "rb") as file:
-        return os.fsdecode(file.read()).split("\0")[:-1]
+        *strings, _rest = os.fsdecode(file.read()).split("\0")
+    return strings
 
 
-def start_again_traced(plan: dict[str, Any], environment: dict[str, str]) -> None:
+def initial_variables() -> dict[str, str]:
+    """Return the variables that the process was started with, before Python changed any."""
+    variables = {}
+    for entry in read_proc_strings("environ"):
+        name, _, value = entry.partition("=")
+        if name:
+            variables[name] = value
+    return variables
+
+
+def start_again_traced(plan: dict[str, Any], variables: dict[str, str]) -> None:
     """Execute Python again with ``LD_DEBUG``, which the loader reads only at the start.
 
     No other program gets the variable: one that cannot open the file prints the trace instead.
     """
     program = os.readlink("/proc/self/exe")
-    if "LD_DEBUG" in environment or not os.path.basename(program).startswith("python"):
+    if "LD_DEBUG" in variables or not os.path.basename(program).startswith("python"):
         return
-    padding = [os.open(os.devnull, os.O_RDONLY)]  # the loader takes the first free descriptor
+
+    # The loader takes the first free descriptor for its trace, so the low ones are filled for now.
+    padding = [os.open(os.devnull, os.O_RDONLY)]
     try:
         while padding[-1] < FIRST_DESCRIPTOR - 1:
             padding.append(os.dup(padding[0]))
-        for number in padding:
-            os.set_inheritable(number, True)
-        traced = {"LD_DEBUG": plan["debug"], "LD_DEBUG_OUTPUT": plan["trace"]}
-        traced["WHEELGUARD_PADDING"] = " ".join(map(str, padding))
+        for descriptor in padding:
+            os.set_inheritable(descriptor, True)
+
+        command = read_proc_strings("cmdline")
+        traced_variables = {
+            **variables,
+            "LD_DEBUG": plan["debug"],
+            "LD_DEBUG_OUTPUT": plan["trace"],
+            "WHEELGUARD_PADDING": " ".join(str(descriptor) for descriptor in padding),
+        }
         try:
-            os.execve(program, words_of("cmdline"), {**environment, **traced})
+            os.execve(program, command, traced_variables)
         except OSError:  # a program of another machine, which a wrapper gives to an emulator
-            os.execve(sys.executable, words_of("cmdline"), {**environment, **traced})
+            os.execve(sys.executable, command, traced_variables)
     finally:
-        for number in padding:
-            os.close(number)
+        for descriptor in padding:
+            os.close(descriptor)
+
+
+def open_journal(plan: dict[str, Any]) -> JournalWriter:
+    """Begin the journal of this process, with its stacks in case of a crash or a hang."""
+    # The journal comes before the padding goes, so that its descriptor is a high one too.
+    journal = JournalWriter(plan)
+    for descriptor in os.environ.pop("WHEELGUARD_PADDING", "").split():
+        os.close(int(descriptor))
+    for trace_descriptor in journal.trace_descriptors:
+        os.set_inheritable(trace_descriptor, False)
+
+    system.write_stacks_on(plan["stack_signal"], journal.stacks_descriptor)
+    if not faulthandler.is_enabled():  # the user may have asked for the stacks on standard error
+        faulthandler.enable(journal.stacks_descriptor)
+    journal.begin(is_fork=False)
+    return journal
 
 
 @events.quietly
-def start(folder: str) -> None:
-    with open(f"{folder}/plan", encoding="ascii") as file:
+def start(hooks_folder: str) -> None:
+    """Start watching this process. ``sitecustomize`` calls this before the program runs."""
+    with open(f"{hooks_folder}/plan", encoding="ascii") as file:
         plan = eval(file.read())  # ast is not free of native code everywhere
-    pairs = (word.partition("=") for word in words_of("environ"))
-    environment = {name: value for name, _, value in pairs if name}
-    events.quietly(start_again_traced)(plan, environment)
-    if os.environ.get("LD_DEBUG_OUTPUT") == plan["trace"]:
-        del os.environ["LD_DEBUG"], os.environ["LD_DEBUG_OUTPUT"]
-    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    variables = initial_variables()
+    events.quietly(start_again_traced)(plan, variables)
 
-    journal = Journal(plan)
-    for word in os.environ.pop("WHEELGUARD_PADDING", "").split():
-        os.close(int(word))
-    for number in journal.loaders:
-        os.set_inheritable(number, False)
-    hooks.write_stacks_on(plan["stack_signal"], journal.stacks)
-    if not faulthandler.is_enabled():
-        faulthandler.enable(journal.stacks)
-    journal.begin(is_fork=False)
-    about = {"command": words_of("cmdline"), "environment": environment, "cwd": os.getcwd()}
-    journal.send("start", executable=sys.executable, hooks=folder, clock=time.time(), **about)
-    hooks.guard_descriptors({journal.stacks, *journal.loaders})
+    if os.environ.get("LD_DEBUG_OUTPUT") == plan["trace"]:
+        del os.environ["LD_DEBUG"]
+        del os.environ["LD_DEBUG_OUTPUT"]
+    sys.path[:] = [entry for entry in sys.path if entry != hooks_folder]
+
+    journal = open_journal(plan)
+    journal.send(
+        "start",
+        executable=sys.executable,
+        hooks=hooks_folder,
+        clock=time.time(),
+        command=read_proc_strings("cmdline"),
+        environment=variables,
+        cwd=os.getcwd(),
+    )
+    hooks.guard_descriptors({journal.stacks_descriptor, *journal.trace_descriptors})
     journal.install()
-    watch_ending(journal)
+    clean_printed_tracebacks()
+    watch_exit(journal)
+    watch_formatted_exceptions(journal)
     hosts.watch_handlers(journal)
     hosts.watch_sources(journal)
-    watch_children(journal, folder)
+    watch_children(journal, hooks_folder)
     overrides.override_imports(plan)
