@@ -9,16 +9,22 @@ from wheelguard.execution.records import Failure, ObservedRecord, Order, OrderRe
 
 
 class History:
-    """The runs of the controls and the orders."""
+    """The runs of the import orders. The run of one target by itself is that target's control."""
 
     def __init__(self, records: Iterable[ObservedRecord]) -> None:
-        self.records = [each for each in records if isinstance(each, OrderRecord)]
-        self.controls = [each for each in self.records if len(each.order) == 1]
+        self.records = [record for record in records if isinstance(record, OrderRecord)]
+        self._controls: dict[str, list[OrderRecord]] = {}
+        for record in self.records:
+            if len(record.order) == 1:
+                self._controls.setdefault(record.order[0], []).append(record)
 
     @cached_property
     def passed(self) -> set[str]:
         """The names of the steps that passed in some run."""
-        return {name for each in self.records for name in each.passed}
+        names: set[str] = set()
+        for record in self.records:
+            names.update(record.passed)
+        return names
 
     @cached_property
     def failure_keys(self) -> set[Hashable]:
@@ -31,33 +37,40 @@ class History:
     @cached_property
     def alone(self) -> list[Failure]:
         """The failures that a target has by itself."""
-        return [failure for each in self.controls for failure in each.failures]
+        failures: list[Failure] = []
+        for record in self.records:
+            if len(record.order) == 1:
+                failures += record.failures
+        return failures
 
     @cached_property
     def broken(self) -> list[str]:
         """The targets whose import has ended every run of their control."""
-        working = {
-            each.order for each in self.controls if each.last_step not in ("start", "import")
-        }
-        return list(dict.fromkeys(r.order[0] for r in self.controls if r.order not in working))
+        targets = []
+        for target, controls in self._controls.items():
+            if all(record.last_step in ("start", "import") for record in controls):
+                targets.append(target)
+        return targets
 
     @property
     def healthy(self) -> Order:
-        """The other targets. A fix must not break any of them."""
-        names = (each.order[0] for each in self.controls)
-        return tuple(dict.fromkeys(name for name in names if name not in self.broken))
+        """The targets that can be imported by themselves. A fix must not break any of them."""
+        return tuple(target for target in self._controls if target not in self.broken)
 
     @property
     def orders(self) -> list[Order]:
         """The orders in which nothing failed."""
-        failing = {each.order for each in self.records if each.failures}
-        return [each.order for each in self.records if each.order not in failing]
+        failing = {record.order for record in self.records if record.failures}
+        return [record.order for record in self.records if record.order not in failing]
 
     def always_fails_alone(self, failure: Failure) -> bool:
         """Say whether a failure's import or probe never works, even for its target by itself."""
         step = failure.step
         if step.kind == "import":
             return step.target in self.broken
-        own = (each for each in self.controls if each.order[0] == step.target)
-        has_failed = any(each.step.name == step.name for each in self.alone)
-        return step.kind == "probe" and has_failed and not any(step.name in r.passed for r in own)
+        if step.kind != "probe":
+            return False
+        if not any(other.step.name == step.name for other in self.alone):
+            return False
+        controls = self._controls.get(step.target, []) if step.target else []
+        return not any(step.name in record.passed for record in controls)

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from wheelguard.analysis import symptoms
+from wheelguard.analysis.failure_links import FailureLinks
 from wheelguard.analysis.history import History
-from wheelguard.environment.distribution import STANDARD_LIBRARY, Dist
-from wheelguard.execution.records import CommandRecord, Failure, ObservedRecord, is_part, mentions
+from wheelguard.execution.records import CommandRecord, Failure, ObservedRecord, Order, is_part
 from wheelguard.rules.hazard import CrossingHazard, Hazard, Risk
 
 Hazards = Mapping[ObservedRecord, Sequence[Hazard]]
+#: A hazard's library and subjects, which it shares with its mirror image in the opposite order.
+_ConflictKey = tuple[str | None, frozenset[str]]
+
 _MOST_SUSPECTS = 3
-#: Exceptions that Python code raises all the time, without any help from the loader.
-_ORDINARY = frozenset(
-    {"ArithmeticError", "FileNotFoundError", "LookupError", "NameError", "PermissionError"}
-    | {"SyntaxError", "TypeError", "MemoryError"}
-)
-_LOST_WORKER = re.compile(r"kill|terminated|exited|died|-9\b", re.I)
-#: Memory that anyone has corrupted makes these crash.
-_SHARED_RUNTIME = re.compile(r"(.*/)?((lib)?python|lib(c|stdc\+\+|pthread)[.-]|ld-)[^/]*")
+#: What a parent's exception says when one of its workers has died.
+_LOST_WORKER = re.compile(r"kill|terminated|exited|died|-9\b", re.IGNORECASE)
+#: A crash or a hang in one process of a command is the likely reason for an error in another.
+_OUTCOME_PRIORITIES = {"crash": 2, "timeout": 1, "error": 0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,222 +41,298 @@ class RankedFailure:
     is_indirect: bool = False
 
 
+class _HazardScore(NamedTuple):
+    """How well a hazard explains a failure. Each field outweighs all the fields after it."""
+
+    #: The error message belongs to this kind of hazard.
+    is_decisive: bool
+    affects_failed_target: bool
+    is_named: bool
+    is_exercised: bool
+    #: Another failure in the same order points to the hazard.
+    is_implicated: bool
+    #: The hazard is not of a very common, harmless kind.
+    is_uncommon: bool
+    #: The failing line of Python calls the affected package, or uses a value from it.
+    is_on_failing_line: bool
+    is_party_running: bool
+    risk: Risk
+    #: The hazard splits a class, or C functions with the same first word.
+    splits_interface: bool
+
+
+class _FailurePriority(NamedTuple):
+    """How likely the failure of one process is to have ended a command. The highest comes first."""
+
+    #: False for a killed process that no exception complains of.
+    is_relevant: bool
+    outcome: int
+    #: An exception says more than a bare exit status.
+    is_raised: bool
+    #: The user's code runs in a notebook's kernel, even in a hang.
+    is_kernel: bool
+    #: An exception goes from a worker to its parent. For other failures, the main process counts.
+    is_origin: bool
+
+
 def rank_orders(hazards: Hazards) -> list[RankedFailure]:
     """Rank the failures of import orders. Each counts only in the shortest order that shows it."""
     history = History(hazards)
-    records = history.records
-    failed: dict[object, tuple[ObservedRecord, Failure]] = {}
-    for record in sorted(records, key=lambda each: len(each.order)):
-        for failure in record.failures if record.order else ():
-            if not _fails_sooner(record, failure, history):
-                failed.setdefault((record.order, failure.key), (record, failure))
-    candidates = [_Candidates(*each, records, hazards) for each in failed.values()]
-    # A hazard that one failure points at is also the simplest cause of that order's others.
-    implicated = {
-        (each.record.order, _identity(hazard))
-        for each in candidates
-        for hazard in each.plausible()
-        if each.is_named(hazard) or each.is_exercised(hazard)
-    }
-    return [each.ranked(implicated) for each in candidates]
+    rankers = [
+        _Ranker(record, failure, hazards, runs=history.records)
+        for record, failure in _first_failures(history)
+    ]
+
+    # A hazard that one failure points to is also the simplest cause of that order's other failures.
+    implicated: dict[Order, set[_ConflictKey]] = defaultdict(set)
+    for ranker in rankers:
+        implicated[ranker.order].update(ranker.implicated_conflicts())
+    return [ranker.rank(implicated[ranker.order]) for ranker in rankers]
 
 
 def rank_command(hazards: Hazards) -> RankedFailure | None:
-    """Rank the failure that the user's command most likely failed of, if any process failed."""
+    """Rank the failure that most likely ended the user's command. None if no process failed."""
     records = [record for record in hazards if isinstance(record, CommandRecord)]
-    found = []
-    for record, failure in _roots_first(records):
-        others = records if failure.outcome == "error" and failure.step.kind == "script" else []
-        holders = sorted(
-            dict.fromkeys([record, *others]),
-            key=lambda each: not any(hazard.is_serious for hazard in hazards[each]),
-        )
-        for holder in holders:
-            ranked = _Candidates(holder, failure, (), hazards).ranked()
-            found.append(dataclasses.replace(ranked, record=record))
-    return next((each for each in found if each.suspects), next(iter(found), None))
+    rankings = []
+    for record, failure in _root_failures_first(records):
+        for holder in _possible_holders(record, failure, records, hazards):
+            ranked = _Ranker(holder, failure, hazards).rank()
+            rankings.append(dataclasses.replace(ranked, record=record))
+
+    for ranked in rankings:
+        if ranked.suspects:
+            return ranked
+    return rankings[0] if rankings else None
 
 
-def _roots_first(records: Sequence[CommandRecord]) -> list[tuple[CommandRecord, Failure]]:
+def _root_failures_first(records: Sequence[CommandRecord]) -> list[tuple[CommandRecord, Failure]]:
     """Sort a command's failures. A worker's end is the reason for its parent's exception."""
-    failed = [(record, failure) for record in records for failure in record.failures]
-    raised = [failure.detail for _, failure in failed if failure.classes]
-    # A program also kills its own helpers, and then fails of something else.
-    is_missed = not raised or any(map(_LOST_WORKER.search, raised))
+    failed = []
+    for record in records:
+        for failure in record.failures:
+            failed.append((record, failure))
 
-    def key(each: tuple[CommandRecord, Failure]) -> tuple[bool, int, bool, bool, bool]:
-        record, failure = each
-        is_aside = failure.signal == symptoms.SIGKILL and not is_missed
-        kind = ("crash", "timeout", "error").index(failure.outcome)
-        is_raised = bool(failure.classes)
-        is_kernel = record.role.kind == "kernel"  # the user's code runs there, even in a hang
-        return is_aside, kind, not is_raised, not is_kernel, is_raised != symptoms.is_worker(record)
+    # A program may also kill its own helpers, and then raise an exception about something else.
+    messages = [failure.detail for _, failure in failed if failure.classes]
+    do_kills_matter = not messages or any(_LOST_WORKER.search(text) for text in messages)
 
-    return sorted(failed, key=key)
+    def priority(item: tuple[CommandRecord, Failure]) -> _FailurePriority:
+        record, failure = item
+        is_worker = symptoms.is_worker(record)
+        return _FailurePriority(
+            is_relevant=do_kills_matter or failure.signal != symptoms.SIGKILL,
+            outcome=_OUTCOME_PRIORITIES[failure.outcome],
+            is_raised=bool(failure.classes),
+            is_kernel=record.role.kind == "kernel",
+            is_origin=is_worker if failure.classes else not is_worker,
+        )
 
-
-def _fails_sooner(record: ObservedRecord, failure: Failure, history: History) -> bool:
-    def is_same(earlier: Failure) -> bool:
-        if earlier.step.name == failure.step.name:
-            return earlier.key == failure.key
-        # A script that imports a broken package fails as that import does.
-        is_raised = failure.step.kind == "script" and bool(earlier.classes)
-        return is_raised and earlier.symptom == failure.symptom
-
-    return (len(record.order) > 1 and history.always_fails_alone(failure)) or any(
-        is_same(earlier)
-        for other in history.records
-        if 0 < len(other.order) < len(record.order) and is_part(other.order, record.order)
-        for earlier in other.failures
-    )
+    return sorted(failed, key=priority, reverse=True)
 
 
-def _identity(hazard: Hazard) -> tuple[str | None, frozenset[str]]:
-    """Return what a hazard shares with its mirror image in the opposite order."""
+def _possible_holders(
+    record: CommandRecord, failure: Failure, records: Sequence[CommandRecord], hazards: Hazards
+) -> list[CommandRecord]:
+    """List the processes whose hazards may explain a failure. Those with serious ones are first."""
+    if failure.outcome != "error" or failure.step.kind != "script":
+        return [record]
+
+    # The user's code may have failed on a value that another process computed.
+    holders = [record, *(other for other in records if other is not record)]
+    serious = []
+    harmless = []
+    for holder in holders:
+        if any(hazard.is_serious for hazard in hazards[holder]):
+            serious.append(holder)
+        else:
+            harmless.append(holder)
+    return serious + harmless
+
+
+def _first_failures(history: History) -> list[tuple[ObservedRecord, Failure]]:
+    """List the failures that no shorter order has, each once, with the run that had it."""
+    found: dict[tuple[Order, Hashable], tuple[ObservedRecord, Failure]] = {}
+    for record in sorted(history.records, key=lambda record: len(record.order)):
+        if not record.order:
+            # The run with no imports is only there to be compared with.
+            continue
+        for failure in record.failures:
+            if not _fails_in_shorter_order(record.order, failure, history):
+                found.setdefault((record.order, failure.key), (record, failure))
+    return list(found.values())
+
+
+def _fails_in_shorter_order(order: Order, failure: Failure, history: History) -> bool:
+    if len(order) > 1 and history.always_fails_alone(failure):
+        return True
+    for other in history.records:
+        is_shorter = 0 < len(other.order) < len(order)
+        if not is_shorter or not is_part(other.order, order):
+            continue
+        if any(_is_repetition(failure, earlier) for earlier in other.failures):
+            return True
+    return False
+
+
+def _is_repetition(failure: Failure, earlier: Failure) -> bool:
+    if earlier.step.name == failure.step.name:
+        return earlier.key == failure.key
+    if failure.step.kind == "script" and earlier.classes:
+        # A script that imports a broken package raises the same exception as that import.
+        return earlier.symptom == failure.symptom
+    return False
+
+
+def _conflict_key(hazard: Hazard) -> _ConflictKey:
     return hazard.library, frozenset(hazard.subjects)
 
 
-class _Candidates:
-    """The hazards of one process, weighed against one failure and against the other runs."""
+class _OtherOrders:
+    """How the step that failed has ended in the runs of other orders."""
+
+    def __init__(self, order: Order, failure: Failure, runs: Sequence[ObservedRecord]) -> None:
+        #: The runs in which the step passed.
+        self.passing: list[ObservedRecord] = []
+        #: The runs, with the same imports or with none, in which the step failed in the same way.
+        self.failing_alike: list[ObservedRecord] = []
+        self._fails_differently = False
+
+        for run in runs:
+            if run.order == order:
+                continue
+            if failure.step.name in run.passed:
+                self.passing.append(run)
+            if not run.order or set(run.order) == set(order):
+                self._compare_failures(failure, run)
+
+    @property
+    def depends_on_order(self) -> bool:
+        """Whether the step has ended in another way with other imports."""
+        return bool(self.passing) or self._fails_differently
+
+    def _compare_failures(self, failure: Failure, run: ObservedRecord) -> None:
+        for other in run.failures:
+            if other.step.name != failure.step.name:
+                continue
+            if other.symptom == failure.symptom:
+                self.failing_alike.append(run)
+            else:
+                self._fails_differently = True
+
+
+class _Ranker:
+    """Weighs the hazards of one process against one failure, and against the other runs."""
 
     def __init__(
         self,
         record: ObservedRecord,
         failure: Failure,
-        records: Sequence[ObservedRecord],
         hazards: Hazards,
+        *,
+        runs: Sequence[ObservedRecord] = (),
     ) -> None:
-        self.record, self.failure, self._hazards = record, failure, hazards
-        others, name = [each for each in records if each.order != record.order], failure.step.name
-        self._passing = [each for each in others if name in each.passed]
-        permuted = [each for each in others if set(each.order) in (set(record.order), set())]
-        same = [(each, f) for each in permuted for f in each.failures if f.step.name == name]
-        self._alike = [each for each, other in same if other.symptom == failure.symptom]
-        self._depends_on_order = bool(self._passing) or len(self._alike) < len(same)
-        self._words = failure.text if self._depends_on_order else symptoms.library_words(failure)
+        self.order = record.order
+        self._record = record
+        self._failure = failure
+        self._hazards = hazards
+        self._other_orders = _OtherOrders(record.order, failure, runs)
 
-    def ranked(self, implicated: Container[object] = ()) -> RankedFailure:
-        """Keep the hazards that score best."""
-        site = self.failure.site
-        involved = {owner.name for owner in (*site.called, *site.native.values())}
-        scores = {
-            hazard: (
-                hazard.signs.is_decisive,
-                self.failure.step.target in (None, *hazard.signs.affects),
-                self.is_named(hazard),
-                self.is_exercised(hazard),
-                (self.record.order, _identity(hazard)) in implicated,
-                not hazard.is_mild,
-                not self._victims(hazard).isdisjoint(each.name for each in site.used | site.called),
-                not involved.isdisjoint(hazard.distributions),
-                hazard.risk,
-                isinstance(hazard, CrossingHazard) and bool(hazard.interfaces),
-            )
-            for hazard in self.plausible()
-        }
-        best = [hazard for hazard, score in scores.items() if score == max(scores.values())]
-        if self.record.is_command or any(map(self.is_named, best)):  # one library, in several rules
-            first: dict[str | None, Hazard] = {}
-            best = [each for each in best if first.setdefault(each.library, each).rule == each.rule]
+        # The user's own words count only once another order has shown that the imports matter.
+        if self._other_orders.depends_on_order:
+            message = failure.text
+        else:
+            message = symptoms.library_words(failure)
+        self._links = FailureLinks(failure, record, message=message)
+
+    def rank(self, implicated: Container[_ConflictKey] = ()) -> RankedFailure:
+        """Return the failure with the hazards that score best.
+
+        ``implicated`` has the conflicts that any failure of the same order points to.
+        """
+        best = self._best_hazards(implicated)
+        if self._record.is_command or any(self._links.is_named(hazard) for hazard in best):
+            best = _one_rule_for_each_library(best)
+        # Among equals, prefer a library that decoders use, and then the most symbols.
         best.sort(key=lambda hazard: (not hazard.signs.formats, -len(hazard.symbols)))
-        is_indirect = not (self._depends_on_order or any(map(self._is_direct, best)))
-        about = tuple(best[:_MOST_SUSPECTS]), bool(self._passing), is_indirect
-        return RankedFailure(self.record, self.failure, self.record, *about)
 
-    def plausible(self) -> Iterator[Hazard]:
-        """Yield the hazards that the failure leads to, and that no other run rules out."""
-        failure = self.failure
-        if failure.missing is not None or symptoms.is_from_outside(failure):
-            return
-        for hazard in self._hazards[self.record]:
-            if hazard.for_publisher or hazard.signs.is_decisive:
-                is_plausible = self._is_direct(hazard)
-            elif self._is_ruled_out(hazard):
-                is_plausible = False
-            elif self._depends_on_order and not hazard.signs.is_stated:
-                is_risky = hazard.risk >= Risk.POSSIBLE
-                is_plausible = is_risky or self.is_named(hazard) or self.is_exercised(hazard)
-            else:
-                is_plausible = self._is_direct(hazard) or self._is_indirect(hazard)
-            if is_plausible:
-                yield hazard
+        has_direct_link = any(self._links.is_direct(hazard) for hazard in best)
+        return RankedFailure(
+            record=self._record,
+            failure=self._failure,
+            holder=self._record,
+            suspects=tuple(best[:_MOST_SUSPECTS]),
+            passes_elsewhere=bool(self._other_orders.passing),
+            is_indirect=not has_direct_link and not self._other_orders.depends_on_order,
+        )
 
-    def is_named(self, hazard: Hazard) -> bool:
-        """Say whether an error message, or the file of a crash, names the hazard."""
-        return any(mentions(self._words, clue) for clue in hazard.signs.clues)
+    def implicated_conflicts(self) -> set[_ConflictKey]:
+        """Return the conflicts that the failure's message names, or that its probe goes through."""
+        return {
+            _conflict_key(hazard)
+            for hazard in self._plausible_hazards()
+            if self._links.is_named(hazard) or self._links.is_exercised(hazard)
+        }
 
-    def is_exercised(self, hazard: Hazard) -> bool:
-        """Say whether the probe that failed goes through the hazard's library."""
-        step = self.failure.step
-        if step.sample is None or step.sample.format not in hazard.signs.formats:
+    def _best_hazards(self, implicated: Container[_ConflictKey]) -> list[Hazard]:
+        scores = {hazard: self._score(hazard, implicated) for hazard in self._plausible_hazards()}
+        if not scores:
+            return []
+        best_score = max(scores.values())
+        return [hazard for hazard, score in scores.items() if score == best_score]
+
+    def _score(self, hazard: Hazard, implicated: Container[_ConflictKey]) -> _HazardScore:
+        links = self._links
+        target = self._failure.step.target
+        return _HazardScore(
+            is_decisive=hazard.signs.is_decisive,
+            affects_failed_target=target is None or target in hazard.signs.affects,
+            is_named=links.is_named(hazard),
+            is_exercised=links.is_exercised(hazard),
+            is_implicated=_conflict_key(hazard) in implicated,
+            is_uncommon=not hazard.is_mild,
+            is_on_failing_line=links.is_called(hazard) or links.is_used(hazard),
+            is_party_running=links.is_party_running(hazard),
+            risk=hazard.risk,
+            splits_interface=isinstance(hazard, CrossingHazard) and bool(hazard.interfaces),
+        )
+
+    def _plausible_hazards(self) -> list[Hazard]:
+        """List the hazards that the failure points to, and that no other run rules out."""
+        # No hazard removes a module, or sends a signal such as SIGKILL.
+        if self._failure.missing is not None or symptoms.is_from_outside(self._failure):
+            return []
+        return [hazard for hazard in self._hazards[self._record] if self._is_plausible(hazard)]
+
+    def _is_plausible(self, hazard: Hazard) -> bool:
+        links = self._links
+        if hazard.for_publisher or hazard.signs.is_decisive:
+            # The message alone decides, whatever the other runs did.
+            return links.is_direct(hazard)
+        if self._is_ruled_out(hazard):
             return False
-        # The probe that belongs to no target is the standard library's.
-        return step.target in hazard.signs.affects if step.target else hazard.signs.through_stdlib
+        if self._other_orders.depends_on_order and not hazard.signs.is_stated:
+            # The imports are known to matter, so a risky hazard needs no link to the failure.
+            if hazard.risk >= Risk.POSSIBLE:
+                return True
+            return links.is_named(hazard) or links.is_exercised(hazard)
+        return links.is_direct(hazard) or links.is_indirect(hazard)
 
     def _is_ruled_out(self, hazard: Hazard) -> bool:
         """Say whether the step passes with the hazard, or fails in just the same way without it."""
-        passed = itertools.chain.from_iterable(self._hazards[each] for each in self._passing)
-        return any(map(hazard.is_within, passed)) or any(
-            _identity(hazard) not in map(_identity, self._hazards[r]) for r in self._alike
-        )
+        for run in self._other_orders.passing:
+            if any(hazard.is_within(other) for other in self._hazards[run]):
+                return True
 
-    def _is_direct(self, hazard: Hazard) -> bool:
-        """Say whether the failure states the hazard, or happened in native code that it affects."""
-        failure, site = self.failure, self.failure.site
-        if hazard.for_publisher or hazard.signs.is_decisive or hazard.signs.is_stated:
-            # An earlier message that a program survived is not the cause of its exception.
-            is_later = failure.classes and failure.step.kind == "script"
-            said = f"{failure.detail}\n{failure.causes}" if is_later else failure.text
-            return any(mentions(said, clue) for clue in hazard.signs.clues)
-        if hazard.signs.outcomes and symptoms.outcome(failure) not in hazard.signs.outcomes:
-            return False
-        is_named, is_serious = self.is_named(hazard), hazard.is_serious
-        if failure.step.kind != "script":  # the step itself says whose code runs
-            is_likely = hazard.risk is Risk.LIKELY and _ORDINARY.isdisjoint(failure.classes)
-            is_likely &= not (self.record.is_command and failure.classes and not site.called)
-            is_crash = failure.outcome == "crash" and is_serious  # Python code does not crash
-            return is_named or is_likely or is_crash or self.is_exercised(hazard)
-        victims = self._victims(hazard)
-        is_called = not victims.isdisjoint(owner.name for owner in site.called) or (
-            is_named and hazard.signs.through_stdlib and STANDARD_LIBRARY in site.called
-        )
-        if failure.outcome != "crash":
-            is_status = failure.outcome == "error" and not failure.classes
-            return is_serious and (is_named if is_status else is_called and bool(failure.classes))
-        # The file that it crashed in counts for more than the line of Python.
-        file, owner = [("", None), *site.native.items()][-1]
-        if isinstance(owner, Dist):
-            is_party = owner.name in hazard.distributions and (is_called or not site.called)
-            return (is_serious or is_named) and (owner.name in victims or is_party)
-        is_elsewhere = owner is STANDARD_LIBRARY and not _SHARED_RUNTIME.fullmatch(file)
-        is_near = is_called or not failure.frames or (is_named and bool(file))
-        return (is_serious or is_named) and is_near and (is_named or not is_elsewhere)
+        conflict = _conflict_key(hazard)
+        for run in self._other_orders.failing_alike:
+            if all(_conflict_key(other) != conflict for other in self._hazards[run]):
+                return True
+        return False
 
-    def _is_indirect(self, hazard: Hazard) -> bool:
-        """Say whether the failure uses a result of the affected code, or hangs in that code."""
-        failure, site = self.failure, self.failure.site
-        outcome, victims = symptoms.outcome(failure), self._victims(hazard)
-        if (
-            not hazard.is_serious
-            or hazard.signs.is_stated
-            or not (failure.step.kind == "script" or self.record.is_command)
-        ):
-            return False
-        if hazard.signs.outcomes and outcome not in hazard.signs.outcomes:
-            return False
-        if outcome == "timeout":  # a job that is only slow spends its time in decoders too
-            names = filter(None, [hazard.library, *hazard.signs.clues])
-            is_inside = any(mentions(" ".join(site.native), name) for name in names)
-            is_called = not victims.isdisjoint(owner.name for owner in site.called)
-            return not hazard.signs.formats and (
-                is_inside or (is_called and hazard.risk is Risk.LIKELY)
-            )
-        is_used = not victims.isdisjoint(owner.name for owner in site.used)
-        if outcome == "wrong-result":
-            return is_used or (bool(hazard.signs.outcomes) and site.has_tiny_floats)
-        return outcome == "error" and is_used and self.is_named(hazard)
 
-    def _victims(self, hazard: Hazard) -> set[str]:
-        """Name the distributions whose code a hazard puts at risk."""
-        dists = filter(None, map(self.record.targets.get, hazard.signs.affects))
-        return {dist.name for dist in dists} or set(hazard.distributions[-1:])
+def _one_rule_for_each_library(hazards: Sequence[Hazard]) -> list[Hazard]:
+    """Where several rules report one library, keep only the hazards of the first rule."""
+    first_rules: dict[str | None, str] = {}
+    for hazard in hazards:
+        first_rules.setdefault(hazard.library, hazard.rule)
+    return [hazard for hazard in hazards if hazard.rule == first_rules[hazard.library]]

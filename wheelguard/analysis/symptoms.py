@@ -10,16 +10,31 @@ from wheelguard.environment.distribution import STANDARD_LIBRARY
 from wheelguard.execution.records import CommandRecord, Failure, ObservedRecord
 from wheelguard.model import Outcome
 
+#: Stands for the signals that Windows lacks. No failure has a negative signal.
+_NO_SUCH_SIGNAL = -1
+SIGKILL = getattr(signal, "SIGKILL", _NO_SUCH_SIGNAL)
+_SIGALRM = getattr(signal, "SIGALRM", _NO_SUCH_SIGNAL)
+_SIGBUS = getattr(signal, "SIGBUS", _NO_SUCH_SIGNAL)
+#: The signals that a fault of native code gives.
 _FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
-#: Windows has neither, and no failure has a negative signal.
-SIGKILL, _SIGBUS = (getattr(signal, name, -1) for name in ("SIGKILL", "SIGBUS"))
+
 _NO_SHARED_MEMORY = re.compile(
-    r"(insufficient|out of|unable to|not enough).*(shared memory|\bshm\b)|No space left on", re.I
+    r"(insufficient|out of|unable to|not enough).*(shared memory|\bshm\b)|No space left on",
+    re.IGNORECASE,
 )
-_NO_MEMORY = re.compile(r"MemoryError|bad_alloc|out of memory|Cannot allocate memory(?! in)", re.I)
+#: "cannot allocate memory in static TLS block" is the loader's message, and no lack of memory.
+_NO_MEMORY = re.compile(
+    r"MemoryError|bad_alloc|out of memory|Cannot allocate memory(?! in)", re.IGNORECASE
+)
 #: What a library prints when it fails. Source lines in a traceback, and warnings, are not that.
-_COMPLAINT = re.compile(r"(?mi)^(?![ >]|.*warn).*(?:error|fatal|fail|cannot|unable|what\(\)).*$")
+_COMPLAINT = re.compile(
+    r"^(?![ >]|.*warn).*(?:error|fatal|fail|cannot|unable|what\(\)).*$",
+    re.IGNORECASE | re.MULTILINE,
+)
+#: A file name such as ``photo.png``, which must not count as naming a library.
 _DATA_FILE = re.compile(r"\S*\.(?!so\b)[A-Za-z]\w{1,3}\b(?![.:]\w)")
+#: How much of the output is searched for the reason why a process ended.
+_LAST_LINES = 3
 
 
 def outcome(failure: Failure) -> Outcome:
@@ -32,60 +47,114 @@ def is_worker(record: ObservedRecord) -> bool:
     return isinstance(record, CommandRecord) and record.role.kind != "main"
 
 
-def complaints(failure: Failure) -> list[str]:
-    """List the lines in which native libraries said that something went wrong."""
-    own = [failure.detail, *failure.causes.splitlines()]
-    lines = _COMPLAINT.findall(failure.output)
-    return [line for line in lines if not any(each.partition("\n")[0] in line for each in own)]
+def is_from_outside(failure: Failure) -> bool:
+    """Say whether a process was killed by a signal that no fault of native code gives."""
+    if failure.outcome != "crash" or failure.signal is None:
+        return False
+    return failure.signal not in _FAULTS
+
+
+def was_stopped(failure: Failure) -> bool:
+    """Say whether a command's process was stopped while it ran, and not by an alarm of its own."""
+    return failure.outcome == "timeout" and failure.signal != _SIGALRM
 
 
 def library_words(failure: Failure) -> str:
-    """Return what libraries said of a failure, without the user's own words."""
+    """Return what libraries said about a failure, without the user's own words."""
     if failure.step.kind != "script":
         return failure.text
-    raised = [] if failure.site.is_users_message else [failure.detail, failure.causes]
-    said = _DATA_FILE.sub("", "\n".join([*complaints(failure), *raised]))
-    return "\n".join([said, *(file.rpartition("/")[2] for file in failure.site.native)])
+
+    messages = _complaints(failure)
+    if not failure.site.is_users_message:
+        messages += [failure.detail, failure.causes]
+    text = _DATA_FILE.sub("", "\n".join(messages))
+    file_names = [file.rpartition("/")[2] for file in failure.site.native]
+    return "\n".join([text, *file_names])
 
 
-def is_same(one: Failure, other: Failure, record: ObservedRecord) -> bool:
-    """Say whether a failure of the user's command is the same as one in an import order."""
-    if one.step.kind == "import":  # corrupt memory gives a crash here, and an exception there
-        is_native = all(not each.classes or each.site.called for each in (one, other))
-        is_varied = is_native and not (one.classes and other.classes)
-        is_alike = (one.classes[:1], one.symptom) == (other.classes[:1], other.symptom)
-        return one.step.name == other.step.name and (is_varied or is_alike or one.key == other.key)
-    if other.step.kind in ("import", "exit"):  # such a crash may leave no stack
-        return not one.frames and one.signal is not None and one.signal == other.signal
-    # The program may have survived a library's message, and failed of something else later.
-    probed = record.targets.get(other.step.target or "") or STANDARD_LIBRARY
-    if one.frames and probed not in one.site.used | one.site.called:
+def _complaints(failure: Failure) -> list[str]:
+    """List the lines in which native libraries said that something went wrong."""
+    # The output also has the traceback, which repeats the messages of the exceptions.
+    raised = [failure.detail.partition("\n")[0], *failure.causes.splitlines()]
+    complaints = []
+    for line in _COMPLAINT.findall(failure.output):
+        if not any(message in line for message in raised):
+            complaints.append(line)
+    return complaints
+
+
+def is_same(in_command: Failure, in_order: Failure, record: ObservedRecord) -> bool:
+    """Say whether a failure of the user's command is the same as a failure of an import order.
+
+    ``record`` is the run of the import order.
+    """
+    if in_command.step.kind == "import":
+        return _is_same_import_failure(in_command, in_order)
+
+    if in_order.step.kind in ("import", "exit"):
+        # Such a crash may leave no stack, and then the command's step is not known.
+        if in_command.frames or in_command.signal is None:
+            return False
+        return in_command.signal == in_order.signal
+
+    # The program may have survived a library's message, and failed elsewhere later.
+    probed = record.targets.get(in_order.step.target or "") or STANDARD_LIBRARY
+    involved = in_command.site.used | in_command.site.called
+    if in_command.frames and probed not in involved:
         return False
-    is_raised = bool(one.classes) and not one.site.is_users_message and one.symptom == other.symptom
+
+    is_raised_by_library = bool(in_command.classes) and not in_command.site.is_users_message
+    if is_raised_by_library and in_command.symptom == in_order.symptom:
+        return True
+
     # A progress bar may stand before a library's message, on the same line.
-    endings = tuple(complaints(other))
-    return is_raised or any(line.endswith(endings) for line in complaints(one))
+    endings = tuple(_complaints(in_order))
+    return any(line.endswith(endings) for line in _complaints(in_command))
+
+
+def _is_same_import_failure(first: Failure, second: Failure) -> bool:
+    if first.step.name != second.step.name:
+        return False
+    if first.key == second.key:
+        return True
+    if first.classes and second.classes:
+        return first.classes[0] == second.classes[0] and first.symptom == second.symptom
+
+    # Corrupt memory gives a crash in one run, and an exception from native code in the next.
+    if first.classes:
+        return bool(first.site.called)
+    if second.classes:
+        return bool(second.site.called)
+    return True
 
 
 def is_past(cured: Failure, later: Failure, trial: Sequence[ObservedRecord]) -> bool:
-    """Say whether a run got past the place of one failure, before it failed in another."""
+    """Say whether a run got past the place of one failure, before it failed in another place."""
     if cured.step.name != later.step.name:
         return any(cured.step.name in record.passed for record in trial)
-    pairs = zip(cured.frames, later.frames, strict=False)
-    one, other = next((pair for pair in pairs if pair[0][:2] != pair[1][:2]), (None, None))
-    return bool(one and other and one.file == other.file and one.line < other.line)
 
-
-def is_from_outside(failure: Failure) -> bool:
-    """Say whether it was killed by a signal that no fault of native code gives."""
-    return failure.outcome == "crash" and failure.signal not in (None, *_FAULTS)
+    # The outermost frame in which the two stacks differ decides.
+    for before, after in zip(cured.frames, later.frames, strict=False):
+        if before.file != after.file:
+            return False
+        if before.line != after.line:
+            return before.line < after.line
+    return False
 
 
 def hint(failure: Failure) -> str:
-    """Say what may have run out, or who may have ended it. This never rules out an experiment."""
-    last_words = failure.detail if failure.classes else "\n".join(failure.output.splitlines()[-3:])
+    """Say what may have run out, or who may have ended the process. Empty if nothing is known.
+
+    A hint never rules out an experiment.
+    """
     if failure.missing is not None:
         return f"The module {failure.missing} is not installed."
+
+    if failure.classes:
+        last_words = failure.detail
+    else:
+        last_words = "\n".join(failure.output.splitlines()[-_LAST_LINES:])
+
     if failure.signal == _SIGBUS or _NO_SHARED_MEMORY.search(last_words):
         return (
             "A program often ends this way when shared memory or a disk is full. See df -h "
@@ -93,11 +162,11 @@ def hint(failure: Failure) -> str:
         )
     if _NO_MEMORY.search(last_words):
         return "It seems to have run out of memory."
-    if failure.signal == SIGKILL and is_from_outside(failure):
+    if not is_from_outside(failure):
+        return ""
+    if failure.signal == SIGKILL:
         return (
             "That signal comes from outside, usually from the kernel when memory runs out: see "
             "dmesg, and the container's limit."
         )
-    if is_from_outside(failure):
-        return "That signal is sent by a process or by the system, and is no fault of native code."
-    return ""
+    return "That signal is sent by a process or by the system, and is no fault of native code."

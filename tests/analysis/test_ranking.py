@@ -1,4 +1,4 @@
-"""Which hazard gets the blame for a failure, and when none does."""
+"""Which hazard a failure is reported under, and when it stays unexplained."""
 
 import pytest
 
@@ -11,7 +11,8 @@ def test_a_package_that_fails_alone_is_reported_once(lab, check):
     result = check(tally(lab, "old", 1, "RTLD_GLOBAL"), tally(lab, "new", 2, then="1 / 0"))
 
     [finding] = result.findings("error")
-    assert (finding["rule"], finding["distributions"]) == ("unexplained-failure", ["new"])
+    assert finding["rule"] == "unexplained-failure"
+    assert finding["distributions"] == ["new"]
     assert finding["message"].startswith("import new fails on its own")
 
 
@@ -35,9 +36,9 @@ def test_an_order_that_fails_for_no_known_reason_still_gets_a_reorder(check):
 
     [finding] = result.findings("error")
     assert finding["rule"] == "unexplained-failure"
-    assert [(f["status"], f["apply"]["order"]) for f in finding["fixes"]] == [
-        ("verified", ["two", "one"])
-    ]
+    [fix] = finding["fixes"]
+    assert fix["status"] == "verified"
+    assert fix["apply"]["order"] == ["two", "one"]
 
 
 def test_the_error_text_picks_between_hazards(lab, check):
@@ -46,11 +47,12 @@ def test_the_error_text_picks_between_hazards(lab, check):
         options=["--no-diagnose"],
     )
 
-    splits = {f["library"]: f["severity"] for f in result.findings(rule="split-library")}
-    assert splits == {"libscore": "error", "libtally": "warning"}
+    findings = result.findings(rule="split-library")
+    severities = {finding["library"]: finding["severity"] for finding in findings}
+    assert severities == {"libscore": "error", "libtally": "warning"}
 
 
-def test_a_mute_crash_leaves_both_suspects(lab, check):
+def test_a_crash_without_a_message_leaves_both_suspects(lab, check):
     result = check(
         *two_splits(lab, "lib.new_score(2, 3) == 5 or os.abort()"), options=["--no-diagnose"]
     )
@@ -62,6 +64,7 @@ def test_a_mute_crash_leaves_both_suspects(lab, check):
 def test_a_bystander_is_left_out(lab, check):
     result = check(gauge(lab, "third", 1), *split_pair(lab))
 
+    # Each target alone, and every order of the three.
     assert len(result["runs"]) == 3 + 6
     [finding] = result.findings("error")
     assert finding["distributions"] == ["old", "new"]
@@ -81,7 +84,8 @@ def test_many_targets_run_few_orders_and_the_suspect_pair(lab, check):
 
 
 def test_a_target_that_fails_alone_does_not_hide_the_others_conflict(lab, check):
-    old, new = tally(lab, "old", 1, "RTLD_GLOBAL"), tally(lab, "new", 2)
+    old = tally(lab, "old", 1, "RTLD_GLOBAL")
+    new = tally(lab, "new", 2)
     result = check(module("torn", "1 / 0"), old, new, probe="import new; assert new.add(2, 3) == 5")
 
     assert sorted(result.errors) == ["split-library", "unexplained-failure"]
@@ -95,7 +99,7 @@ def test_a_message_with_the_runs_own_folder_is_still_the_same_failure(lab, check
     assert check(*packages, probe=probe).errors == ["unexplained-failure"]
 
 
-def test_runs_that_trip_over_each_other_are_no_conflict(check, tmp_path):
+def test_parallel_runs_that_share_a_lock_are_no_conflict(check, tmp_path):
     probe = f"""
         import fcntl, time
         lock = open({str(tmp_path / "lock")!r}, "w")
