@@ -1,12 +1,15 @@
-"""Choose the pairs of targets that must be tried together, without comparing every pair."""
+"""Choose the pairs of targets that must be tried together, without comparing every pair.
+
+``scan`` does this for thousands of packages. So names are kept as arrays of hashes, and the names
+that several claims share are found with NumPy.
+"""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,61 +19,85 @@ import numpy.typing as npt
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.registry import find_claims
 
-#: Where more pairs contend for just the same names, each target meets only a few partners.
-_MOST_ALIKE, _MOST_PARTNERS = 100, 3
+#: Where more pairs than this contend for just the same names, each target meets only a few others.
+_MOST_PAIRS_ALIKE = 100
+_MOST_PARTNERS = 3
 
+#: A name's hash has the name's length above its CRC-32.
+_CHECKSUM_BITS = np.uint64(32)
+_NO_COPY = -1
+
+#: The indices of two targets. The first imposes names that the second uses.
 _Pair = tuple[int, int]
 _Hashes = npt.NDArray[np.uint64]
 
 
-class _Key(NamedTuple):
-    """A claim, apart from the process that has it."""
+class _HashedClaim(NamedTuple):
+    """A ``NameClaim`` in a compact form, which is equal in all the processes that have it."""
 
+    #: The number of the rule that made the claim.
     rule: int
     is_imposed: bool
     path: str
     copy: str
     #: The distribution on whose behalf the file runs.
     party: str | None
+    #: The sorted hashes of the names. Unlike an array, bytes can be part of a key.
     hashes: bytes
 
     def __reduce__(self) -> tuple[object, tuple[object, ...]]:
-        """Unpickle equal keys as one object. Many processes share the claims of a dependency."""
-        return _shared_key, tuple(self)
+        """Unpickle equal claims as one object. Many processes share the claims of a dependency."""
+        return _shared_claim, tuple(self)
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def _shared_key(*fields: Any) -> _Key:
-    return _Key(*fields)
+@functools.lru_cache(maxsize=65536)
+def _shared_claim(*fields: Any) -> _HashedClaim:
+    return _HashedClaim(*fields)
 
 
 @dataclass(frozen=True)
 class Exposure:
     """The claims of one target's process, in a compact form."""
 
-    claims: frozenset[_Key]
-    #: The target's own distribution, and the number of files in the process.
+    claims: frozenset[_HashedClaim]
+    #: The target's own distribution.
     party: str | None
-    size: int
+    file_count: int
 
     @classmethod
     def of(cls, process: ProcessView) -> Exposure:
         """Apply the rules to the process of one target."""
-        keys = []
+        claims = []
         for rule, claim in find_claims(process):
             party = process.reached.get(claim.path) or process.loader_of(claim.path)
-            name = party.name if party else None
-            keys.append(_Key(rule, *claim[:3], name, _hashed(claim.names)))
+            claims.append(
+                _HashedClaim(
+                    rule=rule,
+                    is_imposed=claim.is_imposed,
+                    path=claim.path,
+                    copy=claim.copy,
+                    party=party.name if party else None,
+                    hashes=_hash_names(claim.names),
+                )
+            )
         dist = next(iter(process.targets.values()))
-        return cls(frozenset(keys), dist.name if dist else None, len(process.bindings.objects))
+        return cls(
+            claims=frozenset(claims),
+            party=dist.name if dist else None,
+            file_count=len(process.bindings.objects),
+        )
 
 
 @functools.lru_cache(maxsize=8192)
-def _hashed(names: frozenset[str]) -> bytes:
+def _hash_names(names: frozenset[str]) -> bytes:
     """Return a sorted array of hashes. A collision only adds a pair."""
-    encoded = "\0".join(names).encode("utf-8", "surrogatepass").split(b"\0") if names else []
-    checksums, sizes = (np.fromiter(map(each, encoded), np.uint64) for each in (zlib.crc32, len))
-    return np.sort(checksums | sizes << np.uint64(32)).tobytes()
+    if not names:
+        return b""
+    # One call of encode for all the names is much faster than one call for each name.
+    encoded = "\0".join(names).encode("utf-8", "surrogatepass").split(b"\0")
+    checksums = np.fromiter(map(zlib.crc32, encoded), np.uint64)
+    lengths = np.fromiter(map(len, encoded), np.uint64)
+    return np.sort((lengths << _CHECKSUM_BITS) | checksums).tobytes()
 
 
 @dataclass(frozen=True)
@@ -86,89 +113,196 @@ def suspect_pairs(exposures: Sequence[Exposure], *, names_every_party: bool) -> 
     """Return pairs of indices. A file that several targets load is tried with one of them.
 
     A system library is imposed in the same way by whoever loads it. ``names_every_party`` keeps a
-    pair for each of them.
+    pair for each of those packages.
     """
-    holders: dict[_Key, list[int]] = defaultdict(list)
-    for number in sorted(range(len(exposures)), key=lambda each: exposures[each].size):
-        for key in exposures[number].claims:
-            is_own = key.party == exposures[number].party
-            holders[key].insert(0 if is_own else len(holders[key]), number)
-    keys = sorted(holders, key=lambda key: (holders[key][0], key.path, key.copy, key.rule))
-
+    chooser = _PairChooser(exposures)
+    claims = chooser.sorted_claims()
     if not names_every_party:
-        keys = list({k._replace(party=None) if k.is_imposed else k: k for k in keys}.values())
+        claims = _one_party_for_each_imposed_file(claims)
 
-    def pairs_of(ours: list[_Key], theirs: list[_Key]) -> set[_Pair]:
-        found = set()
-        for imposed, used in itertools.product(ours, theirs):
-            # A target that imposes the same names itself has shown the result alone.
-            users = (each for each in holders[used] if imposed not in exposures[each].claims)
-            if imposed.copy != used.copy and (user := next(users, None)) is not None:
+    claims_by_rule: dict[int, list[_HashedClaim]] = defaultdict(list)
+    for claim in claims:
+        claims_by_rule[claim.rule].append(claim)
+    for claims_of_rule in claims_by_rule.values():
+        for imposed, used in _contending_claims(claims_of_rule):
+            chooser.add_pairs(imposed, used)
+    return chooser.result()
+
+
+def _one_party_for_each_imposed_file(claims: Iterable[_HashedClaim]) -> list[_HashedClaim]:
+    distinct = {}
+    for claim in claims:
+        key = claim._replace(party=None) if claim.is_imposed else claim
+        distinct[key] = claim
+    return list(distinct.values())
+
+
+class _PairChooser:
+    """Turns claims that contend for a name into pairs of the targets that have those claims."""
+
+    def __init__(self, exposures: Sequence[Exposure]) -> None:
+        self._exposures = exposures
+        self._pairs: set[_Pair] = set()
+        self._left_out: set[_Pair] = set()
+
+        #: For each claim, the targets that have it, the best to try first. The best belongs to the
+        #: claim's own distribution. After those come the targets that load the fewest files.
+        self._holders: dict[_HashedClaim, list[int]] = defaultdict(list)
+        targets = sorted(range(len(exposures)), key=lambda target: exposures[target].file_count)
+        for target in targets:
+            exposure = exposures[target]
+            for claim in exposure.claims:
+                if claim.party == exposure.party:
+                    self._holders[claim].insert(0, target)
+                else:
+                    self._holders[claim].append(target)
+
+    def sorted_claims(self) -> list[_HashedClaim]:
+        """Return the claims of all targets, each once, in the order of their best targets."""
+        holders = self._holders
+        return sorted(
+            holders, key=lambda claim: (holders[claim][0], claim.path, claim.copy, claim.rule)
+        )
+
+    def add_pairs(self, imposed: Iterable[_HashedClaim], used: Iterable[_HashedClaim]) -> None:
+        """Pair the targets that impose some names with the targets that use those names."""
+        imposers = self._group_by_target(imposed)
+        users = self._group_by_target(used)
+        has_too_many = len(imposers) * len(users) > _MOST_PAIRS_ALIKE
+        limit = _MOST_PARTNERS if has_too_many else len(users)
+
+        # Generators, so that the partners beyond the limit cost nothing.
+        for imposer in imposers:
+            self._add_partners((self._pairs_between(imposer, user) for user in users), limit)
+        for user in users:
+            self._add_partners((self._pairs_between(imposer, user) for imposer in imposers), limit)
+
+    def result(self) -> SuspectPairs:
+        """Return all the pairs that were added."""
+        # A pair that one of its targets left out may have been added for the other target.
+        return SuspectPairs(sorted(self._pairs), is_exhaustive=self._left_out <= self._pairs)
+
+    def _group_by_target(self, claims: Iterable[_HashedClaim]) -> list[list[_HashedClaim]]:
+        groups: dict[int, list[_HashedClaim]] = defaultdict(list)
+        for claim in claims:
+            best_target = self._holders[claim][0]
+            groups[best_target].append(claim)
+        return list(groups.values())
+
+    def _add_partners(self, pairs_by_partner: Iterable[set[_Pair]], limit: int) -> None:
+        """Add one target's pairs with its first partners, and note if a further partner exists."""
+        partners = 0
+        for pairs in pairs_by_partner:
+            if not pairs:
+                continue
+            if partners == limit:
+                self._left_out |= pairs
+                return
+            self._pairs |= pairs
+            partners += 1
+
+    def _pairs_between(
+        self, imposed_claims: Sequence[_HashedClaim], used_claims: Sequence[_HashedClaim]
+    ) -> set[_Pair]:
+        pairs = set()
+        for imposed in imposed_claims:
+            for used in used_claims:
+                if imposed.copy == used.copy:
+                    continue
+                # A target that imposes the same names itself has shown the result alone.
+                user = self._best_target(having=used, lacking=imposed)
+                if user is None:
+                    continue
                 # A target that also loads the file at risk may have loaded it first, and safely.
-                others = (each for each in holders[imposed] if used not in exposures[each].claims)
-                found.add((next(others, holders[imposed][0]), user))
-        return found
+                imposer = self._best_target(having=imposed, lacking=used)
+                if imposer is None:
+                    imposer = self._holders[imposed][0]
+                pairs.add((imposer, user))
+        return pairs
 
-    pairs, left_out = set[_Pair](), set[_Pair]()
-    for rule in dict.fromkeys(key.rule for key in keys):
-        for sides in _contending([key for key in keys if key.rule == rule]):
-            imposing, using = (_by_target(side, holders) for side in sides)
-            most = _MOST_PARTNERS if len(imposing) * len(using) > _MOST_ALIKE else len(using)
-            rows = [_first(map(pairs_of, itertools.repeat(e), using), most) for e in imposing]
-            columns = [_first(map(pairs_of, imposing, itertools.repeat(e)), most) for e in using]
-            for taken, further in (*rows, *columns):
-                pairs |= taken
-                left_out |= further
-    return SuspectPairs(sorted(pairs), left_out <= pairs)
+    def _best_target(self, *, having: _HashedClaim, lacking: _HashedClaim) -> int | None:
+        for target in self._holders[having]:
+            if lacking not in self._exposures[target].claims:
+                return target
+        return None
 
 
-def _first(partners: Iterable[set[_Pair]], most: int) -> tuple[set[_Pair], set[_Pair]]:
-    """Return the pairs with the first partners that give any, and those with the next partner."""
-    found = list(itertools.islice(filter(None, partners), most + 1))
-    return set().union(*found[:most]), set().union(*found[most:])
+def _contending_claims(
+    claims: Sequence[_HashedClaim],
+) -> Iterator[tuple[list[_HashedClaim], list[_HashedClaim]]]:
+    """Yield the claims that impose one set of names, with those that use an overlapping set."""
+    # Claims that contend for just the same names are handled as one group.
+    imposed_groups: dict[bytes, list[_HashedClaim]] = defaultdict(list)
+    used_groups: dict[bytes, list[_HashedClaim]] = defaultdict(list)
+    for claim, names in zip(claims, _contended_names(claims), strict=True):
+        if names.size:
+            groups = imposed_groups if claim.is_imposed else used_groups
+            groups[names.tobytes()].append(claim)
+
+    imposed_sets_by_name: dict[int, list[bytes]] = defaultdict(list)
+    for imposed_set in imposed_groups:
+        for name in _as_array(imposed_set).tolist():
+            imposed_sets_by_name[name].append(imposed_set)
+
+    for used_set, users in used_groups.items():
+        overlapping: list[bytes] = []
+        for name in _as_array(used_set).tolist():
+            overlapping += imposed_sets_by_name[name]
+        for imposed_set in dict.fromkeys(overlapping):
+            yield imposed_groups[imposed_set], users
 
 
-def _contending(keys: Sequence[_Key]) -> Iterator[tuple[list[_Key], list[_Key]]]:
-    """Yield the claims that impose one set of names with those that use an overlapping set."""
-    contended = _contended_names(keys)
-    classes: dict[bool, dict[bytes, list[_Key]]] = {True: {}, False: {}}
-    for key, names in zip(keys, contended, strict=True):
-        if len(names):
-            classes[key.is_imposed].setdefault(names.tobytes(), []).append(key)
-    imposers: dict[int, list[bytes]] = defaultdict(list)
-    for imposed in classes[True]:
-        for name in np.frombuffer(imposed, np.uint64).tolist():
-            imposers[name].append(imposed)
-    for used, users in classes[False].items():
-        names = np.frombuffer(used, np.uint64).tolist()
-        for imposed in dict.fromkeys(each for name in names for each in imposers[name]):
-            yield classes[True][imposed], users
-
-
-def _contended_names(keys: Sequence[_Key]) -> list[_Hashes]:
+def _contended_names(claims: Sequence[_HashedClaim]) -> list[_Hashes]:
     """Keep, of each claim's names, those that are imposed and used, and have several copies."""
-    arrays = [np.frombuffer(key.hashes, np.uint64) for key in keys]
-    numbers = {copy: number for number, copy in enumerate({key.copy for key in keys})}
-    own = [array for key, array in zip(keys, arrays, strict=True) if key.is_imposed]
+    imposed = _imposed_names(claims)
+    if not imposed.size:
+        return [imposed for _ in claims]
+
+    copies = {claim.copy for claim in claims}
+    copy_numbers = {copy: number for number, copy in enumerate(copies)}
+
+    # These three arrays have one entry for each imposed name.
+    last_copy = np.full(imposed.size, _NO_COPY)
+    has_several_copies = np.zeros(imposed.size, np.bool_)
+    is_used = np.zeros(imposed.size, np.bool_)
+
+    positions_by_claim = []
+    for claim in claims:
+        positions = _positions_in(imposed, _as_array(claim.hashes))
+        positions_by_claim.append(positions)
+        if not positions.size:
+            continue
+        copy = copy_numbers[claim.copy]
+        earlier = last_copy[positions]
+        had_another_copy = (earlier != _NO_COPY) & (earlier != copy)
+        has_several_copies[positions[had_another_copy]] = True
+        last_copy[positions] = copy
+        if not claim.is_imposed:
+            is_used[positions] = True
+
+    is_contended = is_used & has_several_copies
+    contended = []
+    for positions in positions_by_claim:
+        contended_positions = positions[is_contended[positions]]
+        contended.append(imposed[contended_positions])
+    return contended
+
+
+def _imposed_names(claims: Iterable[_HashedClaim]) -> _Hashes:
+    """Return the sorted hashes of all the names that some claims impose."""
+    hashes = b"".join(claim.hashes for claim in claims if claim.is_imposed)
     # A repeated hash does no harm, since a search always finds the first.
-    if not len(imposed := np.sort(np.concatenate([np.zeros(0, np.uint64), *own]))):
-        return [imposed] * len(keys)
-    places = []
-    first = np.full(len(imposed), -1)
-    is_used, has_copies = np.zeros((2, len(imposed)), np.bool_)
-    for key, array in zip(keys, arrays, strict=True):
-        at = np.minimum(imposed.searchsorted(array), len(imposed) - 1)
-        places.append(at := at[imposed[at] == array])
-        if len(at):
-            has_copies[at] |= (first[at] >= 0) & (first[at] != numbers[key.copy])
-            first[at] = numbers[key.copy]
-            is_used[at] |= not key.is_imposed
-    is_contended = is_used & has_copies
-    return [imposed[at[is_contended[at]]] for at in places]
+    return np.sort(_as_array(hashes))
 
 
-def _by_target(keys: Sequence[_Key], holders: Mapping[_Key, Sequence[int]]) -> list[list[_Key]]:
-    groups: dict[int, list[_Key]] = defaultdict(list)
-    for key in keys:
-        groups[holders[key][0]].append(key)
-    return list(groups.values())
+def _positions_in(sorted_names: _Hashes, names: _Hashes) -> npt.NDArray[np.intp]:
+    """Return the positions of those names that a sorted array has."""
+    # For a name that is greater than all, the search gives the position after the end.
+    positions = np.minimum(sorted_names.searchsorted(names), sorted_names.size - 1)
+    is_found = sorted_names[positions] == names
+    found: npt.NDArray[np.intp] = positions[is_found]
+    return found
+
+
+def _as_array(hashes: bytes) -> _Hashes:
+    return np.frombuffer(hashes, np.uint64)

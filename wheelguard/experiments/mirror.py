@@ -6,14 +6,20 @@ import mmap
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from wheelguard.binary.elf.symbols import STB_GLOBAL, STV_HIDDEN
+from wheelguard.binary.elf.symbols import STB_GLOBAL, STB_LOCAL, STV_HIDDEN
 from wheelguard.inventory.binary_file import BinaryFile
 
 EditAction = Literal["hide", "demote", "rename"]
+
+#: A symbol's ``st_other`` has the visibility in its lowest bits.
+_VISIBILITY_MASK = 0x03
+#: A symbol's ``st_info`` has the type in its lower half, and the binding in its upper half.
+_TYPE_MASK = 0x0F
+_BINDING_SHIFT = 4
 
 
 class FileEdit(NamedTuple):
@@ -33,60 +39,108 @@ def mirror(edits: Sequence[FileEdit], folder: Path) -> tuple[tuple[str, str], ..
     A file is never changed where it is: uv links installed files to its cache, so that would
     change them in every environment on the machine.
     """
-    by_file: dict[BinaryFile, list[FileEdit]] = defaultdict(list)
+    edits_by_file: dict[BinaryFile, list[FileEdit]] = defaultdict(list)
     for edit in dict.fromkeys(edits):
-        by_file[edit.file].append(edit)
-    # Every folder with a library of theirs is a real one, so that $ORIGIN/.. stays in the mirror.
-    folders = {
-        Path(dist.place(file)).parent
-        for dist in {file.owner for file in by_file}
-        if dist
-        for file in dist.native_files
-    }
-    folders = {Path(os.path.normpath(each)) for each in folders}
-    real = {parent for each in folders for parent in (each, *each.parents)}
-    for each in sorted(real):
-        stand_in = folder / each.relative_to("/")
+        edits_by_file[edit.file].append(edit)
+
+    library_folders = _library_folders(edits_by_file)
+    _make_link_tree(library_folders, folder)
+    for file, file_edits in edits_by_file.items():
+        _write_copy(file, file_edits, _mirrored(Path(file.path), folder))
+    return tuple((str(path), str(_mirrored(path, folder))) for path in library_folders)
+
+
+def _mirrored(path: Path, root: Path) -> Path:
+    return root / path.relative_to("/")
+
+
+def _library_folders(files: Iterable[BinaryFile]) -> list[Path]:
+    """List the folders in which the owners of some files have native files."""
+    owners = {file.owner for file in files if file.owner}
+    folders = set()
+    for dist in owners:
+        for native_file in dist.native_files:
+            parent = Path(dist.place(native_file)).parent
+            folders.add(Path(os.path.normpath(parent)))
+    return sorted(folders)
+
+
+def _make_link_tree(library_folders: Iterable[Path], root: Path) -> None:
+    """Make the folders and their parents below ``root``, with links to all their other entries."""
+    # A library's folder must be no link, or else $ORIGIN/.. would lead out of the mirror.
+    real_folders = set()
+    for folder in library_folders:
+        real_folders.add(folder)
+        real_folders.update(folder.parents)
+
+    for folder in sorted(real_folders):
+        stand_in = _mirrored(folder, root)
         stand_in.mkdir(exist_ok=True)
-        for entry in each.iterdir() if os.access(each, os.R_OK) else ():
-            if entry not in real:
+        if not os.access(folder, os.R_OK):
+            # A user may be allowed to pass through a parent folder, but not to list it.
+            continue
+        for entry in folder.iterdir():
+            if entry not in real_folders:
                 (stand_in / entry.name).symlink_to(entry)
-    for file, its_edits in by_file.items():
-        _write_copy(file, its_edits, folder / file.path.lstrip("/"))
-    return tuple((str(each), str(folder / each.relative_to("/"))) for each in sorted(folders))
 
 
-def private_name(soname: str) -> str:
-    """Return another name of the same length, which can be written over the old one."""
-    return soname[0].swapcase() + soname[1:] if soname[0].isalpha() else f"_{soname[1:]}"
-
-
-def _write_copy(file: BinaryFile, edits: list[FileEdit], copy: Path) -> None:
-    if copy.parent.resolve() != copy.parent:  # a link on the way would lead to the original
+def _write_copy(file: BinaryFile, edits: Iterable[FileEdit], copy: Path) -> None:
+    """Replace the link at ``copy`` by an edited copy of the file."""
+    if copy.parent.resolve() != copy.parent:
+        # A link on the way would lead to the original.
         raise OSError(f"{file.label} is behind a link, and cannot be mirrored")
     copy.unlink()
     shutil.copyfile(file.path, copy)
-    symbols = file.elf.symbols
+
     with copy.open("r+b") as opened, mmap.mmap(opened.fileno(), 0) as data:
         for edit in edits:
-            if edit.action == "rename":
-                for name in edit.names:
-                    _rename(data, file, name)
-                    if file.name == name:
-                        copy.with_name(private_name(name)).symlink_to(copy)
-                continue
-            for at in symbols.visibility_offsets(edit.names):
-                if edit.action == "hide":
-                    data[at] = data[at] & ~3 | STV_HIDDEN
-                    data[at - 1] &= 0xF  # and local: glibc before 2.24 ignores visibility
-                else:  # the byte before has the binding in its upper half
-                    data[at - 1] = STB_GLOBAL << 4 | data[at - 1] & 0xF
+            if edit.action == "hide":
+                _hide_symbols(data, file, edit.names)
+            elif edit.action == "demote":
+                _demote_symbols(data, file, edit.names)
+            else:
+                for soname in edit.names:
+                    _rename_soname(data, file, soname)
+                if file.name in edit.names:
+                    # The loader will look for the library under its new name.
+                    copy.with_name(_private_name(file.name)).symlink_to(copy)
 
 
-def _rename(data: mmap.mmap, file: BinaryFile, name: str) -> None:
-    start = file.elf.symbols.strings_offset
-    table = start, start + len(file.elf.symbols.strings)
-    is_linked = name in (*file.names, *file.native.needed)  # or else the file gives it to dlopen
-    old, new = (os.fsencode(each) + b"\0" for each in (name, private_name(name)))
-    for low, high in [table] if is_linked else file.native.constants:
-        data[low:high] = data[low:high].replace(old, new)
+def _hide_symbols(data: mmap.mmap, file: BinaryFile, names: frozenset[str]) -> None:
+    for offset in file.elf.symbols.visibility_offsets(names):
+        data[offset] = (data[offset] & ~_VISIBILITY_MASK) | STV_HIDDEN
+        # glibc before 2.24 ignores the visibility, so the symbol must also be local.
+        _set_binding(data, offset, STB_LOCAL)
+
+
+def _demote_symbols(data: mmap.mmap, file: BinaryFile, names: frozenset[str]) -> None:
+    for offset in file.elf.symbols.visibility_offsets(names):
+        _set_binding(data, offset, STB_GLOBAL)
+
+
+def _set_binding(data: mmap.mmap, visibility_offset: int, binding: int) -> None:
+    # st_info is the byte before st_other, in 32-bit and in 64-bit files.
+    info_offset = visibility_offset - 1
+    data[info_offset] = (binding << _BINDING_SHIFT) | (data[info_offset] & _TYPE_MASK)
+
+
+def _rename_soname(data: mmap.mmap, file: BinaryFile, soname: str) -> None:
+    regions: Sequence[tuple[int, int]]
+    if soname in file.names or soname in file.native.needed:
+        symbols = file.elf.symbols
+        regions = [(symbols.strings_offset, symbols.strings_offset + len(symbols.strings))]
+    else:
+        # The file gives the name to dlopen, so the name is among its constants.
+        regions = file.native.constants
+
+    old = os.fsencode(soname) + b"\0"
+    new = os.fsencode(_private_name(soname)) + b"\0"
+    for start, end in regions:
+        data[start:end] = data[start:end].replace(old, new)
+
+
+def _private_name(soname: str) -> str:
+    """Return another name of the same length, which can be written over the old name."""
+    if soname[0].isalpha():
+        return soname[0].swapcase() + soname[1:]
+    return "_" + soname[1:]
