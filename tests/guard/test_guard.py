@@ -15,7 +15,7 @@ from wheelguard.actions.action import Hook
 from wheelguard.guard.record import GuardFix
 from wheelguard.guard.wheel import write_guard
 
-LOCAL = ["load_locally('ctypes', 'old')"]
+LOAD_OLD_LOCALLY = Hook("old", "load_locally('ctypes', 'old')")
 
 
 def guarded(lab, packages, *hooks, releases=None, python=sys.executable, advice="a fix"):
@@ -35,14 +35,19 @@ def guarded(lab, packages, *hooks, releases=None, python=sys.executable, advice=
 
 
 def pythons():
+    """List this interpreter, and one of each minor version that pyenv has."""
     root = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
-    found = (sorted(root.glob(f"versions/3.{minor}.*/bin/python"))[:1] for minor in range(7, 20))
-    return [sys.executable, *(str(python) for each in found for python in each)]
+    found = [sys.executable]
+    for minor in range(7, 20):
+        releases = sorted(root.glob(f"versions/3.{minor}.*/bin/python"))
+        if releases:
+            found.append(str(releases[0]))
+    return found
 
 
 @pytest.mark.parametrize("python", pythons(), ids=lambda path: Path(path).parent.parent.name)
 def test_it_cures_on_every_python_and_waits_until_then(lab, python):
-    run = guarded(lab, split_pair(lab), Hook("old", *LOCAL), python=python)
+    run = guarded(lab, split_pair(lab), LOAD_OLD_LOCALLY, python=python)
 
     assert run("import old, new; print(new.add(2, 3))", "-Werror") == ("5", "")
     loaded = "import sys; print(*sys.modules)"
@@ -57,12 +62,13 @@ def test_it_cures_on_every_python_and_waits_until_then(lab, python):
 
 
 def test_the_wheel_is_valid_and_the_same_each_time(lab):
-    fix = GuardFix("a fix", (Hook("old", *LOCAL),), ("id",), {"old": "1.0"})
+    fix = GuardFix("a fix", (LOAD_OLD_LOCALLY,), ("id",), {"old": "1.0"})
     first = write_guard([fix], lab.folder).read_bytes()
     wheel = write_guard([fix], lab.folder)
     other = write_guard([GuardFix("a fix", fix.hooks, ("id",), {"old": "1.1"})], lab.folder)
 
-    assert (wheel.read_bytes(), wheel.name != other.name) == (first, True)
+    assert wheel.read_bytes() == first
+    assert wheel.name != other.name
     with zipfile.ZipFile(wheel) as archive:
         *names, record = archive.namelist()
         lines = [record_line(name, archive.read(name)) for name in names]
@@ -84,19 +90,33 @@ def test_a_fix_holds_while_an_extension_is_opened_and_ends_after_a_failure(lab):
     core = extension(lab, "x").files["x/core.so"]
     packages = [Package("x", {"core.so": core}), module("bad", "raise KeyError")]
     flags = snippets.around("set-flags", change="| os.RTLD_GLOBAL")
-    run = guarded(
-        lab, packages, *(Hook(name, flags.before, flags.after) for name in ("core", "bad"))
-    )
+    hooks = [Hook(name, flags.before, flags.after) for name in ("core", "bad")]
+    run = guarded(lab, packages, *hooks)
 
     assert run("import core, ctypes; print(hasattr(ctypes.CDLL(None), 'PyInit_core'))")[0] == "True"
     source = "import sys\nold = sys.getdlopenflags()\ntry: import bad\n"
     assert run(source + "except KeyError: print(sys.getdlopenflags() == old)")[0] == "True"
 
 
+def test_install_starts_a_guard_whose_start_up_files_are_not_read(lab):
+    environment = lab.environment(module("one", ""), module("two", ""))
+    fix = GuardFix("a fix", (Hook("one", "print('fix')"),), findings=(), releases={})
+    wheel = write_guard([fix], lab.folder)
+    source = "import wheelguard_guard as guard; guard.install(); guard.install(); import two, one"
+    search_path = os.pathsep.join([str(wheel), str(site_packages(environment))])
+
+    printed = subprocess.check_output(
+        [environment / "bin/python", "-S", "-c", source], env={"PYTHONPATH": search_path}, text=True
+    )
+
+    # The fix runs once when the module is created, and once when it is executed.
+    assert printed == "fix\nfix\n"
+
+
 def test_a_fix_for_a_submodule_covers_its_package(lab):
     old, new = split_pair(lab)
     old.files["old/part.py"] = ""
-    run = guarded(lab, [old, new], Hook("old.part", *LOCAL))
+    run = guarded(lab, [old, new], Hook("old.part", LOAD_OLD_LOCALLY.before))
 
     assert run("import old, new; print(new.add(2, 3))")[0] == "5"
 
@@ -117,12 +137,13 @@ def test_a_fix_that_cannot_run_stops_no_import(lab):
 
     assert run("import one") == ("", "")
     printed, warned = run("import two")
-    assert (printed, warned.count("could not apply a fix (OSError: no library)")) == ("2", 1)
+    assert printed == "2"
+    assert warned.count("could not apply a fix (OSError: no library)") == 1
 
 
 def test_it_warns_once_when_a_release_has_changed(lab):
     packages = [tally(lab, "old", 1, "RTLD_GLOBAL"), gauge(lab, "other", 1)]
-    hooks = Hook("old", *LOCAL), Hook("other", "pass")
+    hooks = LOAD_OLD_LOCALLY, Hook("other", "pass")
     same = guarded(lab, packages, *hooks, releases={"old": "1.0", "removed": "3"})
     changed = guarded(lab, packages, *hooks, releases={"old": "0.9"})
 
@@ -133,9 +154,7 @@ def test_it_warns_once_when_a_release_has_changed(lab):
 
 
 def test_other_packages_may_still_load_globally(lab):
-    run = guarded(
-        lab, [*split_pair(lab), gauge(lab, "other", 1, "RTLD_GLOBAL")], Hook("old", *LOCAL)
-    )
+    run = guarded(lab, [*split_pair(lab), gauge(lab, "other", 1, "RTLD_GLOBAL")], LOAD_OLD_LOCALLY)
 
     names = "('old_add', 'other_level')"
     source = f"import old, other, ctypes; print([hasattr(ctypes.CDLL(None), n) for n in {names}])"
@@ -144,7 +163,7 @@ def test_other_packages_may_still_load_globally(lab):
 
 def test_a_finder_in_front_does_not_bypass_the_guard(lab):
     """pytest's finder answers for packages with a plugin. Others ask all finders again."""
-    run = guarded(lab, split_pair(lab), Hook("old", *LOCAL))
+    run = guarded(lab, split_pair(lab), LOAD_OLD_LOCALLY)
     finder = "import sys, importlib.machinery as m; sys.meta_path.insert(0, m.PathFinder)\n"
 
     assert run(finder + "import old, new; print(new.add(2, 3))")[0] == "5"

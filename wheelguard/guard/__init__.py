@@ -1,9 +1,13 @@
 """The guard: a generated distribution that applies verified fixes when a package is imported."""
 
-NAME, PACKAGE = "wheelguard-guard", "wheelguard_guard"
+NAME = "wheelguard-guard"
+PACKAGE = "wheelguard_guard"
 #: The file that says what the guard does, and on which releases that was verified.
 RECORD = f"{PACKAGE}/record.json"
-# Importing the package would cost 3 ms where it has no bytecode, so this line waits by itself.
+
+# Python runs only single lines of a .pth file, hence the lambdas. The line does not call install(),
+# because importing the package would cost 3 ms at every start where it has no bytecode.
+# Do not change this text: an installed guard whose file differs from it counts as damaged.
 _PTH = """\
 # Hands the modules that have a fix to {package}. It does what {package}.install() does.
 import _frozen_importlib as machinery; machinery._find_spec = (lambda find: lambda name, *more, \

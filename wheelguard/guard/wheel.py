@@ -9,7 +9,7 @@ import stat
 import textwrap
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wheelguard.guard import NAME, PACKAGE, RECORD, start_up_files
@@ -17,6 +17,10 @@ from wheelguard.guard.record import GuardFix, guarded_modules, to_json, with_pac
 from wheelguard.text.escapes import one_line
 
 _RUNTIME = Path(__file__).with_name("runtime")
+_VERSION_HASH_LENGTH = 8
+#: A zip file has the Unix mode in the upper half of an entry's attributes.
+_FILE_ATTRIBUTES = (stat.S_IFREG | 0o644) << 16
+
 _METADATA = """\
 Metadata-Version: 2.1
 Name: {name}
@@ -25,7 +29,16 @@ Summary: Fixes for conflicts between native libraries, written by wheelguard fix
 Classifier: Private :: Do Not Upload
 Requires-Python: >=3.7
 """
-_WHEEL = "Wheel-Version: 1.0\nGenerator: wheelguard\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+_WHEEL = """\
+Wheel-Version: 1.0
+Generator: wheelguard
+Root-Is-Purelib: true
+Tag: py3-none-any
+"""
+_MODULES = """
+
+MODULES = {modules!a}
+"""
 _FUNCTION = """
 
 # {advice}
@@ -33,63 +46,79 @@ def {name}():
 {body}
 
 
-FIXES.append(Fix({name}, modules={modules}, verified_on={releases}))
+FIXES.append(VerifiedFix({name}, modules={modules}, verified_on={releases}))
 """
 
 
 def write_guard(fixes: Sequence[GuardFix], folder: Path) -> Path:
-    """Write the wheel into a folder.
+    """Write the guard's wheel into a folder, and return its path."""
+    files = _installed_files(fixes)
+    version = _version_of(files)
 
-    Its version has a hash of the contents, so an installer replaces any other guard. No public
-    index may hold such a version.
-    """
-    modules = guarded_modules(fixes)
-    files = {
-        **start_up_files(modules),
-        **{
-            f"{PACKAGE}/{each.name}": each.read_text("utf-8")
-            for each in sorted(_RUNTIME.glob("*.py"))
-        },
-        RECORD: to_json(fixes),
-    }
-    start = f"{PACKAGE}/__init__.py"
-    files[start] = files[start].replace('" = ()\n', f'" = {tuple(modules)!a}\n', 1)
-    files[f"{PACKAGE}/verified_fixes.py"] += "".join(_functions(fixes))
+    dist_info = f"{PACKAGE}-{version}.dist-info"
+    files[f"{dist_info}/METADATA"] = _METADATA.format(name=NAME, version=version)
+    files[f"{dist_info}/WHEEL"] = _WHEEL
+    record_lines = [_record_line(name, text) for name, text in files.items()]
+    record_lines.append(f"{dist_info}/RECORD,,\n")
+    files[f"{dist_info}/RECORD"] = "".join(record_lines)
 
-    # A letter comes first, or installers would drop the zeros before a hash that has only digits.
-    version = f"1+h{hashlib.sha256(json.dumps(files).encode()).hexdigest()[:8]}"
-    info = f"{PACKAGE}-{version}.dist-info"
-    files[f"{info}/METADATA"] = _METADATA.format(name=NAME, version=version)
-    files[f"{info}/WHEEL"] = _WHEEL
-    files[f"{info}/RECORD"] = "".join(map(_record_line, files.items())) + f"{info}/RECORD,,\n"
     path = folder / f"{PACKAGE}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
         for name, text in files.items():
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = (stat.S_IFREG | 0o644) << 16
+            entry = zipfile.ZipInfo(name)  # unlike a plain name, this gives a fixed date
+            entry.external_attr = _FILE_ATTRIBUTES
             wheel.writestr(entry, text)
     return path
 
 
-def _functions(fixes: Sequence[GuardFix]) -> Iterator[str]:
-    """Yield the source of a function for each different hook."""
-    count = 0
+def _installed_files(fixes: Sequence[GuardFix]) -> dict[str, str]:
+    """Return the text of each file of the guard, apart from the wheel's metadata."""
+    modules = guarded_modules(fixes)
+    # The modules are listed in __init__.py, since a further file would slow Python's start down.
+    generated_endings = {
+        "__init__.py": _MODULES.format(modules=tuple(modules)),
+        "verified_fixes.py": _source_of_fixes(fixes),
+    }
+    files = start_up_files(modules)
+    for path in sorted(_RUNTIME.glob("*.py")):
+        ending = generated_endings.get(path.name, "")
+        files[f"{PACKAGE}/{path.name}"] = path.read_text("utf-8") + ending
+    files[RECORD] = to_json(fixes)
+    return files
+
+
+def _source_of_fixes(fixes: Sequence[GuardFix]) -> str:
+    """Return a function for each hook. The hooks of a fix share one if their code is the same."""
+    functions: list[str] = []
     for fix in fixes:
-        modules = defaultdict(list)
+        modules_by_code = defaultdict(list)
         for hook in fix.hooks:
-            modules[hook.before, hook.after].append(hook.module)
-        for (before, after), own in modules.items():
-            count += 1
-            yield _FUNCTION.format(
+            modules_by_code[hook.before, hook.after].append(hook.module)
+        for (before, after), modules in modules_by_code.items():
+            body = f"{before}\nyield\n{after}".strip()
+            # The advice and the names come from wheels, so they are escaped.
+            function = _FUNCTION.format(
                 advice=one_line(fix.advice),
-                name=f"fix_{count}",
-                body=textwrap.indent(f"{before}\nyield\n{after}".strip(), " " * 4),
-                modules=json.dumps(with_packages(own)),
+                name=f"fix_{len(functions) + 1}",
+                body=textwrap.indent(body, "    "),
+                modules=json.dumps(with_packages(modules)),
                 releases=json.dumps(fix.releases),
             )
+            functions.append(function)
+    return "".join(functions)
 
 
-def _record_line(file: tuple[str, str]) -> str:
-    name, data = file[0], file[1].encode()
+def _version_of(files: Mapping[str, str]) -> str:
+    """Return a version with a hash of the files, so that an installer replaces any other guard.
+
+    The hash makes it a local version, which no public index may hold.
+    """
+    digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()
+    # A letter comes first, or installers would drop the zeros before a hash that has only digits.
+    return f"1+h{digest[:_VERSION_HASH_LENGTH]}"
+
+
+def _record_line(name: str, text: str) -> str:
+    data = text.encode()
     digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
     return f"{name},sha256={digest},{len(data)}\n"

@@ -1,21 +1,33 @@
-"""What the fixes call."""
+"""The functions that the fixes in verified_fixes.py call."""
 
 from __future__ import annotations
 
 import os
 import sys
 
+# The guard runs inside the user's program, and does not make that program import `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Sequence
     from typing import Any
 
-#: For each way to open a library: the function's module and name, and the place of the flags.
-_OPENERS = {
-    "ctypes": ("ctypes", "_dlopen", 1),
-    "cffi": ("_cffi_backend", "load_library", 1),
-    "import": ("sys", "setdlopenflags", 0),
+
+class _FlagsFunction:
+    """A function that takes the flags of dlopen as a positional argument."""
+
+    def __init__(self, module: str, name: str, flags_index: int) -> None:
+        self.module = module
+        self.name = name
+        self.flags_index = flags_index
+
+
+#: For each way to open a library, the function that the flags pass through.
+_FLAGS_FUNCTIONS = {
+    "ctypes": _FlagsFunction("ctypes", "_dlopen", flags_index=1),
+    "cffi": _FlagsFunction("_cffi_backend", "load_library", flags_index=1),
+    "import": _FlagsFunction("sys", "setdlopenflags", flags_index=0),
 }
+#: The arguments of the earlier calls of `load_locally`.
 _wrapped: set[tuple[str, tuple[str, ...]]] = set()
 
 
@@ -24,40 +36,55 @@ def load_locally(route: str, *packages: str) -> None:
     if (route, packages) in _wrapped:
         return
     _wrapped.add((route, packages))
-    name, function, at = _OPENERS[route]
-    module = __import__(name)
-    real = getattr(module, function)
 
-    def without_global(*arguments: Any) -> Any:
-        between = "ctypes", "cffi", str(__package__)
-        caller = next((each for each, _ in _callers() if not _is_in(each, *between)), "")
-        if len(arguments) > at and _is_in(caller, *packages):
-            arguments = (*arguments[:at], arguments[at] & ~os.RTLD_GLOBAL, *arguments[at + 1 :])
-        return real(*arguments)
+    function = _FLAGS_FUNCTIONS[route]
+    module = __import__(function.module)
+    real_function = getattr(module, function.name)
 
-    setattr(module, function, without_global)
+    def without_global(*given: Any) -> Any:
+        arguments = list(given)
+        has_flags = len(arguments) > function.flags_index
+        if has_flags and _is_in(_requesting_module(), packages):
+            arguments[function.flags_index] &= ~os.RTLD_GLOBAL
+        return real_function(*arguments)
+
+    setattr(module, function.name, without_global)
 
 
 def import_first(name: str) -> None:
-    """Import a module, unless it is not installed, or this very import comes from its package."""
-    top = name.partition(".")[0]
-    if any(_is_in(each, top) and code == "<module>" for each, code in _callers()):
-        return
+    """Import a module, unless it is not installed, or its own package has caused this call."""
+    package = name.partition(".")[0]
+    for module, function in _callers():
+        # The package is only half imported, so importing more of it could fail.
+        if function == "<module>" and _is_in(module, [package]):
+            return
     try:
         __import__(name)
     except ModuleNotFoundError as error:
-        if error.name != top:
+        if error.name != package:
             raise
 
 
 def installed_file(name: str) -> str:
-    """Return the path of a file that is named as in its wheel."""
-    paths = (os.path.join(folder, name) for folder in sys.path)
-    return next(filter(os.path.exists, paths), name)
+    """Return the path of a file that is named as in its wheel, or the name if there is no file."""
+    for folder in sys.path:
+        path = os.path.join(folder, name)
+        if os.path.exists(path):
+            return path
+    return name
 
 
-def _is_in(module: str, *packages: str) -> bool:
-    return any(f"{module}.".startswith(f"{each}.") for each in packages)
+def _requesting_module() -> str:
+    """Name the module that is opening a library. ctypes, cffi and the guard only pass that on."""
+    intermediaries = ["ctypes", "cffi", str(__package__)]
+    for module, _function in _callers():
+        if not _is_in(module, intermediaries):
+            return module
+    return ""
+
+
+def _is_in(module: str, packages: Sequence[str]) -> bool:
+    return any(module == package or module.startswith(f"{package}.") for package in packages)
 
 
 def _callers() -> Iterator[tuple[str, str]]:

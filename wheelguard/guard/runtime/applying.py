@@ -8,16 +8,25 @@ from __future__ import annotations
 import os
 import sys
 
+# The guard runs inside the user's program, and does not make that program import `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Sequence
     from typing import Any
 
+#: The file that has a distribution's version, by the suffix of its folder.
+_METADATA_FILES = {".dist-info": "METADATA", ".egg-info": "PKG-INFO"}
+
+#: The subjects of the warnings that this process has been given.
 _warned: set[str] = set()
 
 
-class Fix:
-    """`function` runs up to its `yield` before one of the modules is imported, and on after it."""
+class VerifiedFix:
+    """A fix for some modules, with the releases on which it was verified.
+
+    `function` is a generator. Its code before `yield` runs before one of the modules is imported,
+    and the rest runs after the import.
+    """
 
     def __init__(
         self,
@@ -25,72 +34,94 @@ class Fix:
         modules: Sequence[str],
         verified_on: dict[str, str],
     ) -> None:
-        self.function, self.modules, self.verified_on = function, modules, verified_on
+        self.function = function
+        self.modules = modules
+        self.verified_on = verified_on
 
 
-def guard(spec: Any, fixes: Sequence[Fix]) -> None:
-    """Put the fixes around a module's loader. A namespace package has no code to guard."""
-    if hasattr(spec.loader, "exec_module") and not isinstance(spec.loader, GuardedLoader):
-        spec.loader = GuardedLoader(spec, [fix for fix in fixes if spec.name in fix.modules])
+def guard(spec: Any, fixes: Sequence[VerifiedFix]) -> None:
+    """Put a module's fixes around the loader in its spec."""
+    if not hasattr(spec.loader, "exec_module"):  # a namespace package has no code to guard
+        return
+    if isinstance(spec.loader, GuardedLoader):  # a finder has started the search a second time
+        return
+    own_fixes = [fix for fix in fixes if spec.name in fix.modules]
+    spec.loader = GuardedLoader(spec, own_fixes)
 
 
 class GuardedLoader:
-    """Stands in for a module's loader until the module runs. An extension loads when created."""
+    """Stands in for a module's loader until the module runs.
 
-    def __init__(self, spec: Any, fixes: Sequence[Fix]) -> None:
-        self._spec, self._loader, self._fixes = spec, spec.loader, fixes
+    The fixes apply in both steps of an import: an extension is opened by `create_module`, and
+    Python source is run by `exec_module`.
+    """
+
+    def __init__(self, spec: Any, fixes: Sequence[VerifiedFix]) -> None:
+        self._spec = spec
+        self._loader = spec.loader
+        self._fixes = fixes
         self._is_imported = False
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_loader"), name)
+        # `self._loader` would recurse for ever in a copy whose attributes are not yet set.
+        loader = object.__getattribute__(self, "_loader")
+        return getattr(loader, name)
 
     def create_module(self, spec: Any) -> Any:
         warn_of_other_releases(self._fixes)
         earlier = sys.modules.get(spec.name)
-        with Applied(self._fixes):
-            # A module that a fix has imported first may have imported this one.
+        with AppliedFixes(self._fixes):
+            # A fix may import another module first, and that module may import the guarded one.
             self._is_imported = sys.modules.get(spec.name) is not earlier
-            return sys.modules[spec.name] if self._is_imported else self._loader.create_module(spec)
+            if self._is_imported:
+                return sys.modules[spec.name]
+            return self._loader.create_module(spec)
 
     def exec_module(self, module: Any) -> None:
+        # The module gets its real loader back, so that the guard leaves no trace in it.
         self._spec.loader = self._loader
         if getattr(module, "__loader__", None) is self:
             module.__loader__ = self._loader
         if not self._is_imported:
-            with Applied(self._fixes):
+            with AppliedFixes(self._fixes):
                 self._loader.exec_module(module)
 
 
-class Applied:
-    """The fixes hold inside this context. One that raises gives a warning, and stops no import."""
+class AppliedFixes:
+    """A context in which some fixes hold. A fix that raises gives a warning and stops no import."""
 
-    def __init__(self, fixes: Sequence[Fix]) -> None:
-        self._running = [fix.function() for fix in fixes]
+    def __init__(self, fixes: Sequence[VerifiedFix]) -> None:
+        self._generators = [fix.function() for fix in fixes]
 
     def __enter__(self) -> None:
-        self._advance(self._running)
+        _advance(self._generators)
 
     def __exit__(self, *error: object) -> None:
-        self._advance(self._running[::-1])
-
-    def _advance(self, running: Sequence[Iterator[None]]) -> None:
-        for each in running:
-            try:
-                next(each, None)
-            except Exception as error:
-                warn_once("failure", f"could not apply a fix ({type(error).__name__}: {error})")
+        _advance(reversed(self._generators))
 
 
-def warn_of_other_releases(fixes: Sequence[Fix]) -> None:
-    verified = sorted({pair for fix in fixes for pair in fix.verified_on.items()})
-    installed = installed_versions({name for name, _ in verified})
-    changes = [
-        f"{name} {version}, but {installed[name]} is installed"
-        for name, version in verified
-        if installed.get(name, version) != version
-    ]
+def _advance(generators: Iterable[Iterator[None]]) -> None:
+    """Run each fix up to its `yield`, or from there to its end."""
+    for generator in generators:
+        try:
+            next(generator, None)
+        except Exception as error:
+            warn_once("failure", f"could not apply a fix ({type(error).__name__}: {error})")
+
+
+def warn_of_other_releases(fixes: Sequence[VerifiedFix]) -> None:
+    """Warn if an installed release is not the one on which a fix was verified."""
+    verified: set[tuple[str, str]] = set()
+    for fix in fixes:
+        verified.update(fix.verified_on.items())
+    installed = installed_versions({name for name, _version in verified})
+
+    changes = []
+    for name, version in sorted(verified):
+        if name in installed and installed[name] != version:
+            changes.append(f"{name} {version}, but {installed[name]} is installed")
     if changes:
-        warn_once("releases", f"was verified on {', and on '.join(changes)}")
+        warn_once("releases", "was verified on " + ", and on ".join(changes))
 
 
 def installed_versions(names: set[str]) -> dict[str, str]:
@@ -98,28 +129,46 @@ def installed_versions(names: set[str]) -> dict[str, str]:
     versions: dict[str, str] = {}
     for folder in sys.path:
         try:
-            for entry in os.listdir(folder or "."):
-                stem, suffix = os.path.splitext(entry)
-                name = stem.partition("-")[0].lower().replace("_", "-").replace(".", "-")
-                file = {".dist-info": "METADATA", ".egg-info": "PKG-INFO"}.get(suffix)
-                if file and name in names:
-                    with open(os.path.join(folder, entry, file), "rb") as lines:
-                        for line in lines:
-                            if line.startswith(b"Version:"):
-                                versions.setdefault(name, line[8:].decode().strip())
-                                break
+            for name, path in _metadata_files(folder, names):
+                version = _read_version(path)
+                if version is not None:
+                    versions.setdefault(name, version)
         except (OSError, TypeError, ValueError):  # it is no folder, or its metadata is damaged
             continue
     return versions
 
 
-def warn_once(subject: str, problem: str) -> None:
-    if subject not in _warned:
-        _warned.add(subject)
-        import warnings
+def _metadata_files(folder: str, names: set[str]) -> Iterator[tuple[str, str]]:
+    """Yield the name and the metadata file of each of these distributions that a folder has."""
+    for entry in os.listdir(folder or "."):
+        stem, suffix = os.path.splitext(entry)
+        if suffix not in _METADATA_FILES:
+            continue
+        name = stem.partition("-")[0].lower().replace("_", "-").replace(".", "-")
+        if name in names:
+            yield name, os.path.join(folder, entry, _METADATA_FILES[suffix])
 
-        message = f"wheelguard-guard {problem}. Run `wheelguard fix` again."
-        try:
-            warnings.warn_explicit(message, RuntimeWarning, os.path.dirname(__file__), 0)
-        except RuntimeWarning:  # warnings are errors here, but the import must go on
-            print(f"RuntimeWarning: {message}", file=sys.stderr)
+
+def _read_version(metadata_path: str) -> str | None:
+    with open(metadata_path, "rb") as file:
+        for line in file:
+            if line.startswith(b"Version:"):
+                return line.partition(b":")[2].decode().strip()
+    return None
+
+
+def warn_once(subject: str, problem: str) -> None:
+    """Give a RuntimeWarning, unless there has been one on the same subject."""
+    if subject in _warned:
+        return
+    _warned.add(subject)
+
+    import warnings
+
+    message = f"wheelguard-guard {problem}. Run `wheelguard fix` again."
+    try:
+        warnings.warn_explicit(
+            message, RuntimeWarning, filename=os.path.dirname(__file__), lineno=0
+        )
+    except RuntimeWarning:  # warnings are errors here, but the import must go on
+        print(f"RuntimeWarning: {message}", file=sys.stderr)
