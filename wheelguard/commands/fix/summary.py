@@ -16,80 +16,126 @@ from wheelguard.commands.fix.command import FixResult
 from wheelguard.commands.fix.install_lines import Instruction
 from wheelguard.commands.fix.wheel_sets import removed_ids
 from wheelguard.environment import wheels
-from wheelguard.model import Finding
+from wheelguard.model import Finding, Fix
 from wheelguard.reporting.formats import text, words
 from wheelguard.reporting.formats.terminal import plain, verbatim
 from wheelguard.text.prose import counted, listing
 
+_INDENT = 2
+_VERIFIED_LABEL = "verified  "
+#: The errors that a fix removes stand under its advice, one level further in.
+_REMOVED_ERROR_INDENT = _INDENT + len(_VERIFIED_LABEL)
+
 
 def render(result: FixResult, instructions: Sequence[Instruction]) -> RenderableType:
-    """Lay the result out."""
-    source = result.after.source
-    blocks: list[RenderableType] = [
-        Group(_headline(result), *[plain(source, "dim")] * bool(source))
-    ]
-    blocks += (_wheel(path, result) for path in result.written)
-    for sentence, lines in instructions:
-        code = verbatim(textwrap.indent("\n".join(lines), " " * 4), "cyan")
-        blocks.append(Group(plain(f"{sentence}:", "bold"), code))
-    shown: set[str] = set()
-    blocks += (_remaining(each, result, shown) for each in result.remaining)
+    """Lay the result out in blocks, with an empty line after each."""
+    blocks = [_opening(result)]
+    for path in result.written:
+        blocks.append(_written_wheel(path, result))
+    for instruction in instructions:
+        blocks.append(_instruction(instruction))
+    shown_code: set[str] = set()
+    for error in result.remaining:
+        blocks.append(_remaining_error(error, result, shown_code))
     blocks.append(Group(*_closing(result), *text.footer(result.after)))
-    return Group(*(part for block in blocks for part in (block, Text())))
+
+    spaced: list[RenderableType] = []
+    for block in blocks:
+        spaced += [block, Text()]
+    return Group(*spaced)
 
 
-def _indented(content: RenderableType, depth: int = 1) -> RenderableType:
-    return Padding(content, (0, 0, 0, 2 * depth), expand=False)
+def _indented(content: RenderableType, columns: int = _INDENT) -> RenderableType:
+    return Padding.indent(content, columns)
+
+
+def _opening(result: FixResult) -> RenderableType:
+    lines = [_headline(result)]
+    if result.after.source:
+        lines.append(plain(result.after.source, "dim"))
+    return Group(*lines)
 
 
 def _headline(result: FixResult) -> Text:
-    removed = removed_ids(result.plan)
-    done = f"{counted(len(result.written), 'wheel')} for {counted(len(removed), 'error')}"
-    if not result.written:
-        done = "no errors with the installed guard" if result.old_guard.kept else "no errors"
-    elif not removed:
-        done = "a guard without the fixes that are no longer needed"
-    if result.remaining:
-        word, style = "not fixed", "bold red"
-        left = f"{counted(len(result.remaining), 'error')} left"
-        word, done = ("partly fixed", f"{done}, and {left}") if result.written else (word, left)
+    done = _what_was_done(result)
+    left = f"{counted(len(result.remaining), 'error')} left"
+    if result.remaining and result.written:
+        verdict = plain("partly fixed", "bold red")
+        detail = f"{done}, and {left}"
+    elif result.remaining:
+        verdict = plain("not fixed", "bold red")
+        detail = left
     elif not result.is_complete:
-        word, style, done = "incomplete", "bold yellow", f"{done}, but not all could be checked"
+        verdict = plain("incomplete", "bold yellow")
+        detail = f"{done}, but not all could be checked"
     else:
-        word, style = "fixed" if result.written else "nothing to fix", "bold green"
-    return Text.assemble(plain(word, style), ": ", plain(f"{done} {words.scope(result.before)}"))
+        verdict = plain("fixed" if result.written else "nothing to fix", "bold green")
+        detail = done
+    return Text.assemble(verdict, ": ", plain(f"{detail} {words.scope(result.before)}"))
 
 
-def _wheel(path: Path, result: FixResult) -> RenderableType:
+def _what_was_done(result: FixResult) -> str:
+    if not result.written:
+        return "no errors with the installed guard" if result.old_guard.kept else "no errors"
+    removed = removed_ids(result.plan)
+    if not removed:
+        return "a guard without the fixes that are no longer needed"
+    return f"{counted(len(result.written), 'wheel')} for {counted(len(removed), 'error')}"
+
+
+def _written_wheel(path: Path, result: FixResult) -> RenderableType:
+    """Show a wheel's fixes, each with the errors that it removes."""
     name = wheels.named_like(path).name
     lines: list[RenderableType] = [verbatim(f"Wrote {path}", "bold")]
-    for candidate, errors in result.plan.items():
-        if (candidate.repaired or guard.NAME) == name:
-            lines.append(
-                _indented(Text.assemble(plain("verified  ", "green"), plain(candidate.advice)))
-            )
-            lines += (_indented(Text.assemble("removes ", text.heading(e)), 6) for e in errors)
-    for each in result.old_guard.kept if name == guard.NAME else ():
-        lines.append(_indented(plain(f"kept      {each.advice}, from the installed guard")))
+    for fix, errors in result.plan.items():
+        carrier = fix.repaired or guard.NAME
+        if carrier != name:
+            continue
+        advice = Text.assemble(plain(_VERIFIED_LABEL, "green"), plain(fix.advice))
+        lines.append(_indented(advice))
+        for error in errors:
+            removal = Text.assemble("removes ", text.heading(error))
+            lines.append(_indented(removal, _REMOVED_ERROR_INDENT))
+    if name == guard.NAME:
+        for kept in result.old_guard.kept:
+            lines.append(_indented(plain(f"kept      {kept.advice}, from the installed guard")))
     return Group(*lines)
 
 
-def _remaining(error: Finding, result: FixResult, shown: set[str]) -> RenderableType:
+def _instruction(instruction: Instruction) -> RenderableType:
+    code = textwrap.indent("\n".join(instruction.lines), "    ")
+    return Group(plain(f"{instruction.sentence}:", "bold"), verbatim(code, "cyan"))
+
+
+def _remaining_error(error: Finding, result: FixResult, shown_code: set[str]) -> RenderableType:
+    """Show why no wheel removes an error, and what the user can do by hand."""
     lines: list[RenderableType] = [text.heading(error)]
-    if rejected := result.rejected.get(error.id):
+    rejected = result.rejected.get(error.id)
+    is_gone = all(finding.id != error.id for finding in result.after.findings)
+    if rejected:
         lines.append(_indented(plain("Tried as a wheel, and not used", "bold")))
-        lines += (_indented(plain(f"{title}: {why}"), 2) for title, why in rejected.items())
-    elif all(each.id != error.id for each in result.after.findings):
-        gone = "It did not come in the last check, but no fix was seen to remove it."
-        lines.append(
-            _indented(plain(f"{gone} --repeat helps with a failure that comes at random."))
+        for title, reason in rejected.items():
+            lines.append(_indented(plain(f"{title}: {reason}"), 2 * _INDENT))
+    elif is_gone:
+        remark = (
+            "It did not come in the last check, but no fix was seen to remove it. "
+            "--repeat helps with a failure that comes at random."
         )
+        lines.append(_indented(plain(remark)))
     elif not result.is_out_of_time:
         lines.append(_indented(plain("No fix was found that a wheel can carry.")))
-    fixes = tuple(f for f in error.fixes if f.audience == "user" and f.status != "failed")
-    if fixes := tuple(each for each in fixes if not (rejected and each.kind == "repair")):
-        lines.append(text.fix_list(dataclasses.replace(error, fixes=fixes), shown))
+
+    fixes = _fixes_to_offer(error, were_wheels_tried=bool(rejected))
+    if fixes:
+        lines.append(text.fix_list(dataclasses.replace(error, fixes=fixes), shown_code))
     return Group(*lines)
+
+
+def _fixes_to_offer(error: Finding, *, were_wheels_tried: bool) -> tuple[Fix, ...]:
+    fixes = [fix for fix in error.fixes if fix.audience == "user" and fix.status != "failed"]
+    if were_wheels_tried:  # a repair gives a wheel too
+        fixes = [fix for fix in fixes if fix.kind != "repair"]
+    return tuple(fixes)
 
 
 def _closing(result: FixResult) -> Iterator[Text]:
@@ -100,14 +146,21 @@ def _closing(result: FixResult) -> Iterator[Text]:
     if result.old_guard.is_damaged:
         yield plain(f"The installed {guard.NAME} is damaged. Uninstall it first.")
     if result.dropped:
-        advice = listing([f'"{each.advice}"' for each in result.dropped])
+        advice = listing([f'"{fix.advice}"' for fix in result.dropped])
         yield plain(f"With the installed releases, no run needs the guard's fix {advice}.")
-        if not (result.old_guard.kept or any(each.hooks for each in result.plan)):
+        has_new_hooks = any(fix.hooks for fix in result.plan)
+        if not result.old_guard.kept and not has_new_hooks:
             yield plain(f"If you gave the same probes as before, you can remove {guard.NAME}.")
     if result.written:
-        passed = sum(run.outcome == "ok" for run in result.after.runs)
-        yield plain(
-            f"With {'the wheels' if result.written[1:] else 'the wheel'} installed in a copy of "
-            f"the environment, {passed} of {counted(len(result.after.runs), 'run')} passed. "
-            "Your environment and your project's files were not changed."
-        )
+        yield plain(_describe_last_check(result))
+
+
+def _describe_last_check(result: FixResult) -> str:
+    runs = result.after.runs
+    passed = [run for run in runs if run.outcome == "ok"]
+    subject = "the wheels" if len(result.written) > 1 else "the wheel"
+    return (
+        f"With {subject} installed in a copy of the environment, "
+        f"{len(passed)} of {counted(len(runs), 'run')} passed. "
+        "Your environment and your project's files were not changed."
+    )
