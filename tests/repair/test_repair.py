@@ -11,7 +11,7 @@ from tests.support import specimens
 from tests.support.lab import Package, module, needs_cxx, record_line
 from tests.support.results import members
 from wheelguard.binary import elf
-from wheelguard.commands.repair import unrelated_failures
+from wheelguard.commands.repair.failures import unrelated_failures
 from wheelguard.environment.archive import Archive
 from wheelguard.environment.site import Site
 from wheelguard.environment.wheel_site import WheelSite

@@ -193,7 +193,7 @@ def _baseline(arguments: Arguments) -> Baseline | None:
 
 def _repair(arguments: Arguments, display: ProgressDisplay) -> int:
     require_linux("repair", "Use fix, which writes a guard for your environment.")
-    from wheelguard.commands.repair import RepairOptions, repair
+    from wheelguard.commands.repair.command import RepairOptions, repair
 
     repair_options = RepairOptions(
         wheel=arguments[options.WHEEL],
