@@ -79,7 +79,10 @@ def test_a_long_scan_prints_progress_into_a_log(lab):
     slowed = (
         "import time; from wheelguard.commands.scan import step_runner\n"
         "real = step_runner.StepRunner._record_outside_files\n"
-        "step_runner.StepRunner._record_outside_files = lambda *a: (time.sleep(1), real(*a))\n"
+        "def slow(runner, finished):\n"
+        "    time.sleep(1)\n"
+        "    real(runner, finished)\n"
+        "step_runner.StepRunner._record_outside_files = slow\n"
     )
     result = piped("scan", lab.environment(*split_pair(lab)), program=slowed + IMPATIENT)
 

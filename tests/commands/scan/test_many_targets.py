@@ -34,7 +34,8 @@ def crowd(lab, loud, quiet):
 @pytest.fixture
 def reads(monkeypatch):
     """The wheels' native files that are read, with no workers."""
-    labels, read = [], catalog.read_binary
+    labels = []
+    read = catalog.read_binary
 
     def spy(data, path, label, owner):
         if owner:
@@ -63,10 +64,8 @@ def test_one_cause_is_told_once_on_one_screen(lab, cli, reported):
 
 
 def test_what_to_do_counts_the_errors_that_the_first_fix_clears(lab, cli, reported):
-    old, *victims = (
-        tally(lab, "old", 1, "RTLD_GLOBAL"),
-        *(tally(lab, f"new{n}", 2) for n in "abcde"),
-    )
+    old = tally(lab, "old", 1, "RTLD_GLOBAL")
+    victims = [tally(lab, f"new{letter}", 2) for letter in "abcde"]
     environment = lab.environment(old, *victims)
     text = cli("scan", environment).out
     errors = reported("scan", environment).findings("error")
@@ -174,7 +173,9 @@ def test_no_change_is_missed_by_the_cached_steps(lab, reported, reads):
 def test_the_orders_cover_every_ordered_triple(count):
     modules = tuple("abcdefghijkl"[:count])
     orders = covering_triples(modules)
-    covered = {triple for order in orders for triple in itertools.combinations(order, 3)}
+    covered = set()
+    for order in orders:
+        covered.update(itertools.combinations(order, 3))
     assert covered == set(itertools.permutations(modules, 3))
     assert orders[0] == modules
     assert len(orders) <= 16
@@ -183,7 +184,7 @@ def test_the_orders_cover_every_ordered_triple(count):
 def test_a_crash_that_takes_three_packages_is_found_among_five(lab, check):
     crash = "import os, sys\nif {'a', 'b'} <= set(sys.modules): os.abort()"
     sources = {"a": "", "x": crash, "b": "", "c": "", "d": ""}
-    packages = [lab.native(n, f"int {n}_f;", then=then) for n, then in sources.items()]
+    packages = [lab.native(name, f"int {name}_f;", then=then) for name, then in sources.items()]
     [finding] = check(*packages).findings("error")
     assert sorted(finding["distributions"]) == ["a", "b", "x"]
     assert {len(re.findall("import [abcdx] ", fix["text"])) for fix in finding["fixes"]} <= {3}

@@ -72,7 +72,8 @@ def test_a_file_gives_the_packages_of_that_machine(index, reported, kind, tag):
 
     result = reported("scan", name, "--platform", tag, "--python-version", "3.19")
 
-    host, (libc, machine, own) = result["host"], TAGS[tag]
+    host = result["host"]
+    libc, machine, own = TAGS[tag]
     assert [dist["name"] for dist in result["distributions"]] == ["everywhere", own]
     assert (host["python"], host["libc"], host["machine"]) == ("3.19", libc, machine)
     assert result["source"].endswith(f"for Python 3.19 on {tag}.")

@@ -3,6 +3,7 @@
 import io
 import os
 import shutil
+import textwrap
 import zipfile
 from pathlib import Path
 
@@ -20,10 +21,8 @@ ZLIB = ["inflate", "inflateEnd", "inflateInit2_"]
 
 def foreign_pair(machine):
     def package(name, exports, version, mode):
-        soname, banner = (
-            f"libz-{len(exports):08x}.so.1",
-            f" inflate {version} Copyright 1995 Mark Adler ",
-        )
+        soname = f"libz-{len(exports):08x}.so.1"
+        banner = f" inflate {version} Copyright 1995 Mark Adler "
         files = {
             f"{name}/__init__.py": opens("libown.so", mode),
             f"{name}/libown.so": shared_object(machine, f"lib{name}.so", (), exports, [soname]),
@@ -40,9 +39,8 @@ def foreign_pair(machine):
 @pytest.mark.parametrize("machine", MACHINES)
 def test_every_architecture(lab, reported, machine):
     old, new = foreign_pair(machine)
-    result = reported(
-        "scan", *(lab.wheel(p, f"py3-none-manylinux_2_28_{machine}") for p in (old, new))
-    )
+    tag = f"py3-none-manylinux_2_28_{machine}"
+    result = reported("scan", lab.wheel(old, tag), lab.wheel(new, tag))
 
     assert sorted(result.errors) == ["global-load", "split-library"]
     assert result.findings(rule="split-library")[0]["symbols"] == ZLIB
@@ -50,15 +48,15 @@ def test_every_architecture(lab, reported, machine):
         ("zlib", "1.2.6")
     ]
     second = ELFFile(io.BytesIO(new.files["new/libown.so"]))
-    assert (second.elfclass, second.little_endian) == (
-        MACHINES[machine][1],
-        MACHINES[machine][2] == "<",
-    )
-    assert next(next(second.iter_segments("PT_DYNAMIC")).iter_tags()).needed == "libz-00000004.so.1"
+    assert second.elfclass == MACHINES[machine][1]
+    assert second.little_endian == (MACHINES[machine][2] == "<")
+    dynamic = next(second.iter_segments("PT_DYNAMIC"))
+    assert next(dynamic.iter_tags()).needed == "libz-00000004.so.1"
 
 
 def test_musl_gets_the_publishers_rules_only(lab, reported):
-    wheels = (lab.wheel(p, "py3-none-musllinux_1_2_aarch64") for p in foreign_pair("aarch64"))
+    tag = "py3-none-musllinux_1_2_aarch64"
+    wheels = [lab.wheel(package, tag) for package in foreign_pair("aarch64")]
     result = reported("scan", *wheels)
 
     assert result.errors == ["global-load"]
@@ -78,7 +76,8 @@ def test_wheels_that_never_meet_are_no_neighbours(lab, reported):
 
     assert [finding["rule"] for finding in result["findings"]] == [
         "global-load",
-        *["unlisted-license"] * 2,
+        "unlisted-license",
+        "unlisted-license",
     ]
     assert [dist["wheel"] for dist in result["distributions"]] == sorted(os.listdir(folder))
 
@@ -101,11 +100,9 @@ def test_a_misnamed_file_in_a_folder_is_skipped(lab, reported):
     (folder / "junk.whl").touch()
     result = reported("scan", folder)
 
-    assert (result["verdict"], len(result["skipped"]), len(result["distributions"])) == (
-        "incomplete",
-        1,
-        1,
-    )
+    assert result["verdict"] == "incomplete"
+    assert len(result["skipped"]) == 1
+    assert len(result["distributions"]) == 1
 
 
 def test_nothing_is_executed(lab, reported, tmp_path):
@@ -125,25 +122,23 @@ def test_nothing_is_executed(lab, reported, tmp_path):
 
 def test_a_hazard_that_no_import_reaches_is_a_warning(lab, reported):
     old, new = split_pair(lab)
-    new.files["new/plugin.py"], new.files["new/__init__.py"] = new.files["new/__init__.py"], ""
+    new.files["new/plugin.py"] = new.files["new/__init__.py"]
+    new.files["new/__init__.py"] = ""
     environment = lab.environment(old, new)
 
     def severity(*targets):
         result = reported("scan", *targets, "--python", environment)
         return result.findings(rule="split-library")[0]["severity"]
 
-    assert [severity("old", "new"), severity("old", "new.plugin"), severity()] == [
-        "warning",
-        "error",
-        "warning",
-    ]
+    assert severity("old", "new") == "warning"
+    assert severity("old", "new.plugin") == "error"
+    assert severity() == "warning"
 
 
 def test_a_global_load_that_no_import_runs_is_a_warning(lab, scan):
     old = foreign_pair("x86_64")[0]
-    old.files["old/__init__.py"] = "def later():\n " + old.files["old/__init__.py"].replace(
-        "\n", "\n "
-    )
+    body = textwrap.indent(old.files["old/__init__.py"], "    ")
+    old.files["old/__init__.py"] = f"def later():\n{body}"
 
     assert [(f["rule"], f["severity"]) for f in scan(old)["findings"]] == [
         ("global-load", "warning"),
@@ -182,15 +177,11 @@ def test_a_vendored_file_without_a_signature_and_a_program(lab, scan):
 
 
 def test_a_pure_wheel_is_clean_and_one_for_an_unknown_system_is_skipped(lab, reported):
-    pure, phone = (
-        lab.wheel(module("pure", ""), "py3-none-any"),
-        lab.wheel(module("phone", ""), "py3-none-ios_13_0_arm64_iphoneos"),
-    )
+    pure = lab.wheel(module("pure", ""), "py3-none-any")
+    phone = lab.wheel(module("phone", ""), "py3-none-ios_13_0_arm64_iphoneos")
 
-    assert (reported("scan", pure)["verdict"], reported("scan", phone)["verdict"]) == (
-        "clean",
-        "incomplete",
-    )
+    assert reported("scan", pure)["verdict"] == "clean"
+    assert reported("scan", phone)["verdict"] == "incomplete"
     both = reported("scan", pure, phone)
     assert (both.status, [skipped["file"] for skipped in both["skipped"]]) == (0, [str(phone)])
 
@@ -231,6 +222,18 @@ def test_a_bad_wheel_is_incomplete_and_the_rest_is_reported(lab, reported, spoil
     assert result.libraries("good")[0]["name"] == "libtally"
 
 
+def test_a_damaged_source_makes_the_scan_incomplete(lab, reported):
+    wheel = lab.wheel(lab.native("bad", "int x;"))
+    data = bytearray(wheel.read_bytes())
+    name = b"bad/__init__.py"
+    data[data.index(name) + len(name) + 10] ^= 0xFF
+    wheel.write_bytes(data)
+    result = reported("scan", wheel)
+
+    assert result["verdict"] == "incomplete"
+    assert [skipped["file"] for skipped in result["skipped"]] == [f"{wheel.name}: bad/__init__.py"]
+
+
 def torchlike(lab, machine, **contents):
     files = {
         "vision/__init__.py": "",
@@ -247,11 +250,8 @@ def test_require_fails_a_build_without_the_decoder(lab, reported, machine):
     result = reported("scan", wheel, "--require", "nvJPEG")
 
     [finding] = result.findings("error")
-    assert (result.status, finding["rule"], finding["library"]) == (
-        1,
-        "missing-capability",
-        "nvjpeg",
-    )
+    assert result.status == 1
+    assert (finding["rule"], finding["library"]) == ("missing-capability", "nvjpeg")
     assert ("JetPack 5.1.2" in finding["message"]) == (machine == "aarch64")
     assert "CPU" in next(fix["text"] for fix in finding["fixes"] if fix["audience"] == "user")
     assert reported("scan", wheel).status == 0
@@ -270,7 +270,8 @@ def test_require_holds_when_any_target_has_it(lab, reported):
 def test_an_unknown_capability(lab, cli):
     result = cli("scan", lab.wheel(module("pure", "")), "--require=nvjpg")
 
-    assert (result.status, "Did you mean nvjpeg?" in result.err) == (2, True)
+    assert result.status == 2
+    assert "Did you mean nvjpeg?" in result.err
 
 
 def test_the_api(lab):
@@ -325,7 +326,8 @@ def test_a_change_in_a_system_library_is_seen(lab, reported, analyses):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda d: d[:-9], lambda d: b"", lambda d: d.replace(b'"error"', b'"note"')]
+    "damage",
+    [lambda data: data[:-9], lambda data: b"", lambda data: data.replace(b'"error"', b'"note"')],
 )
 def test_a_damaged_entry_changes_nothing(lab, reported, analyses, tmp_path, damage):
     wheels = list(map(lab.wheel, split_pair(lab)))
@@ -333,7 +335,8 @@ def test_a_damaged_entry_changes_nothing(lab, reported, analyses, tmp_path, dama
     [entry] = (tmp_path / "cache/scans").iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
 
-    assert (reported("scan", *wheels), len(analyses)) == (first, 2)
+    assert reported("scan", *wheels) == first
+    assert len(analyses) == 2
 
 
 def test_a_cache_that_cannot_be_written(lab, scan, monkeypatch):

@@ -68,7 +68,7 @@ def _scan_files(request: ScanRequest, host: Host, *, cache: CachedReport | None)
     if cache and not request.wheels:
         steps_cache = cache.for_steps((os.getcwd(), request.names, request.interpreter, host))
     options = request.options
-    report = analyse(
+    result = analyse(
         inputs,
         host,
         require=options.require,
@@ -80,5 +80,7 @@ def _scan_files(request: ScanRequest, host: Host, *, cache: CachedReport | None)
         seen: dict[str, str] = {}
         for group in inputs.groups:
             seen.update(group.site.seen)
-        cache.store(report, seen)
-    return report
+        # A site has not seen the files that only a worker or an earlier scan has looked at.
+        seen.update(result.outside_stamps)
+        cache.store(result.report, seen)
+    return result.report

@@ -11,6 +11,7 @@ from wheelguard.commands.scan.request import ScanRequest
 from wheelguard.environment import targets
 from wheelguard.environment.archive import Archive
 from wheelguard.environment.destination import Destination
+from wheelguard.environment.distribution import Dist
 from wheelguard.environment.installed import installed
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.platforms import Platform
@@ -22,19 +23,24 @@ from wheelguard.model import Skipped
 
 
 @dataclass(frozen=True)
-class Group:
+class ScanGroup:
     """Targets that can be installed together. With no interpreter, all of them are wheels."""
 
     site: Site
     targets: list[Target]
     interpreter: Interpreter | None
 
+    @property
+    def distributions(self) -> list[Dist]:
+        """The distributions of the targets, each once."""
+        return list(dict.fromkeys(target.dist for target in self.targets if target.dist))
+
 
 @dataclass
-class Inputs:
+class ScanInputs:
     """All groups, and what was left out of them."""
 
-    groups: list[Group] = field(default_factory=list)
+    groups: list[ScanGroup] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     #: Something that was asked for could not be read.
     is_incomplete: bool = False
@@ -42,7 +48,7 @@ class Inputs:
     unnamed: frozenset[str] = frozenset()
 
 
-def gather(request: ScanRequest) -> Inputs:
+def gather(request: ScanRequest) -> ScanInputs:
     """Find the named targets in the interpreter's packages, and group the wheels with them."""
     interpreter = request.interpreter
     if interpreter is None:
@@ -58,10 +64,10 @@ def gather(request: ScanRequest) -> Inputs:
 
 def arrange(
     request: ScanRequest, *, named: list[Target], base: Site, interpreter: Interpreter | None
-) -> Inputs:
+) -> ScanInputs:
     """Group the wheels, and add each group to ``base``, which has the ``named`` targets."""
     destination = request.options.destination
-    inputs = Inputs(skipped=list(request.misnamed), is_incomplete=bool(request.misnamed))
+    inputs = ScanInputs(skipped=list(request.misnamed), is_incomplete=bool(request.misnamed))
     archives = _open_archives(request.wheels, destination, inputs)
 
     for platform in _platforms(archives, destination):
@@ -69,22 +75,24 @@ def arrange(
             # The packages of an interpreter never share a process with another system's wheels.
             if interpreter and platform and platform.system != interpreter.system:
                 site = WheelSite(members, Site([]), platform)
-                inputs.groups.append(Group(site, _wheel_targets(site, members), interpreter=None))
+                inputs.groups.append(
+                    ScanGroup(site, _wheel_targets(site, members), interpreter=None)
+                )
             else:
                 site = WheelSite(members, base, platform)
                 others = [target for target in named if not _is_replaced(target, site)]
                 group_targets = [*_wheel_targets(site, members), *others]
-                inputs.groups.append(Group(site, group_targets, interpreter))
+                inputs.groups.append(ScanGroup(site, group_targets, interpreter))
 
     has_interpreters_group = any(group.interpreter for group in inputs.groups)
     are_named_left_out = bool(named and interpreter) and not has_interpreters_group
     if not archives or are_named_left_out:
-        inputs.groups.append(Group(base, named, interpreter))
+        inputs.groups.append(ScanGroup(base, named, interpreter))
     return inputs
 
 
 def _open_archives(
-    wheels: Sequence[Wheel], destination: Destination, inputs: Inputs
+    wheels: Sequence[Wheel], destination: Destination, inputs: ScanInputs
 ) -> list[Archive]:
     """Open the wheels that can be scanned, and record in ``inputs`` what is left out."""
     archives = []

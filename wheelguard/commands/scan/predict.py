@@ -17,51 +17,76 @@ from wheelguard.loader.search import Model
 
 @dataclass(frozen=True)
 class TargetLoads:
-    """A target, the files that its import opens, and all files that it may open."""
+    """The files that a target opens."""
 
-    name: str
+    module: str
     distribution: str | None
+    #: What the import of the module opens.
     reached: list[Open]
+    #: Those files, and all that the target may open later.
     possible: list[Open]
 
 
 def target_loads(target: Target, predictor: ImportPredictor, catalog: Catalog) -> TargetLoads:
     """Predict a target's loads from its source. Loads of unknown files are only possible."""
-    dist, cause = target.dist, LoadReason(target.module)
     possible = predictor.opens(target.module, target.imports)
     reached = [call for call in possible if call.file or call.added_folder]
+    dist = target.dist
     if dist:
         possible += predictor.other_global_opens(target.module, dist)
         opened = {call.file for call in possible}
-        paths = _entries(dist, predictor.modules, catalog)
-        possible += (Open(path, cause=cause) for path in paths if path not in opened)
-    return TargetLoads(target.module, dist.name if dist else None, reached, possible)
+        cause = LoadReason(target.module)
+        for path in _directly_opened_files(dist, predictor.modules, catalog):
+            if path not in opened:
+                possible.append(Open(path, cause=cause))
+    return TargetLoads(
+        module=target.module,
+        distribution=dist.name if dist else None,
+        reached=reached,
+        possible=possible,
+    )
 
 
 def predict(model: Model, order: Sequence[TargetLoads]) -> list[PredictedRecord]:
     """Return the process after the imports, and a process with every file if that differs."""
     site = model.search.catalog.site
-    targets = {each.name: site.distribution(each.distribution or "") for each in order}
-    reached = [call for each in order for call in each.reached]
-    possible = [call for each in order for call in each.possible]
-    return [
-        PredictedRecord(
+    targets: dict[str, Dist | None] = {}
+    reached: list[Open] = []
+    possible: list[Open] = []
+    for loads in order:
+        name = loads.distribution
+        targets[loads.module] = site.distribution(name) if name else None
+        reached += loads.reached
+        possible += loads.possible
+
+    def record(calls: list[Open], *, is_reached: bool) -> PredictedRecord:
+        return PredictedRecord(
             targets=targets,
             bindings=model.predict(calls),
             search=model.search,
-            is_reached=calls is reached,
+            is_reached=is_reached,
         )
-        for calls in ([reached, possible] if possible != reached else [reached])
-    ]
+
+    records = [record(reached, is_reached=True)]
+    if possible != reached:
+        records.append(record(possible, is_reached=False))
+    return records
 
 
-def _entries(dist: Dist, modules: Modules, catalog: Catalog) -> list[str]:
-    """List a distribution's extension modules, and the libraries that no file needs."""
+def _directly_opened_files(dist: Dist, modules: Modules, catalog: Catalog) -> list[str]:
+    """List a distribution's extension modules, and then the libraries that no file needs."""
     files = [file for file in catalog.files(dist) if file.is_library]
-    extensions = {module.path for module in modules.of(dist) if module.is_extension}
-    needed = {name for file in files for name in file.native.needed}
-    return [
-        file.path
-        for file in sorted(files, key=lambda file: not file.is_extension)
-        if (file.path in extensions if file.is_extension else needed.isdisjoint(file.names))
-    ]
+    importable = {module.path for module in modules.of(dist) if module.is_extension}
+    needed: set[str] = set()
+    for file in files:
+        needed.update(file.native.needed)
+
+    extensions = []
+    libraries = []
+    for file in files:
+        if file.is_extension:
+            if file.path in importable:
+                extensions.append(file.path)
+        elif needed.isdisjoint(file.names):
+            libraries.append(file.path)
+    return extensions + libraries

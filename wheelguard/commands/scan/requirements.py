@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping
 
 from wheelguard.commands.scan.groups import analyse
-from wheelguard.commands.scan.inputs import Inputs, arrange
+from wheelguard.commands.scan.inputs import ScanInputs, arrange
 from wheelguard.commands.scan.request import ScanRequest
 from wheelguard.environment import targets
 from wheelguard.environment.installed import installed
@@ -41,7 +41,7 @@ def scan_requirements(request: ScanRequest) -> Report:
             given_names,
             options.destination,
         )
-        report = analyse(
+        result = analyse(
             _inputs_from(request, fetched),
             options.destination.host(interpreter.host()),
             require=options.require,
@@ -54,10 +54,10 @@ def scan_requirements(request: ScanRequest) -> Report:
         fetched.interpreter.executable: interpreter.executable,
         str(folder): "<scratch>",
     }
-    return _with_paths_replaced(report, stable_paths)
+    return _with_paths_replaced(result.report, stable_paths)
 
 
-def _inputs_from(request: ScanRequest, fetched: Fetched) -> Inputs:
+def _inputs_from(request: ScanRequest, fetched: Fetched) -> ScanInputs:
     """Group the given wheels with the targets among the fetched packages."""
     destination = request.options.destination
     site = _for_platform(installed(fetched.interpreter), destination.platform)

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from wheelguard.commands.scan.report_cache import CacheFile
-from wheelguard.commands.scan.steps import Steps
+from wheelguard.commands.scan.steps import GroupSteps
 from wheelguard.commands.scan.workers import Workers, WorkerTask, usable_cores
 from wheelguard.environment.distribution import Dist
+from wheelguard.environment.site import Site
 from wheelguard.environment.site_state import SiteState, digest
 from wheelguard.environment.wheel_site import WheelSite
 from wheelguard.host import progress
@@ -23,8 +24,8 @@ from wheelguard.model import Skipped
 _LEAST_STEPS_FOR_A_WORKER = 3
 
 
-class Call(NamedTuple):
-    """A method of :class:`Steps`, its arguments, and the distributions that it will read."""
+class StepCall(NamedTuple):
+    """A method of :class:`GroupSteps`, its arguments, and the distributions that it will read."""
 
     method: Callable[..., Any]
     arguments: tuple[Any, ...]
@@ -43,8 +44,11 @@ class _FinishedStep:
 class StepRunner:
     """Runs only the steps whose inputs have changed since the cache was written."""
 
-    def __init__(self, steps: Steps, cache: CacheFile | None) -> None:
+    def __init__(self, steps: GroupSteps, cache: CacheFile | None) -> None:
+        #: The files that the steps could not read.
         self.unreadable: dict[str, Skipped] = {}
+        #: The stamp of each file of no distribution that the steps have used.
+        self.outside_stamps: dict[str, str] = {}
         self._steps = steps
         self._cache = cache
         self._state_of = functools.cache(
@@ -56,7 +60,7 @@ class StepRunner:
         self._finished: dict[str, _FinishedStep] = {}
         self._workers: Workers[_FinishedStep] | None = None
 
-    def run(self, title: str, calls: Sequence[Call]) -> list[Any]:
+    def run(self, title: str, calls: Sequence[StepCall]) -> list[Any]:
         """Return the result of each call."""
         keys = [digest((call.method.__name__, call.arguments)) for call in calls]
         due_keys = []
@@ -99,20 +103,16 @@ class StepRunner:
         return all(self._state_of(name) == state for name, state in inputs.items())
 
     def _record_outside_files(self, finished: Sequence[_FinishedStep]) -> None:
-        """Tell the site which files of no distribution were used, such as system libraries.
-
-        The cached report depends on them. The site has not seen those that a worker or an earlier
-        scan has looked at.
-        """
+        """Keep the stamps of the inputs that are in no distribution, such as system libraries."""
         inputs: dict[str, str] = {}
         for step in finished:
             inputs.update(step.inputs)
         site = self._steps.site
         for name, state in inputs.items():
             if name.startswith("/") and not site.owner(name):
-                site.seen.setdefault(name, state)
+                self.outside_stamps.setdefault(name, state)
 
-    def _run_calls(self, calls: Sequence[Call]) -> Iterator[tuple[int, _FinishedStep]]:
+    def _run_calls(self, calls: Sequence[StepCall]) -> Iterator[tuple[int, _FinishedStep]]:
         """Yield the index and the outcome of each call, as they are finished."""
         catalog = self._steps.catalog
         sizes: dict[Dist, int] = {}
@@ -135,20 +135,32 @@ class StepRunner:
                 for index, call in enumerate(calls):
                     yield index, self._run_call(call)
 
-    def _run_call(self, call: Call) -> _FinishedStep:
+    def _run_call(self, call: StepCall) -> _FinishedStep:
         catalog = self._steps.catalog
         with tracking_inputs() as inputs:
             result = call.method(self._steps, *call.arguments)
 
-        # The dictionaries are copied, because the threads that read ahead may add to them.
-        damaged = catalog.site.damaged.copy() if isinstance(catalog.site, WheelSite) else {}
-        for path, reason in damaged.items():  # a source that was not read may hide a load
-            catalog.mark_unreadable(path, reason)
-        unreadable = catalog.unreadable.copy()
-        if not damaged:
+        damaged = _damaged_members(catalog.site)
+        unreadable = catalog.unreadable.copy()  # the threads that read ahead may add to it
+        if damaged:
+            # The catalog knows only native files, but a source that was not read may hide a load.
+            unreadable = {**damaged, **unreadable}
+        else:
             unreadable = {path: skipped for path, skipped in unreadable.items() if path in inputs}
         states = {name: self._state_of(name) for name in inputs}
         return _FinishedStep(result=result, inputs=states, unreadable=unreadable)
+
+
+def _damaged_members(site: Site) -> dict[str, Skipped]:
+    """Return, by their paths, the files that could not be unpacked from a site's wheels."""
+    if not isinstance(site, WheelSite):
+        return {}
+    damaged = {}
+    for path, reason in site.damaged.copy().items():  # the threads that read ahead may add to it
+        owner = site.owner(path)
+        assert owner is not None, "every member of a wheel has an owner"
+        damaged[path] = Skipped(f"{owner.wheel}: {site.label(path)}", reason)
+    return damaged
 
 
 def _worthwhile_workers(call_count: int, sizes: Mapping[Dist, int]) -> int:
@@ -159,7 +171,7 @@ def _worthwhile_workers(call_count: int, sizes: Mapping[Dist, int]) -> int:
     return min(usable_cores(), call_count // _LEAST_STEPS_FOR_A_WORKER)
 
 
-def _as_task(call: Call, sizes: Mapping[Dist, int]) -> WorkerTask:
+def _as_task(call: StepCall, sizes: Mapping[Dist, int]) -> WorkerTask:
     # The worker has inherited the distributions, so they are not sent.
-    argument = Call(call.method, call.arguments)
+    argument = StepCall(call.method, call.arguments)
     return WorkerTask(argument, reads={dist.name: sizes[dist] for dist in call.dists})

@@ -10,12 +10,13 @@ from functools import cached_property
 from wheelguard.analysis.pipeline import audit, predicted_hazards
 from wheelguard.analysis.severity import FoundHazard
 from wheelguard.analysis.suspect_pairs import Exposure
-from wheelguard.commands.scan.inputs import Group
+from wheelguard.commands.scan.inputs import ScanGroup
 from wheelguard.commands.scan.predict import TargetLoads, predict, target_loads
-from wheelguard.environment.distribution import Dist
 from wheelguard.environment.targets import Target
+from wheelguard.execution.records import PredictedRecord
 from wheelguard.imports.modules import Modules, standard_library
 from wheelguard.imports.predictor import ImportPredictor
+from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.file_details import describe_fully
 from wheelguard.loader.hosts import Models
@@ -26,19 +27,20 @@ from wheelguard.rules.process_view import ProcessView
 
 
 @dataclass(frozen=True)
-class Alone:
-    """What is predicted for one target by itself."""
+class TargetPrediction:
+    """What is predicted for a process that imports only one target."""
 
     loads: TargetLoads
-    sightings: list[FoundHazard]
+    hazards: list[FoundHazard]
     exposure: Exposure
-    #: The distributions whose native code its import loads, and the files that must load.
-    loaded: list[str]
-    paths: list[str]
+    #: The distributions whose native code the import loads.
+    loaded_distributions: list[str]
+    #: The files without which the import fails.
+    required_paths: list[str]
 
 
 @dataclass(frozen=True)
-class Audited:
+class DistributionAudit:
     """What one distribution's files show."""
 
     description: Distribution
@@ -47,61 +49,91 @@ class Audited:
     assumptions: str
 
 
-class Steps:
-    """The steps for one group. What one step has read is kept for the next."""
+class GroupSteps:
+    """The steps that scan one group. What one step has read is kept for the next."""
 
-    def __init__(self, group: Group, host: Host) -> None:
-        self.site, self.catalog = group.site, Catalog(group.site)
+    def __init__(self, group: ScanGroup, host: Host) -> None:
+        self.site = group.site
+        self.catalog = Catalog(group.site)
         self._interpreter = group.interpreter
         self._models = Models(self.catalog, group.interpreter, host)
 
-    def alone(self, module: str, name: str | None, is_whole: bool) -> Alone:
+    def predict_alone(self, module: str, dist_name: str | None, is_whole: bool) -> TargetPrediction:
         """Predict the process of one target."""
-        dist = self.site.distribution(name) if name else None
-        loads = target_loads(Target(module, dist, is_whole), self._imports, self.catalog)
+        dist = self.site.distribution(dist_name) if dist_name else None
+        target = Target(module, dist, whole=is_whole)
+        loads = target_loads(target, self._import_predictor, self.catalog)
         records = predict(self._model_for([loads]), [loads])
-        objects = records[0].bindings.objects if records[0].bindings else {}
-        return Alone(
-            loads,
-            _plain(each for record in records for each in predicted_hazards(record)),
-            Exposure.of(records[-1].shared(ProcessView.of)),
-            [each.name for each in records[0].loaded],
-            [path for path, each in objects.items() if not each.cause.is_optional],
+        after_import = records[0]
+        with_every_file = records[-1]
+
+        required_paths = []
+        if after_import.bindings:
+            for path, loaded in after_import.bindings.objects.items():
+                if not loaded.cause.is_optional:
+                    required_paths.append(path)
+        return TargetPrediction(
+            loads=loads,
+            hazards=_hazards_of(records),
+            exposure=Exposure.of(with_every_file.shared(ProcessView.of)),
+            loaded_distributions=[owner.name for owner in after_import.loaded],
+            required_paths=required_paths,
         )
 
-    def together(self, *order: TargetLoads) -> list[FoundHazard]:
-        """Predict the process of some targets."""
-        records = predict(self._model_for(order), order)
-        return _plain(each for record in records for each in predicted_hazards(record))
+    def predict_pair(self, first: TargetLoads, second: TargetLoads) -> list[FoundHazard]:
+        """Predict the hazards of a process that imports two targets in this order."""
+        order = [first, second]
+        return _hazards_of(predict(self._model_for(order), order))
 
-    def audit(self, name: str, loaded: Sequence[str] | None, hashes: bool) -> Audited:
+    def audit(self, name: str, loaded: Sequence[str] | None, hashes: bool) -> DistributionAudit:
         """Describe a distribution. A target, whose ``loaded`` files are given, is also audited."""
         dist = self.site.distribution(name)
-        assert isinstance(dist, Dist)
+        assert dist is not None, "the name was taken from this site"
         self.catalog.mark_mistagged(dist)
         description = describe_fully(dist, self.catalog, target=loaded is not None, hashes=hashes)
-        example = next((file for file in self.catalog.files(dist) if file.is_library), None)
-        model, assumptions = self._models.like(example)
-        hazards = () if loaded is None else audit(dist, model.search, set(loaded))
-        return Audited(description, list(map(_without_undo, hazards)), assumptions * bool(example))
+
+        libraries = [file for file in self.catalog.files(dist) if file.is_library]
+        model, assumptions = self._models.like(libraries[0] if libraries else None)
+        hazards = []
+        if loaded is not None:
+            hazards = [_without_undo(hazard) for hazard in audit(dist, model.search, set(loaded))]
+        return DistributionAudit(
+            description=description,
+            hazards=hazards,
+            assumptions=assumptions if libraries else "",
+        )
 
     @cached_property
-    def _imports(self) -> ImportPredictor:
+    def _import_predictor(self) -> ImportPredictor:
         interpreter = self._interpreter
         modules = Modules(self.site, interpreter.suffixes if interpreter else ())
         stdlib = standard_library(self.site, interpreter) if interpreter else None
         return ImportPredictor(modules, stdlib)
 
     def _model_for(self, order: Sequence[TargetLoads]) -> Model:
-        paths = (call.file or "" for each in order for call in each.possible)
-        files = map(self.catalog.get, filter(self.site.owner, paths))
-        return self._models.like(next(filter(None, files), None)).model
+        """Return the model of the loader for the system that the targets' files were built for."""
+        return self._models.like(self._first_packaged_file(order)).model
+
+    def _first_packaged_file(self, order: Sequence[TargetLoads]) -> BinaryFile | None:
+        """Return the first readable file of any distribution that the targets may open."""
+        for loads in order:
+            for call in loads.possible:
+                if not call.file or not self.site.owner(call.file):
+                    continue
+                file = self.catalog.get(call.file)
+                if file:
+                    return file
+        return None
 
 
-def _plain(sightings: Iterable[FoundHazard]) -> list[FoundHazard]:
-    return [dataclasses.replace(each, hazard=_without_undo(each.hazard)) for each in sightings]
+def _hazards_of(records: Iterable[PredictedRecord]) -> list[FoundHazard]:
+    hazards = []
+    for record in records:
+        for found in predicted_hazards(record):
+            hazards.append(dataclasses.replace(found, hazard=_without_undo(found.hazard)))
+    return hazards
 
 
 def _without_undo(hazard: Hazard) -> Hazard:
-    """Drop the parts that hold whole files. Only an experiment needs them."""
+    """Drop the part of a hazard that holds whole files. Only an experiment needs that part."""
     return dataclasses.replace(hazard, undo=None)

@@ -1,0 +1,153 @@
+"""Plan the steps for one group of a scan, and collect their results."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from wheelguard.analysis.pipeline import Analysis
+from wheelguard.analysis.severity import FoundHazard
+from wheelguard.analysis.suspect_pairs import suspect_pairs
+from wheelguard.commands.scan.inputs import ScanGroup
+from wheelguard.commands.scan.step_runner import StepCall, StepRunner
+from wheelguard.commands.scan.steps import DistributionAudit, GroupSteps, TargetPrediction
+from wheelguard.environment.distribution import Dist
+from wheelguard.environment.targets import Target
+from wheelguard.model import Note
+from wheelguard.reporting.builder import ReportBuilder
+from wheelguard.rules.hazard import Scope
+
+_MUSL_IS_NOT_MODELLED = (
+    "The model of the loader does not cover musl, so no conflict of symbols or sonames was "
+    "predicted for musl builds."
+)
+_PAIRS_WERE_SAMPLED = (
+    "Many packages export just the same names. Each was modelled with a few of the others, so not "
+    "every pair of them has its own finding."
+)
+
+
+class GroupScan:
+    """Models each target of a group alone, then the suspect pairs, and audits the distributions."""
+
+    def __init__(self, group: ScanGroup, runner: StepRunner, report: ReportBuilder) -> None:
+        self._group = group
+        self._runner = runner
+        self._report = report
+        self._target_dists = group.distributions
+        self._is_musl = _is_for_musl(group)
+
+    def run(self) -> Analysis:
+        """Return the group's hazards, and add its distributions and notes to the report."""
+        target_calls = [_call_for_target(target) for target in self._group.targets]
+        predictions: list[TargetPrediction] = self._runner.run("Reading the packages", target_calls)
+
+        exposures = [prediction.exposure for prediction in predictions]
+        suspects = suspect_pairs(exposures, names_every_party=True)
+        pair_calls = self._calls_for_pairs(suspects.pairs, predictions)
+        audit_calls = self._calls_for_audits(predictions)
+        # The pairs and the audits go in one batch, so that no worker is idle between them.
+        results = self._runner.run("Modelling the loader", [*pair_calls, *audit_calls.values()])
+        hazards_of_pairs: list[list[FoundHazard]] = results[: len(pair_calls)]
+        audits: dict[Dist, DistributionAudit] = dict(
+            zip(audit_calls, results[len(pair_calls) :], strict=True)
+        )
+
+        analysis = Analysis()
+        for prediction in predictions:
+            analysis.add_predicted(self._covered_by_model(prediction.hazards))
+        for hazards in hazards_of_pairs:
+            analysis.add_predicted(self._covered_by_model(hazards))
+        for audit in audits.values():
+            analysis.add_from_files(audit.hazards)
+
+        self._report_distributions(audits)
+        if not suspects.is_exhaustive:
+            self._report.add_notes([Note(_PAIRS_WERE_SAMPLED)])
+        self._report_unread_modules()
+        return analysis
+
+    def _calls_for_pairs(
+        self, pairs: Iterable[tuple[int, int]], predictions: Sequence[TargetPrediction]
+    ) -> list[StepCall]:
+        """Return a call for each pair of indexes of targets."""
+        targets = self._group.targets
+        calls = []
+        for first, second in pairs:
+            arguments = (predictions[first].loads, predictions[second].loads)
+            dists = [target.dist for target in (targets[first], targets[second]) if target.dist]
+            calls.append(StepCall(GroupSteps.predict_pair, arguments, dists))
+        return calls
+
+    def _calls_for_audits(self, predictions: Sequence[TargetPrediction]) -> dict[Dist, StepCall]:
+        """Return a call for each distribution that is a target, or that a target loads."""
+        other_names: set[str] = set()
+        for prediction in predictions:
+            other_names.update(prediction.loaded_distributions)
+        other_names -= {dist.name for dist in self._target_dists}
+        others = [self._group.site.distributions[name] for name in sorted(other_names)]
+
+        loaded_files = self._loaded_files(predictions)
+        calls = {}
+        for dist in [*self._target_dists, *others]:
+            arguments = (dist.name, loaded_files.get(dist), self._report.hashes)
+            calls[dist] = StepCall(GroupSteps.audit, arguments, [dist])
+        return calls
+
+    def _loaded_files(self, predictions: Sequence[TargetPrediction]) -> dict[Dist, list[str]]:
+        """For each target, list what its own import loads, and its files that any import loads."""
+        paths: dict[Dist | None, set[str]] = defaultdict(set)
+        for target, prediction in zip(self._group.targets, predictions, strict=True):
+            paths[target.dist].update(prediction.required_paths)
+            for path in prediction.required_paths:
+                paths[self._group.site.owner(path)].add(path)
+        return {dist: sorted(paths[dist]) for dist in self._target_dists}
+
+    def _covered_by_model(self, hazards: list[FoundHazard]) -> list[FoundHazard]:
+        """For musl, leave out the hazards that depend on how glibc's loader works."""
+        if not self._is_musl:
+            return hazards
+        return [found for found in hazards if found.hazard.scope is not Scope.LOADER]
+
+    def _report_distributions(self, audits: Mapping[Dist, DistributionAudit]) -> None:
+        """Add the descriptions, and what the model has assumed for the targets."""
+        descriptions = {dist: audit.description for dist, audit in audits.items()}
+        were_all_read = self._report.add_distributions(
+            self._group.site, descriptions, self._runner.unreadable
+        )
+        if not were_all_read:
+            self._report.mark_incomplete()
+
+        for dist in self._target_dists:
+            assumptions = audits[dist].assumptions
+            if assumptions:
+                text = _MUSL_IS_NOT_MODELLED if self._is_musl else assumptions
+                self._report.add_notes([Note(text)])
+
+    def _report_unread_modules(self) -> None:
+        """Add a note for each target that is in no distribution, nor in the standard library."""
+        for target in self._group.targets:
+            if target.dist or target.module.partition(".")[0] in sys.stdlib_module_names:
+                continue
+            text = f"{target.module} belongs to no installed distribution, so scan did not read it."
+            self._report.add_notes([Note(text, "untested")])
+            if not self._target_dists:  # nothing at all was read
+                self._report.mark_incomplete()
+
+
+def _call_for_target(target: Target) -> StepCall:
+    dist = target.dist
+    arguments = (target.module, dist.name if dist else None, target.whole)
+    return StepCall(GroupSteps.predict_alone, arguments, [dist] if dist else [])
+
+
+def _is_for_musl(group: ScanGroup) -> bool:
+    """Tell whether a group's interpreter, or one of its targets, was built for musl."""
+    interpreter = group.interpreter
+    if interpreter and interpreter.system == "linux" and not interpreter.is_glibc:
+        return True
+    for dist in group.distributions:
+        if any(tag.startswith("musllinux") for tag in dist.platforms):
+            return True
+    return False
