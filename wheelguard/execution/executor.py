@@ -1,4 +1,4 @@
-"""How the analysis runs a job again, and how such a run can differ from a plain one."""
+"""The interface for running a job again, and the changes that an experiment can make to a run."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from wheelguard.execution.records import Job, ObservedRecord, Order
 from wheelguard.install.stand_in import StandIn
 from wheelguard.install.stand_in_cache import StandIns
 
-#: Asks a process for its Python stack. Packages claim SIGUSR1 and SIGUSR2, but hardly this one.
+#: The signal that asks a process for its Python stack. Packages handle SIGUSR1 and SIGUSR2
+#: themselves, but rarely a real-time signal.
 STACK_SIGNAL = 60
 
 
@@ -26,16 +27,16 @@ class CannotRunError(Exception):
 
 @dataclass(frozen=True)
 class HiddenSymbols:
-    """While ``root`` is being opened, some of an already loaded file's symbols are hidden.
+    """The symbols of an already loaded file that are hidden while ``root`` is being opened.
 
-    This is done in the child's memory, and only for that moment: in a copy of the file, hiding
-    them would also cut off the libraries that rightly use them.
+    They are hidden in the child's memory, and only for that moment. Hiding them in a copy of the
+    file would also cut off the libraries that rightly use them.
     """
 
-    #: None stands for the time when Python opens nothing. Native code may open or bind then.
+    #: None stands for the time when Python opens no file. Native code may open or bind then.
     root: str | None
     file: str
-    #: Where in the file each symbol's visibility is.
+    #: For each symbol, the offset in the file of the byte that holds its visibility.
     offsets: tuple[int, ...]
 
 
@@ -43,9 +44,11 @@ class HiddenSymbols:
 class RunOverrides:
     """The changes that an experiment makes to a run. The default changes nothing."""
 
+    #: Environment variables to add.
     env: Mapping[str, str] = field(default_factory=dict)
-    #: Python source to run before all imports, and around the import of one module.
+    #: Python source to run before all imports.
     prelude: str = ""
+    #: Each has a module, the source to run before its import, and the source to run afterwards.
     around: tuple[tuple[str, str, str], ...] = ()
     hidden: tuple[HiddenSymbols, ...] = ()
     #: Native files under the first folder of a pair are opened from the second.
@@ -56,12 +59,15 @@ class RunOverrides:
     stand_in: StandIn | None = None
 
     def plan(self, packages: Sequence[str] = ()) -> dict[str, object]:
-        """Return what the hooks need. The prelude runs before the first of the ``packages``."""
+        """Return the settings for the hooks in the process under test, as plain values.
+
+        The prelude runs before the first of the ``packages`` is imported.
+        """
         return {
             "prelude": self.prelude,
             "packages": list(packages),
             "around": list(self.around),
-            "hidden": list(map(dataclasses.astuple, self.hidden)),
+            "hidden": [dataclasses.astuple(symbols) for symbols in self.hidden],
             "mirrors": dict(self.mirrors),
             "inspects": self.inspects,
             "stack_signal": STACK_SIGNAL,
@@ -73,7 +79,7 @@ class Executor(Protocol):
 
     @property
     def scratch(self) -> Path:
-        """A folder for copies."""
+        """A temporary folder for the files that experiments make."""
 
     def job(self, order: Order) -> Job:
         """Return the job that runs an order with every probe."""

@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +25,7 @@ from wheelguard.execution.records import Job, Order, OrderRecord, Step, StepResu
 from wheelguard.execution.samples import Sample
 from wheelguard.execution.stand_in_runs import with_original_frames
 from wheelguard.execution.step_results import step_results
-from wheelguard.execution.supervisor import HANG_SIGNAL, Files, supervise
+from wheelguard.execution.supervisor import HANG_SIGNAL, ChildEnding, Files, supervise
 from wheelguard.execution.tracing import tracer_for
 from wheelguard.execution.tracing.tracer import LoadTracer
 from wheelguard.host import disk, paths
@@ -41,19 +41,28 @@ DEFAULT_TIMEOUT = 90.0
 _CHILD = Path(__file__).resolve().with_name("inside") / "child.py"
 #: Windows has no fork. macOS does not support one without exec, so workers are spawned there.
 _CAN_FORK = sys.platform not in ("win32", "darwin")
-_PLAIN = RunOverrides()
-_ROOM_FOR_BYTECODE = 64 << 20
+_NO_OVERRIDES = RunOverrides()
+#: The free space, in bytes, that the cache must have before bytecode is written into it.
+_ROOM_FOR_BYTECODE = 64 * 1024 * 1024
+
+
+class _LostTraceError(Exception):
+    """Native code has closed the descriptor to which the loader writes its trace."""
 
 
 @dataclass(frozen=True)
 class OrderExecutor:
-    """Runs jobs in one environment, as if that were activated, and writes nothing into it."""
+    """Runs jobs in one environment, as if that were activated, and writes nothing into it.
+
+    An executor never changes. The ``with_`` methods return a copy, which shares the slots but has
+    caches of its own. Stand-in environments are slow to make, so keep the executor that made them.
+    """
 
     environment: Environment
     search: Search
     scratch: Path
     #: The modules that orders are made of, each with its distribution.
-    targets: dict[str, Dist | None] = field(default_factory=dict)
+    targets: Mapping[str, Dist | None] = field(default_factory=dict)
     scripts: Sequence[Step] = ()
     samples: Sequence[Sample] = ()
     timeout: float = DEFAULT_TIMEOUT
@@ -62,178 +71,238 @@ class OrderExecutor:
     #: The environment is wheelguard's own, so bytecode may be written into it.
     is_scratch: bool = False
     #: The names of probes that are not to run.
-    left_out: set[str] = field(default_factory=set)
-    #: One for each child that may run at a time.
+    left_out: frozenset[str] = frozenset()
+    #: Limits the number of children that run at the same time.
     slots: threading.Semaphore = field(default_factory=threading.Semaphore)
-    #: Set it to stop every run.
-    cancel: threading.Event = field(default_factory=threading.Event)
+
+    def with_targets(self, targets: Mapping[str, Dist | None]) -> OrderExecutor:
+        """Return an executor for other modules."""
+        return dataclasses.replace(self, targets=dict(targets))
+
+    def with_probes_left_out(self, names: Iterable[str]) -> OrderExecutor:
+        """Return an executor that leaves these probes out of its jobs too."""
+        return dataclasses.replace(self, left_out=self.left_out.union(names))
+
+    def with_timeout(self, timeout: float) -> OrderExecutor:
+        """Return an executor with another time limit for each step."""
+        return dataclasses.replace(self, timeout=timeout)
 
     def job(self, order: Order, scripts: Sequence[Step] | None = None) -> Job:
-        """Return the job that runs an order with every probe, or with only some of the scripts."""
-        own = self.scripts if scripts is None else scripts
-        others = self._installed - {name.partition(".")[0] for name in self.targets}
-        probes = probe_registry.steps_for(order, self.samples, others)
-        steps = (*own, *(step for step in probes if not step.forks or _CAN_FORK))
+        """Return the job that runs an order, the user's scripts and the built-in probes.
+
+        If ``scripts`` is given, those run in place of the executor's own scripts.
+        """
+        steps = list(self.scripts if scripts is None else scripts)
+        target_packages = {name.partition(".")[0] for name in self.targets}
+        other_packages = self._importable_names - target_packages
+        for probe in probe_registry.steps_for(order, self.samples, other_packages):
+            if _CAN_FORK or not probe.forks:
+                steps.append(probe)
         return Job(order, tuple(step for step in steps if step.name not in self.left_out))
 
     def stand_ins(self) -> StandIns:
         """Return the copies of the environment, for experiments that install wheels."""
         return self._stand_ins
 
-    @cached_property
-    def _stand_ins(self) -> StandIns:
-        return StandIns(self.environment, self.scratch)
-
     def run(
         self,
         job: Job,
-        overrides: RunOverrides = _PLAIN,
+        overrides: RunOverrides = _NO_OVERRIDES,
         deadline: float = math.inf,
         *,
         traced: bool = False,
         insist: bool = False,
+        cancel: threading.Event | None = None,
     ) -> list[OrderRecord]:
-        """Run one process. With ``insist``, no package's signal handler can hide a crash."""
+        """Run a job in one process, and return a list with the record of that process.
+
+        With ``insist``, no package's signal handler can hide a crash. Raises ``CancelledError``
+        at the deadline, or when another thread sets ``cancel``.
+        """
+        if cancel is None:
+            cancel = threading.Event()
+
         if stand_in := overrides.stand_in:
-            rest = dataclasses.replace(overrides, stand_in=None)
-            records = self._in(stand_in.environment).run(job, rest, deadline, traced=traced)
+            executor = self._for_environment(stand_in.environment)
+            other_overrides = dataclasses.replace(overrides, stand_in=None)
+            records = executor.run(job, other_overrides, deadline, traced=traced, cancel=cancel)
             return [with_original_frames(record, stand_in) for record in records]
-        steps = [*map(Step.importing, job.order), *job.probes]
-        files = Files(Path(tempfile.mkdtemp(dir=self.scratch)), any(s.is_test for s in steps))
-        tracing = tracer_for(self.environment.interpreter)
-        tracer = (tracing if traced else LoadTracer)(files["trace"])
-        env = {**self._variables, **overrides.env, **tracer.variables()}
+
+        try:
+            record = self._run_child(job, overrides, deadline, cancel, traced=traced, insist=insist)
+        except _LostTraceError:
+            # The rest of the trace may have gone into a file of the package's, and made it fail.
+            [untraced] = self.run(job, overrides, deadline, insist=insist, cancel=cancel)
+            record = dataclasses.replace(untraced, lost_trace=True)
+        return [record]
+
+    def _run_child(
+        self,
+        job: Job,
+        overrides: RunOverrides,
+        deadline: float,
+        cancel: threading.Event,
+        *,
+        traced: bool,
+        insist: bool,
+    ) -> OrderRecord:
+        steps = [Step.importing(module) for module in job.order]
+        steps += job.probes
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        files = Files(folder, keeps_all_output=any(step.is_test for step in steps))
+        tracer_class = tracer_for(self.environment.interpreter) if traced else LoadTracer
+        tracer = tracer_class(files["trace"])
+        command = [self.environment.interpreter.executable, "-u", str(_CHILD), str(files["plan"])]
+        variables = {**self._variables, **overrides.env, **tracer.variables()}
         try:
             self._write_plan(files, steps, {**overrides.plan(), **tracer.plan()}, insist=insist)
             cwd = self._working_folder(files, steps)
             with self.slots:
                 ending = supervise(
-                    [
-                        self.environment.interpreter.executable,
-                        "-u",
-                        str(_CHILD),
-                        str(files["plan"]),
-                    ],
-                    env=env,
+                    command,
+                    env=variables,
                     cwd=cwd,
                     files=files,
                     timeout=self.timeout,
-                    cancel=self.cancel,
+                    cancel=cancel,
                     deadline=deadline,
                     tracer=tracer,
                 )
-            events = _read_events(files)
-            steps = _with_importers(steps, events)
-            log = EventLog(events, self.environment, paths.real(cwd), steps)
-            if not any(event["lost_trace"] for event in log.events):
-                bindings = tracer.bindings(log, ending.pid, self.search)
-                found = step_results(steps, log, ending, files, self.timeout, overrides.prelude)
-                ran = (each for each in found if each.step.target or not each.step.needs)
-                results = tuple(map(_unless_disk_full, ran))
-                imported = {name for each in log.all("done") for name in each.get("imported", ())}
-                record = OrderRecord(
-                    targets=self._owners(job.order),
-                    bindings=bindings,
-                    search=self.search,
-                    results=results,
-                    output=files.printed(),
-                    environment=self.environment,
-                    importers=log.importers(),
-                    trace_level=tracing.level,
-                    job=job,
-                    self_imported=frozenset(imported & self.targets.keys() - set(job.order)),
-                )
-                return [record]
+            child = _EndedChild(steps=steps, files=files, cwd=cwd, tracer=tracer, ending=ending)
+            return self._read_record(job, child, overrides.prelude)
         finally:
-            shutil.rmtree(files.folder, ignore_errors=True)
-        # The rest of the trace may have gone into a file of the package's, and made it fail.
-        [untraced] = self.run(job, overrides, deadline, insist=insist)
-        return [dataclasses.replace(untraced, lost_trace=True)]
+            shutil.rmtree(folder, ignore_errors=True)
 
-    def _in(self, environment: Environment) -> OrderExecutor:
-        dists = environment.site.distributions
-        targets = {name: dist and dists.get(dist.name) for name, dist in self.targets.items()}
+    def _read_record(self, job: Job, child: _EndedChild, prelude: str) -> OrderRecord:
+        events = _read_events(child.files)
+        steps = _with_importers(child.steps, events)
+        log = EventLog(events, self.environment, paths.real(child.cwd), steps)
+        if any(event["lost_trace"] for event in log.events):
+            raise _LostTraceError
+        bindings = child.tracer.bindings(log, child.ending.pid, self.search)
+
+        results = []
+        for result in step_results(steps, log, child.ending, child.files, self.timeout, prelude):
+            if result.step.needs and not result.step.target:
+                continue  # no target has imported the package that the probe is for
+            _raise_if_disk_is_full(result)
+            results.append(result)
+
+        imported: set[str] = set()
+        for event in log.all("done"):
+            imported.update(event.get("imported", ()))
+        targets_outside_order = self.targets.keys() - set(job.order)
+
+        return OrderRecord(
+            targets=self._distributions_of(job.order),
+            bindings=bindings,
+            search=self.search,
+            results=tuple(results),
+            output=child.files.printed(),
+            environment=self.environment,
+            importers=log.importers(),
+            trace_level=tracer_for(self.environment.interpreter).level,
+            job=job,
+            self_imported=frozenset(imported & targets_outside_order),
+        )
+
+    def _for_environment(self, environment: Environment) -> OrderExecutor:
+        """Return an executor for the same modules in another environment."""
+        targets: dict[str, Dist | None] = {}
+        for module, dist in self.targets.items():
+            targets[module] = environment.site.distributions.get(dist.name) if dist else None
         search = search_of(environment.interpreter, Catalog(environment.site))
         return dataclasses.replace(self, environment=environment, search=search, targets=targets)
 
-    def _owners(self, order: Order) -> dict[str, Dist | None]:
-        own = self.environment.site.own_code
-        return {name: self.targets.get(name) or own.get(name.partition(".")[0]) for name in order}
+    def _distributions_of(self, order: Order) -> dict[str, Dist | None]:
+        """Give each module its distribution. The user's own native code counts as one."""
+        dists = {}
+        for module in order:
+            dist = self.targets.get(module)
+            if dist is None:
+                dist = self.environment.site.own_code.get(module.partition(".")[0])
+            dists[module] = dist
+        return dists
 
     @cached_property
-    def _installed(self) -> frozenset[str]:
+    def _stand_ins(self) -> StandIns:
+        return StandIns(self.environment, self.scratch)
+
+    @cached_property
+    def _importable_names(self) -> frozenset[str]:
         """The top-level names that can be imported."""
-        dists = self.environment.site.distributions.values()
-        return frozenset(sys.stdlib_module_names).union(*(dist.top_names for dist in dists))
+        names = set(sys.stdlib_module_names)
+        for dist in self.environment.site.distributions.values():
+            names.update(dist.top_names)
+        return frozenset(names)
 
     @cached_property
     def _variables(self) -> Mapping[str, str]:
-        env = dict(self.environment.variables)
+        """The environment variables that every child gets."""
+        variables = dict(self.environment.variables)
         programs = layout.program_folders(self.environment.interpreter.executable)
-        env["PATH"] = os.pathsep.join([*programs, env.get("PATH", os.defpath)])
-        if FACILITIES == "windows":  # a console takes any text, and the child's output is a file
-            env["PYTHONIOENCODING"] = "utf-8"
-        env["PYTHONDONTWRITEBYTECODE"] = "" if self.is_scratch else "1"
-        if search := env.get("PYTHONPATH"):  # a child has another working folder
-            env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
-        return env
+        variables["PATH"] = os.pathsep.join([*programs, variables.get("PATH", os.defpath)])
+        if FACILITIES == "windows":
+            # A console takes any text, but the child's output goes to a file.
+            variables["PYTHONIOENCODING"] = "utf-8"
+        variables["PYTHONDONTWRITEBYTECODE"] = "" if self.is_scratch else "1"
+        if python_path := variables.get("PYTHONPATH"):
+            # A child has another working folder, so a relative entry would mean something else.
+            folders = [os.path.abspath(folder) for folder in python_path.split(os.pathsep)]
+            variables["PYTHONPATH"] = os.pathsep.join(folders)
+        return variables
 
     @cached_property
-    def _bytecode(self) -> str | None:
-        """The folder for bytecode: empty for its usual place, and None to write none."""
+    def _bytecode_folder(self) -> str | None:
+        """The folder for bytecode: empty for its usual place, and None to write no bytecode."""
         if self.is_scratch:
             return ""
-        # A folder of its own hides the bytecode that is there, so it pays only where there is none.
-        is_too_old = self.environment.interpreter.version.startswith("3.7.")
-        if is_too_old or all(map(_has_bytecode, filter(None, self.targets.values()))):
-            return None
+        if self.environment.interpreter.version.startswith("3.7."):
+            return None  # sys.pycache_prefix needs Python 3.8
+        if all(_has_bytecode(dist) for dist in self.targets.values() if dist):
+            return None  # a separate folder would hide the bytecode that is installed
         cache = writable_folder("bytecode")
-        return str(cache) if cache and shutil.disk_usage(cache).free >= _ROOM_FOR_BYTECODE else None
+        if cache is None or shutil.disk_usage(cache).free < _ROOM_FOR_BYTECODE:
+            return None
+        return str(cache)
 
     def _working_folder(self, files: Files, steps: Sequence[Step]) -> Path:
         """Make a folder for one run, so that the files which parallel runs make do not collide."""
         folder = files.folder / "work"
         folder.mkdir()
-        if self.workdir and any(step.kind == "script" for step in steps):
-            try:
-                for entry in self.workdir.iterdir():
-                    link(entry, folder / entry.name)
-            except OSError:
-                if FACILITIES != "windows":
-                    raise
-                return self.workdir  # it is on another drive, or there are no junctions
+        has_script = any(step.kind == "script" for step in steps)
+        if self.workdir is None or not has_script:
+            return folder
+        try:
+            for entry in self.workdir.iterdir():
+                link(entry, folder / entry.name)
+        except OSError:
+            if FACILITIES != "windows":
+                raise
+            # The user's folder is on another drive, or the file system has no junctions.
+            return self.workdir
         return folder
 
     def _write_plan(
         self, files: Files, steps: Sequence[Step], settings: Mapping[str, object], *, insist: bool
     ) -> None:
+        """Write the file that tells the child what to do, and make the files for its answers."""
+        watched = set(self.targets)
+        for step in steps:
+            watched.update(step.needs)
+        own_code = self.environment.site.own_code.values()
         plan = {
             **settings,
             "facilities": FACILITIES,
             "stack_signal": HANG_SIGNAL,
+            # The plan is a Python literal, and there is no literal for infinity.
             "timeout": min(self.timeout, sys.float_info.max),
-            "steps": [
-                {
-                    "kind": step.kind,
-                    "target": step.target,
-                    "file": step.file,
-                    "function": step.function,
-                    "forks": step.forks,
-                    "compares": step.compares,
-                    "needs": step.needs,
-                    "is_test": step.is_test,
-                    "sample": step.sample and str(step.sample.path),
-                    "pixels": str(files.pixels(number)),
-                }
-                for number, step in enumerate(steps)
-            ],
-            "watched": [*{*self.targets, *(name for step in steps for name in step.needs)}],
-            "imports": sum(step.kind == "import" for step in steps),
-            "own_code": [
-                dist.root for dist in self.environment.site.own_code.values() if dist.modules
-            ],
+            "steps": [_step_plan(step, files.pixels(number)) for number, step in enumerate(steps)],
+            "watched": list(watched),
+            "imports": len([step for step in steps if step.kind == "import"]),
+            "own_code": [dist.root for dist in own_code if dist.modules],
             "insist": insist,
-            "bytecode": self._bytecode,
+            "bytecode": self._bytecode_folder,
             "events": str(files["events"]),
             "output": str(files["output"]),
             "stacks": str(files["stacks"]),
@@ -244,36 +313,72 @@ class OrderExecutor:
         files["stacks"].touch()
 
 
+@dataclass(frozen=True, kw_only=True)
+class _EndedChild:
+    """A child process that has ended, and whose files are yet to be read."""
+
+    steps: Sequence[Step]
+    files: Files
+    cwd: Path
+    tracer: LoadTracer
+    ending: ChildEnding
+
+
+def _step_plan(step: Step, pixels: Path) -> dict[str, object]:
+    return {
+        "kind": step.kind,
+        "target": step.target,
+        "file": step.file,
+        "function": step.function,
+        "forks": step.forks,
+        "compares": step.compares,
+        "needs": step.needs,
+        "is_test": step.is_test,
+        "sample": str(step.sample.path) if step.sample else None,
+        "pixels": str(pixels),
+    }
+
+
 def _read_events(files: Files) -> list[Event]:
     try:
         return read_events(files["events"])
-    except (SyntaxError, ValueError):  # a line was cut short, and then there was room again
+    except (SyntaxError, ValueError):
+        # A full disk has cut a line short, and later there was room again.
         raise disk.full(None) from None
 
 
-def _with_importers(steps: list[Step], events: Sequence[Event]) -> list[Step]:
+def _with_importers(steps: Sequence[Step], events: Sequence[Event]) -> list[Step]:
     """Give each probe of a package that is no target to the target that has imported it."""
     importers: dict[str, str | None] = {}
-    for event in reversed(events):
+    for event in events:
         if event["event"] == "done" and steps[event["step"]].kind == "import":
-            importers.update(dict.fromkeys(event["imported"], steps[event["step"]].target))
-    return [
-        dataclasses.replace(step, target=next(filter(None, map(importers.get, step.needs)), None))
-        if step.needs
-        else step
-        for step in steps
-    ]
+            for module in event["imported"]:
+                importers.setdefault(module, steps[event["step"]].target)
+    return [_with_importer(step, importers) for step in steps]
+
+
+def _with_importer(step: Step, importers: Mapping[str, str | None]) -> Step:
+    if not step.needs:
+        return step
+    for module in step.needs:
+        if importer := importers.get(module):
+            return dataclasses.replace(step, target=importer)
+    return dataclasses.replace(step, target=None)
 
 
 def _has_bytecode(dist: Dist) -> bool:
+    """Say whether a distribution was compiled when it was installed. One folder is the sample."""
     folders = {os.path.dirname(file) for file in dist.files if file.endswith(".py")}
-    return all(os.path.isdir(f"{dist.root}/{each}/__pycache__") for each in sorted(folders)[:1])
+    if not folders:
+        return True
+    return os.path.isdir(f"{dist.root}/{min(folders)}/__pycache__")
 
 
-def _unless_disk_full(result: StepResult) -> StepResult:
-    """Raise if a step failed of a full disk, which says nothing about a package."""
-    for said in filter(
-        disk.mentions_full_disk, result.failure.text.splitlines() if result.failure else ()
-    ):
-        raise WheelguardError(f"{result.step.name} failed, since a disk is full: {said.strip()}")
-    return result
+def _raise_if_disk_is_full(result: StepResult) -> None:
+    """Raise if a step failed because of a full disk, which says nothing about a package."""
+    if result.failure is None:
+        return
+    for line in result.failure.text.splitlines():
+        if disk.mentions_full_disk(line):
+            message = f"{result.step.name} failed, since a disk is full: {line.strip()}"
+            raise WheelguardError(message)

@@ -1,4 +1,4 @@
-"""What a process is asked to do, and the record of what it did."""
+"""The jobs that processes run, and the records of what the processes did."""
 
 from __future__ import annotations
 
@@ -24,6 +24,9 @@ Order = tuple[str, ...]
 #: opened and what was loaded in the end. A model of the loader gives the rest.
 TraceLevel = Literal["symbols", "files", "model"]
 
+#: Folders, addresses and numbers in a message, which can differ from one run to the next.
+_VARYING_TEXT = re.compile(r"/\S*/|0x[0-9a-fA-F]+|\d+")
+
 
 @dataclass(frozen=True)
 class Step:
@@ -33,7 +36,9 @@ class Step:
     name: str
     #: The module that is imported or probed.
     target: str | None = None
+    #: The Python file of a script or a probe.
     file: str | None = None
+    #: For a built-in probe, the function to call and the sample to give to that function.
     function: str | None = None
     sample: Sample | None = None
     #: Call the function, fork, and take the result of calling it again in the child.
@@ -48,15 +53,17 @@ class Step:
     @classmethod
     def importing(cls, module: str) -> Step:
         """Make the step that imports a module."""
-        return cls("import", f"import {module}", module)
+        return cls(kind="import", name=f"import {module}", target=module)
 
     def is_like(self, other: Step) -> bool:
-        """Say whether both send one format through one target."""
-        formats = [step.sample.format for step in (self, other) if step.sample]
-        return len(formats) == 2 and formats[0] == formats[1] and self.target == other.target
+        """Say whether two probes send samples of the same format through the same target."""
+        if self.sample is None or other.sample is None:
+            return False
+        return self.sample.format == other.sample.format and self.target == other.target
 
 
-START, EXIT = Step("start", "start"), Step("exit", "exit")
+START = Step(kind="start", name="start")
+EXIT = Step(kind="exit", name="exit")
 
 
 @dataclass(frozen=True)
@@ -76,14 +83,14 @@ class StateChange:
         "variable", "flags", "floats", "locale",
         "c-variable", "signal", "blocked", "folder", "umask", "limit",
     ]  # fmt: skip
-    #: Which one of its kind it is. For the flags, their new value in words.
+    #: The name of the variable or other setting. For the flags, their new value in words.
     name: str
     before: str | None = None
     value: str | None = None
     #: The line that made the change, or else the distribution whose code was running.
     location: Location | None = None
     author: Dist | None = None
-    #: The import during which it was made: a target, or a dependency of one.
+    #: The import during which the change was made: a target, or a dependency of one.
     module: str = ""
 
 
@@ -103,13 +110,13 @@ class FailureSite:
 
     #: The user's innermost line.
     location: Location | None = None
-    #: The native files that it crashed or hung in, the innermost first, each with its owner.
+    #: The native files of the crash or the hang, the innermost first, each with its owner.
     native: Mapping[str, Owner] = field(default_factory=dict)
     #: The owners of the native call that was running.
     called: frozenset[Owner] = frozenset()
     #: The owners whose calls gave the values in the failing statement.
     used: frozenset[Owner] = frozenset()
-    #: The user's own code raised it, so its message is not a library's.
+    #: The user's own code raised the exception, so the message is not a library's.
     is_users_message: bool = False
     #: The statement computes near the smallest floating-point numbers.
     has_tiny_floats: bool = False
@@ -125,10 +132,11 @@ class Failure:
     #: What was printed during the step.
     output: str = ""
     stack: str = ""
-    #: The outermost first.
+    #: The lines of Python on the stack, the outermost first.
     frames: tuple[Frame, ...] = ()
-    #: The exception's class and its bases, and the messages of the exceptions that led to it.
+    #: The exception's class, and then its bases.
     classes: tuple[str, ...] = ()
+    #: The messages of the exceptions that led to this exception.
     causes: str = ""
     #: The module that a ``ModuleNotFoundError`` was about.
     missing: str | None = None
@@ -137,39 +145,50 @@ class Failure:
 
     @property
     def text(self) -> str:
-        """All that the step said."""
+        """The failure's message, the step's output, and the messages of earlier exceptions."""
         return f"{self.detail}\n{self.output}\n{self.causes}"
 
     @property
     def summary(self) -> str:
         """The first line of the detail, and the next line if the first only introduces it."""
-        first, *rest = [line.strip() for line in self.detail.splitlines() if line.strip()] or [""]
-        return " ".join([first, *rest[:1]]) if first.endswith(":") else first
+        lines = [line.strip() for line in self.detail.splitlines() if line.strip()]
+        if not lines:
+            return ""
+        if len(lines) > 1 and lines[0].endswith(":"):
+            return f"{lines[0]} {lines[1]}"
+        return lines[0]
 
     @property
     def symptom(self) -> tuple[str, str]:
-        """The failure without the folders, times and addresses that differ from run to run."""
-        return self.outcome, re.sub(r"/\S*/|0x[0-9a-fA-F]+|\d+", "", paths.slashed(self.detail))
+        """The outcome, and the detail without the parts that differ from run to run."""
+        return self.outcome, _VARYING_TEXT.sub("", paths.slashed(self.detail))
 
     @property
     def key(self) -> Hashable:
-        """Equal for the same failure in two runs. Its lines tell more than its message does."""
-        lines = tuple(
-            each[:2] for each in self.frames if each.file != "<string>" or not self.step.target
-        )
-        if self.outcome == "timeout":  # a process that hangs may be on any line of its loop
+        """A value that is equal for the same failure in two runs."""
+        if self.outcome == "timeout":
+            # A process that hangs may be on any line of its loop.
             return self.step.name, self.outcome
-        if self.step.kind == "import":  # it does not matter who asked for the import
+
+        lines = []
+        for frame in self.frames:
+            if frame.file != "<string>" or not self.step.target:
+                lines.append((frame.file, frame.line))
+        if self.step.kind == "import":
+            # It does not matter who asked for the import, so only the innermost line counts.
             lines = lines[-1:]
-        return self.step.name, self.outcome, self.classes[:1], lines or self.symptom
+        # The lines tell two failures apart better than their messages do.
+        place = tuple(lines) if lines else self.symptom
+        exception_class = self.classes[:1]
+        return self.step.name, self.outcome, exception_class, place
 
     def mentions(self, word: str) -> bool:
-        """Say whether the step's text has a name."""
+        """Say whether the failure's text contains a name."""
         return mentions(self.text, word)
 
 
 def mentions(text: str, word: str) -> bool:
-    """Say whether a text has a name, and not merely a longer one."""
+    """Say whether a text contains a name, with or without "lib", and not inside a longer name."""
     pattern = rf"(?<![a-z0-9])(?:lib)?{re.escape(word)}(?![a-z])"
     return re.search(pattern, text, re.IGNORECASE) is not None
 
@@ -190,20 +209,24 @@ class StepResult:
     changes: tuple[StateChange, ...] = ()
     #: For each fork, the files in which other threads were waiting; None if that is not known.
     forks: tuple[frozenset[str] | None, ...] = ()
-    #: It ran another program, which has neither the order's imports nor an experiment's changes.
+    #: The step ran another program, which has neither the imports nor an experiment's changes.
     has_children: bool = False
 
     @property
     def outcome(self) -> Outcome:
-        """The word that a report uses."""
-        return self.failure.outcome if self.failure else "unavailable" if self.unavailable else "ok"
+        """How the step ended, in the word that a report uses."""
+        if self.failure:
+            return self.failure.outcome
+        if self.unavailable:
+            return "unavailable"
+        return "ok"
 
 
 class Role(NamedTuple):
     """What a process is to the user's command."""
 
     kind: Literal["main", "worker", "kernel"] = "main"
-    #: The name of the program that it is, or that it works for.
+    #: The name of the program that the process runs, or for which the process works.
     program: str = ""
 
 
@@ -256,7 +279,7 @@ class ObservedRecord(ProcessRecord):
 
     @property
     def failures(self) -> list[Failure]:
-        """What went wrong."""
+        """The failures of the steps, in the order in which the steps ran."""
         return [result.failure for result in self.results if result.failure]
 
     @property
@@ -271,7 +294,7 @@ class ObservedRecord(ProcessRecord):
         return self.results[-1].step.kind if self.results else "start"
 
     def only(self, modules: Sequence[str]) -> ObservedRecord:
-        """Return the same process with fewer targets, so that its fixes speak of those alone."""
+        """Return the record with fewer targets, so that its fixes name only these modules."""
         results = [result for result in self.results if result.step.target in (None, *modules)]
         targets = {name: self.targets[name] for name in modules}
         return dataclasses.replace(self, targets=targets, results=tuple(results))
@@ -292,18 +315,18 @@ class OrderRecord(ObservedRecord):
 class CommandRecord(ObservedRecord):
     """One process of the user's command."""
 
-    is_command = True
+    is_command: ClassVar[bool] = True
 
     process: Process
     role: Role
     #: By distribution, the imports that loaded its native code.
     imports: Mapping[str, tuple[Import, ...]] = field(default_factory=dict)
-    #: How the process ended, if it neither failed nor just returned.
+    #: How the process ended, if it neither failed nor simply returned.
     ending: str = ""
 
 
 def is_part(some: Sequence[object], whole: Sequence[object]) -> bool:
-    """Say whether all of one sequence is in another, and in the same order."""
+    """Say whether every item of ``some`` is in ``whole``, and in the same order."""
     # A search in an iterator goes on where the last search has stopped.
     rest = iter(whole)
     return all(item in rest for item in some)

@@ -10,11 +10,13 @@ from wheelguard.install.stand_in import StandIn
 
 def with_original_frames(record: OrderRecord, stand_in: StandIn) -> OrderRecord:
     """Give each frame its path in the user's environment, so that a known failure keeps its key."""
+    results = tuple(_with_original_files(result, stand_in) for result in record.results)
+    return dataclasses.replace(record, results=results)
 
-    def moved(result: StepResult) -> StepResult:
-        if not (failure := result.failure):
-            return result
-        frames = tuple(each._replace(file=stand_in.original(each.file)) for each in failure.frames)
-        return dataclasses.replace(result, failure=dataclasses.replace(failure, frames=frames))
 
-    return dataclasses.replace(record, results=tuple(map(moved, record.results or ())))
+def _with_original_files(result: StepResult, stand_in: StandIn) -> StepResult:
+    if result.failure is None:
+        return result
+    frames = [frame._replace(file=stand_in.original(frame.file)) for frame in result.failure.frames]
+    failure = dataclasses.replace(result.failure, frames=tuple(frames))
+    return dataclasses.replace(result, failure=failure)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from wheelguard.analysis import promises
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
-from wheelguard.execution.records import CommandRecord, Failure, ObservedRecord, Order, OrderRecord
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.file_details import describe_fully
 from wheelguard.model import (
@@ -22,32 +19,38 @@ from wheelguard.model import (
     Import,
     Note,
     Origin,
-    ProbeResult,
     Report,
     Run,
     Skipped,
 )
 
 
-@dataclass
 class ReportBuilder:
     """Collects the parts of one report, from any number of environments."""
 
-    findings: list[Finding] = field(default_factory=list)
-    runs: list[Run] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
-    experiments: list[ExperimentRun] = field(default_factory=list)
-    #: False if something that was asked for could not be done.
-    is_complete: bool = True
-    #: The distributions that the user has named.
-    named: Container[str] = ()
-    #: By distribution, the imports that loaded it.
-    imports: dict[str, tuple[Import, ...]] = field(default_factory=dict)
-    #: Whether the inventory has the hashes of the files.
-    hashes: bool = False
-    _distributions: dict[tuple[str, str | None], Distribution] = field(default_factory=dict)
-    _required_by: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    def __init__(self, *, named: Container[str] = (), hashes: bool = False) -> None:
+        """Start a report.
+
+        ``named`` has the distributions that the user has named. With ``hashes``, the inventory
+        has the hashes of the files.
+        """
+        self._named = named
+        self._hashes = hashes
+        self._is_complete = True
+        self._findings: list[Finding] = []
+        self._runs: list[Run] = []
+        self._skipped: list[Skipped] = []
+        self._notes: list[Note] = []
+        self._experiments: list[ExperimentRun] = []
+        #: By the distribution's name and the wheel that it came from.
+        self._distributions: dict[tuple[str, str | None], Distribution] = {}
+        self._imports: dict[str, tuple[Import, ...]] = {}
+        self._required_by: dict[str, tuple[str, ...]] = {}
+
+    @property
+    def hashes(self) -> bool:
+        """Whether the inventory has the hashes of the files."""
+        return self._hashes
 
     @property
     def distributions(self) -> tuple[Distribution, ...]:
@@ -56,27 +59,44 @@ class ReportBuilder:
 
     def add_findings(self, findings: Iterable[Finding]) -> None:
         """Add findings. The report has each id once."""
-        self.findings.extend(findings)
+        self._findings.extend(findings)
 
     def add_runs(self, runs: Iterable[Run]) -> None:
         """Add the runs of import orders, or of the processes of a command."""
-        self.runs.extend(runs)
+        self._runs.extend(runs)
+
+    def merge_runs(self, runs: Iterable[Run]) -> None:
+        """Add runs from another environment, and keep one run for each import order.
+
+        Where the same order ran in several environments, the first failure counts.
+        """
+        by_order = {run.order: run for run in self._runs}
+        for run in runs:
+            known = by_order.get(run.order)
+            if known is None or (known.outcome == "ok" and run.outcome != "ok"):
+                by_order[run.order] = run
+        self._runs = list(by_order.values())
 
     def add_notes(self, notes: Iterable[Note]) -> None:
         """Add notes. The report has each note once."""
-        self.notes.extend(notes)
+        self._notes.extend(notes)
 
     def add_skipped(self, skipped: Iterable[Skipped]) -> None:
         """Add inputs that were left out, each with its reason."""
-        self.skipped.extend(skipped)
+        self._skipped.extend(skipped)
 
     def add_experiments(self, experiments: Iterable[ExperimentRun]) -> None:
         """Add the experiments that the diagnosis has run."""
-        self.experiments.extend(experiments)
+        self._experiments.extend(experiments)
+
+    def add_imports(self, imports: Mapping[str, tuple[Import, ...]]) -> None:
+        """Add, by distribution, the chain of imports that loaded it. The first chain is kept."""
+        for name, chain in imports.items():
+            self._imports.setdefault(name, chain)
 
     def mark_incomplete(self) -> None:
         """Record that something which the user asked for could not be done."""
-        self.is_complete = False
+        self._is_complete = False
 
     def add_inventory(
         self,
@@ -87,15 +107,12 @@ class ReportBuilder:
         are_neighbours: bool = False,
     ) -> bool:
         """Describe the targets and what they load. Say whether all their files could be read."""
-        dists = dict.fromkeys([*targets, *sorted(loaded, key=lambda dist: dist.name)])
-        described = {
-            dist: dataclasses.replace(
-                describe_fully(dist, catalog, target=dist in targets, hashes=self.hashes),
-                is_neighbour=are_neighbours,
-            )
-            for dist in dists
-            if dist.kind == "distribution"
-        }
+        described = {}
+        for dist in [*targets, *sorted(loaded, key=lambda dist: dist.name)]:
+            if dist in described or dist.kind != "distribution":
+                continue
+            description = describe_fully(dist, catalog, target=dist in targets, hashes=self._hashes)
+            described[dist] = dataclasses.replace(description, is_neighbour=are_neighbours)
         return self.add_distributions(catalog.site, described, catalog.unreadable)
 
     def add_distributions(
@@ -103,108 +120,66 @@ class ReportBuilder:
     ) -> bool:
         """Add finished descriptions. Say whether all files of the targets could be read."""
         for dist, description in described.items():
-            entry = dataclasses.replace(description, named=dist.name in self.named)
+            entry = dataclasses.replace(description, named=dist.name in self._named)
             self._distributions.setdefault((dist.name, dist.wheel), entry)
             self._required_by.setdefault(dist.name, site.required_by(dist))
-        self.skipped += [*site.skipped, *(each for _, each in sorted(unreadable.items()))]
+        self.add_skipped(site.skipped)
+        self.add_skipped(unreadable[path] for path in sorted(unreadable))
+
         targets = {dist for dist, description in described.items() if description.target}
-        return targets.isdisjoint(map(site.owner, unreadable))
+        return not any(site.owner(path) in targets for path in unreadable)
 
     def build(self, host: Host, coverage: str) -> Report:
-        """Give the report."""
-        findings = tuple(map(self._with_origins, _ranked(self.findings)))
-        notes = dict.fromkeys(self.notes)
+        """Return the report. ``coverage`` says in a few sentences what was tested."""
+        distinct = _one_for_each_id(self._findings)
+        findings = tuple(self._with_origins(finding) for finding in _in_report_order(distinct))
+        notes = list(dict.fromkeys(self._notes))
         return Report(
-            promises.verdict(findings, is_complete=self.is_complete),
-            host,
-            self.distributions,
-            findings,
-            tuple(self.runs),
-            tuple(dict.fromkeys(self.skipped)),
-            coverage,
-            tuple(note.text for note in notes),
-            tuple(self.experiments),
-            is_complete=self.is_complete,
+            verdict=promises.verdict(findings, is_complete=self._is_complete),
+            host=host,
+            distributions=self.distributions,
+            findings=findings,
+            runs=tuple(self._runs),
+            skipped=tuple(dict.fromkeys(self._skipped)),
+            coverage=coverage,
+            notes=tuple(note.text for note in notes),
+            experiments=tuple(self._experiments),
+            is_complete=self._is_complete,
             untested=tuple(note.text for note in notes if note.kind == "untested"),
         )
 
     def _with_origins(self, finding: Finding) -> Finding:
-        origins = (
-            Origin(name, self.imports.get(name, ()), self._required_by.get(name, ()))
-            for name in finding.distributions
-        )
-        known = tuple(origin for origin in origins if origin.imports or origin.required_by)
-        return dataclasses.replace(finding, origins=known)
+        """Add to a finding how each of its distributions came to be installed and imported."""
+        origins = []
+        for name in finding.distributions:
+            imports = self._imports.get(name, ())
+            required_by = self._required_by.get(name, ())
+            if imports or required_by:
+                origins.append(Origin(name, imports=imports, required_by=required_by))
+        return dataclasses.replace(finding, origins=tuple(origins))
 
 
-def _ranked(findings: Sequence[Finding]) -> list[Finding]:
-    """Keep each id once. Errors stay in the order of their blame; the rest go by name."""
-    worst: dict[str, Finding] = {}
-    for finding in sorted(findings, key=lambda each: SEVERITIES.index(each.severity)):
-        first = worst.setdefault(finding.id, finding)
+def _one_for_each_id(findings: Iterable[Finding]) -> list[Finding]:
+    """Keep the most severe finding of each id. An error gets the orders of its duplicates."""
+    by_id: dict[str, Finding] = {}
+    for finding in sorted(findings, key=_severity_rank):
+        kept = by_id.setdefault(finding.id, finding)
         if finding.severity == "error":
-            orders = tuple(dict.fromkeys([*first.orders, *finding.orders]))
-            worst[finding.id] = dataclasses.replace(first, orders=orders)
-    rest = [each for each in worst.values() if each.severity != "error"]
-    rest.sort(
-        key=lambda f: (SEVERITIES.index(f.severity), f.rule, f.distributions, f.library or "")
-    )
-    return [*(each for each in worst.values() if each.severity == "error"), *rest]
+            orders = tuple(dict.fromkeys([*kept.orders, *finding.orders]))
+            by_id[finding.id] = dataclasses.replace(kept, orders=orders)
+    return list(by_id.values())
 
 
-def order_runs(records: Iterable[ObservedRecord]) -> list[Run]:
-    """Give one run for each import order, with the details of its first repeat that failed."""
-    by_order: dict[Order, list[OrderRecord]] = defaultdict(list)
-    for record in records:
-        if isinstance(record, OrderRecord) and record.order:
-            by_order[record.order].append(record)
-    return list(map(_order_run, by_order.values()))
+def _in_report_order(findings: Sequence[Finding]) -> list[Finding]:
+    """Put the errors first, as the analysis has ranked them. The rest go by severity and name."""
+
+    def sort_key(finding: Finding) -> tuple[int, str, Sequence[str], str]:
+        return _severity_rank(finding), finding.rule, finding.distributions, finding.library or ""
+
+    errors = [finding for finding in findings if finding.severity == "error"]
+    others = [finding for finding in findings if finding.severity != "error"]
+    return errors + sorted(others, key=sort_key)
 
 
-def _order_run(records: Sequence[OrderRecord]) -> Run:
-    # After a crash, the remaining probes have run in further processes, with a shorter job.
-    repeats = [each for each in records if each.job == records[0].job]
-    failed = [each for each in repeats if each.failures]
-    parts = [(failed or repeats)[0], *(each for each in records if each not in repeats)]
-    results = [result for part in parts for result in part.results or ()]
-    probes = tuple(
-        ProbeResult(
-            r.step.name, r.outcome, _detail(r.failure) if r.failure else r.unavailable or ""
-        )
-        for r in results
-        if r.step.kind in ("script", "probe")
-    )
-    output = "".join(part.output for part in parts)
-    run = Run(records[0].order, "ok", output=output, probes=probes, repeats=len(repeats))
-    first = next((each for part in parts for each in part.failures), None)
-    return _failed(run, first, _detail(first), len(failed) or 1) if first else run
-
-
-def process_run(record: CommandRecord) -> Run:
-    """Give the run for one process of the user's command."""
-    run = Run(record.order, "ok", process=record.process)
-    if not record.failures:
-        return dataclasses.replace(run, detail=record.ending)
-    last = record.failures[-1]
-    return _failed(dataclasses.replace(run, output=record.output), last, last.summary, 1)
-
-
-def _failed(run: Run, failure: Failure, detail: str, count: int) -> Run:
-    return dataclasses.replace(
-        run,
-        outcome=failure.outcome,
-        step=failure.step.name,
-        detail=detail,
-        stack=failure.stack,
-        failed_repeats=count,
-    )
-
-
-def _detail(failure: Failure) -> str:
-    """Sum a failure up in one line, with the reason that a native library has printed."""
-    first = failure.summary
-    printed = (line.strip() for line in failure.output.splitlines())
-    said = next((line for line in printed if "error" in line.lower() and line not in first), None)
-    if said and failure.detail.partition("\n")[0].rstrip().endswith(":"):
-        first = first.partition(":")[0]  # the rest only introduces what was printed
-    return f"{said}; {first}" if said else first
+def _severity_rank(finding: Finding) -> int:
+    return SEVERITIES.index(finding.severity)

@@ -1,50 +1,29 @@
-"""Plan import orders, and run one at a time, for a caller that makes a test of each."""
+"""Find the modules to import, and run one order at a time, for a caller that makes tests."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
 
+from wheelguard.commands.check.controls import Controls, untested_targets
 from wheelguard.commands.check.entry_points import EntryPoints
 from wheelguard.commands.check.setup import CheckOptions, CheckSetup
 from wheelguard.environment import wheels
+from wheelguard.environment.distribution import Dist
 from wheelguard.errors import WheelguardError
+from wheelguard.execution.order_executor import OrderExecutor
 from wheelguard.execution.records import Job, Order
 from wheelguard.host.disk import scratch_folder
 from wheelguard.model import Finding, Run
-from wheelguard.reporting.builder import order_runs
-
-
-def modules_of(targets: Sequence[str], python: str, timeout: float | None) -> dict[str, str]:
-    """Give what ``check`` would import, each with a warning if that tests nothing.
-
-    Raises if a target does not exist.
-    """
-    if path := next(filter(wheels.is_path, targets), None):
-        raise WheelguardError(f"{path} is a path: install the wheel, and name it as a target")
-    with scratch_folder() as folder:
-        setup = CheckSetup(CheckOptions(targets, python, timeout=timeout), folder)
-        workspace = setup.prepare(folder)
-        if idle := next((each for each in workspace.targets if not each.imports), None):
-            raise WheelguardError(f"{idle.module} has no module to import")
-        entry_points = EntryPoints(workspace.environment)
-        modules = entry_points.predicted(workspace.targets)
-        runs = setup.order_runs(workspace, modules, folder)
-        doubtful = [
-            name
-            for name, dist in modules.items()
-            # A package can make a submodule as it is imported, so one with no file must be tried.
-            if ("." in name and not entry_points.modules.get(name))
-            or (dist and entry_points.seems_lazy(name, dist))
-        ]
-        entry_points.run_controls(runs, doubtful)
-        notes = entry_points.untested(runs)
-        return {name: notes[name].text if name in notes else "" for name in runs.executor.targets}
+from wheelguard.reporting.runs import runs_of_orders
 
 
 @dataclasses.dataclass(frozen=True)
 class OrderResult:
-    """How one order ran. If it failed, only ``run`` is filled in: a whole check must explain it."""
+    """How one order ran.
+
+    If the order failed, only ``run`` is filled in, since it takes a whole check to explain that.
+    """
 
     run: Run
     #: What was printed after the imports.
@@ -55,23 +34,68 @@ class OrderResult:
     untested: Sequence[str] = ()
 
 
+def modules_of(targets: Sequence[str], python: str, timeout: float | None) -> dict[str, str]:
+    """Return the modules that ``check`` would import. Raises if a target does not exist.
+
+    Each module comes with a warning if its import loads no native code, or else an empty string.
+    """
+    for name in targets:
+        if wheels.is_path(name):
+            raise WheelguardError(f"{name} is a path: install the wheel, and name it as a target")
+
+    with scratch_folder() as folder:
+        setup = CheckSetup(CheckOptions(targets=targets, python=python, timeout=timeout), folder)
+        workspace = setup.prepare(folder)
+        for target in workspace.targets:
+            if not target.imports:
+                raise WheelguardError(f"{target.module} has no module to import")
+
+        entry_points = EntryPoints(workspace.environment)
+        modules = entry_points.predicted(workspace.targets)
+        doubtful = [name for name, dist in modules.items() if _needs_run(name, dist, entry_points)]
+        runs = setup.order_runs(workspace, modules, folder)
+        Controls(runs, entry_points).run(doubtful)
+
+        warnings = dict.fromkeys(runs.targets, "")
+        for name, note in untested_targets(runs).items():
+            warnings[name] = note.text
+        return warnings
+
+
+def _needs_run(module: str, dist: Dist | None, entry_points: EntryPoints) -> bool:
+    """Say whether only a run can tell that a module exists and loads its native code."""
+    if "." in module and not entry_points.modules.get(module):
+        return True  # a package can make a submodule that has no file, as it is imported
+    return dist is not None and entry_points.seems_lazy(module, dist)
+
+
 def run_order(
     order: Order, python: str, timeout: float | None, scripts: Sequence[str], *, is_test: bool
 ) -> OrderResult:
     """Run the imports and the scripts. The built-in probes follow, unless a script is a test."""
     with scratch_folder() as folder:
-        options = CheckOptions(order, python, probes=scripts, timeout=timeout)
+        options = CheckOptions(targets=order, python=python, probes=scripts, timeout=timeout)
         setup = CheckSetup(options, folder)
         workspace = setup.prepare(folder)
-        runs = setup.order_runs(workspace, {t.module: t.dist for t in workspace.targets}, folder)
-        tests = tuple(dataclasses.replace(each, is_test=True) for each in runs.executor.scripts)
-        records = runs.attempt(Job(order, tests) if is_test else runs.executor.job(order))
-        run = order_runs(records)[0]
+        modules = {target.module: target.dist for target in workspace.targets}
+        runs = setup.order_runs(workspace, modules, folder)
+
+        job = _test_job(order, runs.executor) if is_test else runs.executor.job(order)
+        records = runs.attempt(job)
+        run = runs_of_orders(records)[0]
         if run.outcome != "ok":
             return OrderResult(run)
+
         runs.keep(records)
-        output = "".join(r.output for r in records[0].results or () if r.step.kind != "import")
-        notes = EntryPoints(workspace.environment).untested(runs).values()
+        after_imports = [result for result in records[0].results if result.step.kind != "import"]
         return OrderResult(
-            run, output, runs.analysis.findings(runs.readers), [each.text for each in notes]
+            run,
+            output="".join(result.output for result in after_imports),
+            findings=runs.analysis.findings(runs.readers),
+            untested=[note.text for note in untested_targets(runs).values()],
         )
+
+
+def _test_job(order: Order, executor: OrderExecutor) -> Job:
+    tests = tuple(dataclasses.replace(script, is_test=True) for script in executor.scripts)
+    return Job(order, probes=tests)

@@ -27,15 +27,19 @@ from wheelguard.loader.hosts import search_of
 class CheckOptions(Selection):
     """The options of ``wheelguard check``."""
 
+    #: The requirements of ``--with``, to install beside the targets.
     requirements: Sequence[str] = ()
+    #: The files of ``--probe`` and ``--sample``.
     probes: Sequence[str] = ()
     samples: Sequence[str] = ()
+    #: The capabilities that the targets' builds must have.
     require: Sequence[str] = ()
     orders: str = "auto"
     timeout: float | None = None
     jobs: int | None = None
     repeat: int = 1
     diagnose: bool = True
+    #: The seconds that the experiments may take.
     budget: float | None = None
     try_pins: bool = False
     hashes: bool = False
@@ -58,29 +62,36 @@ class CheckSetup:
         self.diagnosis = Diagnosis(Budget(options.budget), try_pins=options.try_pins)
 
     def prepare(self, folder: Path) -> Workspace:
-        """Get the environment ready that the options describe. A scratch one goes in the folder."""
+        """Prepare the environment under test. A scratch environment is made in ``folder``."""
         options = self.options
-        return prepare(options, options.requirements, folder / "env", options.is_scratch)
+        return prepare(options, options.requirements, folder / "env", is_scratch=options.is_scratch)
 
     def order_runs(
         self, workspace: Workspace, modules: Mapping[str, Dist | None], folder: Path
     ) -> OrderRuns:
-        """Set up the runs of one environment."""
-        options, environment = self.options, workspace.environment
+        """Set up the runs of some modules in one environment. Nothing runs yet."""
+        options = self.options
+        environment = workspace.environment
         jobs = options.jobs or processor_count()
         executor = OrderExecutor(
-            environment.with_variables({**environment.variables, **options.env}),
-            search_of(environment.interpreter, Catalog(environment.site)),
-            folder,
-            dict(modules),
-            self._scripts,
-            self._samples,
-            options.timeout or DEFAULT_TIMEOUT,
-            options.workdir,
-            workspace.is_scratch,
+            environment=environment.with_variables({**environment.variables, **options.env}),
+            search=search_of(environment.interpreter, Catalog(environment.site)),
+            scratch=folder,
+            targets=dict(modules),
+            scripts=self._scripts,
+            samples=self._samples,
+            timeout=options.timeout or DEFAULT_TIMEOUT,
+            workdir=options.workdir,
+            is_scratch=workspace.is_scratch,
             slots=threading.Semaphore(jobs),
         )
-        named = {dist.name for dist in modules.values() if dist and options.targets}
-        analysis = Analysis(self.diagnosis, is_parallel=jobs > 1)
-        readers = Readers(named=named, published=workspace.published)
-        return OrderRuns(executor, analysis, readers, parallel=jobs, repeat=options.repeat)
+        named: set[str] = set()
+        if options.targets:
+            named = {dist.name for dist in modules.values() if dist}
+        return OrderRuns(
+            executor=executor,
+            analysis=Analysis(self.diagnosis, is_parallel=jobs > 1),
+            readers=Readers(named=named, published=workspace.published),
+            parallel=jobs,
+            repeat=options.repeat,
+        )

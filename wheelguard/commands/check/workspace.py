@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelguard.commands.selection import Selection
 from wheelguard.environment import targets, wheel_selection, wheels
+from wheelguard.environment.distribution import Dist
 from wheelguard.environment.environment import Environment
 from wheelguard.environment.installed import installed
-from wheelguard.environment.interpreter import find_interpreter
+from wheelguard.environment.interpreter import Interpreter, find_interpreter
 from wheelguard.environment.platforms import SYSTEM_NAMES
 from wheelguard.environment.site import Site
 from wheelguard.install import scratch
@@ -20,6 +21,8 @@ from wheelguard.install.projects.install import install
 from wheelguard.model import Skipped
 from wheelguard.text.prose import counted, listing
 
+_MOST_NAMES_IN_A_NOTE = 6
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -27,7 +30,7 @@ class Workspace:
 
     environment: Environment
     targets: tuple[targets.Target, ...]
-    #: It is wheelguard's own, so bytecode may be written into it, and PYTHONPATH is ignored.
+    #: The environment is wheelguard's own, so bytecode may be written, and PYTHONPATH is ignored.
     is_scratch: bool = False
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
@@ -36,81 +39,193 @@ class Workspace:
     #: For a scratch environment made here, the requirements that keep what the user chose for it.
     held: tuple[str, ...] = ()
 
+    @property
+    def target_dists(self) -> list[Dist]:
+        """The distributions of the targets, each once."""
+        return _distributions_of(self.targets)
+
+
+@dataclass
+class _GivenTargets:
+    """The targets as the user gave them, with each path replaced by the wheels that it holds."""
+
+    #: The modules and distributions to look for in the environment.
+    names: list[str] = field(default_factory=list)
+    #: By distribution, the wheels for the interpreter's system.
+    offered: dict[str, list[wheels.Wheel]] = field(default_factory=dict)
+    skipped: list[Skipped] = field(default_factory=list)
+
 
 def prepare(
-    selection: Selection, requirements: Sequence[str], folder: Path, is_scratch: bool
+    selection: Selection, requirements: Sequence[str], folder: Path, *, is_scratch: bool
 ) -> Workspace:
-    """Find the targets. Wheels, requirements and files' packages are installed into ``folder``."""
-    names, listed = selection.targets, selection.requirement_files
-    interpreter = find_interpreter(selection.python, isolated=is_scratch)
-    wanted: list[str] = []
-    offered: dict[str, list[wheels.Wheel]] = {}
-    skipped = []
-    for name in names:
-        if not wheels.is_path(name):
-            wanted.append(name)
-            continue
-        for wheel in wheels.wheels_at(name):
-            if not wheel_selection.is_for_system_of(wheel, interpreter):
-                reason = f"it is not a wheel for {SYSTEM_NAMES[interpreter.system]}"
-                skipped.append(Skipped(str(wheel.path), reason))
-            else:
-                offered.setdefault(wheel.name, []).append(wheel)
-                wanted.append(wheel.name)
-    if names and not wanted:
-        return Workspace(Environment(interpreter, Site([])), (), skipped=tuple(skipped))
+    """Find the targets in the user's environment, or in a new one in ``folder``.
 
-    files = {name: wheel_selection.best_wheel(each, interpreter) for name, each in offered.items()}
-    # One wheel may need another, so none is installed if one is bad.
-    if refused := _find_problems([*files.values(), *wheels.from_requirements(requirements)]):
-        return Workspace(Environment(interpreter, Site([])), (), skipped=(*skipped, *refused))
-    notes = [
-        f"{wheel.path.name} fits this interpreter best, so {counted(others, 'other wheel')} of "
-        f"{name} went unchecked. scan reads them all."
-        for name, wheel in files.items()
-        if (others := len({each.path.name for each in offered[name]}) - 1)
-    ]
-    direct = [*(str(wheel.path.absolute()) for wheel in files.values()), *requirements]
-    if direct or listed:
+    A new environment is made if there are wheels, requirements or lock files to install.
+    """
+    interpreter = find_interpreter(selection.python, isolated=is_scratch)
+    given = _read_targets(selection.targets, interpreter)
+    if selection.targets and not given.names:
+        return _empty_workspace(interpreter, given.skipped)
+
+    chosen_wheels = {}
+    for name, offered in given.offered.items():
+        chosen_wheels[name] = wheel_selection.best_wheel(offered, interpreter)
+    # One wheel may need another, so no wheel is installed if any is bad.
+    refused = _find_problems([*chosen_wheels.values(), *wheels.from_requirements(requirements)])
+    if refused:
+        return _empty_workspace(interpreter, [*given.skipped, *refused])
+
+    has_installed = bool(chosen_wheels or requirements or selection.requirement_files)
+    if has_installed:
+        interpreter = _install(folder, interpreter, selection, chosen_wheels, requirements)
         is_scratch = True
-        scratch.create(folder, interpreter.executable)
-        steps = batches(listed, selection.parts, interpreter, folder.parent, builds=True)
-        install(folder, steps, direct, replaced=files)
-        interpreter = find_interpreter(str(folder), isolated=True)
     site = installed(interpreter)
-    origin = "-r" if listed else "--with"
-    place = f"the scratch environment, which holds only the wheels and the {origin} requirements"
-    chosen = targets.resolve(wanted, site, interpreter, place if is_scratch else None)
-    chosen = [
-        dataclasses.replace(t, is_typed=False, whole=True)
-        if t.dist and t.dist.name in files and t.module not in names
-        else t
-        for t in chosen
-    ]
-    required = set(filter(None, map(wheels.name_in, requirements)))
-    idle = set(required)
-    if listed and files:
-        idle |= {name for name, dist in site.distributions.items() if dist.native_files}
-    idle -= {target.dist.name for target in chosen if target.dist}
-    idle -= {name for target in chosen if target.dist for name in target.dist.requires}
-    if idle and wanted:
-        notes.append(
-            f"{origin} installed {listing(sorted(idle), 6)}, but only targets are imported and "
-            "permuted. Name a package as a target to test it."
+
+    option = "-r" if selection.requirement_files else "--with"
+    place = None
+    if is_scratch:
+        place = (
+            f"the scratch environment, which holds only the wheels and the {option} requirements"
         )
-    own = required | {target.dist.name for target in chosen if target.dist}
-    held = [
-        str(files[name].path.absolute()) if name in files else f"{name}=={dist.version}"
-        for name, dist in site.distributions.items()
-        if listed or (direct and name in own)
-    ]
-    about = tuple(skipped), tuple(notes), frozenset(files), tuple(held)
-    return Workspace(Environment(interpreter, site), tuple(chosen), is_scratch, *about)
+    found = targets.resolve(given.names, site, interpreter, place)
+    found = [_whole_if_from_wheel(target, chosen_wheels, selection.targets) for target in found]
+
+    required = _names_in(requirements)
+    notes = _notes_on_unchecked_wheels(given.offered, chosen_wheels)
+    if given.names:
+        # With both wheels and files, the user may expect the files' packages to be checked too.
+        expected = set(required)
+        if selection.requirement_files and chosen_wheels:
+            expected.update(name for name, dist in site.distributions.items() if dist.native_files)
+        notes += _notes_on_unused_packages(expected, found, option)
+
+    held_names: set[str] = set()
+    if selection.requirement_files:
+        held_names = set(site.distributions)
+    elif has_installed:
+        held_names = required | {dist.name for dist in _distributions_of(found)}
+
+    return Workspace(
+        environment=Environment(interpreter, site),
+        targets=tuple(found),
+        is_scratch=is_scratch,
+        skipped=tuple(given.skipped),
+        notes=tuple(notes),
+        published=frozenset(chosen_wheels),
+        held=_exact_requirements(site, held_names, chosen_wheels),
+    )
+
+
+def _read_targets(arguments: Sequence[str], interpreter: Interpreter) -> _GivenTargets:
+    given = _GivenTargets()
+    for argument in arguments:
+        if not wheels.is_path(argument):
+            given.names.append(argument)
+            continue
+        for wheel in wheels.wheels_at(argument):
+            if wheel_selection.is_for_system_of(wheel, interpreter):
+                given.offered.setdefault(wheel.name, []).append(wheel)
+                given.names.append(wheel.name)
+            else:
+                reason = f"it is not a wheel for {SYSTEM_NAMES[interpreter.system]}"
+                given.skipped.append(Skipped(str(wheel.path), reason))
+    return given
+
+
+def _empty_workspace(interpreter: Interpreter, skipped: Sequence[Skipped]) -> Workspace:
+    return Workspace(Environment(interpreter, Site([])), targets=(), skipped=tuple(skipped))
 
 
 def _find_problems(given: Sequence[wheels.Wheel]) -> list[Skipped]:
     if not given:
         return []
+    # A check of an installed environment does not need the reader of archives.
     from wheelguard.environment.archive import find_problems
 
-    return [each for wheel in dict.fromkeys(given) for each in find_problems(wheel)]
+    problems: list[Skipped] = []
+    for wheel in dict.fromkeys(given):
+        problems += find_problems(wheel)
+    return problems
+
+
+def _install(
+    folder: Path,
+    interpreter: Interpreter,
+    selection: Selection,
+    chosen_wheels: Mapping[str, wheels.Wheel],
+    requirements: Sequence[str],
+) -> Interpreter:
+    """Make a scratch environment in ``folder``, and return its interpreter."""
+    scratch.create(folder, interpreter.executable)
+    from_files = batches(
+        selection.requirement_files, selection.parts, interpreter, folder.parent, builds=True
+    )
+    wheel_paths = [str(wheel.path.absolute()) for wheel in chosen_wheels.values()]
+    install(folder, from_files, [*wheel_paths, *requirements], replaced=chosen_wheels)
+    return find_interpreter(str(folder), isolated=True)
+
+
+def _whole_if_from_wheel(
+    target: targets.Target, from_wheels: Collection[str], typed: Collection[str]
+) -> targets.Target:
+    """Let a wheel stand for its whole distribution, even where a module has the same name."""
+    if target.dist and target.dist.name in from_wheels and target.module not in typed:
+        return dataclasses.replace(target, is_typed=False, whole=True)
+    return target
+
+
+def _names_in(requirements: Sequence[str]) -> set[str]:
+    names = [wheels.name_in(requirement) for requirement in requirements]
+    return {name for name in names if name}
+
+
+def _distributions_of(chosen: Sequence[targets.Target]) -> list[Dist]:
+    return list(dict.fromkeys(target.dist for target in chosen if target.dist))
+
+
+def _notes_on_unchecked_wheels(
+    offered: Mapping[str, Sequence[wheels.Wheel]], chosen_wheels: Mapping[str, wheels.Wheel]
+) -> list[str]:
+    notes = []
+    for name, chosen in chosen_wheels.items():
+        others = {wheel.path.name for wheel in offered[name]} - {chosen.path.name}
+        if others:
+            notes.append(
+                f"{chosen.path.name} fits this interpreter best, so "
+                f"{counted(len(others), 'other wheel')} of {name} went unchecked. "
+                "scan reads them all."
+            )
+    return notes
+
+
+def _notes_on_unused_packages(
+    expected: Collection[str], chosen: Sequence[targets.Target], option: str
+) -> list[str]:
+    """Say which of the ``expected`` distributions is neither a target nor required by one."""
+    unused = set(expected)
+    for dist in _distributions_of(chosen):
+        unused.discard(dist.name)
+        unused.difference_update(dist.requires)
+    if not unused:
+        return []
+    names = listing(sorted(unused), _MOST_NAMES_IN_A_NOTE)
+    return [
+        f"{option} installed {names}, but only targets are imported and permuted. "
+        "Name a package as a target to test it."
+    ]
+
+
+def _exact_requirements(
+    site: Site, names: Collection[str], chosen_wheels: Mapping[str, wheels.Wheel]
+) -> tuple[str, ...]:
+    """Return requirements that only the installed release of each named distribution meets."""
+    requirements = []
+    for name, dist in site.distributions.items():
+        if name not in names:
+            continue
+        if name in chosen_wheels:
+            requirements.append(str(chosen_wheels[name].path.absolute()))
+        else:
+            requirements.append(f"{name}=={dist.version}")
+    return tuple(requirements)

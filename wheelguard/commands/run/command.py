@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import importlib
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,12 @@ from wheelguard.host.disk import require_room, scratch_folder
 from wheelguard.model import Report
 
 if TYPE_CHECKING:
-    from wheelguard.execution.command.executor import CommandExecutor
+    from wheelguard.commands.run.explain import CommandExplainer
+
+#: The analysis keeps nearly all that it allocates, so frequent collections would free nothing.
+_GC_THRESHOLD = 200_000
+#: How long the command has the processor to itself as it starts.
+_HEAD_START_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,9 @@ class RunOptions:
 
     command: Sequence[str]
     timeout: float | None = None
+    #: Run the command again for experiments.
     rerun: bool = False
+    #: The seconds that the experiments may take.
     budget: float | None = None
     hashes: bool = False
 
@@ -43,34 +49,35 @@ class RunResult:
 
 def run(options: RunOptions) -> RunResult:
     """Run the command and explain how it ended."""
-    gc.set_threshold(200_000)  # the stages keep nearly all that they allocate
+    gc.set_threshold(_GC_THRESHOLD)
     has_ended = threading.Event()
-    with (
-        scratch_folder() as folder,
-        ThreadPoolExecutor(1) as pool,
-    ):
-        (first := folder / "command").mkdir()
-        require_room(folder)
-        ahead = pool.submit(_get_ready, options, first, has_ended)
+    with scratch_folder() as scratch, ThreadPoolExecutor(max_workers=1) as pool:
+        journal_folder = scratch / "command"
+        journal_folder.mkdir()
+        require_room(scratch)
+
+        preparation = pool.submit(_prepare_explainer, options, journal_folder, has_ended)
+        # No progress is logged here, since it would mix with the command's own output.
         try:
-            session = watch(options.command, first, options.timeout)
+            session = watch(options.command, journal_folder, options.timeout)
         finally:
             has_ended.set()
-        executor = ahead.result()
-        from wheelguard.commands.run.explain import explain
 
-        explained = explain(
-            session, executor, options.budget, rerun=options.rerun, hashes=options.hashes
+        explainer = preparation.result()
+        report = explainer.explain(session)
+        return RunResult(
+            report, is_interrupted=explainer.is_interrupted, command_status=session.shell_status
         )
-        return RunResult(*explained, session.shell_status)
 
 
-def _get_ready(options: RunOptions, folder: Path, has_ended: threading.Event) -> CommandExecutor:
-    """Import the stages and read the libraries while the command starts, and not before."""
-    has_ended.wait(0.05)
-    importlib.import_module("wheelguard.commands.run.explain")
-    from wheelguard.execution.command.executor import CommandExecutor
+def _prepare_explainer(
+    options: RunOptions, journal_folder: Path, has_ended: threading.Event
+) -> CommandExplainer:
+    """Import the analysis and read the libraries while the command runs."""
+    has_ended.wait(_HEAD_START_SECONDS)
+    # At the top of the file, this slow import would delay the start of the command.
+    from wheelguard.commands.run.explain import CommandExplainer
 
-    executor = CommandExecutor(options.command, folder.parent, options.timeout)
-    executor.environments.read_ahead(folder, has_ended)
-    return executor
+    explainer = CommandExplainer(options, scratch=journal_folder.parent)
+    explainer.read_ahead(journal_folder, has_ended)
+    return explainer

@@ -1,8 +1,12 @@
-"""Hand the records of a command that has ended to the analysis, and give the report."""
+"""Hand the records of a command that has ended to the analysis, and make the report."""
 
 from __future__ import annotations
 
+import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wheelguard.analysis.budget import Budget
 from wheelguard.analysis.diagnosis import Diagnosis
@@ -10,104 +14,170 @@ from wheelguard.analysis.pipeline import Analysis
 from wheelguard.analysis.ranking import rank_command
 from wheelguard.analysis.severity import Readers
 from wheelguard.commands.run.reproduction import reproduce
+from wheelguard.environment.distribution import Dist
 from wheelguard.environment.interpreter import own_host
 from wheelguard.errors import WheelguardError
-from wheelguard.execution.command.executor import CommandExecutor, unwatched
+from wheelguard.execution.command.executor import CommandExecutor
 from wheelguard.execution.command.session import Session
+from wheelguard.execution.command.session_reader import SessionReader, unwatched
 from wheelguard.execution.records import CommandRecord
 from wheelguard.host import progress
 from wheelguard.host.disk import reporting_full_disk, require_room
-from wheelguard.model import Note, Report
-from wheelguard.reporting.builder import ReportBuilder, order_runs, process_run
+from wheelguard.loader.search import Search
+from wheelguard.model import Host, Note, Report
+from wheelguard.reporting.builder import ReportBuilder
+from wheelguard.reporting.runs import run_of_process, runs_of_orders
 from wheelguard.text.prose import listing
 
+if TYPE_CHECKING:
+    from wheelguard.commands.run.command import RunOptions
 
-def explain(
-    session: Session,
-    executor: CommandExecutor,
-    budget: float | None,
-    *,
-    rerun: bool,
-    hashes: bool = False,
-) -> tuple[Report, bool]:
-    """Give the report, and say whether Ctrl-C cut the job short.
 
-    The command may have run for hours, so whatever goes wrong here, there is a report.
-    """
-    diagnosis = Diagnosis(Budget(budget))
-    analysis = Analysis(diagnosis)
-    report, is_interrupted = ReportBuilder(hashes=hashes), session.stopped == "interrupt"
-    try:
-        with reporting_full_disk():
-            progress.show("Reading the traces")
-            require_room(executor.scratch)  # a journal or a trace that was cut short would mislead
-            for record in executor.records(session):
-                analysis.add(record)
-            if (command := rank_command(analysis.hazards)) and not is_interrupted:
-                reproduce(analysis, command, executor.scratch, executor.timeout)
-                if rerun and session.failed:
-                    executor.order = command.holder.order
-                    analysis.diagnose(executor, is_command=True)
-    except KeyboardInterrupt:
-        is_interrupted = True
-    except Exception as error:
-        cause = str(error) if isinstance(error, (WheelguardError, OSError)) else repr(error)
-        report.notes.append(Note(f"The analysis stopped early: {cause}", "untested"))
-        report.is_complete = False
-    if session.failed and not any(record.failures for record in analysis.hazards):
-        analysis.add(unwatched(session))
+class CommandExplainer:
+    """Explains how one run of the user's command ended."""
 
-    # The process that failed comes first, so the report has its environment and its imports.
-    records = [
-        record
-        for record in analysis.hazards
-        if isinstance(record, CommandRecord) and record.environment
-    ]
-    ranked = list(records)
-    if analysis.cases and isinstance(holder := analysis.cases[-1].holder, CommandRecord):
-        ranked.insert(0, holder)
-    _add_inventories(report, ranked)
-    report.findings += analysis.findings(Readers(has_coped=not session.failed))
-    report.runs += map(process_run, records)
-    if any(case.command for case in analysis.cases):
-        report.runs += order_runs(analysis.hazards)
-    report.skipped += executor.skipped
-    report.notes += [*_limits(session, records), *diagnosis.notes]
-    report.experiments += diagnosis.experiments
-    hosts = (each.environment.interpreter.host() for each in ranked if each.environment)
-    times = f"{executor.reruns + 1} times" if executor.reruns else "once"
-    count = sum(record.process.count for record in records)
-    coverage = f"The command ran {times}, with {count} Python process{'es' * (count != 1)}."
-    return report.build(next(hosts, None) or own_host(), coverage), is_interrupted
+    def __init__(self, options: RunOptions, scratch: Path) -> None:
+        self._options = options
+        self._scratch = scratch
+        self._reader = SessionReader()
+        self._analysis = Analysis(Diagnosis(Budget(options.budget)))
+        self._report = ReportBuilder(hashes=options.hashes)
+        #: None unless the command is run again for experiments.
+        self._executor: CommandExecutor | None = None
+        #: Ctrl-C or another request to stop has cut the command or the analysis short.
+        self.is_interrupted = False
+
+    def read_ahead(self, journal_folder: Path, has_ended: threading.Event) -> None:
+        """Read the libraries that the command loads, while the command is still running."""
+        self._reader.read_ahead(journal_folder, has_ended)
+
+    def explain(self, session: Session) -> Report:
+        """Analyse the command's run, and return the report."""
+        self.is_interrupted = session.stopped == "interrupt"
+        # The command may have run for hours, so whatever goes wrong here, there is a report.
+        try:
+            with reporting_full_disk():
+                self._analyse(session)
+        except KeyboardInterrupt:
+            self.is_interrupted = True
+        except (WheelguardError, OSError) as error:
+            self._note_early_stop(str(error))
+        except Exception as error:
+            self._note_early_stop(repr(error))
+
+        if session.failed and not any(record.failures for record in self._analysis.hazards):
+            self._analysis.add(unwatched(session))
+        return self._build_report(session)
+
+    def _analyse(self, session: Session) -> None:
+        progress.show("Reading the traces")
+        # A journal or a trace that a full disk has cut short would mislead.
+        require_room(self._scratch)
+        for record in self._reader.records(session):
+            self._analysis.add(record)
+
+        failure = rank_command(self._analysis.hazards)
+        if failure is None or self.is_interrupted:
+            return
+        reproduce(self._analysis, failure, self._scratch, self._options.timeout)
+        if self._options.rerun and session.failed:
+            self._executor = CommandExecutor(
+                self._options.command,
+                failed_order=failure.holder.order,
+                reader=self._reader,
+                scratch=self._scratch,
+                timeout=self._options.timeout,
+            )
+            self._analysis.diagnose(self._executor, is_command=True)
+
+    def _note_early_stop(self, cause: str) -> None:
+        self._report.add_notes([Note(f"The analysis stopped early: {cause}", kind="untested")])
+        self._report.mark_incomplete()
+
+    def _build_report(self, session: Session) -> Report:
+        analysis = self._analysis
+        report = self._report
+        records = self._watched_records()
+        # The process that failed comes first, so the report has its environment and its imports.
+        by_priority = list(records)
+        if analysis.cases:
+            holder = analysis.cases[-1].holder
+            if isinstance(holder, CommandRecord):
+                by_priority.insert(0, holder)
+
+        _add_inventories(report, by_priority)
+        for record in by_priority:
+            report.add_imports(record.imports)
+        report.add_findings(analysis.findings(Readers(has_coped=not session.failed)))
+        report.add_runs(run_of_process(record) for record in records)
+        # The import orders are of interest only if one of them fails, and stands for the command.
+        if any(case.command for case in analysis.cases):
+            report.add_runs(runs_of_orders(analysis.hazards))
+        report.add_skipped(self._reader.skipped)
+        report.add_notes(_notes_on_limits(session, records))
+        report.add_notes(analysis.diagnosis.notes)
+        report.add_experiments(analysis.diagnosis.experiments)
+        return report.build(_host_of(by_priority), self._coverage(records))
+
+    def _watched_records(self) -> list[CommandRecord]:
+        """List the records of the command's Python processes."""
+        records = []
+        for record in self._analysis.hazards:
+            if isinstance(record, CommandRecord) and record.environment:
+                records.append(record)
+        return records
+
+    def _coverage(self, records: Sequence[CommandRecord]) -> str:
+        reruns = self._executor.run_count if self._executor else 0
+        times = f"{reruns + 1} times" if reruns else "once"
+        count = sum(record.process.count for record in records)
+        noun = "process" if count == 1 else "processes"
+        return f"The command ran {times}, with {count} Python {noun}."
 
 
 def _add_inventories(report: ReportBuilder, records: Sequence[CommandRecord]) -> None:
-    for search in filter(None, dict.fromkeys(record.search for record in records)):
-        own = [record for record in records if record.search is search]
-        targets = [dist for record in own for dist in record.targets.values() if dist]
-        report.add_inventory(search.catalog, targets, (d for record in own for d in record.loaded))
-    for record in reversed(records):
-        report.imports.update(record.imports)
+    """Add the inventory of each environment in which a process ran."""
+    targets: dict[Search, list[Dist]] = defaultdict(list)
+    loaded: dict[Search, list[Dist]] = defaultdict(list)
+    for record in records:
+        if record.search:
+            targets[record.search] += [dist for dist in record.targets.values() if dist]
+            loaded[record.search] += record.loaded
+    for search in targets:
+        report.add_inventory(search.catalog, targets[search], loaded[search])
 
 
-def _limits(session: Session, records: Sequence[CommandRecord]) -> Iterator[Note]:
-    """Say what limits the result."""
+def _host_of(records: Sequence[CommandRecord]) -> Host:
+    """Describe the first interpreter that is known, or else the one that runs wheelguard."""
+    for record in records:
+        if record.environment:
+            return record.environment.interpreter.host()
+    return own_host()
+
+
+def _notes_on_limits(session: Session, records: Sequence[CommandRecord]) -> Iterator[Note]:
+    """Say which parts of the command could not be watched."""
     if not session.journals:
         yield Note(
             "No Python process was seen in the command. If a script sets PYTHONPATH, let it keep "
             "what is there, as in PYTHONPATH=src:$PYTHONPATH. -I, -E and -S hide a Python too.",
-            "untested",
+            kind="untested",
         )
-    if blind := [str(journal.pid) for journal in session.journals if not journal.events]:
+
+    without_events = [str(journal.pid) for journal in session.journals if not journal.events]
+    if without_events:
         yield Note(
-            f"Only the loader's trace is known of process {listing(blind)}, since -I, -E and -S "
-            "keep the watcher out."
+            f"Only the loader's trace is known of process {listing(without_events)}, "
+            "since -I, -E and -S keep the watcher out."
         )
-    if any(not each.environment.interpreter.is_glibc for each in records if each.environment):
+
+    interpreters = [record.environment.interpreter for record in records if record.environment]
+    if not all(interpreter.is_glibc for interpreter in interpreters):
         yield Note(
-            "The loader is not glibc's and gave no trace, so no hazard could be seen.", "untested"
+            "The loader is not glibc's and gave no trace, so no hazard could be seen.",
+            kind="untested",
         )
-    if left := [
-        str(each.pid) for each in session.journals if each.is_running and not session.stopped
-    ]:
-        yield Note(f"The command left process {listing(left)} running.")
+
+    still_running = [str(journal.pid) for journal in session.journals if journal.is_running]
+    if still_running and not session.stopped:
+        yield Note(f"The command left process {listing(still_running)} running.")
