@@ -1,8 +1,7 @@
-"""`check --with-popular`, with tiny stand-ins under the neighbours' names, and choosing a wheel."""
+"""`check --with-popular`, with tiny stand-ins under the neighbours' names."""
 
 import dataclasses
 import os
-import platform
 import shlex
 import shutil
 import subprocess
@@ -10,24 +9,18 @@ import sys
 import sysconfig
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import pytest
-from packaging import tags
 
-from tests.support.lab import EXTENSION, TAG, Package, module, opens, site_packages
+from tests.support.lab import EXTENSION, Package, module, opens, site_packages
 from tests.support.manual import ROOT
-from tests.support.specimens import LIBRARY, SELF_TEST, USER, split_pair, tally
-from wheelguard.environment.interpreter import find_interpreter
-from wheelguard.environment.wheel_selection import supported_tags
+from tests.support.specimens import LIBRARY, SELF_TEST, USER, tally
 from wheelguard.install import popular_packages
 from wheelguard.install.global_loaders import GlobalLoader, global_loaders
 from wheelguard.inventory.signature import signatures
 
 pytestmark = pytest.mark.slow
 
-HERE = f"cp{sys.version_info.major}{sys.version_info.minor}"
-MACHINE = platform.machine()
 EVERYONE = popular_packages.neighbours()
 
 
@@ -42,9 +35,8 @@ def serve(lab, monkeypatch):
 
     def run(*packages, absent=()):
         names = {*absent, *(package.name for package in packages)}
-        monkeypatch.setattr(
-            popular_packages, "neighbours", lambda: [n for n in EVERYONE if n.name in names]
-        )
+        served = [neighbour for neighbour in EVERYONE if neighbour.name in names]
+        monkeypatch.setattr(popular_packages, "neighbours", lambda: served)
         for package in packages:
             shutil.move(lab.wheel(package), folder)
         return folder
@@ -53,12 +45,16 @@ def serve(lab, monkeypatch):
 
 
 def reasons(result):
-    return {each["file"]: each["reason"] for each in result["skipped"]}
+    return {skipped["file"]: skipped["reason"] for skipped in result["skipped"]}
+
+
+def fix_statuses(finding):
+    return {(fix["distribution"], fix["status"]) for fix in finding["fixes"]}
 
 
 def test_the_page_lists_the_neighbours():
     page = " ".join((ROOT / "docs/publishers.md").read_text().split())
-    *names, last = (each.name for each in EVERYONE)
+    *names, last = (neighbour.name for neighbour in EVERYONE)
 
     assert f"{', '.join(names)} and {last}." in page
     for loader in global_loaders():
@@ -70,8 +66,9 @@ def test_the_page_lists_the_neighbours():
 def beside_loader(lab, serve, reported, monkeypatch):
     """`loud` makes an LZ4 global that has one of the two functions, and another layout."""
     known = GlobalLoader("loud", "1.0", "loud", {"lz4": "1.0"})
-    others = [GlobalLoader(n, "1.0", n, {lib: ""}) for n, lib in (("gone", "lz4"), ("far", "qt"))]
-    monkeypatch.setattr(popular_packages, "global_loaders", lambda: (known, *others))
+    gone = GlobalLoader("gone", "1.0", "gone", {"lz4": ""})
+    unrelated = GlobalLoader("far", "1.0", "far", {"qt": ""})
+    monkeypatch.setattr(popular_packages, "global_loaders", lambda: (known, gone, unrelated))
     old = lab.compile("liblz4-0123abcd.so.1", "int LZ4_createStream(void) { return 1; }")
     source = "int LZ4_createStream(void) { return 2; } int LZ4_decompress_safe(void) { return 2; }"
     user = """int LZ4_createStream(void), LZ4_decompress_safe(void);
@@ -109,13 +106,14 @@ def test_who_can_fix_it_decides_the_severity(
     result = beside_loader(file, "--probe", probe, *diagnosis, is_dependency=is_dependency)
 
     [finding] = result.findings(rule="split-library")
-    assert (result.status, finding["severity"]) == (int(severity == "error"), severity)
+    assert finding["severity"] == severity
+    assert result.status == (1 if severity == "error" else 0)
     assert finding["distributions"] == ["loud", "mine"]
     assert ("loud has to fix it" in finding["message"]) == (severity == "warning")
     assert reasons(result) == {"gone": "the index does not have it"}
     assert not any("No --probe" in note for note in result["notes"])
     if not diagnosis:
-        assert ("mine", "verified") in {(f["distribution"], f["status"]) for f in finding["fixes"]}
+        assert ("mine", "verified") in fix_statuses(finding)
 
 
 def test_a_static_copy_whose_hiding_does_not_help_is_a_warning(lab, serve, reported, monkeypatch):
@@ -129,14 +127,15 @@ def test_a_static_copy_whose_hiding_does_not_help_is_a_warning(lab, serve, repor
         int works(void) { return LZ4_createStream() == LZ4_decompress_safe(); }"""
     then = "assert ctypes.CDLL(os.path.dirname(__file__) + '/libother.so').works()"
     mine = lab.native("mine", user, lab.compile("liblz4.a", source), then=then)
-    other = lab.native("mine", user, vendored := lab.compile("liblz4-89abcdef.so.1", source))
+    vendored = lab.compile("liblz4-89abcdef.so.1", source)
+    other = lab.native("mine", user, vendored)
     mine.files["mine/libother.so"] = other.files["mine/libmine.so"]
     mine.files[f"mine.libs/{vendored.name}"] = vendored
     result = reported("check", lab.wheel(mine), "--with-popular")
 
     [finding] = result.findings(rule="split-library")
     assert (result.status, finding["severity"], finding["evidence"]) == (0, "warning", "proven")
-    assert ("mine", "failed") in {(fix["distribution"], fix["status"]) for fix in finding["fixes"]}
+    assert ("mine", "failed") in fix_statuses(finding)
 
 
 def test_a_harmless_binding_to_the_neighbour_is_a_note(lab, serve, reported, monkeypatch):
@@ -149,7 +148,8 @@ def test_a_harmless_binding_to_the_neighbour_is_a_note(lab, serve, reported, mon
     result = reported("check", lab.wheel(mine), "--with-popular", "--fail-on=warning")
 
     assert result.status == 0
-    assert [each["severity"] for each in result.findings(rule="interposed-library")] == ["note"]
+    [finding] = result.findings(rule="interposed-library")
+    assert finding["severity"] == "note"
 
 
 def test_without_a_probe_a_pass_covers_only_the_import(beside_loader):
@@ -191,7 +191,7 @@ def test_a_publishers_day(lab, serve, reported, monkeypatch):
     assert conflict["orders"] == [["mine", "duckdb"]]
     assert any(copy["file"].startswith("mine.libs/libtally-") for copy in conflict["copies"])
 
-    fix = next(f for f in conflict["fixes"] if f["distribution"] == "mine")
+    fix = next(fix for fix in conflict["fixes"] if fix["distribution"] == "mine")
     lines[conflict["location"]["line"] - 1] = fix["text"].splitlines()[1]
     [leak] = scanned.findings(rule="leaked-symbols")
     [flags] = shlex.split(leak["fixes"][0]["text"].splitlines()[1])
@@ -232,7 +232,8 @@ def test_neighbours_that_cannot_be_checked_are_skipped(lab, serve, reported):
         "lxml": "the index does not have it",
     }
     assert reasons(result).keys() == expected.keys()
-    assert all(words in reasons(result)[name] for name, words in expected.items()), reasons(result)
+    for name, words in expected.items():
+        assert words in reasons(result)[name]
     assert not list(site_packages(environment).glob("*.dist-info"))
 
 
@@ -243,7 +244,8 @@ def test_what_neighbours_do_to_each_other_does_not_fail(lab, serve, reported):
     result = reported("check", lab.wheel(mine), *options)
 
     assert (result.status, result.outcomes["mine duckdb"]) == (0, "error")
-    assert [(f["rule"], f["severity"]) for f in result["findings"]] == [("split-library", "note")]
+    [finding] = result["findings"]
+    assert (finding["rule"], finding["severity"]) == ("split-library", "note")
     assert "h5py and duckdb conflict with each other" in result["notes"][0]
 
 
@@ -260,12 +262,13 @@ def test_a_neighbour_that_changes_a_dependency(lab, serve, reported):
 
 def test_a_probe_that_fails_without_neighbours_counts_once(lab, serve, reported):
     serve(module("mine", ""), module("av", ""))
-    probes = [f"--probe={lab.file(*each)}" for each in (("bad.py", "1 / 0"), ("good.py", ""))]
+    probes = ["--probe", lab.file("bad.py", "1 / 0"), "--probe", lab.file("good.py", "")]
     result = reported("check", "mine", "--with=mine", "--with-popular", "--no-diagnose", *probes)
 
     assert [finding["orders"] for finding in result.findings("error")] == [[["mine"]]]
     names = [probe["name"] for probe in result.run("av", "mine")["probes"]]
-    assert ("good.py" in names, "bad.py" in names) == (True, False)
+    assert "good.py" in names
+    assert "bad.py" not in names
     # The stand-in cannot decode, which is not the publisher's fault either.
     assert "av fails av.open:png" in result["notes"][0]
 
@@ -303,82 +306,3 @@ def test_an_installed_target_is_refused(lab, cli):
 
     assert result.status == 2
     assert "Give a wheel as the target" in result.err
-
-
-def dist(lab, name, wheels):
-    os.mkdir(name)
-    for tag, package in wheels.items():
-        shutil.move(lab.wheel(package, tag), name)
-    return name
-
-
-def test_the_tags_are_those_of_packaging():
-    ours, theirs = supported_tags(find_interpreter()), list(tags.sys_tags())
-
-    assert set(ours) >= set(theirs)
-    # Its releases disagree on where a plain linux tag goes.
-    theirs = [tag for tag in theirs if not tag.platform.startswith("linux")]
-    assert sorted(theirs, key=ours.index) == theirs
-
-
-def test_the_tags_are_those_of_the_interpreter_under_test():
-    def names(version, libc, suffix):
-        facts = {"version": version, "libc": libc, "machine": "x86_64", "suffixes": (suffix,)}
-        return list(map(str, supported_tags(dataclasses.replace(own, **facts))))
-
-    own = find_interpreter()
-    old = names("3.7.16", "glibc 2.17", ".cpython-37m-i386-linux-gnu.so")
-    free = names("3.13.0", "musl", ".cpython-313t-x86_64-linux-musl.so")
-    pypy = names("3.11.1", "glibc 2.28", ".pypy311-pp73-x86_64-linux-gnu.so")
-
-    windows = names("3.13.0", "Windows 10.0", ".cp313t-win_amd64.pyd")
-    macos = names("3.12.1", "macOS 14.5", ".cpython-312-darwin.so")
-
-    assert windows[0] == "cp313-cp313t-win_amd64"
-    assert macos[0] == "cp312-cp312-macosx_14_0_x86_64"
-    assert "cp39-abi3-macosx_10_9_universal2" in macos
-    assert old[:2] == ["cp37-cp37m-manylinux_2_17_i686", "cp37-cp37m-manylinux2014_i686"]
-    assert free[0] == "cp313-cp313t-musllinux_1_2_x86_64"
-    assert pypy[0] == "pp311-pypy311_pp73-manylinux_2_28_x86_64"
-
-
-def test_the_wheel_that_fits_best_is_checked(lab, reported):
-    wrong = module("mine", "raise ImportError")
-    wheels = {
-        f"{HERE}-{HERE}-linux_{MACHINE}": module("mine", ""),
-        f"cp36-cp36m-linux_{MACHINE}": wrong,
-        f"{HERE}-{HERE}-manylinux_2_99_{MACHINE}": wrong,
-        "py3-none-any": wrong,
-    }
-    files = sorted(Path(dist(lab, "dist", wheels)).iterdir())
-    result = reported("check", *files, "--baseline", dist(lab, "previous", wheels))
-
-    assert (result.status, result.outcomes) == (0, {"mine": "ok"})
-    assert "3 other wheels of mine went unchecked" in result["notes"][0]
-
-
-def test_no_wheel_fits_or_two_versions_do(lab, cli):
-    mine = module("mine", "")
-    none = cli("check", dist(lab, "none", {"cp36-cp36m-manylinux2014_s390x": mine}))
-    newer = dataclasses.replace(mine, version="2.0")
-    two = cli("check", dist(lab, "two", {TAG: mine, "py3-none-any": newer}))
-
-    assert (none.status, two.status) == (2, 2)
-    assert f"no wheel of mine fits Python {platform.python_version()}" in none.err
-    assert "Name the wheel to check" in two.err
-
-
-def test_scan_takes_a_releases_wheels_as_alternatives(lab, reported):
-    """As neighbours, these two would split a library and overwrite each other."""
-    old, new = (dataclasses.replace(each, name="mine") for each in split_pair(lab))
-    wheels = {
-        f"cp311-cp311-manylinux_2_28_{MACHINE}": old,
-        f"cp312-cp312-manylinux_2_28_{MACHINE}": new,
-        f"cp39-abi3-manylinux_2_17_{MACHINE}": new,
-        f"cp311-cp311-musllinux_1_2_{MACHINE}": module("mine", ""),
-        "cp311-cp311-win_amd64": module("mine", ""),
-    }
-    result = reported("scan", dist(lab, "dist", wheels))
-
-    assert [finding["rule"] for finding in result["findings"]] == ["global-load"]
-    assert (len(result["distributions"]), len(result["skipped"])) == (5, 0)

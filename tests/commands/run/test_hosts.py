@@ -54,7 +54,7 @@ CRASH = "int crash(int *nowhere) { return *nowhere; }"
 
 def write_notebook(name, *cells):
     """The first cell is text, so the code starts in cell 2."""
-    code = [{"cell_type": "code", "source": cell.splitlines(True)} for cell in cells]
+    code = [{"cell_type": "code", "source": cell.splitlines(keepends=True)} for cell in cells]
     Path(name).write_text(json.dumps({"cells": [{"cell_type": "markdown", "source": ""}, *code]}))
 
 
@@ -84,7 +84,10 @@ def test_the_failure_is_the_kernels_and_its_place_is_a_cell(execute, quiet_pair)
     assert result.errors == ["split-library"]
     assert headline(result).startswith("the kernel of execute fails at work.ipynb:cell 5:3,")
     origins = result.findings("error")[0]["origins"]
-    assert [step["location"] for origin in origins for step in origin["imports"]] == [
+    locations = []
+    for origin in origins:
+        locations += [step["location"] for step in origin["imports"]]
+    assert locations == [
         {"file": "work.ipynb:cell 2", "line": 1},
         {"file": "work.ipynb:cell 3", "line": 2},
     ]
@@ -176,7 +179,8 @@ WORK = """
 def test_a_worker_belongs_to_the_script_and_not_to_its_launcher(
     lab, reported, quiet_pair, route, method
 ):
-    python, script = lab.environment(*quiet_pair) / "bin/python", lab.file("main.py", WORK)
+    python = lab.environment(*quiet_pair) / "bin/python"
+    script = lab.file("main.py", WORK)
     shutil.copy(script, "main.py")
     result = reported("run", after=["--", "env", python, "main.py", route, method])
     assert result.errors == ["split-library"]
@@ -198,5 +202,5 @@ def test_an_exception_that_a_worker_only_handles_is_not_the_failure(run):
                 queue.put(3)
     """
     result = run(script, module("coping", coping))
-    assert [each["outcome"] for each in result["runs"]] == ["error", "ok"]
+    assert [process["outcome"] for process in result["runs"]] == ["error", "ok"]
     assert "exit status 3" in result.findings("error")[0]["message"]

@@ -34,16 +34,14 @@ def test_names_the_pair_behind_helper_modules_and_a_worker(run, quiet_pair, meth
     result = run(WORKER, *quiet_pair, front, files=files, arguments=[method])
     (error,) = result.findings("error")
     assert (result.status, error["rule"], error["evidence"]) == (1, "split-library", "observed")
-    assert {
-        origin["distribution"]: (
-            [
-                (s["location"]["file"], s["location"]["line"], s["module"])
-                for s in origin["imports"]
-            ],
-            origin["required_by"],
-        )
-        for origin in error["origins"]
-    } == {
+    origins = {}
+    for origin in error["origins"]:
+        imports = [
+            (step["location"]["file"], step["location"]["line"], step["module"])
+            for step in origin["imports"]
+        ]
+        origins[origin["distribution"]] = (imports, origin["required_by"])
+    assert origins == {
         "old": (
             [
                 ("main.py", 3, "first_helper"),
@@ -167,7 +165,8 @@ def test_a_command_that_succeeds_gets_only_warnings(run, quiet_pair):
     """
     result = run(script, *quiet_pair)
     assert (result.status, result["verdict"]) == (0, "clean")
-    assert [each["outcome"] for each in result["runs"] if each["process"]] == ["ok", "error"]
+    processes = [entry for entry in result["runs"] if entry["process"]]
+    assert [process["outcome"] for process in processes] == ["ok", "error"]
     assert result["findings"][0]["rule"] == "split-library"
     assert "a worker of main.py fails at main.py:4" in result["findings"][0]["message"]
 
