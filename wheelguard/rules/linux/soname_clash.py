@@ -2,247 +2,324 @@
 
 from __future__ import annotations
 
+import dataclasses
 import filecmp
-import zlib
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
+from wheelguard.actions.action import FixAction
 from wheelguard.binary.elf.symbols import STB_WEAK
-from wheelguard.environment.distribution import SYSTEM
+from wheelguard.environment.distribution import Dist
 from wheelguard.experiments.bindings import EditCopy
 from wheelguard.experiments.experiment import Experiment, combine
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import is_hashed, stem
 from wheelguard.rules import fixes
 from wheelguard.rules.claims import NameClaim
-from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
-from wheelguard.rules.library_copies import copy_of, library_of, version_of
-from wheelguard.rules.names import symbol_listing
+from wheelguard.rules.hazard import Hazard, Risk
+from wheelguard.rules.library_copies import library_of, version_of
+from wheelguard.rules.name_clashes.builds import build_of, has_hashed_name, is_same_build
+from wheelguard.rules.name_clashes.clash import (
+    Clash,
+    ClashGroup,
+    Link,
+    group_clashes,
+    lacking_symbols,
+)
+from wheelguard.rules.name_clashes.description import ClashOrigin, clash_hazard
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.text.prose import counted, listing, versioned
-
-
-@dataclass(frozen=True)
-class _Clash:
-    """``user`` needs ``name`` and gets ``loaded``, but its own search path has ``intended``."""
-
-    name: str
-    user: BinaryFile
-    intended: BinaryFile
-    loaded: BinaryFile
-    risk: Risk
-    problem: str
-    symbols: tuple[str, ...] = ()
+from wheelguard.text.prose import listing
 
 
 def claims(process: ProcessView) -> Iterator[NameClaim]:
-    """A loaded library imposes its build on every later file that needs a library of its name."""
-    objects, executable = process.bindings.objects, process.bindings.executable
-    builds = {
-        name: (path, file.shared(_build))
-        for name, path in process.by_name.items()
-        if "/" not in name and objects[path].root != executable
-        if (file := process.catalog.get(path))
-    }
-    for name, (path, build) in builds.items():
-        yield NameClaim(True, path, build, frozenset([name]))
-        if objects[path].root == path and objects[path].name == name:  # opened by its name
-            yield NameClaim(False, path, build, frozenset([name]))
-    needs = {
-        (process.loader_of(f.path), name): f for f in process.files for name in f.native.needed
-    }
-    for (_, name), user in needs.items():
+    """Yield the sonames. The first library with a name serves every later file."""
+    builds = {}
+    for name, path in process.by_name.items():
+        loaded = process.bindings.objects[path]
+        if "/" in name or loaded.root == process.bindings.executable:
+            continue
+        file = process.catalog.get(path)
+        if file is None:
+            continue
+        builds[name] = build_of(file)
+        names = frozenset([name])
+        yield NameClaim(is_imposed=True, path=path, copy=builds[name], names=names)
+        # A dlopen by name also gets an earlier library of that name.
+        if loaded.root == path and loaded.name == name:
+            yield NameClaim(is_imposed=False, path=path, copy=builds[name], names=names)
+
+    users: dict[tuple[Dist | None, str], BinaryFile] = {}
+    for file in process.files:
+        party = process.loader_of(file.path)
+        for name in file.native.needed:
+            users[party, name] = file
+    for (_party, name), user in users.items():
         if name in builds:
-            yield NameClaim(False, user.path, builds[name][1], frozenset([name]))
+            names = frozenset([name])
+            yield NameClaim(is_imposed=False, path=user.path, copy=builds[name], names=names)
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
-    """Find soname clashes, one for each library and pair of parties."""
-    clashes = _clashes(process)
-    return _grouped(
-        process,
-        (c for c in clashes if c.risk is Risk.LIKELY or c.loaded.owner or c.intended.owner),
-    )
+    """Find the clashes, with one hazard for each library and pair of parties."""
+    clashes = []
+    for link in _wrong_links(process, is_same=is_same_build):
+        clash = _judge(process, link)
+        # One system library in place of another matters only if it cannot work.
+        if clash.risk is Risk.LIKELY or _shipped_copies(link):
+            clashes.append(clash)
+    for group in group_clashes(process, clashes):
+        yield _hazard(process, group)
 
 
 def find_every(process: ProcessView, passing: ProcessView | None) -> Iterator[Hazard]:
     """Find all clashes. A passing process shows which file a ``dlopen`` by name should get."""
-    opened = _opened(process, passing) if passing else ()
-    return _grouped(process, [*_clashes(process, _is_same_file), *opened])
-
-
-def _opened(process: ProcessView, passing: ProcessView) -> Iterator[_Clash]:
-    get, objects = process.catalog.get, process.bindings.objects
-    for path, each in passing.bindings.objects.items():
-        other = process.by_name.get(each.name)
-        if path == each.root and path not in objects and other and each.parent in objects:
-            user, intended, loaded = get(str(each.parent)), get(path), get(other)
-            if user and intended and loaded:
-                yield _Clash(each.name, user, intended, loaded, Risk.POSSIBLE, "is another build")
-
-
-def _grouped(process: ProcessView, found: Iterable[_Clash]) -> Iterator[Hazard]:
-    groups = defaultdict(list)
-    for clash in found:
-        parties = process.loader_of(clash.loaded.path), process.loader_of(clash.user.path)
-        groups[library_of(clash.intended), parties].append(clash)
-    failures = process.failures
-
-    def weight(clash: _Clash) -> tuple[bool, Risk]:
-        return any(name in each.text for each in failures for name in clash.symbols), clash.risk
-
-    for clashes in groups.values():
-        yield _hazard(process, max(clashes, key=weight), clashes)
-
-
-def _build(file: BinaryFile) -> str:
-    """Return what tells two builds of a library apart. A hashed name stands for the contents."""
-    elf = file.elf
-    if is_hashed(elf.soname or file.name):
-        return repr(elf.needed)
-    return repr((elf.needed, elf.constants, zlib.crc32(elf.symbols.strings)))
-
-
-def _is_same_build(one: BinaryFile, other: BinaryFile) -> bool:
-    return one.shared(_build) == other.shared(_build)
+    clashes = [_judge(process, link) for link in _wrong_links(process, is_same=_is_same_file)]
+    if passing is not None:
+        for link in _wrong_dlopens(process, passing):
+            clashes.append(Clash(link, Risk.POSSIBLE, "is another build"))
+    for group in group_clashes(process, clashes):
+        yield _hazard(process, group)
 
 
 def _is_same_file(one: BinaryFile, other: BinaryFile) -> bool:
-    """Compare the code too. A hashed name already stands for the bytes before they were patched."""
-    return _is_same_build(one, other) and (
-        is_hashed(one.native.soname or one.name) or filecmp.cmp(one.path, other.path, shallow=False)
-    )
+    """Tell whether two files are one build, and also have the same code."""
+    if not is_same_build(one, other):
+        return False
+    # A hashed name already stands for the bytes before they were patched.
+    return has_hashed_name(one) or filecmp.cmp(one.path, other.path, shallow=False)
 
 
-def _clashes(
-    process: ProcessView, is_same: Callable[[BinaryFile, BinaryFile], bool] = _is_same_build
-) -> Iterator[_Clash]:
+def _wrong_links(
+    process: ProcessView, *, is_same: Callable[[BinaryFile, BinaryFile], bool]
+) -> Iterator[Link]:
+    """Yield the needed names for which the loader does not use the file on the search path."""
     for user in process.files:
         for name, intended in process.search.intended(tuple(process.chain(user))).items():
             path = process.by_name.get(name)
             if not path or path == intended.path or process.is_runtime(path):
                 continue
             loaded = process.catalog.get(path)
-            if loaded and not is_same(intended, loaded):
-                about = _compatibility(process, name, user, intended, loaded)
-                yield _Clash(name, user, intended, loaded, *about)
+            if loaded is None or is_same(intended, loaded):
+                continue
+            yield Link(
+                name=name, library=library_of(intended), user=user, intended=intended, loaded=loaded
+            )
 
 
-def _compatibility(
-    process: ProcessView, name: str, user: BinaryFile, intended: BinaryFile, loaded: BinaryFile
-) -> tuple[Risk, str, tuple[str, ...]]:
-    defined = set(loaded.elf.defined_versions.values())
-    needs = user.elf.needed_versions.values()
-    versions = [v for file, v, weak in needs if file == name and not weak and v not in defined]
-    if versions and defined:
-        return Risk.LIKELY, f"lacks the symbol version {listing(sorted(versions))}", ()
+def _wrong_dlopens(process: ProcessView, passing: ProcessView) -> Iterator[Link]:
+    """Yield the calls of ``dlopen`` that get another file in a passing process."""
+    objects = process.bindings.objects
+    for path, opened in passing.bindings.objects.items():
+        if path != opened.root or path in objects:
+            continue
+        substitute = process.by_name.get(opened.name)
+        if not substitute or opened.parent is None or opened.parent not in objects:
+            continue
+        user = process.catalog.get(opened.parent)
+        intended = process.catalog.get(path)
+        loaded = process.catalog.get(substitute)
+        if user is None or intended is None or loaded is None:
+            continue
+        yield Link(
+            name=opened.name,
+            library=library_of(intended),
+            user=user,
+            intended=intended,
+            loaded=loaded,
+        )
 
-    ours = user.elf.symbols
-    required = ours.select(ours.referenced & ~ours.exported & (ours.binding != STB_WEAK))
-    lacking = (required & intended.native.exports) - loaded.native.exports
-    if symbols := sorted(lacking.difference(*process.bindings.bound.get(user.path, {}).values())):
-        names = symbol_listing(symbols)
-        return Risk.LIKELY, f"lacks {counted(len(symbols), 'symbol')} ({names})", tuple(symbols)
 
-    if is_hashed(name):
-        # One build twice. This matters if the user also needs a dependency that differs.
-        own = set(intended.native.needed) - set(loaded.native.needed)
-        foreign = sorted(set(loaded.native.needed) - set(intended.native.needed))
-        problem = f"depends on {listing(foreign) or 'no other library'}"
-        problem += f" instead of {listing(sorted(own))}" if own else " as well"
-        is_shared = any(not own.isdisjoint(file.native.needed) for file in process.chain(user))
-        return Risk.POSSIBLE if is_shared else Risk.LOW, problem, ()
-    release = version_of(intended)
-    is_declared = bool(user.owner and loaded.owner) and process.depends(user.owner, loaded.owner)
-    is_same = is_declared or (release is not None and release == version_of(loaded))
+def _intended(link: Link) -> BinaryFile:
+    """Return the intended file. On Linux, a link is examined only if that file was found."""
+    assert link.intended is not None
+    return link.intended
+
+
+def _shipped_copies(link: Link) -> list[BinaryFile]:
+    """Return those of the intended and the loaded file that belong to a distribution."""
+    return [file for file in (_intended(link), link.loaded) if file.owner]
+
+
+def _judge(process: ProcessView, link: Link) -> Clash:
+    """Say how well the loaded file can take the place of the intended file."""
+    versions = _missing_versions(link)
+    if versions:
+        return Clash(link, Risk.LIKELY, f"lacks the symbol version {listing(versions)}")
+
+    symbols = _missing_symbols(process, link)
+    if symbols:
+        clash = lacking_symbols(link, symbols, Risk.LIKELY)
+        is_named = _is_any_in_a_failure(process, symbols)
+        return dataclasses.replace(clash, is_named_by_failure=is_named)
+
+    if is_hashed(link.name):
+        return _judge_by_dependencies(process, link)
+
     problem = "is a different build, but it has every symbol that is needed"
-    return Risk.LOW if is_same else Risk.POSSIBLE, problem, ()
+    # A package that declares the other as a dependency means to share the library.
+    if process.depends(link.user.owner, link.loaded.owner):
+        return Clash(link, Risk.LOW, problem)
+    release = version_of(_intended(link))
+    if release is not None and release == version_of(link.loaded):
+        return Clash(link, Risk.LOW, problem)
+    return Clash(link, Risk.POSSIBLE, problem)
 
 
-def _renaming(process: ProcessView, clash: _Clash) -> Iterator[Experiment]:
-    """Return edits that rename the library in one distribution, preferably the earlier one.
+def _missing_versions(link: Link) -> list[str]:
+    defined = set(link.loaded.elf.defined_versions.values())
+    # The loader accepts a library that has no symbol versions at all.
+    if not defined:
+        return []
+    missing = []
+    for version in link.user.elf.needed_versions.values():
+        if version.file == link.name and not version.is_weak and version.name not in defined:
+            missing.append(version.name)
+    return sorted(missing)
+
+
+def _missing_symbols(process: ProcessView, link: Link) -> set[str]:
+    table = link.user.elf.symbols
+    required = table.select(table.referenced & ~table.exported & (table.binding != STB_WEAK))
+    expected = required & _intended(link).native.exports
+    missing = set(expected - link.loaded.native.exports)
+    # Any other file in the user's scope may define a symbol instead.
+    for bound in process.bindings.bound.get(link.user.path, {}).values():
+        missing -= bound
+    return missing
+
+
+def _is_any_in_a_failure(process: ProcessView, symbols: set[str]) -> bool:
+    """Tell whether the message of any failure has one of the symbols."""
+    messages = "\n".join(failure.text for failure in process.failures)
+    return any(symbol in messages for symbol in symbols)
+
+
+def _judge_by_dependencies(process: ProcessView, link: Link) -> Clash:
+    """Judge two copies of one build, which a repair tool has linked to different dependencies."""
+    expected = set(_intended(link).native.needed)
+    used = set(link.loaded.native.needed)
+    dropped = expected - used
+    added = listing(sorted(used - expected)) or "no other library"
+    if dropped:
+        problem = f"depends on {added} instead of {listing(sorted(dropped))}"
+    else:
+        problem = f"depends on {added} as well"
+
+    # The difference matters if the user's files also need a dependency that was dropped.
+    for file in process.chain(link.user):
+        if not dropped.isdisjoint(file.native.needed):
+            return Clash(link, Risk.POSSIBLE, problem)
+    return Clash(link, Risk.LOW, problem)
+
+
+def _hazard(process: ProcessView, group: ClashGroup) -> Hazard:
+    clash = group.worst
+    link = clash.link
+    is_on_path = _is_on_library_path(process, link.loaded)
+    are_both_shipped = len(_shipped_copies(link)) == 2
+
+    renames: list[Experiment] = []
+    for member in group.clashes:
+        renames += _renames(process, member.link)
+
+    return clash_hazard(
+        process,
+        group,
+        _origin(process, link, is_on_path=is_on_path),
+        fixes=_fixes(process, link, is_on_path=is_on_path),
+        undo=combine(renames),
+        clues=[stem(member.link.name) for member in group.clashes],
+        is_mild=clash.risk < Risk.LIKELY and not are_both_shipped and not is_on_path,
+    )
+
+
+def _folder_of(file: BinaryFile) -> str:
+    return file.path.rpartition("/")[0]
+
+
+def _is_on_library_path(process: ProcessView, file: BinaryFile) -> bool:
+    site = process.catalog.site
+    folder = _folder_of(file)
+    return any(site.resolve(entry) == folder for entry in process.glibc_search.library_path)
+
+
+def _origin(process: ProcessView, link: Link, *, is_on_path: bool) -> ClashOrigin:
+    if is_on_path:
+        earlier_import = None
+        reason = "LD_LIBRARY_PATH is searched first and has a file with that name"
+    else:
+        earlier_import = process.bindings.objects[link.loaded.path].cause.target
+        reason = f"{earlier_import or 'the process'} has already loaded a file with that name"
+    owner = link.loaded.owner
+    return ClashOrigin(
+        name=link.name,
+        reason=reason,
+        earlier_import=earlier_import,
+        shipper=owner or _intended(link).owner,
+        is_duplicate=owner is not None and owner is _intended(link).owner,
+    )
+
+
+def _fixes(process: ProcessView, link: Link, *, is_on_path: bool) -> list[FixAction]:
+    intended = _intended(link)
+    new_sonames = [
+        fixes.rename_library(process.catalog, file, link.name) for file in _shipped_copies(link)
+    ]
+    if is_on_path:
+        return [_remove_from_library_path(process, _folder_of(link.loaded)), *new_sonames]
+    if link.loaded.owner is None or intended.owner is None:
+        return new_sonames
+    if link.loaded.owner is intended.owner:
+        change = f"ship one copy of {link.name}, or give the two copies different sonames"
+        goal = f"load {intended.label} first, so that every file uses that copy"
+        return [fixes.rebuild(intended.owner, change), fixes.preload(process, goal, intended.path)]
+    pins = fixes.pin([link.loaded.owner, intended.owner], f"only one package ships {link.name}")
+    return [*pins, *new_sonames]
+
+
+def _remove_from_library_path(process: ProcessView, folder: str) -> FixAction:
+    site = process.catalog.site
+    kept = [entry for entry in process.glibc_search.library_path if site.resolve(entry) != folder]
+    goal = f"remove {folder} from LD_LIBRARY_PATH"
+    return fixes.export(process, goal, "LD_LIBRARY_PATH", ":".join(kept))
+
+
+def _renames(process: ProcessView, link: Link) -> Iterator[Experiment]:
+    """Yield the edits that give one of the two copies another soname, in all files that use it."""
+    has_both_copies = link.loaded.owner is _intended(link).owner
+    opener = process.bindings.objects[link.loaded.path].parent
+    for dist in _distributions_to_edit(process, link):
+        for file in process.catalog.files(dist):
+            # With both copies in one distribution, only the first copy and its own users change.
+            if has_both_copies and not _belongs_to_loaded_copy(process, link, file):
+                continue
+            has_name = link.name in file.names or link.name in file.native.needed
+            if has_name or file.path == opener:
+                yield EditCopy(file, "rename", frozenset([link.name]))
+
+
+def _distributions_to_edit(process: ProcessView, link: Link) -> list[Dist]:
+    """Return the distributions in which to rename a library, preferably those of the first copy.
 
     The later one may open more files from native code, where a scratch copy cannot replace them.
     """
-    dist = clash.loaded.owner or clash.intended.owner
-    opener = process.bindings.objects[clash.loaded.path].parent
-    # One distribution may ship a library for the files of another.
-    users = (
-        file.owner
-        for file in process.files
-        if clash.name in file.native.needed and file.owner is not clash.intended.owner
-        if dist is clash.loaded.owner
-        if process.search.find(clash.name, process.chain(file), as_built=True) is clash.loaded
-    )
-    dists = filter(None, dict.fromkeys([dist, *(users if process.is_observed else ())]))
-    for file in (file for each in dists for file in process.catalog.files(each)):
-        if clash.loaded.owner is clash.intended.owner:  # only the first copy and its own users
-            chain = process.chain(file) if file.path in process.bindings.objects else [file]
-            if clash.loaded not in (file, process.search.find(clash.name, chain, as_built=True)):
+    later = _intended(link).owner
+    if link.loaded.owner is None and later is not None:
+        return [later]
+
+    owners = [link.loaded.owner]
+    if process.is_observed:
+        # One distribution may ship a library for the files of another.
+        for file in process.files:
+            if link.name not in file.native.needed or file.owner is later:
                 continue
-        if clash.name in (*file.names, *file.native.needed) or file.path == opener:
-            yield EditCopy(file, "rename", frozenset([clash.name]))
+            if process.search.find(link.name, process.chain(file), as_built=True) is link.loaded:
+                owners.append(file.owner)
+    return [owner for owner in dict.fromkeys(owners) if owner]
 
 
-def _hazard(process: ProcessView, clash: _Clash, clashes: list[_Clash]) -> Hazard:
-    user, intended, loaded = clash.user, clash.intended, clash.loaded
-    first, victim = process.loader_of(loaded.path), process.loader_of(user.path)
-    who = user.name if victim is None or victim is loaded.owner else victim.name
-    folder = loaded.path.rpartition("/")[0]
-    is_on_path = folder in map(process.catalog.site.resolve, process.glibc_search.library_path)
-    target = process.bindings.objects[loaded.path].cause.target
-    shipped = [file for file in (intended, loaded) if file.owner]
-    owners = [file.owner for file in reversed(shipped) if file.owner]
-    advice = [fixes.rename_library(process.catalog, file, clash.name) for file in shipped]
-    how = f"{target or 'the process'} has already loaded a file with that name"
-    if is_on_path:
-        how = "LD_LIBRARY_PATH is searched first and has a file with that name"
-        rest = ":".join(
-            f
-            for f in process.glibc_search.library_path
-            if process.catalog.site.resolve(f) != folder
-        )
-        text = f"remove {folder} from LD_LIBRARY_PATH"
-        advice.insert(0, fixes.export(process, text, "LD_LIBRARY_PATH", rest))
-    elif len(owners) == 2 and owners[0] is owners[1]:
-        text = f"ship one copy of {clash.name}, or give the two copies different sonames"
-        advice = [fixes.rebuild(owners[0], text)]
-        text = f"load {intended.label} first, so that every file uses that copy"
-        advice.append(fixes.preload(process, text, intended.path))
-    elif len(owners) == 2:
-        advice[:0] = fixes.pin(owners, f"only one package ships {clash.name}")
-    expected, used = (
-        f"{versioned(library_of(f), version_of(f))} ({f.label})" for f in (intended, loaded)
-    )
-    return Hazard(
-        rule="soname-clash",
-        risk=clash.risk,
-        summary=(
-            f"{loaded.owner.name} has two copies of {clash.name}, and {who} gets the wrong one"
-            if loaded.owner and loaded.owner is intended.owner
-            else f"{who} gets {(loaded.owner or SYSTEM).name}'s copy of {clash.name}"
-        ),
-        explanation=(
-            f"{user.label} needs {clash.name} and expects {expected}. But {how}, so the loader "
-            f"uses {used}. That file {clash.problem}."
-        ),
-        distributions=tuple(dict.fromkeys(d.name for d in (first, loaded.owner, victim) if d)),
-        library=library_of(intended),
-        symbols=clash.symbols,
-        copies=(copy_of(loaded), copy_of(intended)),
-        fixes=tuple(advice),
-        reorder=None if is_on_path else process.reordering(process.module_for(user.path), target),
-        is_mild=clash.risk < Risk.LIKELY and len(owners) < 2 and not is_on_path,
-        undo=combine(edit for each in clashes for edit in _renaming(process, each)),
-        identity=Identity(
-            source=("soname-clash", owners[0].name, library_of(intended)) if owners else (),
-            variant=loaded.path,
-        ),
-        signs=FailureSigns(
-            affects=process.targets_using(each.user.path for each in clashes),
-            clues=frozenset(
-                {library_of(intended), *clash.symbols[:50], *(stem(c.name) for c in clashes)}
-            ),
-        ),
-    )
+def _belongs_to_loaded_copy(process: ProcessView, link: Link, file: BinaryFile) -> bool:
+    """Tell whether a file is the loaded copy, or finds that copy on its own search path."""
+    if file is link.loaded:
+        return True
+    chain = process.chain(file) if file.path in process.bindings.objects else [file]
+    return process.search.find(link.name, chain, as_built=True) is link.loaded

@@ -1,49 +1,66 @@
-"""A loaded dylib answers for an ``@rpath`` name, in place of the file on the run path."""
+"""The loader uses a loaded dylib for an ``@rpath`` name, in place of the file on the run path."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.macos.search import RPATH
-from wheelguard.rules import name_clashes
 from wheelguard.rules.claims import NameClaim
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.macos import delocate
-from wheelguard.rules.name_clashes import Clash, Link
+from wheelguard.rules.name_clashes import recorded_links
+from wheelguard.rules.name_clashes.builds import is_same_build
+from wheelguard.rules.name_clashes.clash import Clash, Link, lacking_symbols
+from wheelguard.rules.name_clashes.description import clash_hazard
 from wheelguard.rules.process_view import ProcessView
 
 
 def claims(process: ProcessView) -> Iterator[NameClaim]:
-    """The first dylib with an install name serves every later file that asks for that name."""
-    return name_clashes.claims(process, _rpath_name)
+    """Yield the install names. The first dylib with a name serves every later file."""
+    return recorded_links.claims(
+        process, offered_name=_offered_name, requested_name=_requested_name
+    )
 
 
-def _rpath_name(file: BinaryFile, needed: str) -> str | None:
-    path = f"{RPATH}{needed}" if needed else file.macho.install_name or ""
-    is_used = not needed or any(each.path == path for each in file.macho.dylibs)
-    return path if is_used and path.startswith(RPATH) else None
+def _offered_name(library: BinaryFile) -> str | None:
+    install_name = library.macho.install_name
+    if install_name and install_name.startswith(RPATH):
+        return install_name
+    return None
+
+
+def _requested_name(user: BinaryFile, needed: str) -> str | None:
+    path = f"{RPATH}{needed}"
+    if any(dylib.path == path for dylib in user.macho.dylibs):
+        return path
+    return None
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
-    """Find the clashes, one for each library and pair of parties."""
-    clashes = filter(None, (_judged(process, link) for link in name_clashes.links(process)))
-    for clash, hazard in name_clashes.worst(process, clashes):
-        advice = f"link to {clash.link.name} by @loader_path, and not by @rpath"
-        owner = clash.link.user.owner
-        own = [delocate.vendor(owner, advice)] if owner else []
-        yield dataclasses.replace(hazard, fixes=(*hazard.fixes, *own))
+    """Find the clashes, with one hazard for each library and pair of parties."""
+    for group in recorded_links.find_clashes(process, _judge):
+        link = group.worst.link
+        actions = recorded_links.pins(link)
+        if link.user.owner is not None:
+            advice = f"link to {link.name} by @loader_path, and not by @rpath"
+            actions.append(delocate.vendor(link.user.owner, advice))
+        yield clash_hazard(process, group, recorded_links.origin_of(process, link), fixes=actions)
 
 
-def _judged(process: ProcessView, link: Link) -> Clash | None:
-    user, intended, loaded = link.user, link.intended, link.loaded
-    if intended is None or name_clashes.is_same_build(intended, loaded):
+def _judge(process: ProcessView, link: Link) -> Clash | None:
+    if link.intended is None or is_same_build(link.intended, link.loaded):
         return None
-    imports = user.macho.imports_by_dylib.get(loaded.macho.install_name or "", frozenset())
-    required = (imports - user.macho.optional_imports) & intended.native.exports
-    is_complete = not any(each.is_reexported for each in loaded.macho.dylibs)
-    if absent := required - loaded.native.exports:
-        is_certain = is_complete and loaded.owner is not user.owner
-        return name_clashes.lacking(link, absent, Risk.LIKELY if is_certain else Risk.POSSIBLE)
-    return name_clashes.by_version(process, link)
+    user = link.user.macho
+    loaded = link.loaded.macho
+    imports = user.imports_by_dylib.get(loaded.install_name or "", frozenset())
+    required = (imports - user.optional_imports) & link.intended.native.exports
+    absent = required - loaded.exports
+    if not absent:
+        return recorded_links.judge_by_version(process, link)
+
+    # A dylib that the file re-exports may have the symbols.
+    has_reexports = any(dylib.is_reexported for dylib in loaded.dylibs)
+    if has_reexports or link.loaded.owner is link.user.owner:
+        return lacking_symbols(link, absent, Risk.POSSIBLE)
+    return lacking_symbols(link, absent, Risk.LIKELY)

@@ -8,15 +8,10 @@ from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.rules import fixes
 
 
-def _repair(dist: Dist, *options: str) -> list[str]:
-    return [fixes.command("delvewheel", "repair", *options, dist.wheel or "dist/YOUR.whl")]
-
-
 def vendor(dist: Dist, name: str, *, for_a_dll: bool = False) -> FixAction:
-    """Advise vendoring. By default, delvewheel follows only what extension modules need."""
-    options = ["--analyze-existing"] * for_a_dll
+    """Advise vendoring a DLL. ``for_a_dll`` says that its user is no extension module."""
     advice = f"vendor {name} under a mangled name, from the folder that has it"
-    return fixes.rebuild(dist, advice, _repair(dist, "--add-path", "FOLDER", *options))
+    return fixes.rebuild(dist, advice, [_repair_command(dist, analyze_existing=for_a_dll)])
 
 
 def mangle(file: BinaryFile) -> FixAction:
@@ -26,5 +21,13 @@ def mangle(file: BinaryFile) -> FixAction:
         f"leave {file.name} out of the build's wheel, and let delvewheel add it under a mangled "
         "name (no --no-mangle for it)"
     )
-    options = "--add-path", "FOLDER", "--analyze-existing"
-    return fixes.rebuild(file.owner, advice, _repair(file.owner, *options))
+    return fixes.rebuild(file.owner, advice, [_repair_command(file.owner, analyze_existing=True)])
+
+
+def _repair_command(dist: Dist, *, analyze_existing: bool) -> str:
+    words = ["delvewheel", "repair", "--add-path", "FOLDER"]
+    if analyze_existing:
+        # By default, delvewheel follows only what extension modules need.
+        words.append("--analyze-existing")
+    words.append(dist.wheel or "dist/YOUR.whl")
+    return fixes.command(*words)
