@@ -28,45 +28,68 @@ def differences(failing: ProcessView, passing: ProcessView | None) -> list[list[
 
     With no passing process, the comparison is with an interpreter that has imported nothing.
     """
-    bindings = _bindings(failing, passing)
-    theirs = _bindings(passing, None) if passing else []
-    # What the passing process has too can still matter together with something else.
-    shared = [each for each in bindings if any(map(each.is_within, theirs))]
-    own = [each for each in bindings if each not in shared]
-    state = [process_state.describe(failing, *each) for each in process_settings.changes(failing)]
-    between = [each for each in own if len(each.distributions) > 1]
+    failing_bindings = _binding_hazards(failing, passing)
+    passing_bindings = _binding_hazards(passing, passing=None) if passing else []
+
+    between_packages = []
+    within_a_package = []
+    in_both_processes = []
+    for hazard in failing_bindings:
+        if any(hazard.is_within(other) for other in passing_bindings):
+            in_both_processes.append(hazard)
+        elif len(hazard.distributions) > 1:
+            between_packages.append(hazard)
+        else:
+            within_a_package.append(hazard)
+
     return [
-        [*between, *{each.id: each for each in reversed(state)}.values()],
-        [*(each for each in own if each not in between), *shared],
+        between_packages + _changed_settings(failing),
+        # What the passing process has too can still matter together with something else.
+        within_a_package + in_both_processes,
         list(load_differences.global_loads(failing)),
         list(load_differences.added_files(failing, passing)),
     ]
 
 
-def _bindings(process: ProcessView, passing: ProcessView | None) -> list[Hazard]:
-    if process.system != "linux":  # its rules already find every binding that can be undone
-        return [each for each in registry.find_hazards(process) if _is_binding(each)]
-    found = (
+def _changed_settings(process: ProcessView) -> list[Hazard]:
+    """Return a hazard for each changed setting, the most recently changed first.
+
+    If a package changes a setting several times, the hazard describes the earliest change.
+    """
+    hazards = [
+        process_state.describe(process, target, dist, change)
+        for target, dist, change in process_settings.changes(process)
+    ]
+    by_id = {hazard.id: hazard for hazard in reversed(hazards)}
+    return list(by_id.values())
+
+
+def _binding_hazards(process: ProcessView, passing: ProcessView | None) -> list[Hazard]:
+    """Return a hazard for each binding to another copy that an experiment can undo."""
+    if process.system != "linux":
+        # The rules of the other systems already find every such binding.
+        hazards = registry.find_hazards(process)
+        return [hazard for hazard in hazards if hazard.rule in BINDING_RULES and hazard.undo]
+    hazards = (
         *soname_clash.find_every(process, passing),
         *unique_symbol.find_every(process),
-        *_crossings(process),
+        *_crossing_hazards(process),
     )
-    return sorted(filter(lambda each: each.undo, found), key=_rank)
-
-
-def _is_binding(hazard: Hazard) -> bool:
-    return hazard.rule in BINDING_RULES and bool(hazard.undo)
+    return sorted((hazard for hazard in hazards if hazard.undo), key=_rank)
 
 
 def _rank(hazard: Hazard) -> tuple[int, int]:
-    """Where either of two undos is enough, the search keeps the one that comes first."""
-    return min(BINDING_RULES.index(hazard.rule), BINDING_RULES.index("split-library")), -hazard.risk
+    """Return a hazard's sort key. If either of two undos is enough, the search keeps the first."""
+    # Split and interposed libraries have the same undo, so only their risk orders them.
+    rule = "split-library" if hazard.rule == "interposed-library" else hazard.rule
+    return BINDING_RULES.index(rule), -hazard.risk
 
 
-def _crossings(process: ProcessView) -> Iterator[Hazard]:
+def _crossing_hazards(process: ProcessView) -> Iterator[Hazard]:
     for crossing in find_every_crossing(process):
         if crossing.route == "capture":
             yield system_library_capture.hazard(process, crossing)
+        elif crossing.is_split:
+            yield split_library.hazard(process, crossing)
         else:
-            rule = split_library if crossing.is_split else interposed_library
-            yield rule.hazard(process, crossing)
+            yield interposed_library.hazard(process, crossing)

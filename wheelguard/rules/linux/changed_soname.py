@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from wheelguard.actions.action import FixAction
 from wheelguard.actions.packages import PinWithinBound
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
@@ -41,52 +42,91 @@ class SonameChange(NamedTuple):
 
 def find(process: ProcessView) -> Iterator[Hazard]:
     """Find the changed sonames that the loaded files need, with one hazard for each dependency."""
-    groups: dict[tuple[Dist | None, Dist | None], list[SonameChange]] = defaultdict(list)
+    groups: dict[tuple[Dist, Dist | None], list[SonameChange]] = defaultdict(list)
     for file in process.files:
-        for name in file.native.needed if file.owner else ():
-            if name not in process.by_name and (
-                change := change_of(name, process.chain(file), process.search)
-            ):
+        if file.owner is None:
+            continue
+        for name in file.native.needed:
+            if name in process.by_name:
+                continue
+            change = change_of(name, process.chain(file), process.search)
+            if change is not None:
                 groups[file.owner, change.shipped.owner].append(change)
+
     for changes in groups.values():
         users = [change.user.path for change in changes]
+        are_optional = all(process.bindings.objects[path].cause.is_optional for path in users)
         yield hazard(
             changes,
             process.catalog.site,
-            is_loaded=not all(process.bindings.objects[path].cause.is_optional for path in users),
-            order=tuple(process.targets),
+            is_loaded=not are_optional,
+            order=process.order,
             affects=process.targets_using(users),
         )
 
 
 def change_of(name: str, chain: Sequence[BinaryFile], search: Search) -> SonameChange | None:
-    """Find what took a missing library's place. ``chain`` is who needs it, and so on upwards."""
-    user, site = chain[0], search.catalog.site
-    namesakes = [site.path(d, f) for d, f in site.native_files_like(name) if stem(f) == stem(name)]
-    if not (namesakes and user.owner) or search.find(name, chain):
+    """Find the file that took the place of a missing library.
+
+    ``chain`` is the file that needs the library, the file that needs that file, and so on.
+    """
+    user = chain[0]
+    site = search.catalog.site
+    similar_paths = _paths_with_same_stem(name, site)
+    if not similar_paths or user.owner is None:
         return None
+    if search.find(name, chain):
+        return None
+    # The wheel's tag promises that the system has this library.
     if name in manylinux.allowed_libraries(user.owner.platforms):
         return None
-    folders = {
-        site.resolve(f"{expand(folder, file.path)}/").rstrip("/")
-        for file in chain
-        for folder in file.elf.runpath or file.elf.rpath
-    }
-    related = {user.owner, *site.dependencies(user.owner)[0]}
-    paths = (p for p in namesakes if site.owner(p) in related or os.path.dirname(p) in folders)
-    files = [file for file in map(search.catalog.get, paths) if file]
-    if any(name in file.names for file in files):
-        return None
-    changes = (
-        SonameChange(user, name, file, os.path.dirname(file.path) in folders)
-        for file in files
-        if file.owner is not user.owner
-        and file.native.kind == user.native.kind
-        and not file.is_extension
-    )
+
+    folders = _searched_folders(chain, site)
+    dependencies, _absent = site.dependencies(user.owner)
+    related = {user.owner, *dependencies}
+    changes = []
+    for path in similar_paths:
+        if site.owner(path) not in related and os.path.dirname(path) not in folders:
+            continue
+        file = search.catalog.get(path)
+        if file is None:
+            continue
+        if name in file.names:
+            return None  # the library is still shipped under the needed name
+        if _can_be_successor(file, name, user):
+            is_searched = os.path.dirname(file.path) in folders
+            changes.append(
+                SonameChange(user=user, needed=name, shipped=file, is_searched=is_searched)
+            )
+    return max(changes, key=lambda change: change.is_searched, default=None)
+
+
+def _paths_with_same_stem(name: str, site: Site) -> list[str]:
+    return [
+        site.path(dist, file)
+        for dist, file in site.native_files_like(name)
+        if stem(file) == stem(name)
+    ]
+
+
+def _searched_folders(chain: Sequence[BinaryFile], site: Site) -> set[str]:
+    folders = set()
+    for file in chain:
+        # The loader ignores the RPATH of a file that has a RUNPATH.
+        for entry in file.elf.runpath or file.elf.rpath:
+            folder = site.resolve(f"{expand(entry, file.path)}/")
+            folders.add(folder.rstrip("/"))
+    return folders
+
+
+def _can_be_successor(file: BinaryFile, needed: str, user: BinaryFile) -> bool:
+    """Tell whether a file can be another release of a library that a user needs."""
+    if file.owner is user.owner:
+        return False
+    if file.native.kind != user.native.kind or file.is_extension:
+        return False
     # A copy with a hashed name is private, and never stood for the plain name.
-    alike = (each for each in changes if is_hashed(each.shipped.name) == is_hashed(name))
-    return max(alike, key=lambda each: each.is_searched, default=None)
+    return is_hashed(file.name) == is_hashed(needed)
 
 
 def hazard(
@@ -99,24 +139,28 @@ def hazard(
 ) -> Hazard:
     """Describe the changes between one distribution and one of its dependencies."""
     first = changes[0]
-    dist, dependency = first.user.owner, first.shipped.owner
+    dist = first.user.owner
+    dependency = first.shipped.owner
     assert dist is not None
     assert dependency is not None
-    unread = site.dependencies(dist)[1] if dist.wheel and not first.is_searched else []
+
+    unread: list[str] = []
+    if dist.wheel and not first.is_searched:
+        _present, unread = site.dependencies(dist)
     if unread:
-        risk, rest = Risk.LOW, f"An unread dependency may provide it: {listing(unread, 4)}."
+        risk = Risk.LOW
+        outlook = f"An unread dependency may provide it: {listing(unread, most=4)}."
     elif is_loaded:
-        risk, rest = Risk.LIKELY, "The loader accepts only the exact soname, so the load fails."
+        risk = Risk.LIKELY
+        outlook = "The loader accepts only the exact soname, so the load fails."
     else:
-        risk, rest = Risk.POSSIBLE, "No import that must load the library was found."
+        risk = Risk.POSSIBLE
+        outlook = "No import that must load the library was found."
+
     needed = list(dict.fromkeys(change.needed for change in changes))
     users = list(dict.fromkeys(change.user.name for change in changes))
-    is_too_old = _numbers(first.soname) < _numbers(first.needed)
-    requirement = f"{dependency.name}{'>' if is_too_old else '<'}{dependency.version}"
-    advice = (
-        f"pin {dependency.name} to a release that ships {first.needed}; the soname suggests "
-        f"{'a newer' if is_too_old else 'an older'} one, perhaps several releases away"
-    )
+    verb = "is" if len(needed) == 1 else "are"
+    requirement = f"require only the releases of {dependency.name} that ship {first.needed}"
     return Hazard(
         rule="missing-library",
         risk=risk,
@@ -126,20 +170,30 @@ def hazard(
         ),
         explanation=(
             f"{dist.name} was built against another release of {dependency.name}. "
-            f"{listing(needed)} {'are' if needed[1:] else 'is'} needed by {listing(users)}. {rest}"
+            f"{listing(needed)} {verb} needed by {listing(users)}. {outlook}"
         ),
         distributions=(dist.name, dependency.name),
-        library=min(map(stem, needed)),
-        fixes=(
-            PinWithinBound(requirement, advice, order=order),
-            fixes.rebuild(
-                dist, f"require only the releases of {dependency.name} that ship {first.needed}"
-            ),
-        ),
+        library=min(stem(name) for name in needed),
+        fixes=(_pin(first, dependency, order), fixes.rebuild(dist, requirement)),
         signs=FailureSigns(affects=affects, clues=frozenset(needed), is_decisive=True),
         scope=Scope.PROCESS,
     )
 
 
-def _numbers(soname: str) -> list[int]:
-    return list(map(int, re.findall(r"\d{1,18}", unhashed(soname))))
+def _pin(change: SonameChange, dependency: Dist, order: tuple[str, ...]) -> FixAction:
+    """Advise a newer or an older release of the dependency, as the two sonames suggest."""
+    if _numbers_in(change.soname) < _numbers_in(change.needed):
+        bound = f"{dependency.name}>{dependency.version}"
+        direction = "a newer"
+    else:
+        bound = f"{dependency.name}<{dependency.version}"
+        direction = "an older"
+    advice = (
+        f"pin {dependency.name} to a release that ships {change.needed}; the soname suggests "
+        f"{direction} one, perhaps several releases away"
+    )
+    return PinWithinBound(bound, advice, order=order)
+
+
+def _numbers_in(soname: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d{1,18}", unhashed(soname))]

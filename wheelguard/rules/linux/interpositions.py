@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import Signature, signatures, stem
+from wheelguard.rules.library_copies import whole_library
 from wheelguard.rules.names import RUNTIME, TEMPLATES, by_library, interface, last_word, namespace
 from wheelguard.rules.process_view import ProcessView
 
@@ -250,10 +251,8 @@ def _default_library(intended: BinaryFile, provider: BinaryFile) -> Signature | 
 
 def _library_of(file: BinaryFile) -> Signature | None:
     """Return the known library that a file is, if the file is one."""
-    for copy in file.libraries:
-        if copy.whole:
-            return copy.signature
-    return None
+    copy = whole_library(file)
+    return copy.signature if copy else None
 
 
 @functools.lru_cache(maxsize=256)

@@ -19,8 +19,10 @@ DEFAULT_SHARE = 512
 #: A block with a stricter alignment than the thread's own data stays dynamic.
 _X86_ALIGNMENT = 64
 _OTHER_ALIGNMENT = 16
-_EM_386 = 3
-_EM_X86_64 = 62
+#: The numbers of machines in an ELF header.
+EM_386 = 3
+EM_ARM = 40
+EM_X86_64 = 62
 
 
 class Request(NamedTuple):
@@ -108,4 +110,4 @@ def _can_align(file: BinaryFile) -> bool:
 
 
 def _is_x86(file: BinaryFile) -> bool:
-    return file.elf.machine in (_EM_386, _EM_X86_64)
+    return file.elf.machine in (EM_386, EM_X86_64)
