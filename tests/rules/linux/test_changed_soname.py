@@ -66,7 +66,8 @@ def shared_folder(lab, needed, shipped):
     ],
 )
 def test_the_dependency_is_named(lab, reported, scan, form, needed, shipped, bound):
-    user, dependency, *_ = packages = form(lab, needed, shipped)
+    packages = form(lab, needed, shipped)
+    user, dependency = packages[:2]
     python = lab.environment(*packages)
 
     for result in (
@@ -113,7 +114,8 @@ def test_an_import_that_may_fail_is_no_error(lab, scan, handler, severity):
     user = robot(lab, library(lab, "parser", "1.0", "libparser.so.1"), source)
     result = scan(user, library(lab, "parser", "2.0", "libparser.so.2"), PREFIX)
 
-    assert [each["severity"] for each in result.findings(rule="missing-library")] == [severity]
+    [finding] = result.findings(rule="missing-library")
+    assert finding["severity"] == severity
 
 
 @pytest.mark.slow
@@ -146,6 +148,12 @@ def project(lab, monkeypatch):
     return Project(lab, monkeypatch)
 
 
+def two_parser_releases(lab):
+    old = library(lab, "parser", "1.0", "libparser.so.1")
+    new = library(lab, "parser", "2.0", "libparser.so.2")
+    return old, new
+
+
 def pin_for(reported, project, *arguments):
     result = reported("check", *arguments, "--python", project.environment, "--try-pins")
     finding = result.findings("error", "missing-library")[0]
@@ -166,9 +174,11 @@ def test_pins_move_together(lab, reported, project, bound):
         files = (path for path in project.environment.rglob("*") if path.is_file())
         return {path: hashlib.sha256(path.read_bytes()).digest() for path in files}
 
-    before, pin = snapshot(), pin_for(reported, project, "robot")
+    before = snapshot()
+    pin = pin_for(reported, project, "robot")
 
-    assert (pin["status"], snapshot()) == ("verified", before)
+    assert pin["status"] == "verified"
+    assert snapshot() == before
     assert pin["apply"]["requirements"] == ["parser==1.0", "xml==1.0"]
     assert replay(project.python, pin["apply"]) == 1
     assert project.shell(code_of(pin["text"])) >= {"parser-1.0", "xml-1.0"}
@@ -178,11 +188,11 @@ def test_pins_move_together(lab, reported, project, bound):
 
 @pytest.mark.slow
 def test_a_target_that_a_pin_breaks_moves_along(lab, reported, project):
-    old, new = (library(lab, "parser", f"{n}.0", f"libparser.so.{n}") for n in (1, 2))
+    old, new = two_parser_releases(lab)
 
     def viewer(parser):
-        files = robot(lab, parser).files.items()
-        files = {name.replace("robot", "viewer"): data for name, data in files}
+        robot_files = robot(lab, parser).files
+        files = {name.replace("robot", "viewer"): data for name, data in robot_files.items()}
         return Package("viewer", files, parser.version, ["prefix", "parser"])
 
     project.publish(PREFIX, robot(lab, old), old, new, viewer(old), viewer(new))
@@ -196,7 +206,7 @@ def test_a_target_that_a_pin_breaks_moves_along(lab, reported, project):
 
 @pytest.mark.slow
 def test_a_pin_cannot_pass_on_files_that_it_removes(lab, reported, project):
-    old, new = (library(lab, "parser", f"{n}.0", f"libparser.so.{n}") for n in (1, 2))
+    old, new = two_parser_releases(lab)
     new.files["parser_data.py"] = ""
     project.publish(PREFIX, robot(lab, old, "from . import core\nimport parser_data"), old, new)
     scratch.install(project.environment, ["robot"])
@@ -206,7 +216,7 @@ def test_a_pin_cannot_pass_on_files_that_it_removes(lab, reported, project):
 
 @pytest.mark.slow
 def test_a_pin_says_whose_requirement_it_breaks(lab, reported, project):
-    old, new = (library(lab, "parser", f"{n}.0", f"libparser.so.{n}") for n in (1, 2))
+    old, new = two_parser_releases(lab)
     other = dataclasses.replace(module("other", "1 / 0"), requires=["parser>=2"])
     project.publish(PREFIX, robot(lab, old), old, new, other)
     scratch.install(project.environment, ["robot", "other"])

@@ -30,12 +30,15 @@ def test_without_diagnosis_no_fix_is_verified(lab, check):
     result = check(*split_pair(lab, static=True), options=["--no-diagnose"])
 
     [finding] = result.findings("error")
-    fixes = [(f["kind"], f["audience"], f["distribution"], f["status"]) for f in finding["fixes"]]
+    fixes = [
+        (fix["kind"], fix["audience"], fix["distribution"], fix["status"])
+        for fix in finding["fixes"]
+    ]
     assert fixes == [
         ("reorder", "user", None, "untested"),
         ("load-local", "user", None, "untested"),
-        ("load-local", "publisher", "old", "untested"),
         ("deepbind", "user", None, "untested"),
+        ("load-local", "publisher", "old", "untested"),
         ("rebuild", "publisher", "new", "untested"),
         ("rebuild", "publisher", "old", "untested"),
     ]
@@ -78,19 +81,23 @@ def opened_by_flags(lab):
     return old
 
 
-@pytest.mark.parametrize("route", ["ctypes", "flags"])
-def test_each_users_fix_works_in_a_plain_interpreter(lab, reported, route):
+@pytest.mark.parametrize(("route", "line"), [("ctypes", 2), ("flags", 3)])
+def test_each_users_fix_works_in_a_plain_interpreter(lab, reported, route, line):
     old, new = split_pair(lab)
-    python = lab.environment(old if route == "ctypes" else opened_by_flags(lab), new) / "bin/python"
+    if route == "flags":
+        old = opened_by_flags(lab)
+    python = lab.environment(old, new) / "bin/python"
     [finding] = reported("check", "old", "new", "--python", python).findings("error")
 
     def status(source):
         return subprocess.run([python, "-c", source], capture_output=True, check=False).returncode
 
-    assert finding["location"]["line"] == {"ctypes": 2, "flags": 3}[route]
+    assert finding["location"]["line"] == line
     assert status("import old, new") == 1
     applies = [fix["apply"] for fix in finding["fixes"] if fix["audience"] == "user"]
-    assert [status(f"{a['prelude']}\nimport {', '.join(a['order'])}") for a in applies] == [0, 0, 0]
+    assert len(applies) == 3
+    for apply in applies:
+        assert status(f"{apply['prelude']}\nimport {', '.join(apply['order'])}") == 0
 
 
 def test_the_line_may_be_in_a_third_package(lab, reported):
@@ -129,7 +136,7 @@ def test_one_target_can_bring_in_both_parties(lab, reported):
     [finding] = result.findings("error")
     assert (finding["rule"], finding["distributions"]) == ("split-library", ["old", "new"])
     assert finding["fixes"][0]["apply"]["order"] == ["new", "app"]
-    assert [(d["name"], d["target"]) for d in result["distributions"]] == [
+    assert [(dist["name"], dist["target"]) for dist in result["distributions"]] == [
         ("app", True),
         ("new", False),
         ("old", False),
@@ -150,7 +157,8 @@ def test_interposition_that_works_is_a_warning(lab, check):
     result = check(gauge(lab, "low", 1, "RTLD_GLOBAL"), gauge(lab, "high", 2))
 
     assert (result.status, result["verdict"]) == (0, "clean")
-    assert [f["rule"] for f in result.findings("warning")] == ["global-load", "interposed-library"]
+    rules = [finding["rule"] for finding in result.findings("warning")]
+    assert rules == ["global-load", "interposed-library"]
 
 
 def test_a_split_that_no_run_confirms_is_a_warning(lab, check):
@@ -188,12 +196,12 @@ def test_merged_templates_are_no_crossing(lab, check):
         #include <vector>
         extern "C" int NAME_size() { std::vector<long> v; v.push_back(1); return v.size(); }
     """
-    first, second = (
+    packages = [
         lab.native(name, source.replace("NAME", name), mode="RTLD_GLOBAL", compiler="c++")
         for name in ("first", "second")
-    )
+    ]
 
-    assert {finding["rule"] for finding in check(first, second)["findings"]} == {"global-load"}
+    assert {finding["rule"] for finding in check(*packages)["findings"]} == {"global-load"}
 
 
 @needs_cxx

@@ -19,9 +19,9 @@ HIDE = "-Wl,--exclude-libs,ALL"
 
 def between_two(result):
     return {
-        (f["rule"], f["severity"])
-        for f in result["findings"]
-        if len(f["distributions"]) > 1 and f["severity"] != "note"
+        (finding["rule"], finding["severity"])
+        for finding in result["findings"]
+        if len(finding["distributions"]) > 1 and finding["severity"] != "note"
     }
 
 
@@ -42,16 +42,18 @@ def interposed_pair(lab):
 )
 def test_check_observes_what_scan_predicts(lab, check, scan, pair, rule, predicted):
     packages = pair(lab)
-    observed, foreseen = check(*packages), scan(*packages)
+    observed = check(*packages)
+    foreseen = scan(*packages)
 
     assert set(observed.errors) == {rule}
     assert between_two(foreseen) == {(rule, predicted)}
-    [ours], [theirs] = observed.findings(rule=rule), foreseen.findings(rule=rule)
-    assert (ours["evidence"], theirs["evidence"]) == ("proven", "predicted")
-    assert (ours["id"], ours["library"]) == (theirs["id"], theirs["library"])
-    assert set(ours["distributions"]) == {package.name for package in packages}
-    assert {fix["audience"] for fix in ours["fixes"]} == {"user", "publisher"}
-    assert "verified" not in {fix["status"] for fix in theirs["fixes"]}
+    [proof] = observed.findings(rule=rule)
+    [prediction] = foreseen.findings(rule=rule)
+    assert (proof["evidence"], prediction["evidence"]) == ("proven", "predicted")
+    assert (proof["id"], proof["library"]) == (prediction["id"], prediction["library"])
+    assert set(proof["distributions"]) == {package.name for package in packages}
+    assert {fix["audience"] for fix in proof["fixes"]} == {"user", "publisher"}
+    assert "verified" not in {fix["status"] for fix in prediction["fixes"]}
 
 
 @pytest.mark.parametrize(
@@ -68,17 +70,17 @@ def test_harmless_twins(lab, check, scan, twin):
     packages = twin(lab)
     observed = check(*packages)
 
-    assert (observed.status, between_two(observed), between_two(scan(*packages))) == (
-        0,
-        set(),
-        set(),
-    )
+    assert observed.status == 0
+    assert between_two(observed) == set()
+    assert between_two(scan(*packages)) == set()
 
 
 def test_one_identical_library_in_two_wheels_is_no_clash(lab, scan):
     library = lab.compile("libsame.so.1", "int same;")
 
-    assert not scan(*(lab.native(name, "int x;", library) for name in "ab"))["findings"]
+    result = scan(lab.native("a", "int x;", library), lab.native("b", "int x;", library))
+
+    assert not result["findings"]
 
 
 def test_a_clash_names_the_missing_symbol(lab, scan):
@@ -128,7 +130,8 @@ def overlapping(lab):
         package.name = name
         return package
 
-    first, second = variant("shared-full", 2), variant("shared-lite", 1)
+    first = variant("shared-full", 2)
+    second = variant("shared-lite", 1)
     first.files["shared/extras.py"] = "import shared; assert shared.lib.level() == 2"
     return first, second
 
@@ -137,10 +140,8 @@ def test_overlapping_wheels_are_each_read_whole(lab, scan):
     result = scan(*overlapping(lab))
 
     [finding] = result.findings("error")
-    assert (finding["rule"], finding["distributions"]) == (
-        "file-overlap",
-        ["shared-full", "shared-lite"],
-    )
+    assert finding["rule"] == "file-overlap"
+    assert finding["distributions"] == ["shared-full", "shared-lite"]
     assert "shared/libshared.so" in finding["message"]
 
 

@@ -40,8 +40,7 @@ def cxx(lab, name, source, *flags, then=""):
 
 
 def binding_findings(result):
-    rules = ("system-library-capture", "unique-symbol")
-    return [each for rule in rules for each in result.findings(rule=rule)]
+    return result.findings(rule="system-library-capture") + result.findings(rule="unique-symbol")
 
 
 @pytest.fixture
@@ -64,7 +63,8 @@ def test_a_captured_variable_that_another_package_uses_is_an_error(lab, scan, ch
 
 
 def test_only_the_package_that_fails_is_a_victim(lab, check):
-    idle, caller = cxx(lab, "idle", ONCE), cxx(lab, "caller", ONCE, then="assert lib.once()")
+    idle = cxx(lab, "idle", ONCE)
+    caller = cxx(lab, "caller", ONCE, then="assert lib.once()")
     result = check(cxx(lab, "pieces", ONCE_PIECES), idle, caller, options=["--orders=given"])
     [finding] = result.findings("error")
     assert finding["distributions"] == ["pieces", "caller"]
@@ -76,7 +76,7 @@ def test_only_the_package_that_fails_is_a_victim(lab, check):
 )
 def test_a_capture_that_puts_no_package_at_risk_is_a_note(lab, scan, pieces, other):
     result = scan(cxx(lab, "pieces", pieces), cxx(lab, "other", other))
-    assert [each["severity"] for each in binding_findings(result)] == ["note"]
+    assert [finding["severity"] for finding in binding_findings(result)] == ["note"]
 
 
 @pytest.mark.slow

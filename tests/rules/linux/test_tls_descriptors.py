@@ -9,14 +9,16 @@ from tests.support import arm
 from tests.support.lab import Package
 from tests.support.packages import FAKE_ZLIB, USES_ZLIB
 
-OLD, NEW = "py3-none-manylinux2014_aarch64", "py3-none-manylinux_2_34_aarch64"
+OLD = "py3-none-manylinux2014_aarch64"
+NEW = "py3-none-manylinux_2_34_aarch64"
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86_64 host")
 
 
 @pytest.fixture
 def scanned(lab, reported):
     def run(*packages, tags=(OLD, OLD, OLD)):
-        return reported("scan", *map(lab.wheel, packages, tags)).findings(rule="static-tls")
+        wheels = [lab.wheel(package, tag) for package, tag in zip(packages, tags, strict=False)]
+        return reported("scan", *wheels).findings(rule="static-tls")
 
     return run
 
@@ -86,7 +88,8 @@ def test_warnings_about_files_do_not_push_a_conflict_off_the_list(lab, cli, monk
     out = cli("scan", leaky, tight).out
 
     assert "2 warnings" in out
-    assert ("warning[static-tls]" in out, "warning[leaked-symbols]" in out) == (True, False)
+    assert "warning[static-tls]" in out
+    assert "warning[leaked-symbols]" not in out
 
 
 @pytest.mark.parametrize(("dialect", "is_short"), [("gnu2", True), ("gnu", False)])
@@ -104,5 +107,9 @@ def test_descriptors_on_x86_64(lab, scan, dialect, is_short):
     findings = scan(greedy, needy).findings("error")
 
     assert fails("greedy", "needy") == is_short
-    assert [each["distributions"] for each in findings] == [["greedy", "needy"]] * is_short
-    assert not any(fails(*each["fixes"][0]["apply"]["order"]) for each in findings)
+    if is_short:
+        [finding] = findings
+        assert finding["distributions"] == ["greedy", "needy"]
+        assert not fails(*finding["fixes"][0]["apply"]["order"])
+    else:
+        assert findings == []

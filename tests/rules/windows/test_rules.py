@@ -20,7 +20,8 @@ pytestmark = needs_mingw
 slow = pytest.mark.slow
 
 HASH = "0123456789abcdef" * 2
-MUTEX = "_Mtx_lock", "_Mtx_init_in_situ"
+LOCK = "_Mtx_lock"
+MUTEX = (LOCK, "_Mtx_init_in_situ")
 ADDS_FOLDER = """
 import os, sys
 if sys.platform == "win32":
@@ -36,36 +37,47 @@ def lab(tmp_path):
 
 @pytest.fixture
 def scan(lab, reported):
-    return lambda *packages: reported("scan", *(lab.wheel(each, WINDOWS) for each in packages))
+    def run(*packages):
+        wheels = [lab.wheel(package, WINDOWS) for package in packages]
+        return reported("scan", *wheels)
+
+    return run
 
 
 def library(lab, name, *functions, version=None):
-    return lab.dll(name, "".join(f"void {each}(void) {{}}" for each in functions), version=version)
+    source = "".join(f"void {function}(void) {{}}" for function in functions)
+    return lab.dll(name, source, version=version)
 
 
-def package(lab, name, dll, *calls, ships=True, folder="", before="", **options):
+def package(lab, name, dll, *calls, ships=True, folder="", before="", is_delayed=False, **options):
     """A package whose extension calls some functions of a DLL."""
-    source = "".join(f"void {each}(void);" for each in calls)
-    source += f"void PyInit__{name}(void) {{ {''.join(f'{each}();' for each in calls)} }}"
-    linked = [] if "delayed" in options else [dll]
+    declarations = "".join(f"void {function}(void);" for function in calls)
+    body = "".join(f"{function}();" for function in calls)
+    source = f"{declarations}void PyInit__{name}(void) {{ {body} }}"
+    if is_delayed:
+        extension = lab.dll(f"_{name}.pyd", source, delayed=[dll], **options)
+    else:
+        extension = lab.dll(f"_{name}.pyd", source, dll, **options)
     files = {
         f"{name}/__init__.py": f"{before}\nfrom . import _{name}\n",
-        f"{name}/_{name}.cp311-win_amd64.pyd": lab.dll(f"_{name}.pyd", source, *linked, **options),
+        f"{name}/_{name}.cp311-win_amd64.pyd": extension,
     }
-    return Package(name, files | ({f"{name}/{folder}{dll.name}": dll} if ships else {}))
+    if ships:
+        files[f"{name}/{folder}{dll.name}"] = dll
+    return Package(name, files)
 
 
 def clashes(result):
-    return [(f["severity"], f["orders"]) for f in result.findings(rule="soname-clash")]
+    findings = result.findings(rule="soname-clash")
+    return [(finding["severity"], finding["orders"]) for finding in findings]
 
 
-def runtime_pair(lab, version="14.28.1.0", name="msvcp140.dll", calls=MUTEX[:1], linker=(14, 44)):
-    shipped, system = (
-        library(lab, name, *MUTEX, version=version),
-        library(lab, "msvcp140.dll", *MUTEX),
-    )
+def runtime_pair(lab, version="14.28.1.0", name="msvcp140.dll", calls=(LOCK,), linker=(14, 44)):
+    shipped = library(lab, name, *MUTEX, version=version)
+    system = library(lab, "msvcp140.dll", *MUTEX)
     old = package(lab, "old", shipped, *MUTEX, linker=(14, 28))
-    return old, package(lab, "new", system, *calls, ships=False, linker=linker)
+    new = package(lab, "new", system, *calls, ships=False, linker=linker)
+    return old, new
 
 
 def test_an_old_cpp_runtime_is_an_error(lab, scan):
@@ -93,7 +105,9 @@ def test_an_old_cpp_runtime_is_an_error(lab, scan):
     ids=lambda change: next(iter(change)),
 )
 def test_a_runtime_that_fits_is_at_most_a_note(lab, scan, change):
-    assert {severity for severity, _ in clashes(scan(*runtime_pair(lab, **change)))} <= {"note"}
+    result = scan(*runtime_pair(lab, **change))
+
+    assert {severity for severity, _orders in clashes(result)} <= {"note"}
 
 
 def test_a_dll_that_lacks_an_import_is_an_error_in_any_letter_case(lab, scan):
@@ -122,33 +136,32 @@ def test_dlls_with_every_import_are_judged_by_their_versions(lab, scan, version,
 
 
 @slow
-@pytest.mark.parametrize(("system", "is_added"), [("win32", True), ("linux", False)])
-def test_an_added_folder_comes_before_the_system(lab, scan, system, is_added):
+@pytest.mark.parametrize(("system", "severity"), [("win32", "error"), ("linux", "warning")])
+def test_an_added_folder_comes_before_the_system(lab, scan, system, severity):
     old = library(lab, "msvcp140.dll", *MUTEX, version="14.28.1.0")
-    new = package(lab, "new", old, MUTEX[0], ships=False, linker=(14, 44))
+    new = package(lab, "new", old, LOCK, ships=False, linker=(14, 44))
     files = {"adds/__init__.py": ADDS_FOLDER.replace("win32", system), "adds/bin/msvcp140.dll": old}
 
     result = scan(Package("adds", files), new)
 
     # If no import adds the folder, the DLL may still be opened later.
-    assert clashes(result) == [("error" if is_added else "warning", [["adds", "new"]])]
+    assert clashes(result) == [(severity, [["adds", "new"]])]
     assert result.findings(rule="soname-clash")[0]["fixes"][0]["apply"]["order"] == ["new", "adds"]
 
 
 @slow
 @pytest.mark.parametrize(
-    ("other", "count"), [(f"libomp140.x86_64-{HASH}.dll", 1), ("libiomp5md.dll", 0)]
+    ("other", "expected"), [(f"libomp140.x86_64-{HASH}.dll", ["warning"]), ("libiomp5md.dll", [])]
 )
-def test_two_openmp_runtimes(lab, scan, other, count):
+def test_two_openmp_runtimes(lab, scan, other, expected):
     def user(name, file):
         functions = "__kmpc_fork_call", "__kmpc_barrier", "__kmpc_global_thread_num"
         return package(lab, name, library(lab, file, *functions), functions[0])
 
-    found = scan(user("one", "libiomp5md.dll"), user("two", other)).findings(
-        rule="threading-runtime"
-    )
+    result = scan(user("one", "libiomp5md.dll"), user("two", other))
+    found = result.findings(rule="threading-runtime")
 
-    assert [each["severity"] for each in found] == ["warning"] * count
+    assert [finding["severity"] for finding in found] == expected
     assert "LD_PRELOAD" not in str(found)
 
 
@@ -160,41 +173,41 @@ def test_two_openmp_runtimes(lab, scan, other, count):
         pytest.param("tally.dll", {}, ["warning"], marks=slow),
         pytest.param("vcomp140.dll", {}, ["note"], marks=slow),
         pytest.param("libtally.dll", {"ships": True, "folder": "bin/"}, [], marks=slow),
-        pytest.param("libtally.dll", {"delayed": True}, [], marks=slow),
+        pytest.param("libtally.dll", {"is_delayed": True}, [], marks=slow),
         pytest.param("aclui.dll", {}, [], marks=slow),
     ],
 )
 def test_a_missing_dll(lab, scan, name, how, expected):
     dll = library(lab, name, "add")
-    how = {"ships": False, **how, **({"delayed": [dll]} if "delayed" in how else {})}
+    options = {"ships": False, **how}
 
-    found = scan(package(lab, "user", dll, "add", **how)).findings(rule="missing-library")
+    found = scan(package(lab, "user", dll, "add", **options)).findings(rule="missing-library")
 
-    assert [each["severity"] for each in found] == expected
-    assert all("delvewheel repair --add-path" in each["fixes"][0]["text"] for each in found)
+    assert [finding["severity"] for finding in found] == expected
+    for finding in found:
+        assert "delvewheel repair --add-path" in finding["fixes"][0]["text"]
 
 
 def test_the_order_of_real_loads_gives_the_same_hazard_and_an_undo(lab):
-    site = WheelSite(
-        [Archive(named_like(lab.wheel(p, WINDOWS))) for p in runtime_pair(lab)], Site([])
-    )
-    loads = {
-        site.path(dist, file): name
-        for name, dist in site.distributions.items()
-        for file in dist.native_files
-    }
-    objects = {
-        path: Loaded(path, path, path, None, time, LoadReason(target))
-        for time, (path, target) in enumerate(loads.items())
-    }
+    wheels = [lab.wheel(package, WINDOWS) for package in runtime_pair(lab)]
+    site = WheelSite([Archive(named_like(wheel)) for wheel in wheels], Site([]))
+    objects = {}
+    for target, dist in site.distributions.items():
+        for file in dist.native_files:
+            path = site.path(dist, file)
+            objects[path] = Loaded(
+                path, name=path, root=path, parent=None, time=len(objects), cause=LoadReason(target)
+            )
     search = DllSearch(Catalog(site))
-    bindings = search.with_bindings(Bindings("python.exe", objects, (), {}))
+    bindings = search.with_bindings(Bindings("python.exe", objects, global_loads=(), bound={}))
 
     [hazard] = find_hazards(ProcessView(site.distributions, bindings, search))
 
     [undo] = hazard.undo.parts()
-    module, source = undo.module, undo.snippet.before
-    assert (hazard.rule, hazard.reorder, module) == ("soname-clash", ("new", "old"), "old")
+    source = undo.snippet.before
+    assert hazard.rule == "soname-clash"
+    assert hazard.reorder == ("new", "old")
+    assert undo.module == "old"
     assert [hook.before for hook in hazard.fixes[0].hooks()] == [source]
     if sys.platform != "win32":
         exec(source, {})  # a guard takes it to other systems too
@@ -206,7 +219,7 @@ def test_a_wheel_of_libraries_is_named_by_the_package_that_makes_it_findable(lab
     toolkit = package(lab, "toolkit", old, *MUTEX, ships=False, before=ADDS_FOLDER)
     toolkit.requires = ["toolkit-libs"]
     libraries = Package("toolkit-libs", {"toolkit/bin/msvcp140.dll": old})
-    new = package(lab, "new", old, MUTEX[0], ships=False, linker=(14, 44))
+    new = package(lab, "new", old, LOCK, ships=False, linker=(14, 44))
 
     [error] = scan(toolkit, libraries, new).findings("error")
 
