@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from wheelguard.actions.action import FixAction
 from wheelguard.actions.packages import KeepOnlyOne, Reinstall
@@ -18,120 +19,194 @@ from wheelguard.text.prose import counted, listing, versioned
 _STRAY = re.compile(r"_|(tests?|docs?|examples?|benchmarks?|setup|conftest)(\.|$)")
 
 
+@dataclass(frozen=True)
+class _FileOverlap:
+    """The files that two distributions both install, with different contents."""
+
+    #: Sorted by name.
+    dists: tuple[Dist, Dist]
+    files: tuple[str, ...]
+    native_files: list[str]
+    #: The Python files that are part of either distribution's modules.
+    python_files: list[str]
+
+    @property
+    def code_files(self) -> list[str]:
+        """The files that an import can run."""
+        return [*self.native_files, *self.python_files]
+
+    @property
+    def risk(self) -> Risk:
+        """How likely a mix of the files is to do harm."""
+        if self.native_files:
+            return Risk.LIKELY
+        if self.python_files:
+            return Risk.POSSIBLE
+        return Risk.LOW
+
+
 def find(process: ProcessView) -> Iterator[Hazard]:
     """Find shared files whose contents differ. The risk is high if any is native code."""
     seen = set()
     for dist in process.distributions:
         for name, files in dist.overlaps.items():
             other = process.catalog.site.distribution(name)
-            if other and (pair := frozenset([dist, other])) not in seen:
+            if other is None:
+                continue
+            pair = frozenset([dist, other])
+            if pair not in seen:
                 seen.add(pair)
-                yield _hazard(process, sorted(pair, key=lambda each: each.name), files)
+                yield _hazard(process, _classify(pair, files))
 
 
-def _hazard(process: ProcessView, pair: list[Dist], files: tuple[str, ...]) -> Hazard:
-    native = [file for file in files if is_native(file, pair[0].system)]
-    packages = {module.replace(".", "/") for dist in pair for module in dist.modules}
-    paths = {file: pair[0].import_paths(file) for file in files}
-    starts = tuple(f"{top}{end}" for top in packages for end in "/.")
-    code = [
-        file
-        for file in files
-        if file.endswith(".py") and any(path.startswith(starts) for path in paths[file])
+def _classify(pair: frozenset[Dist], files: tuple[str, ...]) -> _FileOverlap:
+    """Pick out the native files and the Python modules among the shared files."""
+    one, other = sorted(pair, key=lambda dist: dist.name)
+    return _FileOverlap(
+        dists=(one, other),
+        files=files,
+        native_files=[file for file in files if is_native(file, one.system)],
+        python_files=_python_files(one, other, files),
+    )
+
+
+def _python_files(one: Dist, other: Dist, files: tuple[str, ...]) -> list[str]:
+    if len(files) == 1 and files[0].endswith("/__init__.py"):
         # Each part of an old-style namespace package has its own __init__.py.
-        if not (file.endswith("/__init__.py") and len(files) == 1)
-    ]
-    shown = list(dict.fromkeys([*native, *code, *files]))
-    summary = f"{listing([dist.name for dist in pair])} overwrite each other's files"
-    both = listing([versioned(dist.name, dist.version) for dist in pair])
-    harmed, advice = pair, []
-    if _are_variants(process, pair[0], pair[1], files):
-        advice = [_removal(process, pair[0], pair[1], files)]
-    elif native or code:
-        if victim := _overwritten(process, pair, [*native, *code]):
-            pair, harmed = sorted(pair, key=lambda dist: dist is victim), [victim]
-            summary = f"{pair[0].name} has overwritten files of {victim.name}"
-        advice = list(_keeping_both(pair, victim))
+        return []
+    prefixes: tuple[str, ...] = ()
+    for module in {*one.modules, *other.modules}:
+        path = module.replace(".", "/")
+        prefixes += (f"{path}/", f"{path}.")
+    return [file for file in files if file.endswith(".py") and _is_under(one, file, prefixes)]
+
+
+def _is_under(dist: Dist, file: str, prefixes: tuple[str, ...]) -> bool:
+    """Say whether a file's path from any import folder starts with one of some prefixes."""
+    return any(path.startswith(prefixes) for path in dist.import_paths(file))
+
+
+def _hazard(process: ProcessView, overlap: _FileOverlap) -> Hazard:
+    first, second = overlap.dists
+    summary = f"{listing([first.name, second.name])} overwrite each other's files"
+    harmed = [first, second]
+    actions: list[FixAction] = []
+
+    if _are_variants(process, overlap):
+        actions.append(_keep_only_one(process, overlap))
+    elif overlap.code_files:
+        # Each distribution has imports of its own, so neither may be removed.
+        victim = _overwritten(process, overlap)
+        if victim:
+            if victim is first:  # a finding names the distribution at fault first
+                first, second = second, first
+            summary = f"{first.name} has overwritten files of {victim.name}"
+            harmed = [victim]
+            actions.append(Reinstall(victim.name, victim.version, overwritten_by=first.name))
+        goal = "they share no files, or put each in an environment of its own"
+        actions += fixes.pin([first, second], goal)
+    change = f"rename the shared package, or depend on {second.name} for it"
+    actions.append(fixes.rebuild(first, change))
+
     return Hazard(
         rule="file-overlap",
-        risk=Risk.LIKELY if native else Risk.POSSIBLE if code else Risk.LOW,
+        risk=overlap.risk,
         summary=summary,
-        explanation=(
-            f"{both} both install {counted(len(files), 'file')} with different contents "
-            f"({listing(shown)}). The later install overwrites the shared files, so the package "
-            "on disk is a mix of both. Uninstalling either distribution breaks the other."
-        ),
-        distributions=tuple(dist.name for dist in pair),
-        fixes=(
-            *advice,
-            fixes.rebuild(
-                pair[0], f"rename the shared package, or depend on {pair[1].name} for it"
-            ),
-        ),
-        signs=FailureSigns(
-            affects=(
-                frozenset(m for m, dist in process.targets.items() if dist in harmed)
-                or frozenset(process.targets)
-            ),
-            clues=frozenset(re.split("[/.]", paths[file][-1])[0] for file in (*native, *code)),
-        ),
+        explanation=_explanation(overlap),
+        distributions=(first.name, second.name),
+        fixes=tuple(actions),
+        signs=_signs(process, overlap, harmed),
         scope=Scope.PROCESS,
     )
 
 
-def _are_variants(process: ProcessView, one: Dist, other: Dist, shared: tuple[str, ...]) -> bool:
-    """Say whether either could replace the other, because both provide the same imports."""
+def _explanation(overlap: _FileOverlap) -> str:
+    both = listing([versioned(dist.name, dist.version) for dist in overlap.dists])
+    code_first = list(dict.fromkeys([*overlap.code_files, *overlap.files]))
+    return (
+        f"{both} both install {counted(len(overlap.files), 'file')} with different contents "
+        f"({listing(code_first)}). The later install overwrites the shared files, so the package "
+        "on disk is a mix of both. Uninstalling either distribution breaks the other."
+    )
+
+
+def _signs(process: ProcessView, overlap: _FileOverlap, harmed: list[Dist]) -> FailureSigns:
+    affected = [target for target, dist in process.targets.items() if dist in harmed]
+    if not affected:
+        # The harmed distribution is a dependency, which any target may use.
+        affected = list(process.targets)
+    top_modules = set()
+    for file in overlap.code_files:
+        import_path = overlap.dists[0].import_paths(file)[-1]
+        top_modules.add(re.split("[/.]", import_path)[0])
+    return FailureSigns(affects=frozenset(affected), clues=frozenset(top_modules))
+
+
+def _are_variants(process: ProcessView, overlap: _FileOverlap) -> bool:
+    """Say whether either distribution could replace the other: both provide the same imports."""
+    one, other = overlap.dists
     # A file that both install belongs to only one of them, so each is judged beside the other.
-    tops = one.top_modules({*one.files, *other.files})
-    tops = {f: top for f, top in tops.items() if top in process.targets or not _STRAY.match(top)}
-    ours, theirs = ({tops[f] for f in (*d.files, *shared) if f in tops} for d in (one, other))
-    if ours != theirs:
-        return False
-    # If a submodule of one is imported, another process may import a submodule of the other.
-    return not any(
-        _is_imported(process, used, shared)
-        and not tops.keys().isdisjoint({*rest.files} - {*shared})
-        for used, rest in ((one, other), (other, one))
-    )
-
-
-def _is_imported(process: ProcessView, dist: Dist, shared: tuple[str, ...]) -> bool:
-    """Say whether a target is a submodule that only this one of the two provides."""
-    own = {path for file in set(dist.files).difference(shared) for path in dist.import_paths(file)}
-    stems = [name.replace(".", "/") for name in process.targets if "." in name]
-    starts = tuple(f"{stem}{end}" for stem in stems for end in (".", "/__init__."))
-    return any(path.startswith(starts) for path in own)
-
-
-def _overwritten(process: ProcessView, pair: list[Dist], files: list[str]) -> Dist | None:
-    """Return the one whose files are gone. That is not known for wheels that are not installed."""
-    site = process.catalog.site
-    owners = {site.owner(site.path(dist, file)) for dist in pair for file in files}
-    lost = [dist for dist in pair if dist not in owners]
-    return lost[0] if len(lost) == 1 and not any(dist.wheel for dist in pair) else None
-
-
-def _keeping_both(pair: list[Dist], victim: Dist | None) -> Iterator[FixAction]:
-    """Advise on two distributions that each have imports of their own."""
-    if victim:
-        yield Reinstall(victim.name, victim.version, overwritten_by=pair[0].name)
-    yield from fixes.pin(pair, "they share no files, or put each in an environment of its own")
-
-
-def _removal(process: ProcessView, one: Dist, other: Dist, shared: tuple[str, ...]) -> FixAction:
-    """Advise keeping one: the one that is imported, or that the other or a third requires."""
-    depend_on("all:")
-    installed = process.catalog.site.distributions.values()
-    users = {
-        dist: sorted(each.name for each in installed if dist.name in each.requires)
-        for dist in (one, other)
+    top_module_of = {
+        file: module
+        for file, module in one.top_modules({*one.files, *other.files}).items()
+        if module in process.targets or not _STRAY.match(module)
     }
-    unwanted, kept = sorted(
-        users,
-        key=lambda dist: (
-            _is_imported(process, dist, shared),
-            not {one.name, other.name}.isdisjoint(users[dist]),
-            any(users[dist]),
-        ),
-    )
-    return KeepOnlyOne(kept.name, unwanted.name, required_by=tuple(users[unwanted]))
+
+    def provided_modules(dist: Dist) -> set[str]:
+        files = (*dist.files, *overlap.files)
+        return {top_module_of[file] for file in files if file in top_module_of}
+
+    if provided_modules(one) != provided_modules(other):
+        return False
+    for imported, rival in ((one, other), (other, one)):
+        if not _has_imported_submodule(process, imported, overlap):
+            continue
+        # Another process may import a submodule that only the rival has.
+        if any(file in top_module_of for file in _own_files(rival, overlap)):
+            return False
+    return True
+
+
+def _own_files(dist: Dist, overlap: _FileOverlap) -> set[str]:
+    return set(dist.files).difference(overlap.files)
+
+
+def _has_imported_submodule(process: ProcessView, dist: Dist, overlap: _FileOverlap) -> bool:
+    """Say whether a target is a submodule that only this distribution of the two provides."""
+    prefixes: tuple[str, ...] = ()
+    for target in process.targets:
+        if "." in target:
+            path = target.replace(".", "/")
+            prefixes += (f"{path}.", f"{path}/__init__.")
+    return any(_is_under(dist, file, prefixes) for file in _own_files(dist, overlap))
+
+
+def _overwritten(process: ProcessView, overlap: _FileOverlap) -> Dist | None:
+    """Return the distribution whose copies of the shared code are all gone from the disk."""
+    site = process.catalog.site
+    owners: set[Dist | None] = set()
+    for dist in overlap.dists:
+        owners.update(site.owner(site.path(dist, file)) for file in overlap.code_files)
+    if any(dist.wheel for dist in overlap.dists):
+        # A wheel that is not installed has no place in the order of installation.
+        return None
+    overwritten = [dist for dist in overlap.dists if dist not in owners]
+    return overwritten[0] if len(overwritten) == 1 else None
+
+
+def _keep_only_one(process: ProcessView, overlap: _FileOverlap) -> FixAction:
+    """Advise keeping the variant that is imported, or that the other or a third one requires."""
+    depend_on("all:")  # any installed distribution can change the advice
+    installed = process.catalog.site.distributions.values()
+    required_by = {}
+    for dist in overlap.dists:
+        required_by[dist] = sorted(user.name for user in installed if dist.name in user.requires)
+
+    def importance(dist: Dist) -> tuple[bool, bool, bool]:
+        is_imported = _has_imported_submodule(process, dist, overlap)
+        is_required_by_variant = any(variant.name in required_by[dist] for variant in overlap.dists)
+        is_required = bool(required_by[dist])
+        return is_imported, is_required_by_variant, is_required
+
+    unwanted, kept = sorted(overlap.dists, key=importance)
+    return KeepOnlyOne(kept.name, unwanted.name, required_by=tuple(required_by[unwanted]))

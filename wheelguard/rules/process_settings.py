@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from wheelguard.actions import snippets
 from wheelguard.environment.distribution import Dist
@@ -14,41 +15,69 @@ from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text import toml
 
-_KINDS = toml.load(Path(__file__).with_suffix(".toml"))
+#: For each kind of change, the templates of its phrases.
+_TEMPLATES = toml.load(Path(__file__).with_suffix(".toml"))
 
 
-def changes(process: ProcessView) -> Iterator[tuple[str, Dist, StateChange]]:
-    """Yield each change, after the target whose import made it and the responsible distribution."""
-    for result in process.results or ():
-        target = result.step.target or ""
+class AttributedChange(NamedTuple):
+    """A change of the process, with the distribution that is responsible for it."""
+
+    #: The module whose import made the change.
+    target: str
+    dist: Dist
+    change: StateChange
+
+
+def changes(process: ProcessView) -> Iterator[AttributedChange]:
+    """Yield each change that a real process has recorded and that a distribution has made."""
+    if process.results is None:
+        return
+    for result in process.results:
+        target = result.step.target
         for change in result.changes:
-            author = change.author or process.author(change.location)
-            if dist := author or process.targets.get(target):
-                yield target or change.module, dist, change
+            dist = _responsible(process, change, target)
+            if dist:
+                yield AttributedChange(target or change.module, dist, change)
+
+
+def _responsible(process: ProcessView, change: StateChange, target: str | None) -> Dist | None:
+    """Return the distribution whose code made a change, or else the one that was imported."""
+    if change.author:
+        return change.author
+    author = process.author(change.location)
+    if author:
+        return author
+    return process.targets.get(target) if target else None
 
 
 def hazard(process: ProcessView, target: str, dist: Dist, change: StateChange) -> Hazard:
     """Build the hazard for one change."""
-    words = {key: text.format(**vars(change)) for key, text in _KINDS[change.kind].items()}
-    what = words.get(f"change of {change.name}", words["change"])
-    undo = RunAroundImport(
-        change.module or target, snippets.around(f"restore-{change.kind}", name=change.name)
+    phrases = {
+        key: template.format(name=change.name, before=change.before, value=change.value)
+        for key, template in _TEMPLATES[change.kind].items()
+    }
+    setting = phrases["setting"]
+    # One setting of a kind can have a phrase of its own.
+    what_it_does = phrases.get(f"change of {change.name}", phrases["change"])
+    explanation = (
+        f"{change.location or 'The import'} leaves this change in place for the whole process. "
+        f"{phrases['effect']}"
     )
+
+    snippet = snippets.around(f"restore-{change.kind}", name=change.name)
+    undo = RunAroundImport(change.module or target, snippet)
+    actions = fixes.restore(process, setting, undo)
+    actions.append(fixes.rebuild(dist, phrases["advice"]))
+
     return Hazard(
         rule="process-state",
         risk=Risk.POSSIBLE,
-        summary=f"importing {dist.name} {what}",
-        explanation=(
-            f"{change.location or 'The import'} leaves this change in place for the whole process. "
-            f"{words['effect']}"
-        ),
+        summary=f"importing {dist.name} {what_it_does}",
+        explanation=explanation,
         distributions=(dist.name,),
         location=change.location,
-        fixes=(
-            *fixes.restore(process, words["setting"], undo),
-            fixes.rebuild(dist, words["advice"]),
-        ),
-        undo=undo.described_as(f"{words['setting']} is restored after the import"),
-        identity=Identity(subjects=(dist.name, words["setting"])),
+        fixes=tuple(actions),
+        undo=undo.described_as(f"{setting} is restored after the import"),
+        identity=Identity(subjects=(dist.name, setting)),
         signs=FailureSigns(affects=frozenset(process.targets)),
     )

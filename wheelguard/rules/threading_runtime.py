@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from wheelguard.actions.action import FixAction
 from wheelguard.actions.process import PauseOpenMP, SpawnWorkers
 from wheelguard.environment.distribution import Dist
+from wheelguard.execution.records import Failure
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.process import RunAroundImport, SetVariable, Snippet
 from wheelguard.inventory.binary_file import BinaryFile
@@ -16,156 +17,221 @@ from wheelguard.rules import fixes
 from wheelguard.rules.claims import NameClaim
 from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
 from wheelguard.rules.log_messages import PATTERNS
+from wheelguard.rules.parties import distinct
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text.prose import listing
 
-#: LLVM's runtime (and Intel's) aborts if it is loaded twice. GCC's hangs after a fork.
-LLVM_OPENMP, GNU_OPENMP = "libomp", "libgomp"
+#: LLVM's runtime, which Intel also ships, aborts if it is loaded twice.
+_LLVM_OPENMP = "libomp"
+#: GCC's runtime hangs in the child of a fork.
+_GNU_OPENMP = "libgomp"
+#: The message with which LLVM's runtime aborts.
 _REFUSAL = PATTERNS["duplicate-openmp"]
-
-
-def _runtimes(process: ProcessView) -> dict[str, list[BinaryFile]]:
-    files = process.files
-    return {
-        family: [f for f in files if any(c.signature.family.name == family for c in f.libraries)]
-        for family in (LLVM_OPENMP, GNU_OPENMP)
-    }
+#: The function of OpenMP 5.0 that stops a runtime's threads. They start again when needed.
+_PAUSE_FUNCTION = "omp_pause_resource_all"
 
 
 def claims(process: ProcessView) -> Iterator[NameClaim]:
-    """A copy of LLVM's runtime tolerates no other."""
-    for file in process.shared(_runtimes)[LLVM_OPENMP]:
-        for is_imposed in (True, False):
-            yield NameClaim(is_imposed, file.path, file.path, frozenset([LLVM_OPENMP]))
-    for file in _users_of_the_hosts(process):
-        yield NameClaim(False, file.path, "host", frozenset([LLVM_OPENMP]))
-
-
-def _users_of_the_hosts(process: ProcessView) -> list[BinaryFile]:
-    """List the files that take LLVM's runtime from a Mac whose own libraries were not read."""
-    return [
-        file
-        for file in (process.files if process.system == "macos" else ())
-        for name in file.native.needed
-        if stem(name) == LLVM_OPENMP and not process.link(file, name)
-    ]
+    """Yield the claims of the copies of LLVM's runtime, each of which tolerates no other."""
+    names = frozenset([_LLVM_OPENMP])
+    for file in process.shared(_llvm_runtimes):
+        yield NameClaim(is_imposed=True, path=file.path, copy=file.path, names=names)
+        yield NameClaim(is_imposed=False, path=file.path, copy=file.path, names=names)
+    for file in _users_of_host_runtime(process):
+        yield NameClaim(is_imposed=False, path=file.path, copy="host", names=names)
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
     """Find duplicates of LLVM's runtime, and forks while GCC's runtime has threads."""
-    runtimes = process.shared(_runtimes)
-    is_refused = process.failure_saying(_REFUSAL) is not None
-    if len(runtimes[LLVM_OPENMP]) > 1 or is_refused:
-        yield _duplicates(process, runtimes[LLVM_OPENMP], is_refused=is_refused)
-    for user in _users_of_the_hosts(process):
-        yield from (_beside_the_hosts(process, user, each) for each in runtimes[LLVM_OPENMP][:1])
-    results = process.results or ()
-    # If a built-in probe forks and passes, that fork is harmless.
-    forks = [f for r in results if r.failure or r.step.kind != "probe" for f in r.forks]
-    for runtime in runtimes[GNU_OPENMP] if process.system == "linux" else ():
-        if any(waiting is None or stem(runtime.name) in map(stem, waiting) for waiting in forks):
-            yield _fork(process, runtime)
+    llvm_runtimes = process.shared(_llvm_runtimes)
+    refusal = process.failure_saying(_REFUSAL)
+    if len(llvm_runtimes) > 1 or refusal:
+        yield _duplicates_hazard(process, llvm_runtimes, refusal)
+
+    if llvm_runtimes:
+        for user in _users_of_host_runtime(process):
+            yield _host_runtime_hazard(process, user, llvm_runtimes[0])
+
+    if process.system == "linux" and process.is_observed:
+        for runtime in _files_with(process, _GNU_OPENMP):
+            if _forks_with_threads(process, runtime):
+                yield _fork_hazard(process, runtime)
 
 
-def _copy(file: BinaryFile) -> Copy:
-    found = next(c for c in file.libraries if c.signature.family.name in (LLVM_OPENMP, GNU_OPENMP))
-    return Copy(file.owner_name, found.signature.name, found.version, file.label)
+def _llvm_runtimes(process: ProcessView) -> list[BinaryFile]:
+    return _files_with(process, _LLVM_OPENMP)
 
 
-def _duplicates(process: ProcessView, files: list[BinaryFile], *, is_refused: bool) -> Hazard:
-    dists = [dist for dist in dict.fromkeys(process.loader_of(f.path) for f in files) if dist]
-    dists = dists if len(files) > 1 else process.suspects_of(process.failure_saying(_REFUSAL))
+def _files_with(process: ProcessView, family: str) -> list[BinaryFile]:
+    """List the loaded files that have a copy of a library, or of a variant of that library."""
+    files = []
+    for file in process.files:
+        if any(copy.signature.family.name == family for copy in file.libraries):
+            files.append(file)
+    return files
+
+
+def _users_of_host_runtime(process: ProcessView) -> list[BinaryFile]:
+    """List the files that take LLVM's runtime from a Mac whose own libraries were not read."""
+    if process.system != "macos":
+        return []
+    users = []
+    for file in process.files:
+        for name in file.native.needed:
+            if stem(name) == _LLVM_OPENMP and not process.link(file, name):
+                users.append(file)
+    return users
+
+
+def _forks_with_threads(process: ProcessView, runtime: BinaryFile) -> bool:
+    """Say whether a real process has forked while threads may have been waiting in a runtime."""
+    assert process.results is not None
+    for result in process.results:
+        if result.step.kind == "probe" and not result.failure:
+            # If a built-in probe forks and passes, that fork is harmless.
+            continue
+        for waiting_in in result.forks:
+            if waiting_in is None:  # it is not known where the threads were
+                return True
+            if any(stem(file) == stem(runtime.name) for file in waiting_in):
+                return True
+    return False
+
+
+def _runtime_copy(file: BinaryFile) -> Copy:
+    """Describe the OpenMP runtime in a file for a finding."""
+    families = (_LLVM_OPENMP, _GNU_OPENMP)
+    runtime = next(copy for copy in file.libraries if copy.signature.family.name in families)
+    return Copy(file.owner_name, runtime.signature.name, runtime.version, file.label)
+
+
+def _duplicates_hazard(
+    process: ProcessView, runtimes: list[BinaryFile], refusal: Failure | None
+) -> Hazard:
+    if len(runtimes) > 1:
+        dists = distinct(process.loader_of(file.path) for file in runtimes)
+    else:
+        # The message shows a second copy, but no file was recognised as that copy.
+        dists = process.suspects_of(refusal)
     names = [dist.name for dist in dists]
-    preload = files[0].path if files and files[0].owner and not files[0].owner.wheel else None
-    # LD_PRELOAD is split at these characters. Other loaders bind each file to its own library.
-    if preload and (" " in preload or ":" in preload or process.system != "linux"):
-        preload = None
-    advice = list(fixes.pin(dists, "all packages share one OpenMP runtime"))
-    if preload:
-        advice.insert(0, fixes.preload(process, "use one copy everywhere", preload))
+    who = listing(names) if names else "the process"
+
+    explanation = (
+        "LLVM's or Intel's runtime aborts the process when a second copy starts. "
+        "KMP_DUPLICATE_LIB_OK only turns that check off, and can cause wrong results."
+    )
+    if runtimes:
+        explanation += f" The runtime is in {listing([file.label for file in runtimes])}."
+
+    actions: list[FixAction] = []
+    undo = None
+    if runtimes and _can_preload(process, runtimes[0]):
+        actions.append(fixes.preload(process, "use one copy everywhere", runtimes[0].path))
+        undo = SetVariable("LD_PRELOAD", runtimes[0].path)
+    actions += fixes.pin(dists, "all packages share one OpenMP runtime")
+    for file in runtimes:
+        if file.owner:
+            actions.append(fixes.stop_bundling(file.owner, _LLVM_OPENMP))
+
+    signs = FailureSigns(
+        affects=process.targets_using(file.path for file in runtimes),
+        clues=frozenset([_REFUSAL]),
+        is_decisive=refusal is not None,
+    )
     return Hazard(
         rule="threading-runtime",
-        risk=Risk.LIKELY if is_refused else Risk.POSSIBLE,
-        summary=f"more than one OpenMP runtime is loaded by {listing(names) or 'the process'}",
-        explanation=(
-            "LLVM's or Intel's runtime aborts the process when a second copy starts. "
-            "KMP_DUPLICATE_LIB_OK only turns that check off, and can cause wrong results."
-            + (f" The runtime is in {listing([file.label for file in files])}." if files else "")
-        ),
+        risk=Risk.LIKELY if refusal else Risk.POSSIBLE,
+        summary=f"more than one OpenMP runtime is loaded by {who}",
+        explanation=explanation,
         distributions=tuple(names),
-        library=LLVM_OPENMP,
-        copies=tuple(map(_copy, files)),
-        fixes=(*advice, *(fixes.stop_bundling(f.owner, LLVM_OPENMP) for f in files if f.owner)),
-        undo=SetVariable("LD_PRELOAD", preload) if preload else None,
-        signs=FailureSigns(
-            affects=process.targets_using(file.path for file in files),
-            clues=frozenset([_REFUSAL]),
-            is_decisive=is_refused,
-        ),
+        library=_LLVM_OPENMP,
+        copies=tuple(_runtime_copy(file) for file in runtimes),
+        fixes=tuple(actions),
+        undo=undo,
+        signs=signs,
     )
 
 
-def _beside_the_hosts(process: ProcessView, user: BinaryFile, runtime: BinaryFile) -> Hazard:
-    names = tuple(dict.fromkeys(file.owner.name for file in (user, runtime) if file.owner))
+def _can_preload(process: ProcessView, runtime: BinaryFile) -> bool:
+    """Say whether LD_PRELOAD can make every package use one distribution's copy of the runtime."""
+    if process.system != "linux":
+        # The other loaders bind each file to its own library.
+        return False
+    if runtime.owner is None:
+        return False
+    if runtime.owner.wheel:
+        # The wheel is not installed, so the user has no such path.
+        return False
+    # LD_PRELOAD is split at these characters.
+    return " " not in runtime.path and ":" not in runtime.path
+
+
+def _host_runtime_hazard(process: ProcessView, user: BinaryFile, runtime: BinaryFile) -> Hazard:
+    names = [dist.name for dist in distinct([user.owner, runtime.owner])]
+    explanation = (
+        f"{user.label} takes libomp from outside its wheel, such as from Homebrew, and "
+        f"{runtime.label} is a second copy. Whether the two work together depends on what "
+        "the Mac has installed."
+    )
+    affected = process.targets_using([user.path, runtime.path])
     return Hazard(
         rule="threading-runtime",
         risk=Risk.LOW,
         summary=f"{listing(names)} may load a bundled OpenMP runtime beside the Mac's own",
-        explanation=(
-            f"{user.label} takes libomp from outside its wheel, such as from Homebrew, and "
-            f"{runtime.label} is a second copy. Whether the two work together depends on what "
-            "the Mac has installed."
-        ),
-        distributions=names,
-        library=LLVM_OPENMP,
-        copies=(_copy(runtime),),
+        explanation=explanation,
+        distributions=tuple(names),
+        library=_LLVM_OPENMP,
+        copies=(_runtime_copy(runtime),),
         identity=Identity(subjects=(*names, "host")),
-        signs=FailureSigns(
-            affects=process.targets_using([user.path, runtime.path]), clues=frozenset([_REFUSAL])
-        ),
+        signs=FailureSigns(affects=affected, clues=frozenset([_REFUSAL])),
     )
 
 
-def _fork(process: ProcessView, runtime: BinaryFile) -> Hazard:
+def _fork_hazard(process: ProcessView, runtime: BinaryFile) -> Hazard:
     users = [path for path, bound in process.bindings.bound.items() if runtime.path in bound]
-    dists = [dist for dist in dict.fromkeys(map(process.loader_of, users)) if dist]
+    dists = distinct(process.loader_of(path) for path in users)
     names = [dist.name for dist in dists]
-    order = tuple(process.targets)
-    rebuild = "call omp_pause_resource_all before a fork, or link LLVM's libomp"
+    verb = "share" if len(names) > 1 else "uses"
+    explanation = (
+        f"{listing(names)} {verb} GCC's runtime ({runtime.label}). A forked child has none of the "
+        "runtime's threads, so a parallel region in the child waits for them forever, whichever "
+        "package started them."
+    )
     return Hazard(
         rule="threading-runtime",
         risk=Risk.LIKELY,
         summary=f"the process forks while the OpenMP threads of {listing(names)} exist",
-        explanation=(
-            f"{listing(names)} {'share' if len(names) > 1 else 'uses'} GCC's runtime "
-            f"({runtime.label}). A forked child has none of the runtime's threads, so a "
-            "parallel region in the child waits for them forever, whichever package started them."
-        ),
+        explanation=explanation,
         distributions=tuple(names),
-        library=GNU_OPENMP,
-        copies=(_copy(runtime),),
-        fixes=(
-            *_pausing(process, runtime, dists),
-            SpawnWorkers(order=order),
-            fixes.export(process, "run OpenMP with a single thread", "OMP_THREAD_LIMIT", "1"),
-            *(fixes.rebuild(dist, rebuild) for dist in dists),
-        ),
-        undo=_without_threads_at_fork(runtime, order),
+        library=_GNU_OPENMP,
+        copies=(_runtime_copy(runtime),),
+        fixes=_fork_fixes(process, runtime, dists),
+        undo=_without_threads_at_fork(runtime, process.order),
         signs=FailureSigns(affects=process.targets_using(users), outcomes=frozenset(["timeout"])),
     )
 
 
-def _pausing(process: ProcessView, runtime: BinaryFile, dists: list[Dist]) -> Iterator[FixAction]:
-    """Advise stopping the runtime's threads before each fork. They start again when needed."""
-    if "omp_pause_resource_all" in runtime.native.exports:
-        users = tuple(filter(None, map(process.module_of, dists)))
-        yield PauseOpenMP(runtime.native.soname or runtime.name, users, order=process.order)
+def _fork_fixes(
+    process: ProcessView, runtime: BinaryFile, dists: list[Dist]
+) -> tuple[FixAction, ...]:
+    actions: list[FixAction] = []
+    if _PAUSE_FUNCTION in runtime.native.exports:
+        modules = (process.module_of(dist) for dist in dists)
+        users = tuple(module for module in modules if module)
+        soname = runtime.native.soname or runtime.name
+        actions.append(PauseOpenMP(soname, users, order=process.order))
+    actions.append(SpawnWorkers(order=process.order))
+    goal = "run OpenMP with a single thread"
+    actions.append(fixes.export(process, goal, variable="OMP_THREAD_LIMIT", value="1"))
+    change = f"call {_PAUSE_FUNCTION} before a fork, or link LLVM's libomp"
+    actions.extend(fixes.rebuild(dist, change) for dist in dists)
+    return tuple(actions)
 
 
 def _without_threads_at_fork(runtime: BinaryFile, order: tuple[str, ...]) -> Experiment:
     """Stop the runtime's threads before a fork. An old runtime cannot, so it gets no threads."""
-    if "omp_pause_resource_all" not in runtime.native.exports or not order:
+    if _PAUSE_FUNCTION not in runtime.native.exports or not order:
         return SetVariable("OMP_THREAD_LIMIT", "1")
-    pause = f"ctypes.CDLL({runtime.path!r}).omp_pause_resource_all(1)"
+    pause = f"ctypes.CDLL({runtime.path!r}).{_PAUSE_FUNCTION}(1)"  # 1 is omp_pause_soft
     code = f"import ctypes, os; os.register_at_fork(before=lambda: {pause})"
     return RunAroundImport(order[-1], Snippet(after=code))

@@ -6,9 +6,10 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from wheelguard.environment.distribution import Dist
-from wheelguard.inventory.binary_file import BinaryFile, LibraryCopy
+from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import Signature
 from wheelguard.model import Copy
 from wheelguard.rules import fixes
@@ -18,115 +19,172 @@ from wheelguard.rules.names import interface, readable
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text.prose import versioned
 
-_CopyInFile = tuple[BinaryFile, LibraryCopy]
+
+@dataclass(frozen=True)
+class _OwnedCopy:
+    """A distribution's copy of a library."""
+
+    dist: Dist
+    file: BinaryFile
+    library: str
+    version: str | None
+
+    @property
+    def release(self) -> list[str] | None:
+        """The major and minor version. A patch release does not change structure layouts."""
+        return self.version.split(".")[:2] if self.version else None
+
+    def for_report(self) -> Copy:
+        """Describe the copy for a finding."""
+        return Copy(self.dist.name, self.library, self.version, self.file.label)
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
     """Find differing copies, if one package depends on the other or an error names the library."""
-    yield from _with_a_dependency(process)
-    by_library: dict[Signature, dict[Dist, _CopyInFile]] = defaultdict(dict)
-    for file in process.files:
-        for found in file.libraries if file.owner else ():
-            copies = by_library[found.signature.family]
-            if file.owner and (file.owner not in copies or not copies[file.owner][1].version):
-                copies[file.owner] = file, found
+    yield from _unresolved_in_dependency(process)
+
     failure = process.failure_saying(PATTERNS["version-mismatch"])
-    for signature, copies in by_library.items():
+    for signature, copies in _copies_by_library(process).items():
         is_named = failure is not None and failure.mentions(signature.name)
-        for (one, first), (other, second) in itertools.combinations(copies.items(), 2):
-            releases = [_release(found) for _, found in (first, second)]
-            may_differ = first[1].version != second[1].version or None in releases
-            do_differ = None not in releases and releases[0] != releases[1]
-            is_handed_over = signature.exchanged and process.depends(one, other)
-            if (is_named and may_differ) or (is_handed_over and do_differ):
-                yield _hazard(process, signature, first, second, is_named=is_named)
+        for first, second in itertools.combinations(copies.values(), 2):
+            if is_named and _may_differ(first, second):
+                yield _hazard(process, signature.name, first, second, is_named=True)
+            elif signature.exchanged and _exchange_across_releases(process, first, second):
+                yield _hazard(process, signature.name, first, second, is_named=False)
 
 
-def _with_a_dependency(process: ProcessView) -> Iterator[Hazard]:
-    """Find a file that was linked against another version of a dependency's library."""
-    failure = process.failure_saying(PATTERNS["unresolved"])
-    if not failure or not (found := re.search(PATTERNS["unresolved"], failure.text)):
-        return
-    user = process.catalog.get(process.catalog.site.resolve(found["user"] or found["needer"]))
-    if user is None or user.owner is None:
-        return
-    others = [
-        f for f in process.closure(user.path) if f.owner and f.owner.name in user.owner.requires
-    ]
-    # The symbol should come from the file that has other symbols of the same interface.
-    group = interface(found["symbol"] or "")
-    others.sort(key=lambda f: not (group and f.native.has_in_a_symbol(group)))
-    if not others or (supplier := others[0].owner) is None:
-        return
-    lacking = (
-        readable([found["symbol"]])[0] if found["symbol"] else f"the version {found['version']}"
-    )
-    yield Hazard(
-        rule="version-mismatch",
-        risk=Risk.POSSIBLE,
-        summary=f"{user.owner.name} was built against another release of {supplier.name}",
-        explanation=(
-            f"{user.label} needs {lacking}, which is missing from the libraries of "
-            f"{versioned(supplier.name, supplier.version)} ({others[0].label})."
-        ),
-        distributions=(supplier.name, user.owner.name),
-        symbols=tuple(filter(None, [found["symbol"]])),
-        fixes=(
-            *fixes.pin([supplier, user.owner], "the two releases match"),
-            fixes.rebuild(
-                user.owner, f"require the release of {supplier.name} that you build against"
-            ),
-        ),
-        signs=FailureSigns(
-            affects=process.targets_using([user.path]),
-            clues=frozenset([found["symbol"] or found["version"]]),
-            is_stated=True,
-        ),
-    )
+def _copies_by_library(process: ProcessView) -> dict[Signature, dict[Dist, _OwnedCopy]]:
+    """Return one loaded copy for each library and distribution, with a version if any has one."""
+    by_library: dict[Signature, dict[Dist, _OwnedCopy]] = defaultdict(dict)
+    for file in process.files:
+        dist = file.owner
+        if dist is None:
+            continue
+        for copy in file.libraries:
+            copies = by_library[copy.signature.family]
+            if dist not in copies or not copies[dist].version:
+                copies[dist] = _OwnedCopy(dist, file, copy.signature.name, copy.version)
+    return by_library
 
 
-def _release(found: LibraryCopy) -> tuple[str, ...] | None:
-    """Return the major and minor version. A patch release does not change structure layouts."""
-    return tuple(found.version.split(".")[:2]) if found.version else None
+def _may_differ(first: _OwnedCopy, second: _OwnedCopy) -> bool:
+    if not first.version or not second.version:
+        return True
+    return first.version != second.version
+
+
+def _exchange_across_releases(process: ProcessView, first: _OwnedCopy, second: _OwnedCopy) -> bool:
+    """Say whether one package depends on the other, and their releases are known to differ."""
+    if not process.depends(first.dist, second.dist):
+        return False
+    if first.release is None or second.release is None:
+        return False
+    return first.release != second.release
 
 
 def _hazard(
-    process: ProcessView,
-    signature: Signature,
-    first: _CopyInFile,
-    second: _CopyInFile,
-    *,
-    is_named: bool,
+    process: ProcessView, library: str, first: _OwnedCopy, second: _OwnedCopy, *, is_named: bool
 ) -> Hazard:
-    name, failures = signature.name, process.failures
-    dists = [file.owner for file, _ in (first, second) if file.owner]
-    versions = [found.version or "of an unknown version" for _, found in (first, second)]
-    has_crashed = any(result.outcome == "crash" for result in failures)
+    """Describe two copies. ``is_named`` says that the message of a failure names the library."""
+    has_crashed = any(failure.outcome == "crash" for failure in process.failures)
+    unknown = "of an unknown version"
+    explanation = (
+        f"{first.file.label} has {library} {first.version or unknown}, and {second.file.label} has "
+        f"{library} {second.version or unknown}. An object that one copy creates can have the "
+        "wrong layout for the other copy. Some packages check the versions and refuse to start."
+    )
+
+    actions = fixes.pin([first.dist, second.dist], f"both have the same version of {library}")
+    change = f"require the releases of {first.dist.name} that have your {library}"
+    actions.append(fixes.rebuild(second.dist, change))
+
+    signs = FailureSigns(
+        affects=process.targets_using([first.file.path, second.file.path]),
+        clues=frozenset([library]) if is_named else frozenset(),
+        is_stated=is_named,
+    )
     return Hazard(
         rule="version-mismatch",
         risk=Risk.LIKELY if has_crashed and not is_named else Risk.POSSIBLE,
-        summary=f"{dists[0].name} and {dists[1].name} bundle different versions of {name}",
-        explanation=(
-            f"{first[0].label} has {name} {versions[0]}, and {second[0].label} has {name} "
-            f"{versions[1]}. An object that one copy creates can have the wrong layout for the "
-            "other copy. Some packages check the versions and refuse to start."
-        ),
-        distributions=tuple(sorted(dist.name for dist in dists)),
-        library=name,
-        copies=tuple(
-            Copy(dist.name, found.signature.name, found.version, file.label)
-            for dist, (file, found) in zip(dists, (first, second), strict=True)
-        ),
-        fixes=(
-            *fixes.pin(dists, f"both have the same version of {name}"),
-            fixes.rebuild(
-                dists[1], f"require the releases of {dists[0].name} that have your {name}"
-            ),
-        ),
-        signs=FailureSigns(
-            affects=process.targets_using([first[0].path, second[0].path]),
-            clues=frozenset([name] if is_named else []),
-            is_stated=is_named,
-        ),
+        summary=f"{first.dist.name} and {second.dist.name} bundle different versions of {library}",
+        explanation=explanation,
+        distributions=tuple(sorted([first.dist.name, second.dist.name])),
+        library=library,
+        copies=(first.for_report(), second.for_report()),
+        fixes=tuple(actions),
+        signs=signs,
         scope=Scope.PROCESS,
+    )
+
+
+def _unresolved_in_dependency(process: ProcessView) -> Iterator[Hazard]:
+    """Find a file that was linked against another version of a dependency's library."""
+    failure = process.failure_saying(PATTERNS["unresolved"])
+    if failure is None:
+        return
+    message = re.search(PATTERNS["unresolved"], failure.text)
+    assert message is not None
+    # The loader has one message for a missing symbol, and another for a missing symbol version.
+    user_path = message["user"] or message["needer"]
+    user = process.catalog.get(process.catalog.site.resolve(user_path))
+    if user is None:
+        return
+    supplier = _likeliest_supplier(process, user, message["symbol"])
+    if supplier:
+        yield _unresolved_hazard(process, user, supplier, message)
+
+
+def _likeliest_supplier(
+    process: ProcessView, user: BinaryFile, symbol: str | None
+) -> BinaryFile | None:
+    """Return the file of a declared dependency from which a user expected a symbol."""
+    if user.owner is None:
+        return None
+    candidates = [
+        file for file in process.closure(user.path) if file.owner_name in user.owner.requires
+    ]
+    # The symbol should come from the file that has other symbols of the same interface.
+    interface_name = interface(symbol) if symbol else None
+    if interface_name:
+        for file in candidates:
+            if file.native.has_in_a_symbol(interface_name):
+                return file
+    return candidates[0] if candidates else None
+
+
+def _unresolved_hazard(
+    process: ProcessView, user: BinaryFile, supplier: BinaryFile, message: re.Match[str]
+) -> Hazard:
+    dist = user.owner
+    dependency = supplier.owner
+    assert dist is not None
+    assert dependency is not None
+
+    if message["symbol"]:
+        clue = message["symbol"]
+        symbols = [clue]
+        [lacking] = readable(symbols)
+    else:
+        clue = message["version"]
+        symbols = []
+        lacking = f"the version {clue}"
+    explanation = (
+        f"{user.label} needs {lacking}, which is missing from the libraries of "
+        f"{versioned(dependency.name, dependency.version)} ({supplier.label})."
+    )
+
+    actions = fixes.pin([dependency, dist], "the two releases match")
+    change = f"require the release of {dependency.name} that you build against"
+    actions.append(fixes.rebuild(dist, change))
+
+    affected = process.targets_using([user.path])
+    return Hazard(
+        rule="version-mismatch",
+        risk=Risk.POSSIBLE,
+        summary=f"{dist.name} was built against another release of {dependency.name}",
+        explanation=explanation,
+        distributions=(dependency.name, dist.name),
+        symbols=tuple(symbols),
+        fixes=tuple(actions),
+        signs=FailureSigns(affects=affected, clues=frozenset([clue]), is_stated=True),
     )

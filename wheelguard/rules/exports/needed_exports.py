@@ -14,12 +14,10 @@ from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.search import Search
 from wheelguard.rules.exports import export_groups, public_api, runtime_symbols
 from wheelguard.rules.exports.evidence import ExportEvidence
-from wheelguard.rules.exports.export_groups import bundled_exports, leaked_exports
+from wheelguard.rules.exports.export_groups import leaked_exports
 from wheelguard.rules.exports.reasons import USE_REASONS, NeededExports, Reason
 from wheelguard.rules.exports.runtime_symbols import LINKER_NAMES, MODULE_HOOKS
 from wheelguard.rules.exports.source_words import UnreadSourcesError
-
-__all__ = ["MODULE_HOOKS", "Concealment", "ExportUsers", "NeededExports", "bundled_exports"]
 
 #: The reasons that show how code reaches a file, when no other file is linked against the file.
 _ENTRY_POINT_REASONS = (

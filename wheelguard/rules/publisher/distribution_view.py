@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,3 +30,7 @@ class DistributionView:
     def files(self) -> list[BinaryFile]:
         """The distribution's libraries and programs."""
         return self.catalog.files(self.dist)
+
+    def loads_any(self, files: Iterable[BinaryFile]) -> bool:
+        """Say whether importing the targets loads any of some files."""
+        return any(file.path in self.loaded for file in files)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
@@ -11,103 +11,170 @@ from wheelguard.inventory.signature import stem
 from wheelguard.rules import fixes, manylinux
 from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
 from wheelguard.rules.linux import changed_soname
+from wheelguard.rules.publisher import unread_dependencies
 from wheelguard.rules.publisher.distribution_view import DistributionView
 from wheelguard.text.prose import listing
 
 
 def find(view: DistributionView) -> Iterator[Hazard]:
     """Find missing libraries. The result is certain only if every dependency could be read."""
-    dist = view.dist
-    allowed = manylinux.allowed_libraries(dist.platforms)
-    shipped = {name for file in view.files for name in (file.name, file.native.soname)}
-    shipped.update(file.rpartition("/")[2] for file in dist.native_files)
-    needers: dict[str, list[BinaryFile]] = defaultdict(list)
+    shipped = _names_of(view.files)
+    shipped.update(file.rpartition("/")[2] for file in view.dist.native_files)
+    yield from _out_of_reach(view, shipped)
+
+    allowed = manylinux.allowed_libraries(view.dist.platforms)
+    users_of: dict[str, list[BinaryFile]] = defaultdict(list)
     for file in view.files:
         for name in file.native.needed:
             if name not in shipped and name not in allowed and not manylinux.is_loader(name):
-                needers[name].append(file)
-    yield from _out_of_reach(view, shipped)
-    if not needers:
-        return
-    dependencies, unread = view.catalog.site.dependencies(dist)
-    # No policy applies to a package that conda or a source build made for this system.
-    is_local = dist.wheel is None and not any("linux" in tag[4:] for tag in dist.platforms)
-    changed: dict[Dist | None, list[changed_soname.SonameChange]] = defaultdict(list)
-    for name, files in sorted(needers.items()):
-        if any(_provides(view, each, name) for each in dependencies):
+                users_of[name].append(file)
+    if users_of:
+        yield from _not_shipped(view, users_of)
+
+
+def _names_of(files: Iterable[BinaryFile]) -> set[str]:
+    """Return the file names and the sonames of some files."""
+    names = set()
+    for file in files:
+        names.update(file.names)
+    return names
+
+
+def _not_shipped(view: DistributionView, users_of: dict[str, list[BinaryFile]]) -> Iterator[Hazard]:
+    """Report each needed library that no dependency provides, as missing or as renamed."""
+    dependencies, unread = view.catalog.site.dependencies(view.dist)
+    changes_by_owner: dict[Dist | None, list[changed_soname.SonameChange]] = defaultdict(list)
+    for name, users in sorted(users_of.items()):
+        if any(_provides(view, dependency, name) for dependency in dependencies):
             continue
-        found = view.search.find(name, files[:1])
-        changes = [] if found else [changed_soname.change_of(name, [f], view.search) for f in files]
-        for change in filter(None, changes):
-            changed[change.shipped.owner].append(change)
-        if not (any(changes) or (is_local and found)):
-            yield _hazard(view, name, files, unread, is_here=found is not None)
-    for group in changed.values():
+        if view.search.find(name, [users[0]]):
+            if not _is_local_build(view.dist):
+                yield _hazard(view, name, users, unread, is_on_this_system=True)
+            continue
+        changes = _soname_changes(view, name, users)
+        for change in changes:
+            changes_by_owner[change.shipped.owner].append(change)
+        if not changes:
+            yield _hazard(view, name, users, unread, is_on_this_system=False)
+
+    for changes in changes_by_owner.values():
         # For a file that is loaded, the rule for processes has reported the change.
-        if not any(change.user.path in view.loaded for change in group):
-            yield changed_soname.hazard(group, view.catalog.site, is_loaded=False)
+        if not view.loads_any(change.user for change in changes):
+            yield changed_soname.hazard(changes, view.catalog.site, is_loaded=False)
 
 
-def _out_of_reach(view: DistributionView, shipped: set[str | None]) -> Iterator[Hazard]:
-    """Find the libraries that are shipped, but that an import neither preloads nor finds."""
-    loaded = [file for file in view.files if file.path in view.loaded]
-    present = filter(None, map(view.catalog.get, view.loaded))
-    absent = shipped - {name for file in present for name in (file.name, file.native.soname)}
-    lost = {name: file for file in loaded for name in file.native.needed if name in absent}
-    # A file inherits the search path of the file that needs it, so try each distinct path.
-    users = {(f.path.rpartition("/")[0], f.elf.rpath, f.elf.runpath): f for f in loaded}.values()
-    for name, file in lost.items():
-        if not any(view.search.find(name, [file, other]) for other in users):
-            advice = f"add the library's folder to the -Wl,-rpath of {file.name}, using $ORIGIN"
-            yield Hazard(
-                rule="missing-library",
-                risk=Risk.POSSIBLE,
-                summary=f"{view.dist.name} ships {name} where the loader does not look",
-                explanation=(
-                    f"{file.label} needs {name}, but no search path or preload provides the "
-                    "library."
-                ),
-                distributions=(view.dist.name,),
-                library=stem(name),
-                fixes=(fixes.rebuild(view.dist, advice),),
-                signs=FailureSigns(clues=frozenset([name])),
-            )
+def _is_local_build(dist: Dist) -> bool:
+    """Say whether conda or a source build made a package for this system, under no policy."""
+    if dist.wheel is not None:
+        return False
+    return not any(tag.startswith(("manylinux", "musllinux")) for tag in dist.platforms)
 
 
-def _provides(view: DistributionView, dist: Dist, name: str) -> bool:
-    alike = (file for file in dist.native_files if stem(file) == stem(name))
-    files = (view.catalog.get(view.catalog.site.path(dist, file)) for file in alike)
-    return any(file and name in (file.name, file.native.soname) for file in files)
+def _soname_changes(
+    view: DistributionView, name: str, users: list[BinaryFile]
+) -> list[changed_soname.SonameChange]:
+    """List the cases in which a needed library is installed, but under another soname."""
+    changes = (changed_soname.change_of(name, [user], view.search) for user in users)
+    return [change for change in changes if change]
+
+
+def _provides(view: DistributionView, dependency: Dist, name: str) -> bool:
+    """Say whether a dependency has a library with a file name or soname."""
+    library = stem(name)
+    for path in dependency.native_files:
+        if stem(path) != library:  # read only the files that may match
+            continue
+        file = view.catalog.get(view.catalog.site.path(dependency, path))
+        if file and name in file.names:
+            return True
+    return False
 
 
 def _hazard(
-    view: DistributionView, name: str, files: list[BinaryFile], unread: list[str], *, is_here: bool
+    view: DistributionView,
+    name: str,
+    users: list[BinaryFile],
+    unread: list[str],
+    *,
+    is_on_this_system: bool,
 ) -> Hazard:
-    is_loaded = any(file.path in view.loaded for file in files)
+    dist = view.dist
     if unread:
-        risk, rest = Risk.LOW, f"An unread dependency may provide it: {listing(unread, 4)}."
-    elif is_loaded:
+        risk = Risk.LOW
+        consequence = unread_dependencies.may_provide(unread)
+    elif view.loads_any(users):
         # An installed package has to work only on this system, and a wheel on every system.
-        risk = Risk.POSSIBLE if is_here and view.dist.wheel is None else Risk.LIKELY
-        rest = "The import fails on every system that lacks the library."
+        risk = Risk.POSSIBLE if is_on_this_system and dist.wheel is None else Risk.LIKELY
+        consequence = "The import fails on every system that lacks the library."
     else:
-        risk, rest = Risk.POSSIBLE, "No import that needs the library was found."
-    repair = fixes.command("auditwheel", "repair", view.dist.wheel or "dist/YOUR.whl")
+        risk = Risk.POSSIBLE
+        consequence = "No import that needs the library was found."
+    explanation = (
+        f"{name} is needed by {listing([file.label for file in users])}, and "
+        f"{manylinux.title(dist.platforms)} does not guarantee that a system has it. {consequence}"
+    )
+
+    if is_on_this_system:
+        explanation += " This system has the library."
+        signs = FailureSigns()
+    else:
+        # On a system that lacks the library, this hazard also explains a failed import.
+        signs = FailureSigns(clues=frozenset([name]))
+
+    repair = fixes.command("auditwheel", "repair", dist.wheel or "dist/YOUR.whl")
+    actions = (
+        fixes.rebuild(dist, f"vendor {name}", [repair]),
+        fixes.rebuild(dist, f"or declare a dependency on a wheel that ships {name}"),
+    )
     return Hazard(
         rule="missing-library",
         risk=risk,
-        summary=f"{view.dist.name} needs {name}, but does not ship it",
-        explanation=(
-            f"{name} is needed by {listing([file.label for file in files])}, and "
-            f"{manylinux.title(view.dist.platforms)} does not guarantee that a system has "
-            f"it. {rest}" + (" This system has the library." if is_here else "")
-        ),
-        distributions=(view.dist.name,),
+        summary=f"{dist.name} needs {name}, but does not ship it",
+        explanation=explanation,
+        distributions=(dist.name,),
         library=stem(name),
-        fixes=(
-            fixes.rebuild(view.dist, f"vendor {name}", [repair]),
-            fixes.rebuild(view.dist, f"or declare a dependency on a wheel that ships {name}"),
-        ),
-        # On a system that lacks the library, this hazard also explains a failed import.
-        signs=FailureSigns(clues=frozenset([] if is_here else [name])),
+        fixes=actions,
+        signs=signs,
+    )
+
+
+def _out_of_reach(view: DistributionView, shipped: set[str]) -> Iterator[Hazard]:
+    """Find the libraries that are shipped, but that an import neither preloads nor finds."""
+    in_process = (view.catalog.get(path) for path in view.loaded)
+    not_loaded = shipped - _names_of(file for file in in_process if file)
+
+    loaded_files = [file for file in view.files if file.path in view.loaded]
+    user_of = {}
+    for file in loaded_files:
+        for name in file.native.needed:
+            if name in not_loaded:
+                user_of[name] = file
+
+    # A file inherits the search path of the file that needs it, so try each distinct path.
+    parents = _one_for_each_search_path(loaded_files)
+    for name, user in user_of.items():
+        if not any(view.search.find(name, [user, parent]) for parent in parents):
+            yield _out_of_reach_hazard(view.dist, name, user)
+
+
+def _one_for_each_search_path(files: list[BinaryFile]) -> list[BinaryFile]:
+    by_search_path = {}
+    for file in files:
+        origin = file.path.rpartition("/")[0]
+        by_search_path[origin, file.elf.rpath, file.elf.runpath] = file
+    return list(by_search_path.values())
+
+
+def _out_of_reach_hazard(dist: Dist, name: str, user: BinaryFile) -> Hazard:
+    explanation = f"{user.label} needs {name}, but no search path or preload provides the library."
+    change = f"add the library's folder to the -Wl,-rpath of {user.name}, using $ORIGIN"
+    return Hazard(
+        rule="missing-library",
+        risk=Risk.POSSIBLE,
+        summary=f"{dist.name} ships {name} where the loader does not look",
+        explanation=explanation,
+        distributions=(dist.name,),
+        library=stem(name),
+        fixes=(fixes.rebuild(dist, change),),
+        signs=FailureSigns(clues=frozenset([name])),
     )

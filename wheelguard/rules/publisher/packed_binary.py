@@ -12,17 +12,20 @@ from wheelguard.text.prose import listing
 
 def find(view: DistributionView) -> Iterator[Hazard]:
     """Find packed files, with one hazard for all of them."""
-    if packed := [file for file in view.files if file.native.packed]:
-        unpack = fixes.command("upx", "-d", *map(fixes.path, packed))
-        yield Hazard(
-            rule="packed-binary",
-            risk=Risk.POSSIBLE,
-            summary=f"{view.dist.name} ships packed code",
-            explanation=(
-                f"UPX has compressed {listing([file.label for file in packed])}. The "
-                "dependencies and "
-                "exports could be read, but hidden static libraries are missing from the inventory."
-            ),
-            distributions=(view.dist.name,),
-            fixes=(fixes.rebuild(view.dist, "build without UPX, or unpack the code", [unpack]),),
-        )
+    packed = [file for file in view.files if file.native.packed]
+    if not packed:
+        return
+    explanation = (
+        f"UPX has compressed {listing([file.label for file in packed])}. The dependencies and "
+        "exports could be read, but hidden static libraries are missing from the inventory."
+    )
+    paths = [fixes.path(file) for file in packed]
+    unpack = fixes.command("upx", "-d", *paths)
+    yield Hazard(
+        rule="packed-binary",
+        risk=Risk.POSSIBLE,
+        summary=f"{view.dist.name} ships packed code",
+        explanation=explanation,
+        distributions=(view.dist.name,),
+        fixes=(fixes.rebuild(view.dist, "build without UPX, or unpack the code", [unpack]),),
+    )

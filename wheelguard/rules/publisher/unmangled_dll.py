@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import for_file, is_hashed
 from wheelguard.loader.windows import system_dlls
 from wheelguard.rules.hazard import Hazard, Risk
@@ -16,31 +17,46 @@ from wheelguard.text.prose import listing
 
 
 def find(view: DistributionView) -> Iterator[Hazard]:
-    """Find such DLLs. A DLL is common if it has a signature, or is a part of the C++ runtime."""
-    vendored = defaultdict(list)
+    """Find the common DLLs that have their ordinary names, with one hazard for each library."""
+    by_library: dict[str, list[BinaryFile]] = defaultdict(list)
     for file in view.files:
-        name = file.name.lower()
-        if not name.endswith(".dll") or is_hashed(name) or system_dlls.is_guaranteed(name):
-            continue
-        is_known = for_file(name) and any(found.whole for found in file.libraries)
-        if is_known or system_dlls.is_redistributable(name):
-            vendored[library_of(file)].append(file)
-    for library, files in vendored.items():
-        if is_public(view, library, files, set(filter(None, map(version_of, files)))):
-            continue
-        names = listing(list(dict.fromkeys(file.name for file in files)))
-        yield Hazard(
-            rule="unmangled-soname",
-            risk=Risk.POSSIBLE,
-            summary=f"{view.dist.name} vendors {library} under its ordinary DLL name",
-            explanation=(
-                f"The wheel has {files[0].label}. Windows keeps one DLL for each base name. The "
-                "whole "
-                f"process uses the first {names} that is loaded, whether from this wheel, another "
-                "wheel or the system."
-            ),
-            distributions=(view.dist.name,),
-            library=library,
-            copies=tuple(map(copy_of, files)),
-            fixes=(delvewheel.mangle(files[0]),),
-        )
+        if _is_common_dll(file):
+            by_library[library_of(file)].append(file)
+    for library, files in by_library.items():
+        versions = (version_of(file) for file in files)
+        known_versions = {version for version in versions if version}
+        if not is_public(view, library, files, known_versions):
+            yield _hazard(view, library, files)
+
+
+def _is_common_dll(file: BinaryFile) -> bool:
+    """Say whether a file has the ordinary name of a known library or of the C++ runtime."""
+    name = file.name.lower()
+    if not name.endswith(".dll") or is_hashed(name):
+        return False
+    if system_dlls.is_guaranteed(name):
+        return False
+    if system_dlls.is_redistributable(name):
+        return True
+    if not for_file(name):
+        return False
+    return any(copy.whole for copy in file.libraries)
+
+
+def _hazard(view: DistributionView, library: str, files: list[BinaryFile]) -> Hazard:
+    names = list(dict.fromkeys(file.name for file in files))
+    explanation = (
+        f"The wheel has {files[0].label}. Windows keeps one DLL for each base name. The whole "
+        f"process uses the first {listing(names)} that is loaded, whether from this wheel, another "
+        "wheel or the system."
+    )
+    return Hazard(
+        rule="unmangled-soname",
+        risk=Risk.POSSIBLE,
+        summary=f"{view.dist.name} vendors {library} under its ordinary DLL name",
+        explanation=explanation,
+        distributions=(view.dist.name,),
+        library=library,
+        copies=tuple(copy_of(file) for file in files),
+        fixes=(delvewheel.mangle(files[0]),),
+    )

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import for_file, is_hashed
 from wheelguard.model import Copy
 from wheelguard.rules import fixes, manylinux
@@ -14,35 +16,63 @@ from wheelguard.rules.publisher.public_library import is_public
 from wheelguard.text.prose import listing
 
 
+@dataclass(frozen=True)
+class _UnmangledFile:
+    """A file that is a common library, and has that library's ordinary soname."""
+
+    file: BinaryFile
+    soname: str
+    library: str
+    version: str | None
+
+    def for_report(self) -> Copy:
+        """Describe the file for a finding."""
+        return Copy(self.file.owner_name, self.library, self.version, self.file.label)
+
+
 def find(view: DistributionView) -> Iterator[Hazard]:
-    """Find such libraries. A library is common if it has a signature or manylinux allows it."""
-    vendored = defaultdict(list)
+    """Find the common libraries that have their ordinary sonames, with one hazard for each."""
+    by_library: dict[str, list[_UnmangledFile]] = defaultdict(list)
     for file in view.files:
-        soname = file.native.soname
-        if not soname or is_hashed(soname) or not file.is_library:
-            continue
-        whole = next((found for found in file.libraries if found.whole), None)
-        if (whole and for_file(soname)) or soname in manylinux.allowed_libraries(frozenset()):
-            name = whole.signature.name if whole else soname.partition(".so")[0]
-            vendored[name].append((file, soname, whole.version if whole else None))
-    for library, copies in vendored.items():
-        versions = {version for _, _, version in copies if version}
-        if is_public(view, library, [file for file, _, _ in copies], versions):
-            continue
-        file, soname, _ = copies[0]
-        sonames = listing(list(dict.fromkeys(each for _, each, _ in copies)))
-        yield Hazard(
-            rule="unmangled-soname",
-            risk=Risk.POSSIBLE,
-            summary=f"{view.dist.name} vendors {library} under its ordinary soname",
-            explanation=(
-                f"{file.label} has the soname {soname}. The loader keeps one file for each soname. "
-                f"The whole process uses the first {sonames} that is loaded, whether from this "
-                "wheel, "
-                "another wheel or the system."
-            ),
-            distributions=(view.dist.name,),
-            library=library,
-            copies=tuple(Copy(f.owner_name, library, version, f.label) for f, _, version in copies),
-            fixes=(fixes.rename_library(view.catalog, file, soname),),
-        )
+        unmangled = _as_unmangled(file)
+        if unmangled:
+            by_library[unmangled.library].append(unmangled)
+    for library, copies in by_library.items():
+        files = [copy.file for copy in copies]
+        versions = {copy.version for copy in copies if copy.version}
+        if not is_public(view, library, files, versions):
+            yield _hazard(view, library, copies)
+
+
+def _as_unmangled(file: BinaryFile) -> _UnmangledFile | None:
+    """Recognise the soname of a library that has a signature, or that manylinux allows."""
+    soname = file.native.soname
+    if not soname or is_hashed(soname) or not file.is_library:
+        return None
+    is_system_name = soname in manylinux.allowed_libraries(frozenset())
+    whole = next((copy for copy in file.libraries if copy.whole), None)
+    if whole and (is_system_name or for_file(soname)):
+        return _UnmangledFile(file, soname, library=whole.signature.name, version=whole.version)
+    if is_system_name:
+        return _UnmangledFile(file, soname, library=soname.partition(".so")[0], version=None)
+    return None
+
+
+def _hazard(view: DistributionView, library: str, copies: list[_UnmangledFile]) -> Hazard:
+    example = copies[0]
+    sonames = list(dict.fromkeys(copy.soname for copy in copies))
+    explanation = (
+        f"{example.file.label} has the soname {example.soname}. The loader keeps one file for each "
+        f"soname. The whole process uses the first {listing(sonames)} that is loaded, whether from "
+        "this wheel, another wheel or the system."
+    )
+    return Hazard(
+        rule="unmangled-soname",
+        risk=Risk.POSSIBLE,
+        summary=f"{view.dist.name} vendors {library} under its ordinary soname",
+        explanation=explanation,
+        distributions=(view.dist.name,),
+        library=library,
+        copies=tuple(copy.for_report() for copy in copies),
+        fixes=(fixes.rename_library(view.catalog, example.file, example.soname),),
+    )

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.linux.search import expand
 from wheelguard.rules import fixes
@@ -16,59 +17,95 @@ from wheelguard.text.prose import listing
 
 
 def find(view: DistributionView) -> Iterator[Hazard]:
-    """Find both faults, with one hazard for each."""
-    dist = view.dist
-    # A file with only data is reported where the loader refuses it, by rules/executable_stack.py.
-    libraries = (file for file in view.files if file.is_library and file.elf.has_code)
-    if stacks := [file for file in libraries if file.elf.executable_stack]:
-        yield Hazard(
-            rule="unsafe-binary",
-            risk=Risk.POSSIBLE,
-            summary=f"{dist.name} asks for an executable stack",
-            explanation=(
-                f"Loading {listing([file.label for file in stacks])} makes every stack of the "
-                "process "
-                "executable. The loader of glibc 2.41 and later refuses such a file."
-            ),
-            distributions=(dist.name,),
-            fixes=executable_stack.publishers_fixes(dist, stacks),
-            identity=Identity(subjects=executable_stack.subjects(dist.name)),
-            signs=FailureSigns(clues=frozenset(["executable stack"])),
-        )
+    """Find executable stacks and unsafe search paths, with one hazard for each of the two."""
+    with_executable_stack = [file for file in view.files if _asks_for_executable_stack(file)]
+    if with_executable_stack:
+        yield _stack_hazard(view.dist, with_executable_stack)
 
     # site-packages is three levels below the environment's own folder.
-    prefix = os.path.normpath(f"{dist.root}/../../..")
-    outside = {file: found for file in view.files if (found := _outside(file, prefix))}
-    if outside:
-        folders = list(
-            dict.fromkeys(f or "the working folder" for each in outside.values() for f in each)
-        )
-        commands = [_without(file, found) for file, found in outside.items()]
-        yield Hazard(
-            rule="unsafe-binary",
-            risk=Risk.POSSIBLE,
-            summary=f"{dist.name} searches for libraries outside its installation",
-            explanation=(
-                f"The search path of {listing([f.label for f in outside])} has {listing(folders)}. "
-                "On a user's machine, a library in such a folder can replace the intended library."
-            ),
-            distributions=(dist.name,),
-            fixes=(fixes.rebuild(dist, "keep only the entries that start with $ORIGIN", commands),),
-            identity=Identity(subjects=(dist.name, "search path")),
-        )
+    prefix = os.path.normpath(f"{view.dist.root}/../../..")
+    outside_entries = {}
+    for file in view.files:
+        entries = _entries_outside(file, prefix)
+        if entries:
+            outside_entries[file] = entries
+    if outside_entries:
+        yield _search_path_hazard(view.dist, outside_entries)
+
+
+def _asks_for_executable_stack(file: BinaryFile) -> bool:
+    if not file.is_library:
+        return False
+    if not file.elf.has_code:
+        # linux/executable_stack.py reports a file with only data, where the loader refuses it.
+        return False
+    return file.elf.executable_stack
+
+
+def _stack_hazard(dist: Dist, files: list[BinaryFile]) -> Hazard:
+    explanation = (
+        f"Loading {listing([file.label for file in files])} makes every stack of the process "
+        "executable. The loader of glibc 2.41 and later refuses such a file."
+    )
+    return Hazard(
+        rule="unsafe-binary",
+        risk=Risk.POSSIBLE,
+        summary=f"{dist.name} asks for an executable stack",
+        explanation=explanation,
+        distributions=(dist.name,),
+        fixes=executable_stack.publishers_fixes(dist, files),
+        identity=Identity(subjects=executable_stack.subjects(dist.name)),
+        signs=FailureSigns(clues=frozenset(["executable stack"])),
+    )
 
 
 def _search_path(file: BinaryFile) -> tuple[str, ...]:
+    # The loader ignores DT_RPATH in a file that has DT_RUNPATH.
     return file.elf.rpath if file.elf.runpath is None else file.elf.runpath
 
 
-def _outside(file: BinaryFile, prefix: str) -> list[str]:
-    paths = {each: os.path.normpath(expand(each, file.path)) for each in _search_path(file)}
-    return [each for each, path in paths.items() if not PurePath(path).is_relative_to(prefix)]
+def _entries_outside(file: BinaryFile, prefix: str) -> list[str]:
+    """List the entries of a file's search path that lead out of a folder."""
+    outside = []
+    for entry in dict.fromkeys(_search_path(file)):
+        folder = os.path.normpath(expand(entry, file.path))
+        if not PurePath(folder).is_relative_to(prefix):
+            outside.append(entry)
+    return outside
 
 
-def _without(file: BinaryFile, folders: list[str]) -> str:
-    if kept := ":".join(folder for folder in _search_path(file) if folder not in folders):
-        force = ["--force-rpath"] if file.elf.runpath is None else []
-        return fixes.command("patchelf", *force, "--set-rpath", kept, fixes.path(file))
-    return fixes.command("patchelf", "--remove-rpath", fixes.path(file))
+def _search_path_hazard(dist: Dist, outside_entries: dict[BinaryFile, list[str]]) -> Hazard:
+    folders: list[str] = []
+    commands = []
+    for file, entries in outside_entries.items():
+        # To the loader, an empty entry means the working folder.
+        folders.extend(entry or "the working folder" for entry in entries)
+        commands.append(_removal_command(file, entries))
+
+    labels = [file.label for file in outside_entries]
+    distinct_folders = list(dict.fromkeys(folders))
+    explanation = (
+        f"The search path of {listing(labels)} has {listing(distinct_folders)}. "
+        "On a user's machine, a library in such a folder can replace the intended library."
+    )
+    return Hazard(
+        rule="unsafe-binary",
+        risk=Risk.POSSIBLE,
+        summary=f"{dist.name} searches for libraries outside its installation",
+        explanation=explanation,
+        distributions=(dist.name,),
+        fixes=(fixes.rebuild(dist, "keep only the entries that start with $ORIGIN", commands),),
+        identity=Identity(subjects=(dist.name, "search path")),
+    )
+
+
+def _removal_command(file: BinaryFile, unwanted: list[str]) -> str:
+    """Return the command that removes some entries from a file's search path."""
+    path = fixes.path(file)
+    kept = ":".join(entry for entry in _search_path(file) if entry not in unwanted)
+    if not kept:
+        return fixes.command("patchelf", "--remove-rpath", path)
+    if file.elf.runpath is None:
+        # Without this option patchelf writes DT_RUNPATH, which needed libraries do not inherit.
+        return fixes.command("patchelf", "--force-rpath", "--set-rpath", kept, path)
+    return fixes.command("patchelf", "--set-rpath", kept, path)
