@@ -61,7 +61,8 @@ def test_sorters_leave_pasted_imports_alone(lab, check):
                 assert found, (sorter, kind, place)
                 assert not {"import old", "import new"} & set(statements(above))
                 # The tool did sort the rest.
-                assert place == "alone" or below.index("import abc") < below.index("import sys")
+                if place != "alone":
+                    assert below.index("import abc") < below.index("import sys")
 
 
 def test_a_reorder_shows_the_whole_order_where_that_matters():
@@ -111,7 +112,8 @@ def test_pip_and_uv_hold_a_pin(project, requirement):
         module("big", ""), Package("big", {"big.py": ""}, "2.0"), requiring("app", "big")
     )
     code = "\n".join(snippets.constraint(requirement))
-    held, free = {"app-1.0", "big-1.0"}, {"app-1.0", "big-2.0"}
+    held = {"app-1.0", "big-1.0"}
+    free = {"app-1.0", "big-2.0"}
     upgrade = "uv pip install --no-index --upgrade app"
 
     assert project.shell(upgrade) == free
@@ -123,9 +125,12 @@ def test_pip_and_uv_hold_a_pin(project, requirement):
 
 
 def variants(lab):
-    packages = [lab.native("shared", f"int level = {number};") for number in (1, 2)]
-    packages[0].name, packages[1].name = "full", "lite"
-    return packages
+    """Return two distributions that install different builds of the same package."""
+    full = lab.native("shared", "int level = 1;")
+    full.name = "full"
+    lite = lab.native("shared", "int level = 2;")
+    lite.name = "lite"
+    return full, lite
 
 
 def removal_in(result):
@@ -135,14 +140,16 @@ def removal_in(result):
 
 def test_pip_and_uv_keep_a_removed_package_out(lab, project, reported):
     project.publish(*variants(lab), requiring("app", "full"), requiring("tool", "lite"))
-    install, without = "uv pip install --no-index app tool", {"app-1.0", "tool-1.0", "lite-1.0"}
+    install = "uv pip install --no-index app tool"
+    without = {"app-1.0", "tool-1.0", "lite-1.0"}
     assert project.shell(install) == without | {"full-1.0"}
     text = removal_in(reported("scan", "--python", project.environment))
     assert "install lite again, and block full (which is required by app):\n" in text
 
     assert project.shell(code_of(text)) == without
     refusal = run("pip", "install", "-c", "constraints.txt", "app")
-    assert (refusal.returncode, "full<0" in refusal.stdout + refusal.stderr) == (1, True)
+    assert refusal.returncode == 1
+    assert "full<0" in refusal.stdout + refusal.stderr
     assert project.shell("pip install -c constraints.txt --no-deps app") == without
     assert project.shell(f"{install} --override overrides.txt") == without
     assert project.shell(install) == without | {"full-1.0"}

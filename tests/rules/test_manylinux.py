@@ -1,4 +1,4 @@
-"""Which of auditwheel's policies a wheel answers to."""
+"""Which of auditwheel's policies applies to a wheel."""
 
 import pytest
 

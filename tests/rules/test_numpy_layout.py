@@ -95,7 +95,8 @@ def test_a_failed_assertion_is_blamed_on_the_layout(lab, check, run, texts):
 
 
 def test_other_failures_are_not_blamed_on_the_layout(lab, check, run):
-    numpy, texts = numpy_like(lab, "2.1.0"), [*OLD_PYBIND11, RETURNS_ARRAY]
+    numpy = numpy_like(lab, "2.1.0")
+    texts = [*OLD_PYBIND11, RETURNS_ARRAY]
     broken = ramps(lab, *texts, then="raise RuntimeError('no licence')")
 
     assert check(numpy, broken).errors == ["unexplained-failure"]

@@ -26,7 +26,8 @@ def advice(result):
 @pytest.mark.parametrize("file", ["viewer.py", "core/viewer.py"])
 @pytest.mark.parametrize("command", ["check", "scan"])
 def test_the_overwritten_one_is_installed_again(lab, reported, command, file):
-    python, name = lab.environment(*viewer_and_cad(lab, file)), file[:-3].replace("/", ".")
+    python = lab.environment(*viewer_and_cad(lab, file))
+    name = file.removesuffix(".py").replace("/", ".")
     finding, fixes = advice(reported(command, "cad", name, "--python", python))
 
     assert "cad has overwritten files of viewer" in finding["message"]
@@ -56,21 +57,23 @@ def test_equal_builds_are_harmless(lab, check):
 @pytest.mark.parametrize(
     ("extended", "targets", "kept"),
     [
-        (["one", "two"], ["core"], "two"),
-        (["one"], ["core.one"], "one"),
-        (["one", "two"], ["core.one", "core.two"], None),
+        (["one", "two"], ["core"], ["two"]),
+        (["one"], ["core.one"], ["one"]),
+        (["one", "two"], ["core.one", "core.two"], []),
     ],
 )
 def test_of_two_variants_the_imported_one_is_kept(lab, reported, extended, targets, kept):
     def variant(build, name):
-        own = [f"tests/{name}.py", *[f"core/{name}.py"] * (name in extended)]
+        own = [f"tests/{name}.py"]
+        if name in extended:
+            own.append(f"core/{name}.py")
         return Package(name, {**core(lab, build), **dict.fromkeys(own, "")})
 
     python = lab.environment(variant(1, "one"), variant(2, "two"))
     _, fixes = advice(reported("scan", *targets, "--python", python))
 
     removals = [fix["text"].split(", ")[1] for fix in fixes if fix["kind"] == "uninstall"]
-    assert removals == [f"install {kept} again"] * bool(kept)
+    assert removals == [f"install {name} again" for name in kept]
 
 
 @pytest.mark.slow

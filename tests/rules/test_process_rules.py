@@ -23,10 +23,8 @@ def test_static_tls(lab, reported, scan, sizes):
     python = lab.environment(*packages) / "bin/python"
     [finding] = reported("check", "--python", python).findings("error")
 
-    assert (finding["rule"], set(finding["distributions"])) == (
-        "static-tls",
-        {p.name for p in packages},
-    )
+    assert finding["rule"] == "static-tls"
+    assert set(finding["distributions"]) == {package.name for package in packages}
     assert [replay(python, apply) for apply in users_fixes(finding)] == [0]
     assert scan(*packages).errors == ["static-tls"]
 
@@ -43,10 +41,8 @@ def test_a_fork_after_another_package_has_used_openmp(lab, check):
     )
 
     [finding] = result.findings("error")
-    assert (finding["rule"], set(finding["distributions"])) == (
-        "threading-runtime",
-        {"starter", "worker"},
-    )
+    assert finding["rule"] == "threading-runtime"
+    assert set(finding["distributions"]) == {"starter", "worker"}
     assert len(users_fixes(finding)) == 3
 
 
@@ -55,7 +51,7 @@ def test_a_fork_before_any_use_of_openmp_is_harmless(lab, check):
 
 
 def with_llvm_runtime(lab, name, file):
-    """As the real one, it marks the process as taken, and aborts if another copy has."""
+    """Make a package whose runtime, like LLVM's, aborts if another copy has started."""
     runtime = lab.compile(
         file,
         r"""
@@ -76,7 +72,8 @@ def with_llvm_runtime(lab, name, file):
 
 def test_two_copies_of_llvms_runtime(lab, check, scan):
     one = with_llvm_runtime(lab, "one", "libomp-00000001.so")
-    rival, sharer = (with_llvm_runtime(lab, "two", f"libomp-0000000{n}.so") for n in (2, 1))
+    rival = with_llvm_runtime(lab, "two", "libomp-00000002.so")
+    sharer = with_llvm_runtime(lab, "two", "libomp-00000001.so")
 
     assert check(one, rival).errors == ["threading-runtime"]
     assert loud(scan(one, rival)) == [("threading-runtime", "warning")]
@@ -84,7 +81,7 @@ def test_two_copies_of_llvms_runtime(lab, check, scan):
 
 
 def binder(lab, name, version=4, type_name="5Shape"):
-    """It registers a type in a registry that it finds by a key, as pybind11 does."""
+    """Make an extension that registers a type under a registry's key, as pybind11 does."""
     source = "extern void *PySys_GetObject(), *PyDict_New(), *PySys_SetObject();"
     source += f'const char *names[] = {{"first", "{type_name}"}};'
     key = f'"__pybind11_internals_v{version}_gcc_libstdcpp__"'
@@ -94,9 +91,8 @@ def binder(lab, name, version=4, type_name="5Shape"):
 
 
 def test_one_type_bound_twice(lab, check):
-    [finding] = check(binder(lab, "one"), binder(lab, "other", 5), binder(lab, "two")).findings(
-        "error"
-    )
+    result = check(binder(lab, "one"), binder(lab, "other", version=5), binder(lab, "two"))
+    [finding] = result.findings("error")
 
     assert (finding["rule"], finding["distributions"]) == ("binding-registry", ["one", "two"])
     assert "Shape" in finding["message"]
@@ -105,7 +101,7 @@ def test_one_type_bound_twice(lab, check):
 
 @pytest.mark.parametrize(
     ("version", "name", "errors"),
-    [(4, "5Shape", ["binding-registry"]), (4, "6Circle", None), (5, "5Shape", None)],
+    [(4, "5Shape", ["binding-registry"]), (4, "6Circle", []), (5, "5Shape", [])],
 )
 def test_a_bare_check_reaches_a_type_in_a_subpackage(lab, reported, version, name, errors):
     large = lab.native("large", "int x;")
@@ -115,7 +111,7 @@ def test_a_bare_check_reaches_a_type_in_a_subpackage(lab, reported, version, nam
 
     result = reported("check", lab.environment(large, binder(lab, "small")))
 
-    assert result.errors == (errors or [])
+    assert result.errors == errors
     assert ("large.solver" in result.outcomes) == bool(errors)
 
 
@@ -165,9 +161,9 @@ def test_an_extension_for_this_numpy(lab, check, scan, path, installed):
 
 def with_geos(lab, name, version, then="", requires=()):
     source = f'const char *GEOSversion(void) {{ return "{version}-CAPI-1.0.0"; }}'
-    library = lab.compile(
-        f"libgeos_c-{name.encode().hex():0<8.8}.so.1", source + "void GEOS_init_r(void) {}", "-O2"
-    )
+    source += "void GEOS_init_r(void) {}"
+    fake_hash = name.encode().hex()[:8].ljust(8, "0")
+    library = lab.compile(f"libgeos_c-{fake_hash}.so.1", source, "-O2")
     package = lab.native(name, "int x;", library, then=then)
     package.requires = list(requires)
     return package
@@ -198,12 +194,18 @@ def test_different_versions_in_strangers_are_harmless(lab, check):
 SUBNORMAL = "import sys; assert sys.float_info.min / 4 != 0"
 
 
+def with_fast_math(lab):
+    """Make a package with the constructor that -ffast-math adds."""
+    start = subprocess.check_output(["cc", "-print-file-name=crtfastmath.o"], text=True).strip()
+    return lab.native("fast", "int x;", flags=[start])
+
+
 @pytest.mark.skipif(
     platform.machine() not in ("x86_64", "aarch64"), reason="needs x86_64 or aarch64"
 )
 def test_fast_math(lab, reported, scan):
-    start = subprocess.check_output(["cc", "-print-file-name=crtfastmath.o"], text=True).strip()
-    fast, plain = lab.native("fast", "int x;", flags=[start]), lab.native("plain", "int x;")
+    fast = with_fast_math(lab)
+    plain = lab.native("plain", "int x;")
     python = lab.environment(fast, plain) / "bin/python"
     probe = ["--probe", lab.file("mine.py", SUBNORMAL), "--python", python]
 
@@ -212,18 +214,14 @@ def test_fast_math(lab, reported, scan):
     [apply] = users_fixes(finding)
     assert replay(python, {**apply, "prelude": apply["prelude"] + SUBNORMAL}) == 0
     assert loud(reported("check", "plain", *probe)) == []
-    assert (
-        loud(scan(fast, plain))
-        == loud(reported("check", "--python", python))
-        == [("process-state", "warning")]
-    )
+    assert loud(scan(fast, plain)) == [("process-state", "warning")]
+    assert loud(reported("check", "--python", python)) == [("process-state", "warning")]
 
 
 def test_a_script_that_fails_without_the_imports_too(lab, check):
     flags = module("lazy", "import os, sys; sys.setdlopenflags(os.RTLD_LAZY)")
-    start = subprocess.check_output(["cc", "-print-file-name=crtfastmath.o"], text=True).strip()
 
-    result = check(lab.native("fast", "int x;", flags=[start]), flags, probe="assert 1 == 2")
+    result = check(with_fast_math(lab), flags, probe="assert 1 == 2")
     assert result.errors == ["unexplained-failure"]
     assert len(result["runs"]) == 4
 
@@ -250,13 +248,17 @@ def test_a_variable_that_nobody_else_knows_is_harmless(lab, check):
     assert check(sets_data_folder("OTHER_DATA"), reads_data_folder(lab))["findings"] == []
 
 
-@pytest.mark.parametrize("restores", [False, True])
-def test_dlopen_flags_that_are_left_behind(lab, check, restores):
+@pytest.mark.parametrize(
+    ("last_line", "expected"),
+    [("", [("process-state", "error")]), ("sys.setdlopenflags(flags)", [])],
+    ids=["left", "restored"],
+)
+def test_dlopen_flags_that_are_left_behind(lab, check, last_line, expected):
     source = "import os, sys\nflags = sys.getdlopenflags()\nsys.setdlopenflags(os.RTLD_LAZY)\n"
     picky = module("picky", "import os, sys; assert sys.getdlopenflags() & os.RTLD_NOW")
-    result = check(module("sloppy", source + "sys.setdlopenflags(flags)" * restores), picky)
+    result = check(module("sloppy", source + last_line), picky)
 
-    assert loud(result) == ([] if restores else [("process-state", "error")])
+    assert loud(result) == expected
 
 
 def test_a_decoder_that_the_users_code_asks_for(lab, check):

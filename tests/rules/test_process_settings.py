@@ -3,12 +3,25 @@
 import platform
 import subprocess
 import textwrap
+from typing import NamedTuple
 
 import pytest
 
 from tests.support.lab import Package, module, opens
 from tests.support.sampling import sampled
 from tests.support.unforeseen import constructor
+
+
+class Setting(NamedTuple):
+    """A setting of the process, and a way to see that it has changed."""
+
+    #: C code that changes the setting.
+    change: str
+    #: Python code that fails after the change.
+    probe: str
+    #: A word that the finding must have.
+    word: str
+
 
 ALARM = "import signal\nassert signal.pthread_sigmask(signal.SIG_BLOCK, []) == set()"
 PIPE = """
@@ -19,39 +32,39 @@ with contextlib.suppress(BrokenPipeError):
     os.write(write, b"x")
 """
 SETTINGS = {
-    "locale": ('setlocale(LC_ALL, "C");', "open('text', 'w').write(chr(0xE9))", "encoding"),
-    "set": (
+    "locale": Setting('setlocale(LC_ALL, "C");', "open('text', 'w').write(chr(0xE9))", "encoding"),
+    "set": Setting(
         'setenv("KIT_MODE", "odd", 1);',
         "import os\nassert not os.system('test -z \"$KIT_MODE\"')",
         "KIT_MODE",
     ),
-    "unset": (
+    "unset": Setting(
         'unsetenv("KIT_HOME");',
         "import os\nassert not os.system('test -n \"$KIT_HOME\"')",
         "KIT_HOME",
     ),
-    "signal": ("signal(SIGPIPE, SIG_DFL);", PIPE, "SIGPIPE"),
-    "blocked": (
+    "signal": Setting("signal(SIGPIPE, SIG_DFL);", PIPE, "SIGPIPE"),
+    "blocked": Setting(
         "sigset_t s; sigemptyset(&s); sigaddset(&s, SIGALRM); sigprocmask(SIG_BLOCK, &s, 0);",
         ALARM,
         "blocked",
     ),
-    "folder": ('chdir("/proc");', "open('result', 'w')", "working folder"),
-    "umask": (
+    "folder": Setting('chdir("/proc");', "open('result', 'w')", "working folder"),
+    "umask": Setting(
         "umask(0177);",
         "import os, tempfile\nassert os.stat(tempfile.mkdtemp(dir='.')).st_mode & 0o100",
         "umask",
     ),
-    "limit": (
+    "limit": Setting(
         "struct rlimit l; getrlimit(RLIMIT_NOFILE, &l); l.rlim_cur = 500;"
         "setrlimit(RLIMIT_NOFILE, &l);",
         "import os\nos.dup2(0, 900)",
         "RLIMIT_NOFILE",
     ),
-    "rounding": ("fesetround(FE_UPWARD);", "x = 1.0\nassert x + 1e-30 == x", "rounding"),
+    "rounding": Setting("fesetround(FE_UPWARD);", "x = 1.0\nassert x + 1e-30 == x", "rounding"),
 }
 if platform.machine() == "x86_64":  # most Arm processors cannot trap
-    SETTINGS["traps"] = "feenableexcept(FE_OVERFLOW);", "x = 1e308\nx * x", "traps"
+    SETTINGS["traps"] = Setting("feenableexcept(FE_OVERFLOW);", "x = 1e308\nx * x", "traps")
 
 
 @pytest.fixture(autouse=True)
@@ -107,21 +120,22 @@ def test_a_pure_python_dependency_is_named_under_run(run, source, setting):
 
 def cured_by_pasting(result, lab, packages, script):
     """Say whether the script passes with the printed lines of the verified fix above it."""
-    fixes = (fix for finding in result.findings("error") for fix in finding["fixes"])
-    fix = next(f for f in fixes if (f["kind"], f["status"]) == ("environment", "verified"))
-    code = fix["text"].partition("\n")[2]
+    verified = []
+    for finding in result.findings("error"):
+        for fix in finding["fixes"]:
+            if fix["kind"] == "environment" and fix["status"] == "verified":
+                verified.append(fix)
+    code = textwrap.dedent(verified[0]["text"].partition("\n")[2])
     python = lab.environment(*packages) / "bin/python"
-    return (
-        subprocess.run([python, "-c", f"{textwrap.dedent(code)}\n{script}"], check=False).returncode
-        == 0
-    )
+    process = subprocess.run([python, "-c", f"{code}\n{script}"], check=False)
+    return process.returncode == 0
 
 
 def test_a_dependency_that_uses_the_setting_at_import_is_cured(lab, diagnose):
     _, use, word = SETTINGS["locale"]
     packages = (
         module("outer", f"import rude\n{use}"),
-        constructor(lab, SETTINGS["locale"][0]),
+        constructor(lab, SETTINGS["locale"].change),
     )
     result = diagnose(packages, None)
     [finding] = result.findings("error")
@@ -131,10 +145,12 @@ def test_a_dependency_that_uses_the_setting_at_import_is_cured(lab, diagnose):
 
 
 def test_two_settings_get_one_fix_for_both(lab, diagnose):
-    (first, first_use, _), (second, second_use, _) = SETTINGS["set"], SETTINGS["unset"]
-    packages, probe = [constructor(lab, first + second)], f"{first_use}\n{second_use}"
+    first = SETTINGS["set"]
+    second = SETTINGS["unset"]
+    packages = [constructor(lab, first.change + second.change)]
+    probe = f"{first.probe}\n{second.probe}"
     result = diagnose(packages, probe)
-    assert [each["evidence"] for each in result.findings("error")] == ["proven"] * 2
+    assert [finding["evidence"] for finding in result.findings("error")] == ["proven"] * 2
     assert cured_by_pasting(result, lab, packages, probe)
 
 
@@ -142,7 +158,7 @@ def test_a_variable_gets_the_value_back_that_native_code_had_given_it(lab, check
     polite = module("polite", "import os\nos.putenv('KIT_MODE', 'even')")
     probe = "import os, polite\nassert not os.system('test $KIT_MODE = even')"
     result = check(
-        polite, constructor(lab, SETTINGS["set"][0]), probe=probe, options=["--orders=given"]
+        polite, constructor(lab, SETTINGS["set"].change), probe=probe, options=["--orders=given"]
     )
     assert_cured(result, "KIT_MODE")
 
@@ -155,7 +171,7 @@ def test_a_change_by_a_package_that_only_the_probe_imports_is_found(lab, reporte
 
 
 def test_what_the_users_own_code_changes_is_no_packages_fault(lab, run):
-    script = f"import settings, rude\n{SETTINGS['locale'][1]}"
+    script = f"import settings, rude\n{SETTINGS['locale'].probe}"
     files = {"settings.py": "import locale\nlocale.setlocale(locale.LC_ALL, 'C')"}
     result = run(script, constructor(lab, ""), files=files, options=["--rerun"])
     assert result.errors == ["unexplained-failure"]
@@ -165,7 +181,7 @@ def test_what_the_users_own_code_changes_is_no_packages_fault(lab, run):
 def test_only_a_locale_that_changes_the_encoding_is_a_warning(lab, check):
     harmless = constructor(lab, 'setlocale(LC_ALL, ""); umask(027); signal(SIGUSR2, nothing);')
     assert not check(harmless).findings(rule="process-state")
-    [finding] = check(constructor(lab, SETTINGS["locale"][0])).findings(rule="process-state")
+    [finding] = check(constructor(lab, SETTINGS["locale"].change)).findings(rule="process-state")
     assert finding["severity"] == "warning"
 
 
@@ -177,6 +193,7 @@ def test_a_setting_that_two_modules_of_one_package_change_is_restored_after_both
         "rude/__init__.py": "from . import one, two",
         "rude/one.py": opens(library.name),
         "rude/two.py": opens(other.name, then="lib.set()"),
-        **{f"rude/{each.name}": each for each in (library, other)},
+        f"rude/{library.name}": library,
+        f"rude/{other.name}": other,
     }
     assert_cured(diagnose([Package("rude", files)], use), word)

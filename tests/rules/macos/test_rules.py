@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.foreign_lab import MACOS, ForeignLab, needs_clang
 from tests.support.lab import Package, opens
+from tests.support.results import loud
 
 pytestmark = needs_clang
 slow = pytest.mark.slow
@@ -28,14 +29,20 @@ def lab(tmp_path):
 
 @pytest.fixture
 def scan(lab, reported):
-    return lambda *packages: reported("scan", *(lab.wheel(each, MACOS) for each in packages))
+    def scan_as_macos_wheels(*packages):
+        wheels = [lab.wheel(package, MACOS) for package in packages]
+        return reported("scan", *wheels)
+
+    return scan_as_macos_wheels
 
 
 def package(lab, name, source, *linked, ships=(), language="c"):
     """A package with one extension. ``ships`` has the dylibs to put beside it."""
-    hook = 'extern "C" ' * (language == "c++") + f"void PyInit__{name}(void) {{}}"
+    hook = f"void PyInit__{name}(void) {{}}"
+    if language == "c++":
+        hook = f'extern "C" {hook}'
     source = f"{source.replace('NAME', name)}\n{hook}"
-    files = {f"{name}/{each.name}": each for each in ships}
+    files = {f"{name}/{dylib.name}": dylib for dylib in ships}
     files[f"{name}/_{name}.so"] = lab.dylib(f"_{name}.so", source, *linked, language=language)
     return Package(name, {f"{name}/__init__.py": f"from . import _{name}", **files})
 
@@ -43,26 +50,20 @@ def package(lab, name, source, *linked, ships=(), language="c"):
 def vendoring(
     lab, name, functions, source=CALLER, *flags, prefix="@loader_path", file="libtally.dylib"
 ):
-    code = "".join(f"void {each}(void) {{}}" for each in functions)
+    code = "".join(f"void {function}(void) {{}}" for function in functions)
     dylib = lab.dylib(file, code, install_name=f"{prefix}/{file}")
     return package(lab, name, source, dylib, "-rpath", "@loader_path", *flags, ships=[dylib])
 
 
-def serious(result):
-    return [(f["rule"], f["severity"]) for f in result["findings"] if f["severity"] != "note"]
-
-
 @pytest.mark.parametrize(("other", "count"), [("Window", 1), ("OtherWindow", 0)])
 def test_a_class_in_two_images(lab, scan, other, count):
-    one, two = (
-        package(lab, name, CLASS.replace("NAME", title), language="objective-c")
-        for name, title in (("one", "Window"), ("two", other))
-    )
+    one = package(lab, "one", CLASS.replace("NAME", "Window"), language="objective-c")
+    two = package(lab, "two", CLASS.replace("NAME", other), language="objective-c")
 
     result = scan(one, two)
 
-    assert serious(result) == [("duplicate-class", "warning")] * count
-    assert [each["symbols"] for each in result["findings"]] == [["Window"]] * count
+    assert loud(result) == [("duplicate-class", "warning")] * count
+    assert [finding["symbols"] for finding in result["findings"]] == [["Window"]] * count
 
 
 @pytest.mark.parametrize(
@@ -78,8 +79,8 @@ def test_a_class_in_two_images(lab, scan, other, count):
 def test_only_merged_state_is_a_warning(lab, scan, source, count):
     result = scan(*(package(lab, name, source, language="c++") for name in ("one", "two")))
 
-    assert serious(result) == [("unique-symbol", "warning")] * count
-    assert [each["library"] for each in result.findings("warning")] == ["tally"] * count
+    assert loud(result) == [("unique-symbol", "warning")] * count
+    assert [finding["library"] for finding in result.findings("warning")] == ["tally"] * count
 
 
 @slow
@@ -90,7 +91,7 @@ def test_an_image_that_ctypes_opens_locally_merges_with_no_other(lab, scan):
         files = {f"{name}/__init__.py": opens(dylib.name, mode), f"{name}/{dylib.name}": dylib}
         return Package(name, files)
 
-    assert serious(scan(opened("one", "RTLD_LOCAL"), opened("two", "RTLD_LOCAL"))) == []
+    assert loud(scan(opened("one", "RTLD_LOCAL"), opened("two", "RTLD_LOCAL"))) == []
     [finding] = scan(opened("one", "RTLD_GLOBAL"), opened("two", "RTLD_LOCAL")).findings("warning")
     assert (finding["rule"], finding["orders"]) == ("unique-symbol", [["one", "two"]])
 
@@ -110,8 +111,8 @@ def test_a_flat_lookup_takes_the_first_definition(lab, scan, theirs, flags, expe
 
     result = scan(first, second)
 
-    assert serious(result) == [(rule, "warning") for rule in expected]
-    assert all(each["orders"] == [["first", "second"]] for each in result.findings("warning"))
+    assert loud(result) == [(rule, "warning") for rule in expected]
+    assert all(finding["orders"] == [["first", "second"]] for finding in result.findings("warning"))
 
 
 @slow
@@ -122,8 +123,8 @@ def test_an_rpath_name_gets_the_image_that_is_loaded(lab, scan, prefix, count):
 
     result = scan(old, new)
 
-    assert serious(result) == [("soname-clash", "error")] * count
-    assert [each["symbols"] for each in result.findings("error")] == [["tally_add"]] * count
+    assert loud(result) == [("soname-clash", "error")] * count
+    assert [finding["symbols"] for finding in result.findings("error")] == [["tally_add"]] * count
 
 
 @slow
@@ -135,7 +136,7 @@ def test_two_openmp_runtimes(lab, scan, prefix, count):
         for name in ("one", "two")
     )
 
-    assert serious(scan(*packages)) == [("threading-runtime", "warning")] * count
+    assert loud(scan(*packages)) == [("threading-runtime", "warning")] * count
 
 
 @pytest.mark.parametrize(
@@ -151,8 +152,8 @@ def test_a_path_outside_the_wheel(lab, scan, folder, flags, expected):
 
     result = scan(package(lab, "user", "", dylib, *flags))
 
-    assert serious(result) == [("missing-library", each) for each in expected]
-    assert all("delocate-wheel" in each["fixes"][0]["text"] for each in result["findings"])
+    assert loud(result) == [("missing-library", severity) for severity in expected]
+    assert all("delocate-wheel" in finding["fixes"][0]["text"] for finding in result["findings"])
 
 
 @slow
@@ -160,8 +161,10 @@ def test_a_run_path_that_comes_before_the_wheels_own(lab, scan):
     dylib = lab.dylib("libtally.dylib", "int a;")
 
     def with_paths(*folders):
-        flags = [word for folder in folders for word in ("-rpath", folder)]
-        return serious(scan(package(lab, "user", "", dylib, *flags, ships=[dylib])))
+        flags = []
+        for folder in folders:
+            flags += ["-rpath", folder]
+        return loud(scan(package(lab, "user", "", dylib, *flags, ships=[dylib])))
 
     assert with_paths("/usr/local/lib", "@loader_path") == [("unsafe-binary", "warning")]
     assert with_paths("@loader_path", "/usr/local/lib") == []
@@ -184,7 +187,9 @@ def test_a_class_in_a_library_that_no_import_opens_is_a_note(lab, scan):
     source = CLASS.replace("NAME", "one")
     twice.files["one/libone.dylib"] = lab.dylib("libone.dylib", source, language="objective-c")
 
-    assert [each["severity"] for each in scan(twice).findings(rule="duplicate-class")] == ["note"]
+    assert [finding["severity"] for finding in scan(twice).findings(rule="duplicate-class")] == [
+        "note"
+    ]
 
 
 @slow
@@ -195,4 +200,4 @@ def test_a_flat_lookup_of_a_version_is_a_note(lab, scan):
 
     found = scan(first, second).findings(rule="interposed-library")
 
-    assert [each["severity"] for each in found] == ["note"]
+    assert [finding["severity"] for finding in found] == ["note"]

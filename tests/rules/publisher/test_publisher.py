@@ -15,8 +15,8 @@ needs_patchelf = pytest.mark.skipif(not shutil.which("patchelf"), reason="needs 
 
 
 def faults(result):
-    """These fixtures ship no licence files, which is another test's concern."""
-    return [each for each in result["findings"] if each["rule"] != "unlisted-license"]
+    """Return the findings, except those about licence files, which these fixtures lack."""
+    return [finding for finding in result["findings"] if finding["rule"] != "unlisted-license"]
 
 
 def only(result, rule):
@@ -30,12 +30,8 @@ def code(fix):
 
 
 def imports(lab, package, source):
-    return (
-        subprocess.run(
-            [lab.environment(package) / "bin/python", "-c", source], check=False
-        ).returncode
-        == 0
-    )
+    python = lab.environment(package) / "bin/python"
+    return subprocess.run([python, "-c", source], check=False).returncode == 0
 
 
 def test_the_line_to_change_ends_a_global_load(lab, scan):
@@ -143,7 +139,8 @@ def test_the_commands_give_a_private_soname(lab, scan, file):
 
 ARROW = {"mine/libarrow.so.17": "libarrow.so.17"}
 ZSTD = {"mine/libzstd.so.1": "libzstd.so.1"}
-HEADER, BUILD_FILE = {"mine/include/zstd.h": ""}, {"mine/lib/pkgconfig/libzstd.pc": ""}
+HEADER = {"mine/include/zstd.h": ""}
+BUILD_FILE = {"mine/lib/pkgconfig/libzstd.pc": ""}
 CODE = {"mine/__init__.py": "import ctypes"}
 
 
@@ -163,12 +160,12 @@ CODE = {"mine/__init__.py": "import ctypes"}
 )
 def test_a_public_library_keeps_its_soname(lab, scan, name, version, files, is_public):
     source = "unsigned ZSTD_versionNumber(void) { return 10507; }"
-    [(path, soname)] = (each for each in files.items() if ".so" in each[0])
+    [(path, soname)] = [(path, soname) for path, soname in files.items() if ".so" in path]
     library = lab.compile(soname, source if "zstd" in soname else "int x;", "-O2")
     result = scan(Package(name, {**files, path: library}, version))
 
     assert bool(result.findings(rule="unmangled-soname")) != is_public
-    assert [each["file"] for each in result.libraries(name)] == [path]
+    assert [copy["file"] for copy in result.libraries(name)] == [path]
 
 
 def needy(needed, requires=(), source=None):
@@ -191,14 +188,14 @@ def needy(needed, requires=(), source=None):
 def test_the_policy_follows_the_tag(lab, reported, tag, needed, missing):
     result = reported("scan", lab.wheel(needy(needed), f"py3-none-{tag}"))
 
-    assert [
-        finding["library"] for finding in result.findings("error", "missing-library")
-    ] == missing
+    errors = result.findings("error", "missing-library")
+    assert [finding["library"] for finding in errors] == missing
 
 
 def test_how_sure_a_missing_library_is(lab, scan):
     def severities(*packages):
-        return [each["severity"] for each in scan(*packages).findings(rule="missing-library")]
+        findings = scan(*packages).findings(rule="missing-library")
+        return [finding["severity"] for finding in findings]
 
     mine = needy(
         ["libbase.so"], ["middle>=1", "tool; extra == 'dev'", "colour; sys_platform == 'win32'"]
@@ -222,7 +219,7 @@ def test_a_missing_library_explains_a_failed_import(lab, check):
 
 def test_the_flag_ends_an_executable_stack(lab, scan):
     finding = only(scan(lab.native("mine", "int x;", flags=["-Wl,-z,execstack"])), "unsafe-binary")
-    fix = next(each for each in finding["fixes"] if each["audience"] == "publisher")
+    fix = next(fix for fix in finding["fixes"] if fix["audience"] == "publisher")
     flag = shlex.split(code(fix))[0].removeprefix("LDFLAGS=")
 
     assert not scan(lab.native("mine", "int x;", flags=["-Wl,-z,execstack", flag]))["findings"]
@@ -239,10 +236,10 @@ def test_a_name_from_a_wheel_stays_one_word_in_a_command(lab, scan):
     name = "mine/$(touch x); lib.so"
     package = Package("mine", {name: lab.compile("a.so", "int x;", "-Wl,-rpath,/opt:$ORIGIN")})
 
-    assert shlex.split(code(only(scan(package), "unsafe-binary")["fixes"][0]))[-2:] == [
-        "$ORIGIN",
-        name,
-    ]
+    finding = only(scan(package), "unsafe-binary")
+
+    command = shlex.split(code(finding["fixes"][0]))
+    assert command[-2:] == ["$ORIGIN", name]
 
 
 def test_a_packed_file_is_not_corrupt(lab, scan):
