@@ -110,7 +110,7 @@ def main(scenarios: list[str]) -> int:
             host.require(case)
             with environment(case) as python:
                 pairs = [compare(python, order) for order in {case.modules, case.modules[::-1]}]
-        except host.CannotRunError as reason:
+        except host.UnfitHostError as reason:
             print(f"{case.name}: not run: {reason}")
             continue
         both = sum(len(real & predicted) for real, predicted in pairs)

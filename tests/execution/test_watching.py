@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import pty
+import select
 import signal
 import subprocess
 import sys
@@ -126,6 +127,7 @@ def test_a_terminal_stays_a_terminal(lab):
         os.write(outer, b"typed\n")
         seen = b""
         while b"Python process" not in seen:
+            assert select.select([outer], [], [], 60)[0], seen
             seen += os.read(outer, 4096)
     os.close(outer)
     os.close(inner)

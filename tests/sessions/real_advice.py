@@ -66,7 +66,7 @@ def python():
     """An interpreter that links the system's zlib would hide the split."""
     try:
         return host.interpreter_for("3.12", ("libz.so.1",)).executable
-    except host.CannotRunError as reason:
+    except host.UnfitHostError as reason:
         pytest.skip(str(reason))
 
 

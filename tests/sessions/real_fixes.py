@@ -65,7 +65,7 @@ def test_the_wheels_cure_a_fresh_environment(name, tmp_path, monkeypatch):
     case = CASES[name]
     try:
         host.require(case)
-    except host.CannotRunError as reason:
+    except host.UnfitHostError as reason:
         pytest.skip(str(reason))
     Path("probe.py").write_text(case.probe or "")
     options = ["--probe=probe.py"] if case.probe else []

@@ -75,7 +75,8 @@ def library_words(failure: Failure) -> str:
 def _complaints(failure: Failure) -> list[str]:
     """List the lines in which native libraries said that something went wrong."""
     # The output also has the traceback, which repeats the messages of the exceptions.
-    raised = [failure.detail.partition("\n")[0], *failure.causes.splitlines()]
+    lines = [failure.detail.partition("\n")[0], *failure.causes.splitlines()]
+    raised = [line for line in lines if line.strip()]  # an empty line is a part of every line
     complaints = []
     for line in _COMPLAINT.findall(failure.output):
         if not any(message in line for message in raised):

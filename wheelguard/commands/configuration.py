@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from wheelguard.commands.selection import AnySelection, Selection, doubts, select
 from wheelguard.environment import wheels
 from wheelguard.reporting.finish import Provenance
-from wheelguard.reporting.settings import Settings
+from wheelguard.reporting.settings import OrdersSetting, Settings
 
 if TYPE_CHECKING:
     from wheelguard.commands.check.command import CheckOptions
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def for_check(
-    given: CheckOptions, settings: Settings, *, orders: str | None
+    given: CheckOptions, settings: Settings, *, orders: OrdersSetting | None
 ) -> tuple[CheckOptions, Provenance]:
     """Return the options for ``check`` or ``fix``, and where their packages come from.
 

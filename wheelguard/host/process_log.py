@@ -37,7 +37,7 @@ class ProcessLog:
         """Log the id and the command line of the process, which has just started."""
         self._process = process
         if logger.isEnabledFor(logging.DEBUG):
-            logger.debug("process %d started: %s", process.pid, _command_line(self._command))
+            logger.debug("process %d started: %s", process.pid, command_line(self._command))
 
     def __exit__(self, *exception: object) -> None:
         if self._process is None:  # the program could not be started
@@ -50,14 +50,18 @@ class ProcessLog:
         )
 
 
-def run_logged(command: Sequence[str], timeout: float) -> subprocess.CompletedProcess[bytes]:
+def run_logged(
+    command: Sequence[str], timeout: float, cwd: Path | None = None
+) -> subprocess.CompletedProcess[bytes]:
     """Run a program as ``subprocess.run`` does, capture its output, and log the process.
 
     This is for small programs that start no other process. ``tools.run_tool`` is for the rest.
     """
     with (
         ProcessLog(command) as log,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process,
+        subprocess.Popen(
+            command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        ) as process,
     ):
         try:
             log.started(process)
@@ -67,7 +71,8 @@ def run_logged(command: Sequence[str], timeout: float) -> subprocess.CompletedPr
     return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
 
-def _command_line(command: Sequence[str | Path]) -> str:
+def command_line(command: Sequence[str | Path]) -> str:
+    """Return a command as a line for the log, without the credentials in its URLs."""
     return " ".join(shell_word(_mask_credentials(os.fspath(word))) for word in command)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from wheelguard.imports.scopes import Scope, ScopedNode
+from wheelguard.imports.scopes import NameScope, ScopedNode
 
 
 def find_argument(call: ast.Call, position: int | None, keyword: str) -> ast.expr | None:
@@ -35,12 +35,12 @@ def parameters_of(function: ast.FunctionDef) -> list[ast.arg]:
 
 
 def bind_parameters(
-    function: ast.FunctionDef, call: ast.Call, *, outer: Scope, caller: Scope
-) -> Scope:
+    function: ast.FunctionDef, call: ast.Call, *, outer: NameScope, caller: NameScope
+) -> NameScope:
     """Return the local scope of a call. ``outer`` is the scope that defines the function."""
     defaults = _defaults(function.args)
     positional_count = len(function.args.posonlyargs) + len(function.args.args)
-    scope = Scope(outer.module, parent=outer)
+    scope = NameScope(outer.module, parent=outer)
     for index, parameter in enumerate(parameters_of(function)):
         name = parameter.arg
         position = index if index < positional_count else None

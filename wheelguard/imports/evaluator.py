@@ -16,7 +16,7 @@ from wheelguard.environment.distribution import MARKERS
 from wheelguard.host import limits
 from wheelguard.host.memo import cached_method
 from wheelguard.imports.modules import Module, Modules
-from wheelguard.imports.scopes import Scope, ScopedNode
+from wheelguard.imports.scopes import NameScope, ScopedNode
 
 #: The value of an expression that the source alone does not decide.
 UNKNOWN: Any = object()
@@ -91,14 +91,14 @@ class Evaluator:
             raise StepLimitError
 
     @cached_method
-    def scope_of(self, module: Module) -> Scope:
+    def scope_of(self, module: Module) -> NameScope:
         """Return a module's names, ignoring the conditions under which they are bound."""
-        scope = Scope(module)
+        scope = NameScope(module)
         for statement in _flattened(module.statements):
             scope.record(statement)
         return scope
 
-    def dotted_name(self, node: ast.AST, scope: Scope) -> str:
+    def dotted_name(self, node: ast.AST, scope: NameScope) -> str:
         """Return the full name of a name or an attribute: ``ctypes.CDLL`` for ``C.CDLL``."""
         if isinstance(node, ast.Attribute):
             return f"{self.dotted_name(node.value, scope)}.{node.attr}"
@@ -108,7 +108,7 @@ class Evaluator:
         return ""
 
     def definitions(
-        self, node: ast.AST, scope: Scope, follow: Callable[[Module], bool]
+        self, node: ast.AST, scope: NameScope, follow: Callable[[Module], bool]
     ) -> list[ScopedNode]:
         """Return a name's definitions. Imports are followed into modules that pass ``follow``."""
         if isinstance(node, ast.Name):
@@ -128,7 +128,7 @@ class Evaluator:
         self.spend(1 + len(assignments))
         return [assigned for assigned in assignments if isinstance(assigned, ScopedNode)]
 
-    def value(self, node: ast.AST, scope: Scope, depth: int = 0) -> Any:
+    def value(self, node: ast.AST, scope: NameScope, depth: int = 0) -> Any:
         """Return an expression's constant value, or ``UNKNOWN``."""
         self.spend(1)
         if depth > _MAX_DEPTH:
@@ -167,7 +167,7 @@ class Evaluator:
                 return self._value_of_call(node, scope, depth)
         return UNKNOWN
 
-    def _value_of_name(self, node: ast.AST, scope: Scope, depth: int) -> Any:
+    def _value_of_name(self, node: ast.AST, scope: NameScope, depth: int) -> Any:
         name = self.dotted_name(node, scope)
         _, _, last_part = name.rpartition(".")
         if last_part in _CONSTANTS:
@@ -183,7 +183,7 @@ class Evaluator:
         latest = definitions[-1]
         return self.value(latest.node, latest.scope, depth + 1)
 
-    def _value_of_call(self, call: ast.Call, scope: Scope, depth: int) -> Any:
+    def _value_of_call(self, call: ast.Call, scope: NameScope, depth: int) -> Any:
         arguments = [self.value(node, scope, depth + 1) for node in call.args[:_MAX_ARGUMENTS]]
         name = self.dotted_name(call.func, scope)
         system_values = _SYSTEM_VALUES[scope.module.dist.system]
@@ -201,7 +201,7 @@ class Evaluator:
             return _apply(_STRING_METHODS[call.func.attr], text, *arguments)
         return UNKNOWN
 
-    def texts(self, node: ast.AST, scope: Scope) -> set[str]:
+    def texts(self, node: ast.AST, scope: NameScope) -> set[str]:
         """Return the string constants that can flow into an expression, through names and calls."""
 
         def is_in_same_dist(module: Module) -> bool:

@@ -13,7 +13,7 @@ from wheelguard.imports.calls import bind_parameters, find_argument, initializer
 from wheelguard.imports.evaluator import RTLD_GLOBAL, UNKNOWN, Evaluator, as_flags
 from wheelguard.imports.events import AddFolderCall, DlopenCall, ModuleEvent, SetFlagsCall
 from wheelguard.imports.modules import Module
-from wheelguard.imports.scopes import Scope, ScopedNode, without_value
+from wheelguard.imports.scopes import NameScope, ScopedNode, without_value
 from wheelguard.imports.statements import ImportStatement
 from wheelguard.loader.bindings import Route
 from wheelguard.model import Location
@@ -70,7 +70,7 @@ class ModuleWalker:
     def import_events(self, module: Module) -> list[ModuleEvent]:
         """Return the events of importing a module."""
         self.evaluator.begin(module)
-        return list(self._walk_block(module.statements, Scope(module), depth=0))
+        return list(self._walk_block(module.statements, NameScope(module), depth=0))
 
     def function_events(self, module: Module) -> Iterator[list[ModuleEvent]]:
         """Yield the events that each of a module's functions and handlers would cause."""
@@ -82,10 +82,10 @@ class ModuleWalker:
                 local_scope = self._scope_of_call(node, call, outer=scope, caller=scope)
                 yield list(self._walk_block(node.body, local_scope, depth=0))
             elif isinstance(node, ast.ExceptHandler):
-                yield list(self._walk_block(node.body, Scope(module, parent=scope), depth=0))
+                yield list(self._walk_block(node.body, NameScope(module, parent=scope), depth=0))
 
     def _walk_block(
-        self, body: Sequence[ast.stmt], scope: Scope, depth: int
+        self, body: Sequence[ast.stmt], scope: NameScope, depth: int
     ) -> Iterator[ModuleEvent]:
         self.evaluator.spend(len(body))
         for statement in body:
@@ -109,7 +109,7 @@ class ModuleWalker:
                     scope.record(statement)  # the body needs the loop variable
                     yield from self._walk_block(statement.body, scope, depth)
                 case ast.ClassDef():
-                    class_scope = Scope(scope.module, parent=scope)
+                    class_scope = NameScope(scope.module, parent=scope)
                     yield from self._walk_block(statement.body, class_scope, depth)
                 case ast.FunctionDef() | ast.AsyncFunctionDef():
                     pass  # the body runs only when the function is called
@@ -117,7 +117,7 @@ class ModuleWalker:
                     yield from self._walk_calls(statement, scope, depth)
             scope.record(statement)
 
-    def _possible_branches(self, statement: ast.If, scope: Scope) -> list[list[ast.stmt]]:
+    def _possible_branches(self, statement: ast.If, scope: NameScope) -> list[list[ast.stmt]]:
         """Return the branch that runs, or both branches if the condition cannot be decided."""
         condition = self.evaluator.value(statement.test, scope)
         if condition is UNKNOWN:
@@ -127,7 +127,7 @@ class ModuleWalker:
         return [statement.orelse]
 
     def _walk_if(
-        self, test: ast.expr, branches: list[list[ast.stmt]], scope: Scope, depth: int
+        self, test: ast.expr, branches: list[list[ast.stmt]], scope: NameScope, depth: int
     ) -> Iterator[ModuleEvent]:
         yield from self._walk_calls(test, scope, depth)
         statements = list(itertools.chain.from_iterable(branches))
@@ -137,7 +137,7 @@ class ModuleWalker:
             else:
                 yield event
 
-    def _walk_try(self, statement: ast.Try, scope: Scope, depth: int) -> Iterator[ModuleEvent]:
+    def _walk_try(self, statement: ast.Try, scope: NameScope, depth: int) -> Iterator[ModuleEvent]:
         # A load is still required if every handler turns its failure into another exception.
         is_caught = not all(self._raises(handler.body, scope) for handler in statement.handlers)
         for event in self._walk_block(statement.body, scope, depth):
@@ -147,7 +147,7 @@ class ModuleWalker:
                 yield event
         yield from self._walk_block([*statement.orelse, *statement.finalbody], scope, depth)
 
-    def _raises(self, body: Sequence[ast.stmt], scope: Scope) -> bool:
+    def _raises(self, body: Sequence[ast.stmt], scope: NameScope) -> bool:
         """Tell whether a block ends with ``raise``, in every branch that the system may take."""
         for statement in body:
             if isinstance(statement, ast.If):
@@ -156,7 +156,9 @@ class ModuleWalker:
                     return True
         return _ends_with(body, ast.Raise)
 
-    def _walk_with(self, statement: ast.With, scope: Scope, depth: int) -> Iterator[ModuleEvent]:
+    def _walk_with(
+        self, statement: ast.With, scope: NameScope, depth: int
+    ) -> Iterator[ModuleEvent]:
         manager_events: list[ModuleEvent] = []
         for item in statement.items:
             manager_events.extend(self._walk_calls(item.context_expr, scope, depth))
@@ -170,7 +172,7 @@ class ModuleWalker:
         yield from self._walk_block(statement.body, scope, depth)
         yield from remaining
 
-    def _walk_calls(self, node: ast.AST, scope: Scope, depth: int) -> Iterator[ModuleEvent]:
+    def _walk_calls(self, node: ast.AST, scope: NameScope, depth: int) -> Iterator[ModuleEvent]:
         """Yield the events of all calls in an expression or in a simple statement."""
         parts = list(ast.walk(node))
         self.evaluator.spend(len(parts))
@@ -185,7 +187,7 @@ class ModuleWalker:
             if isinstance(part, ast.Call):
                 yield from self._walk_call(part, scope, depth)
 
-    def _walk_call(self, call: ast.Call, scope: Scope, depth: int) -> Iterator[ModuleEvent]:
+    def _walk_call(self, call: ast.Call, scope: NameScope, depth: int) -> Iterator[ModuleEvent]:
         may_open = _may_open_on_windows if _is_for_windows(scope.module) else _may_open
         definitions = self.evaluator.definitions(
             call.func, scope, follow=lambda module: module.shared(may_open)
@@ -199,7 +201,7 @@ class ModuleWalker:
             yield event
 
     def _walk_callee(
-        self, callee: ScopedNode, call: ast.Call, caller: Scope, depth: int
+        self, callee: ScopedNode, call: ast.Call, caller: NameScope, depth: int
     ) -> Iterator[ModuleEvent]:
         """Yield the events of a function's body, or of a class's ``__init__``."""
         function: ast.AST | None = callee.node
@@ -212,13 +214,13 @@ class ModuleWalker:
             yield from self._walk_block(function.body, scope, depth)
 
     def _scope_of_call(
-        self, function: ast.FunctionDef, call: ast.Call, *, outer: Scope, caller: Scope
-    ) -> Scope:
+        self, function: ast.FunctionDef, call: ast.Call, *, outer: NameScope, caller: NameScope
+    ) -> NameScope:
         # Each parameter is compared with each keyword, so count the steps before doing the work.
         self.evaluator.spend(len(parameters_of(function)) * (1 + len(call.keywords)))
         return bind_parameters(function, call, outer=outer, caller=caller)
 
-    def _event_of_call(self, call: ast.Call, scope: Scope) -> ModuleEvent | None:
+    def _event_of_call(self, call: ast.Call, scope: NameScope) -> ModuleEvent | None:
         """Return the event of a call to a function that is known by its name."""
         module = scope.module
         _, _, name = self.evaluator.dotted_name(call.func, scope).rpartition(".")
@@ -238,7 +240,7 @@ class ModuleWalker:
             return AddFolderCall(module, self.evaluator.texts(argument, scope))
         return None
 
-    def _dynamic_import(self, argument: ast.expr, scope: Scope) -> ImportStatement | None:
+    def _dynamic_import(self, argument: ast.expr, scope: NameScope) -> ImportStatement | None:
         """Return the import that ``importlib.import_module`` performs, if its name is known."""
         name = self.evaluator.value(argument, scope)
         if not isinstance(name, str):
@@ -250,7 +252,7 @@ class ModuleWalker:
             return ImportStatement(full_name, names=(full_name,))
         return ImportStatement(full_name)
 
-    def _dlopen_event(self, call: ast.Call, opener: _Opener, scope: Scope) -> DlopenCall | None:
+    def _dlopen_event(self, call: ast.Call, opener: _Opener, scope: NameScope) -> DlopenCall | None:
         file_argument = find_argument(call, position=0, keyword="name")
         if file_argument is None:
             return None
@@ -269,7 +271,7 @@ class ModuleWalker:
             location=Location(scope.module.file, call.lineno),
         )
 
-    def _flags_of(self, call: ast.Call, opener: _Opener, scope: Scope) -> int:
+    def _flags_of(self, call: ast.Call, opener: _Opener, scope: NameScope) -> int:
         """Return the ``dlopen`` flags that a call of an opener passes."""
         flags = 0
         if opener.flags_parameter is not None:

@@ -18,15 +18,15 @@ class ScopedNode:
     """An expression or a definition, with the scope that gives its names their meaning."""
 
     node: ast.AST
-    scope: Scope
+    scope: NameScope
 
 
 @dataclass(frozen=True, eq=False)
-class Scope:
+class NameScope:
     """The names of a module or of a call. An imported name maps to its full dotted name."""
 
     module: Module
-    parent: Scope | None = None
+    parent: NameScope | None = None
     names: dict[str, list[ScopedNode | str]] = field(default_factory=lambda: defaultdict(list))
 
     def lookup(self, name: str) -> list[ScopedNode | str]:
@@ -79,7 +79,7 @@ class Scope:
         """Record ``target += value`` as ``target = target + value``, for any operator."""
         # On the right side, the name must keep the meaning that it had before this statement.
         earlier = self.lookup(target.id)[-_MAX_ASSIGNMENTS:]
-        scope_before = Scope(self.module, parent=self, names={target.id: earlier})
+        scope_before = NameScope(self.module, parent=self, names={target.id: earlier})
         self.names[target.id].append(ScopedNode(ast.BinOp(target, operator, value), scope_before))
 
 

@@ -96,13 +96,8 @@ class Catalog:
                 found[name] = unknown
         return found
 
-    def mark_unreadable(self, path: str, reason: str) -> None:
-        """Record that a file cannot be read."""
-        label = self.site.label(path)
-        owner = self.site.owner(path)
-        if owner is not None and owner.wheel:
-            label = f"{owner.wheel}: {label}"
-        self.unreadable.setdefault(path, Skipped(label, reason))
+    def _mark_unreadable(self, path: str, reason: str) -> None:
+        self.unreadable.setdefault(path, skipped_file(self.site, path, reason))
 
     def mark_mistagged(self, dist: Dist) -> None:
         """Record a wheel's libraries as unreadable if none is for a system that its tags name."""
@@ -121,7 +116,7 @@ class Catalog:
             if system is not None and system not in tagged_systems:
                 found = SYSTEM_NAMES[system]
                 wanted = SYSTEM_NAMES[dist.system]
-                self.mark_unreadable(path, f"it is for {found}, but the wheel is for {wanted}")
+                self._mark_unreadable(path, f"it is for {found}, but the wheel is for {wanted}")
 
     @cached_method
     def _paths_of(self, dist: Dist) -> list[str]:
@@ -153,13 +148,13 @@ class Catalog:
         try:
             return self._parse(path)
         except OSError as error:
-            self.mark_unreadable(path, error.strerror or str(error))
+            self._mark_unreadable(path, error.strerror or str(error))
         except MemoryError:
-            self.mark_unreadable(path, "there is not enough memory to read the file")
+            self._mark_unreadable(path, "there is not enough memory to read the file")
         except FormatError as error:
-            self.mark_unreadable(path, f"corrupt: {error}")
+            self._mark_unreadable(path, f"corrupt: {error}")
         except ReaderError as error:
-            self.mark_unreadable(path, str(error))
+            self._mark_unreadable(path, str(error))
         return None
 
     def _parse(self, path: str) -> BinaryFile | None:
@@ -195,3 +190,12 @@ def _is_text_link(data: Buffer, system: System) -> bool:
     if "INPUT" in text or "GROUP" in text:  # the commands of a linker script
         return True
     return is_native(text, system)
+
+
+def skipped_file(site: Site, path: str, reason: str) -> Skipped:
+    """Describe a file that cannot be read. A wheel's member is named together with the wheel."""
+    label = site.label(path)
+    owner = site.owner(path)
+    if owner is not None and owner.wheel:
+        label = f"{owner.wheel}: {label}"
+    return Skipped(label, reason)

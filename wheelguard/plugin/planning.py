@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import cast
 
 from wheelguard.commands.check.one_order import modules_of
-from wheelguard.commands.check.orders import check_feasible, plan_orders
+from wheelguard.commands.check.orders import check_feasible, needs_suspect_pairs, plan_orders
 from wheelguard.commands.check.probe_files import script_steps
 from wheelguard.commands.matrix import scenario as scenario_files
 from wheelguard.commands.matrix.scenario import ScenarioCase
@@ -29,7 +30,8 @@ def order_tests(options: PluginOptions) -> list[PlannedTest]:
     project_settings = settings.find(Path(options.root))
     # This only checks that the project's probes can be read.
     script_steps(project_settings.probes)
-    mode = options.orders or project_settings.orders
+    # PluginOptions has refused any other word. It cannot import the type, as pytest starts.
+    mode = cast(settings.OrdersSetting, options.orders or project_settings.orders)
     warnings_by_module = modules_of(options.targets, options.python, options.timeout)
     modules = tuple(warnings_by_module)
     check_feasible(modules, mode)
@@ -39,12 +41,11 @@ def order_tests(options: PluginOptions) -> list[PlannedTest]:
         job = OrderJob([module], is_full=len(modules) == 1)
         tests.append(PlannedTest(f"alone[{module}]", job, warning=warning))
 
-    # The suspect pairs are known only after the controls have run, so an empty order stands for
-    # all of them. It comes back among the suspects if the plan needs such pairs.
-    plan = plan_orders(modules, mode, find_suspects=lambda: [()])
+    # The suspect pairs are known only after the controls have run, so one test stands for them all.
+    plan = plan_orders(modules, mode, find_suspects=list)
     for order in plan.orders:
         tests.append(PlannedTest(f"order[{'-'.join(order)}]", OrderJob(order, is_full=True)))
-    if plan.suspects:
+    if needs_suspect_pairs(modules, mode):
         tests.append(PlannedTest("suspect-pairs", PairsJob(modules)))
     return tests
 

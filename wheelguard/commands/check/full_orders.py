@@ -10,6 +10,7 @@ from wheelguard.commands.check.order_runs import OrderRuns
 from wheelguard.commands.check.orders import MOST_FOR_ALL_ORDERS, plan_orders, reduce_order
 from wheelguard.execution.records import Order, OrderRecord, Step
 from wheelguard.host import progress
+from wheelguard.reporting.settings import OrdersSetting
 from wheelguard.rules.process_state import INERT_VARIABLES
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text.prose import counted, listing
@@ -22,7 +23,7 @@ _MOST_REDUCTIONS = 12
 _MOST_NAMED_WITHOUT_PROBE = 3
 
 
-def run_full_orders(runs: OrderRuns, mode: str) -> str:
+def run_full_orders(runs: OrderRuns, mode: OrdersSetting) -> str:
     """Run the orders for a value of ``--orders``, and return sentences on what they covered."""
     modules = tuple(runs.targets)
     broken = runs.broken_targets()

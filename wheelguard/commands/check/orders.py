@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.records import Order, Step
+from wheelguard.reporting.settings import OrdersSetting
 from wheelguard.text.prose import counted
 
 #: Up to this many targets, every order runs by default.
@@ -36,7 +37,7 @@ class OrderPlan:
     suspects: tuple[Order, ...] = ()
 
 
-def check_feasible(modules: Order, mode: str) -> None:
+def check_feasible(modules: Order, mode: OrdersSetting) -> None:
     """Refuse a number of orders that would never finish."""
     if mode == "all" and len(modules) > _MOST_FOR_ALL_ORDERS_ON_REQUEST:
         raise WheelguardError(
@@ -45,7 +46,9 @@ def check_feasible(modules: Order, mode: str) -> None:
         )
 
 
-def plan_orders(modules: Order, mode: str, find_suspects: Callable[[], list[Order]]) -> OrderPlan:
+def plan_orders(
+    modules: Order, mode: OrdersSetting, find_suspects: Callable[[], list[Order]]
+) -> OrderPlan:
     """Plan the orders for a value of ``--orders``.
 
     ``find_suspects`` returns pairs of modules, each in the order that is at risk. It is called
@@ -55,9 +58,14 @@ def plan_orders(modules: Order, mode: str, find_suspects: Callable[[], list[Orde
         return OrderPlan(orders=(), coverage="The target ran alone.")
     if mode == "given":
         return OrderPlan(orders=(modules,), coverage=f"{_CONTROLS_RAN} the given order.")
-    if mode == "all" or len(modules) <= MOST_FOR_ALL_ORDERS:
-        return _plan_all_orders(modules)
-    return _plan_some_orders(modules, find_suspects())
+    if needs_suspect_pairs(modules, mode):
+        return _plan_some_orders(modules, find_suspects())
+    return _plan_all_orders(modules)
+
+
+def needs_suspect_pairs(modules: Order, mode: OrdersSetting) -> bool:
+    """Say whether the plan has only some orders, and so also runs the suspect pairs."""
+    return mode == "auto" and len(modules) > MOST_FOR_ALL_ORDERS
 
 
 def _plan_all_orders(modules: Order) -> OrderPlan:
@@ -84,11 +92,9 @@ def _plan_some_orders(modules: Order, suspect_pairs: Sequence[Order]) -> OrderPl
 
 def _joined_by_first_module(pairs: Sequence[Order]) -> tuple[Order, ...]:
     """Make one order of all pairs that start with the same module."""
-    orders: dict[Order, Order] = {}
-    for pair in pairs:
-        # Slices, since the pytest plugin gives an empty order for the pairs that it cannot know.
-        first = pair[:1]
-        orders[first] = orders.get(first, first) + pair[1:]
+    orders: dict[str, Order] = {}
+    for first, second in pairs:
+        orders[first] = (*orders.get(first, (first,)), second)
     return tuple(orders.values())
 
 

@@ -21,6 +21,7 @@ from wheelguard.execution.samples import make_samples, read_samples
 from wheelguard.host.facilities import processor_count
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.hosts import search_of
+from wheelguard.reporting.settings import OrdersSetting
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class CheckOptions(Selection):
     samples: Sequence[str] = ()
     #: The capabilities that the targets' builds must have.
     require: Sequence[str] = ()
-    orders: str = "auto"
+    orders: OrdersSetting = "auto"
     timeout: float | None = None
     jobs: int | None = None
     repeat: int = 1

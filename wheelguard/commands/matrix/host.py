@@ -16,6 +16,7 @@ from wheelguard.commands.matrix.scenario import ScenarioCase
 from wheelguard.environment.interpreter import Interpreter, find_interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.host.cache import cache_folder
+from wheelguard.host.process_log import ProcessLog
 from wheelguard.install.pythons import installed_pythons
 from wheelguard.install.scratch import uv
 from wheelguard.inventory.signature import stem
@@ -24,28 +25,28 @@ from wheelguard.loader.linux.search import system_cache
 _XVFB_SECONDS = 30
 
 
-class CannotRunError(Exception):
+class UnfitHostError(Exception):
     """This host lacks something that the case needs."""
 
 
 def require(case: ScenarioCase) -> None:
-    """Raise ``CannotRunError`` if this host lacks something that the case needs."""
+    """Raise ``UnfitHostError`` if this host lacks something that the case needs."""
     if sys.platform != "linux":
-        raise CannotRunError("needs Linux")
+        raise UnfitHostError("needs Linux")
     machines = case.needs.machines
     if machines and platform.machine() not in machines:
-        raise CannotRunError(f"needs {' or '.join(machines)}; this is {platform.machine()}")
+        raise UnfitHostError(f"needs {' or '.join(machines)}; this is {platform.machine()}")
     programs = list(case.needs.programs)
     if case.conda:
         programs.append("micromamba")
     for program in programs:
         if not shutil.which(program):
-            raise CannotRunError(f"needs the program {program}")
+            raise UnfitHostError(f"needs the program {program}")
     for library in case.needs.libraries:
         if library not in system_cache():
-            raise CannotRunError(f"needs the system library {library}")
+            raise UnfitHostError(f"needs the system library {library}")
     if case.needs.display and not (os.environ.get("DISPLAY") or shutil.which("Xvfb")):
-        raise CannotRunError("needs an X display, or the program Xvfb")
+        raise UnfitHostError("needs an X display, or the program Xvfb")
 
 
 @contextlib.contextmanager
@@ -56,8 +57,12 @@ def display(case: ScenarioCase) -> Iterator[dict[str, str]]:
         return
     # With -displayfd, Xvfb chooses a free display, and prints its number when it is ready.
     command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+    with (
+        ProcessLog(command) as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server,
+    ):
         try:
+            log.started(server)
             yield {"DISPLAY": f":{_read_display_number(server)}"}
         finally:
             server.terminate()
@@ -68,7 +73,7 @@ def _read_display_number(server: subprocess.Popen[bytes]) -> str:
     readable, _, _ = select.select([server.stdout], [], [], _XVFB_SECONDS)
     number = server.stdout.readline().decode().strip() if readable else ""
     if not number:
-        raise CannotRunError("needs an X display, and Xvfb did not start")
+        raise UnfitHostError("needs an X display, and Xvfb did not start")
     return number
 
 
@@ -90,10 +95,10 @@ def interpreter_for(version: str | None, unlinked: tuple[str, ...]) -> Interpret
 
     wanted = f"needs Python {version}" if version else "needs a Python"
     if unsuitable:
-        raise CannotRunError(
+        raise UnfitHostError(
             f"{wanted} that does not link {', '.join(unlinked)}, as {unsuitable[0]} does"
         )
-    raise CannotRunError(f"{wanted}, which is not installed and which uv could not download")
+    raise UnfitHostError(f"{wanted}, which is not installed and which uv could not download")
 
 
 def _candidates(version: str | None) -> Iterator[str]:

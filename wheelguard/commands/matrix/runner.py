@@ -36,7 +36,7 @@ def run_case(case: ScenarioCase, timeout: float | None, jobs: int | None) -> Sce
         host.require(case)
         with progress.within(case.name):
             report = _check_case(case, timeout=timeout, jobs=jobs)
-    except host.CannotRunError as reason:
+    except host.UnfitHostError as reason:
         return ScenarioResult(case, status="not-run", detail=str(reason))
     except WheelguardError as error:
         return ScenarioResult(case, status="broken", detail=str(error))

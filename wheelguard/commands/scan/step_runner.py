@@ -18,6 +18,7 @@ from wheelguard.environment.site_state import SiteState, digest
 from wheelguard.environment.wheel_site import WheelSite
 from wheelguard.host import progress
 from wheelguard.host.memo import tracking_inputs
+from wheelguard.inventory.catalog import skipped_file
 from wheelguard.model import Skipped
 
 #: With fewer steps, workers would mostly read the same files twice.
@@ -155,12 +156,8 @@ def _damaged_members(site: Site) -> dict[str, Skipped]:
     """Return, by their paths, the files that could not be unpacked from a site's wheels."""
     if not isinstance(site, WheelSite):
         return {}
-    damaged = {}
-    for path, reason in site.damaged.copy().items():  # the threads that read ahead may add to it
-        owner = site.owner(path)
-        assert owner is not None, "every member of a wheel has an owner"
-        damaged[path] = Skipped(f"{owner.wheel}: {site.label(path)}", reason)
-    return damaged
+    damaged = site.damaged.copy()  # the threads that read ahead may add to it
+    return {path: skipped_file(site, path, reason) for path, reason in damaged.items()}
 
 
 def _worthwhile_workers(call_count: int, sizes: Mapping[Dist, int]) -> int:

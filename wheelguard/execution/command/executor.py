@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelguard.execution.command.session import watch
+from wheelguard.execution.command.session import Rerun, watch
 from wheelguard.execution.command.session_reader import SessionReader
 from wheelguard.execution.executor import CancelledError, CannotRunError, RunOverrides
 from wheelguard.execution.records import CommandRecord, Job, Order, is_part
@@ -81,7 +81,7 @@ class CommandExecutor:
 
         self._run_count += 1
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
-            session = watch(self._command, Path(folder), timeout, rerun=(plan, overrides.env))
+            session = watch(self._command, Path(folder), timeout, Rerun(plan, overrides.env))
             if session.stopped == "interrupt":
                 raise KeyboardInterrupt
             if session.stopped and time_left < own_limit:

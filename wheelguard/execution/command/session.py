@@ -21,9 +21,9 @@ from wheelguard.execution.command.relay import STDERR, STDIN, STDOUT, relays
 from wheelguard.execution.command.stop_requests import receiving_stop_requests
 from wheelguard.execution.command.waiting import SHELL_SIGNAL_OFFSET, CommandWaiter, StopReason
 from wheelguard.execution.executor import RunOverrides
+from wheelguard.host.process_log import command_line
 from wheelguard.host.process_tree.linux import ProcessTree
 from wheelguard.loader.linux.trace import LD_DEBUG
-from wheelguard.text.escapes import shell_word
 
 logger = logging.getLogger(__name__)
 
@@ -68,23 +68,31 @@ class Session:
         return self.status
 
 
+@dataclass(frozen=True)
+class Rerun:
+    """How an experiment changes the command's run."""
+
+    #: What the hooks in each process are to do.
+    plan: Mapping[str, object]
+    variables: Mapping[str, str]
+
+
 def watch(
     command: Sequence[str],
     folder: Path,
     timeout: float | None,
-    rerun: tuple[Mapping[str, object], Mapping[str, str]] | None = None,
+    rerun: Rerun | None = None,
 ) -> Session:
     """Run a command once. Its journals stay in ``folder``, which must be empty.
 
-    A ``rerun`` has a plan for the hooks and further variables. It gets no input, shows no output,
-    and leaves nothing running.
+    A ``rerun`` gets no input, shows no output, and leaves nothing running.
     """
     began = time.monotonic()
     deadline = began + (timeout or math.inf)
     is_rerun = rerun is not None
-    plan, added_variables = rerun or (RunOverrides().plan(), {})
-    hooks_folder = _install_watcher(folder, plan)
-    env = _variables_for(command, folder, hooks_folder, added_variables)
+    changes = rerun or Rerun(plan=RunOverrides().plan(), variables={})
+    hooks_folder = _install_watcher(folder, changes.plan)
+    env = _variables_for(command, folder, hooks_folder, changes.variables)
 
     journals = JournalStore(folder)
     output_tail = bytearray()
@@ -202,7 +210,7 @@ def _start(command: Sequence[str], env: dict[str, str], streams: dict[int, int])
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             raise WheelguardError(f"cannot run {command[0]}: {reason}") from None
-    logger.debug("process %d started: %s", tree.pid, " ".join(map(shell_word, command)))
+    logger.debug("process %d started: %s", tree.pid, command_line(command))
     return tree
 
 

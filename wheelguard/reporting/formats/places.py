@@ -14,6 +14,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from wheelguard.host.process_log import run_logged
 from wheelguard.model import Finding, Location, Origin, Report
 
 _PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "requirements.txt")
@@ -136,9 +137,8 @@ def _tracked_files(root: Path) -> frozenset[str]:
     # A repository's configuration could name a program to run as its file monitor.
     command = ["git", "-c", "core.fsmonitor=", "ls-files", "-z"]
     try:
-        result = subprocess.run(
-            command, cwd=root, capture_output=True, timeout=_GIT_TIMEOUT_SECONDS, check=True
-        )
+        result = run_logged(command, _GIT_TIMEOUT_SECONDS, cwd=root)
+        result.check_returncode()
     except (OSError, subprocess.SubprocessError):
         return frozenset()
     return frozenset(name for name in os.fsdecode(result.stdout).split("\0") if name)
