@@ -22,7 +22,7 @@ from wheelguard.environment.interpreter import find_interpreter
 from wheelguard.execution.order_executor import OrderExecutor
 from wheelguard.execution.records import Job
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.loader.bindings import Bindings, Open
+from wheelguard.loader.bindings import Bindings, OpenCall
 from wheelguard.loader.hosts import model_of
 from wheelguard.rules.process_view import ProcessView
 
@@ -40,15 +40,15 @@ class OrderBindings(NamedTuple):
     predicted: set[SymbolBinding]
 
 
-def opens_of(trace: Bindings) -> list[Open]:
+def opens_of(trace: Bindings) -> list[OpenCall]:
     """Return the calls of ``dlopen`` behind a trace."""
     timed = []
     for loaded in trace.objects.values():
         if loaded.path == loaded.root and loaded.path != trace.executable:
-            timed.append((loaded.time, Open(loaded.path)))
+            timed.append((loaded.time, OpenCall(loaded.path)))
     made_global = {load.root: load for load in trace.global_loads}
     for root, load in made_global.items():
-        timed.append((load.time, Open(root, is_global=True)))
+        timed.append((load.time, OpenCall(root, is_global=True)))
     return [call for _, call in sorted(timed, key=lambda pair: pair[0])]
 
 

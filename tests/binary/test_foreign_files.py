@@ -20,10 +20,10 @@ from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.environment.platforms import Platform
 from wheelguard.environment.site import Site
 from wheelguard.environment.wheel_site import WheelSite
-from wheelguard.environment.wheels import named_like
+from wheelguard.environment.wheels import parse_wheel_path
 from wheelguard.host import limits
 from wheelguard.inventory.detect import read_binary
-from wheelguard.inventory.signature import for_file, is_hashed, stem
+from wheelguard.inventory.signature import is_hashed, signature_for_file, stem
 
 HASH = "0123456789abcdef" * 2
 #: A version as a string, as a number, and through each calling convention's arguments.
@@ -194,7 +194,7 @@ def test_the_slice_of_a_universal_file_follows_the_platform(foreign, reported):
     ],
 )
 def test_file_names(file, base, library, hashed):
-    signature = for_file(file)
+    signature = signature_for_file(file)
     name = signature.name if signature else None
 
     assert (stem(file), name, is_hashed(file)) == (base, library, hashed)
@@ -228,7 +228,9 @@ def test_a_wrong_tag_of_an_installed_package_does_not_hide_its_files(tmp_path):
 def test_where_windows_puts_files(lab):
     one = Package("one", {"one-1.0.data/data/share/a.txt": "", "shared/File.txt": "1"})
     other = Package("other", {"shared/file.txt": "2"})
-    site = WheelSite([Archive(named_like(lab.wheel(p, WINDOWS))) for p in (one, other)], Site([]))
+    site = WheelSite(
+        [Archive(parse_wheel_path(lab.wheel(p, WINDOWS))) for p in (one, other)], Site([])
+    )
     dist = site.distributions["one"]
 
     assert site.exists(dist.root.replace("Lib/site-packages", "share/a.txt"))

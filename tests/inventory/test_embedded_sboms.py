@@ -11,7 +11,7 @@ from tests.support.lab import Lab, Package, site_packages
 from wheelguard.environment.archive import Archive
 from wheelguard.environment.site import Site
 from wheelguard.environment.wheel_site import WheelSite
-from wheelguard.environment.wheels import named_like
+from wheelguard.environment.wheels import parse_wheel_path
 from wheelguard.inventory import embedded_sboms
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.describe import describe
@@ -66,7 +66,7 @@ def package(files, sbom=None):
 @pytest.fixture
 def described(lab):
     def run(files, sbom=None):
-        site = WheelSite([Archive(named_like(lab.wheel(package(files, sbom))))], Site([]))
+        site = WheelSite([Archive(parse_wheel_path(lab.wheel(package(files, sbom))))], Site([]))
         return describe(site.distributions["p"], Catalog(site), target=True)
 
     return run
@@ -330,7 +330,7 @@ def test_a_twin_does_not_bring_back_what_is_not_shipped(lab):
     twin = [{"type": "library", "name": name, "version": version} for name, version in names]
     both = package([], cyclonedx(*twin, component("pkg:cargo/p@1.0")))
     both.files["INFO/sboms/b.spdx.json"] = json.dumps(spdx)
-    site = WheelSite([Archive(named_like(lab.wheel(both)))], Site([]))
+    site = WheelSite([Archive(parse_wheel_path(lab.wheel(both)))], Site([]))
     assert declared(describe(site.distributions["p"], Catalog(site), target=True)) == [
         ("gauge", "2")
     ]

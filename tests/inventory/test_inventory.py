@@ -18,7 +18,7 @@ from PIL import features
 from wheelguard.binary.elf.image import Image
 from wheelguard.inventory import machine_code, releases
 from wheelguard.inventory.detect import read_binary
-from wheelguard.inventory.signature import for_file, signatures, stem
+from wheelguard.inventory.signature import signature_for_file, signatures, stem
 from wheelguard.inventory.text_search import TextSearcher
 
 INFLATE = [
@@ -396,7 +396,7 @@ def test_the_signatures_are_consistent():
     ],
 )
 def test_the_library_of_a_file_name(file, name):
-    assert for_file(file).name == name
+    assert signature_for_file(file).name == name
 
 
 def test_linkage_in_the_report(lab, check):

@@ -14,7 +14,7 @@ from wheelguard.environment.interpreter import find_interpreter
 from wheelguard.execution.order_executor import OrderExecutor
 from wheelguard.execution.records import Job
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.loader.bindings import Open
+from wheelguard.loader.bindings import OpenCall
 from wheelguard.loader.hosts import model_of
 
 QUICK_SEEDS = 6
@@ -150,7 +150,7 @@ def compare(lab, files, calls, links=()):
     folder = site.path(site.distributions["pkg"], "pkg")
     succeeded = calls[: execution.output.count("opened")]
     opens = [
-        Open(f"{folder}/{call.file}", is_global=call.is_global, is_deep=call.is_deep)
+        OpenCall(f"{folder}/{call.file}", is_global=call.is_global, is_deep=call.is_deep)
         for call in succeeded
     ]
     predicted = model.predict(opens)

@@ -16,4 +16,4 @@ from wheelguard.rules import manylinux
     ],
 )
 def test_a_tag_gets_the_newest_policy_that_it_meets(tags, name):
-    assert manylinux.title(frozenset(tags.split())) == name
+    assert manylinux.policy_name(frozenset(tags.split())) == name

@@ -18,7 +18,7 @@ from tests.support import arm
 from tests.support.lab import Lab, Package, module, opens, site_packages
 from wheelguard.binary import elf
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.rules.linux.tls_reserve import Request, Reserve
+from wheelguard.rules.linux.tls_reserve import TlsRequest, TlsReserve
 
 pytestmark = [
     arm.needs_clang,
@@ -69,17 +69,17 @@ def libraries(tmp_path_factory):
         path = arm.library(lab, f"lib{number}.so", arm.block(f"b{number}", size, alignment), *flags)
         parsed = elf.read(path.read_bytes())
         file = BinaryFile(str(path), path.name, None, parsed, (), frozenset(), None)
-        requests.append(Request(file, file, is_required))
+        requests.append(TlsRequest(file, file, is_required))
     return requests
 
 
 @pytest.mark.parametrize(
     ("glibc", "share", "reserve"),
     [
-        ("2.17", 4096, Reserve()),
-        ("2.28", None, Reserve.tunable()),  # a rebuild of RHEL 8's, which has the backport
-        ("2.34", None, Reserve.tunable()),
-        ("2.34", 1024, Reserve.tunable(1024)),
+        ("2.17", 4096, TlsReserve()),
+        ("2.28", None, TlsReserve.tunable()),  # a rebuild of RHEL 8's, which has the backport
+        ("2.34", None, TlsReserve.tunable()),
+        ("2.34", 1024, TlsReserve.tunable(1024)),
     ],
 )
 def test_the_model_names_the_refused_library(emulator, libraries, tmp_path, glibc, share, reserve):

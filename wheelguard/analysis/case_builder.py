@@ -10,7 +10,14 @@ from wheelguard.analysis import symptoms
 from wheelguard.analysis.cases import Case
 from wheelguard.analysis.history import History
 from wheelguard.analysis.ranking import RankedFailure, rank_command, rank_orders
-from wheelguard.execution.records import Failure, Job, ObservedRecord, Order, OrderRecord, is_part
+from wheelguard.execution.records import (
+    Failure,
+    Job,
+    ObservedRecord,
+    Order,
+    OrderRecord,
+    is_subsequence,
+)
 from wheelguard.rules.hazard import Hazard
 
 
@@ -46,7 +53,9 @@ class CaseBuilder:
         records = [record for record in self._history.records if record.order == order]
         own = [ranked.failure for ranked in failures]
         own_keys = {failure.key for failure in own}
-        excused = [failure for failure in self._history.alone if failure.key not in own_keys]
+        excused = [
+            failure for failure in self._history.failures_alone if failure.key not in own_keys
+        ]
 
         hazards: list[Hazard] = []
         for record in records:
@@ -76,7 +85,9 @@ class CaseBuilder:
     ) -> Job:
         """Leave out the steps that end a run even alone, since they hide the steps after them."""
         own_steps = {failure.step.name for failure in own}
-        broken = [name for name in self._history.broken if f"import {name}" not in own_steps]
+        broken = [
+            name for name in self._history.broken_targets if f"import {name}" not in own_steps
+        ]
         fatal = {
             failure.step.name for failure in excused if failure.outcome in ("crash", "timeout")
         }
@@ -119,7 +130,7 @@ class CaseBuilder:
                 hazards += found
         hazards += self._hazards[command.holder]
         # With fewer targets, the fixes speak only of the imports that matter.
-        hazards += self._find_hazards(command.holder.only(order))
+        hazards += self._find_hazards(command.holder.with_only_targets(order))
         return Case([command], {hazard.id: hazard for hazard in hazards}, Job(order))
 
 
@@ -151,7 +162,7 @@ def _modules_of(hazard: Hazard, record: ObservedRecord) -> set[str | None]:
 
 def _is_related(ranked: RankedFailure, command: RankedFailure) -> bool:
     """Say whether an import order may have failed for the same reason as the user's command."""
-    if not is_part(ranked.record.order, command.holder.order):
+    if not is_subsequence(ranked.record.order, command.holder.order):
         return False
     if symptoms.is_same(command.failure, ranked.failure, ranked.record):
         return True

@@ -13,7 +13,7 @@ from wheelguard.analysis.fix_search import FixSearch
 from wheelguard.analysis.history import History
 from wheelguard.analysis.judge import Judge
 from wheelguard.analysis.narrowing import narrow
-from wheelguard.analysis.pins import Pins
+from wheelguard.analysis.pins import PinSearch
 from wheelguard.analysis.proof import CauseSearch, FindHazards
 from wheelguard.analysis.statistics import RandomizedTest
 from wheelguard.execution.executor import CancelledError, CannotRunError, Executor
@@ -100,7 +100,9 @@ class Diagnosis:
     def _try_pins(self, searches: Sequence[FixSearch], judge: Judge) -> None:
         if not searches:
             return
-        pins = Pins(judge.executor.stand_ins(), judge.executor.scratch / "pins", judge.check_time)
+        pins = PinSearch(
+            judge.executor.stand_ins(), judge.executor.scratch / "pins", judge.check_time
+        )
         for search in searches:
             search.try_pins(pins)
         if pins.trouble:

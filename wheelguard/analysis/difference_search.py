@@ -9,7 +9,7 @@ from wheelguard.analysis.cases import Case
 from wheelguard.analysis.comparison import compare
 from wheelguard.analysis.judge import Judge
 from wheelguard.analysis.series import RunSeries, Trial, failures_in
-from wheelguard.analysis.symptoms import is_past
+from wheelguard.analysis.symptoms import got_past
 from wheelguard.experiments.experiment import combine
 from wheelguard.experiments.process import RecordState
 from wheelguard.rules.hazard import Hazard
@@ -101,7 +101,7 @@ class DifferenceSearch:
         trial = series.trials[-1]
         left = failures_in(trial)
         for failure in self._case.failures:
-            if all(is_past(failure, later, trial) for later in left):
+            if all(got_past(failure, later, trial) for later in left):
                 return True
         return False
 

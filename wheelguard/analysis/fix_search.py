@@ -11,7 +11,7 @@ from wheelguard.analysis.attribution import Attribution
 from wheelguard.analysis.fixes import ProposedFix, propose
 from wheelguard.analysis.joint_fixes import joint_fixes
 from wheelguard.analysis.judge import Judge
-from wheelguard.analysis.pins import Pins, PinSet
+from wheelguard.analysis.pins import PinSearch, PinSet
 from wheelguard.analysis.rulings import Ruling
 from wheelguard.analysis.series import Trial
 from wheelguard.experiments.wheels import InstallWheels
@@ -25,7 +25,7 @@ class FixSearch:
 
     def __init__(self, error: Attribution, judge: Judge) -> None:
         self.error = error
-        self.fixes = propose(error, judge.history.orders)
+        self.fixes = propose(error, judge.history.passing_orders)
         #: How many sets of other releases have run.
         self.pins_tried = 0
         self._judge = judge
@@ -56,7 +56,7 @@ class FixSearch:
             if action.kind in open_kinds:
                 self.fixes.append(self._tried(action))
 
-    def try_pins(self, pins: Pins) -> None:
+    def try_pins(self, pins: PinSearch) -> None:
         """Find the nearest release of any party that passes, with whatever must move along."""
         # Another release can help only if some change to a package can.
         if not any(action.kind in ("pin", "rebuild") for action in self.actions):
@@ -100,7 +100,7 @@ class FixSearch:
     def _moves_of_broken_targets(self, trial: Trial, pin_set: PinSet) -> list[str]:
         """A target that the pins break has to move along, in the same direction."""
         failing = {failure.step.name for failure in self._judge.unchanged(self.error.case).failures}
-        passed_before = self._judge.history.passed - failing
+        passed_before = self._judge.history.passed_steps - failing
         requirements = []
         for record in trial:
             for failure in record.failures:

@@ -19,7 +19,7 @@ class History:
                 self._controls.setdefault(record.order[0], []).append(record)
 
     @cached_property
-    def passed(self) -> set[str]:
+    def passed_steps(self) -> set[str]:
         """The names of the steps that passed in some run."""
         names: set[str] = set()
         for record in self.records:
@@ -35,7 +35,7 @@ class History:
         return keys
 
     @cached_property
-    def alone(self) -> list[Failure]:
+    def failures_alone(self) -> list[Failure]:
         """The failures that a target has by itself."""
         failures: list[Failure] = []
         for record in self.records:
@@ -44,21 +44,21 @@ class History:
         return failures
 
     @cached_property
-    def broken(self) -> list[str]:
+    def broken_targets(self) -> list[str]:
         """The targets whose import has ended every run of their control."""
         targets = []
         for target, controls in self._controls.items():
-            if all(record.last_step in ("start", "import") for record in controls):
+            if all(record.last_step_kind in ("start", "import") for record in controls):
                 targets.append(target)
         return targets
 
     @property
-    def healthy(self) -> Order:
+    def healthy_targets(self) -> Order:
         """The targets that can be imported by themselves. A fix must not break any of them."""
-        return tuple(target for target in self._controls if target not in self.broken)
+        return tuple(target for target in self._controls if target not in self.broken_targets)
 
     @property
-    def orders(self) -> list[Order]:
+    def passing_orders(self) -> list[Order]:
         """The orders in which nothing failed."""
         failing = {record.order for record in self.records if record.failures}
         return [record.order for record in self.records if record.order not in failing]
@@ -67,10 +67,10 @@ class History:
         """Say whether a failure's import or probe never works, even for its target by itself."""
         step = failure.step
         if step.kind == "import":
-            return step.target in self.broken
+            return step.target in self.broken_targets
         if step.kind != "probe":
             return False
-        if not any(other.step.name == step.name for other in self.alone):
+        if not any(other.step.name == step.name for other in self.failures_alone):
             return False
         controls = self._controls.get(step.target, []) if step.target else []
         return not any(step.name in record.passed for record in controls)

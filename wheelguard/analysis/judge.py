@@ -17,7 +17,7 @@ from wheelguard.execution.records import Failure, Job, Order, Step
 from wheelguard.experiments.experiment import NO_CHANGE, Experiment
 from wheelguard.model import ExperimentRun, Run
 from wheelguard.rules.hazard import Hazard, undo_of
-from wheelguard.rules.linux.stdlib_copies import moved_by_fix
+from wheelguard.rules.linux.stdlib_copies import describe_moved_module
 from wheelguard.text.prose import counted, listing
 
 #: A failure is given up after so many runs without it, and three more for each earlier run.
@@ -102,7 +102,7 @@ class Judge:
 
     def with_all_targets(self, order: Order) -> Job:
         """Return the job with every probe, and with every other healthy target after an order."""
-        return self.executor.job(tuple(dict.fromkeys([*order, *self.history.healthy])))
+        return self.executor.job(tuple(dict.fromkeys([*order, *self.history.healthy_targets])))
 
     def fails_again(self, case: Case) -> bool:
         """Repeat a case's job until it fails. If it never does, the failure is flaky."""
@@ -202,7 +202,7 @@ class Judge:
         if not action.order:
             return case.job
         # A target that fails alone would end the run. The one that this error is about stays in.
-        left_out = set(self.history.broken) - set(case.job.order)
+        left_out = set(self.history.broken_targets) - set(case.job.order)
         order = tuple(name for name in action.order if name not in left_out)
         names = {step.name for step in case.job.probes}
         probes = tuple(step for step in self.executor.job(order).probes if step.name in names)
@@ -301,14 +301,14 @@ class Judge:
             if failure.key in keys:
                 return f"{name} still fails"
             # A step that had failed cannot be broken, whether for this cause or for another.
-            if name in self.history.passed and not case.has_failed_in(name):
+            if name in self.history.passed_steps and not case.has_failed_in(name):
                 return f"it breaks {name}"
         return None
 
     def _with_stdlib_remark(self, case: Case, order: Order, ruling: Ruling) -> Ruling:
         """Warn if another order puts a module of the standard library on a wheel's library."""
         for record in self.history.records:
-            if record.order == order and (moved := moved_by_fix(case.holder, record)):
+            if record.order == order and (moved := describe_moved_module(case.holder, record)):
                 return dataclasses.replace(ruling, remarks=(*ruling.remarks, f"but {moved}"))
         return ruling
 
@@ -320,7 +320,7 @@ class Judge:
         title = f"Tracing import {module}"
         [before] = self.trace(title, job, experiment.placebo())
         [after] = self.trace(title, job, experiment)
-        return moved_by_fix(before, after, is_strict=True)
+        return describe_moved_module(before, after, is_strict=True)
 
 
 def _compare_step(name: str, run: Run, before: Run | None, changed: Collection[str]) -> Comparison:

@@ -44,7 +44,7 @@ class PinSet:
 Adviser = Callable[[PinSet], Sequence[str]]
 
 
-class Pins:
+class PinSearch:
     """The search for other releases in one environment. Each set of pins is installed only once."""
 
     def __init__(self, stand_ins: StandIns, folder: Path, check_time: Callable[[], None]) -> None:

@@ -19,7 +19,7 @@ from wheelguard.analysis.untraced import as_suspects, is_worth_reporting
 from wheelguard.environment.distribution import Dist
 from wheelguard.execution.executor import Executor
 from wheelguard.execution.records import ObservedRecord, Order, PredictedRecord
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 from wheelguard.model import Finding
 from wheelguard.rules import noisy_fallback, registry
 from wheelguard.rules.hazard import Hazard
@@ -33,7 +33,7 @@ def predicted_hazards(record: PredictedRecord) -> list[FoundHazard]:
     return [FoundHazard(hazard, record.order, is_reached=record.is_reached) for hazard in hazards]
 
 
-def audit(dist: Dist, search: Search, loaded: Collection[str]) -> tuple[Hazard, ...]:
+def audit(dist: Dist, search: LibrarySearch, loaded: Collection[str]) -> tuple[Hazard, ...]:
     """Apply the publishers' rules to a distribution whose ``loaded`` files are known."""
     return registry.audit(DistributionView(dist, search, loaded))
 
@@ -115,7 +115,7 @@ class Analysis:
         """Return an error's fixes, with the rulings on those that were tried."""
         if search := self.diagnosis.search_for(error):
             return list(search.fixes)
-        return fixes.propose(error, History(self._hazards).orders)
+        return fixes.propose(error, History(self._hazards).passing_orders)
 
     def find_hazards(self, record: ObservedRecord) -> tuple[Hazard, ...]:
         """Apply the rules to a real process, and keep nothing."""

@@ -10,7 +10,7 @@ from wheelguard.analysis.cases import Case
 from wheelguard.analysis.difference_search import DifferenceSearch
 from wheelguard.analysis.judge import Judge
 from wheelguard.analysis.series import RunSeries, Trial, failures_in
-from wheelguard.analysis.symptoms import is_past
+from wheelguard.analysis.symptoms import got_past
 from wheelguard.execution.records import Failure
 from wheelguard.rules.hazard import Hazard, undo_of
 
@@ -156,7 +156,7 @@ class CauseSearch:
             return any(failure.key == other.key for other in failures_in(unchanged.trials[0]))
         if undone.tally.passed:  # it comes only sometimes
             return True
-        return all(is_past(earlier, failure, trial) for earlier in cured)
+        return all(got_past(earlier, failure, trial) for earlier in cured)
 
     def _needed(self, kept: list[Hazard], rest: list[Hazard]) -> list[Hazard]:
         """Find the fewest of ``rest`` that must be undone beside ``kept``, by halving."""

@@ -12,7 +12,13 @@ from typing import NamedTuple
 from wheelguard.analysis import symptoms
 from wheelguard.analysis.failure_links import FailureLinks
 from wheelguard.analysis.history import History
-from wheelguard.execution.records import CommandRecord, Failure, ObservedRecord, Order, is_part
+from wheelguard.execution.records import (
+    CommandRecord,
+    Failure,
+    ObservedRecord,
+    Order,
+    is_subsequence,
+)
 from wheelguard.rules.hazard import CrossingHazard, Hazard, Risk
 
 Hazards = Mapping[ObservedRecord, Sequence[Hazard]]
@@ -167,7 +173,7 @@ def _fails_in_shorter_order(order: Order, failure: Failure, history: History) ->
         return True
     for other in history.records:
         is_shorter = 0 < len(other.order) < len(order)
-        if not is_shorter or not is_part(other.order, order):
+        if not is_shorter or not is_subsequence(other.order, order):
             continue
         if any(_is_repetition(failure, earlier) for earlier in other.failures):
             return True

@@ -146,5 +146,5 @@ class RunSeries:
         return [failure for failure in failures_in(trial) if failure.key not in left_out]
 
     def _is_cut_short(self, trial: Trial) -> bool:
-        unfinished = [record for record in trial if record.last_step != "exit"]
+        unfinished = [record for record in trial if record.last_step_kind != "exit"]
         return any(failure.key in self.excused for failure in failures_in(unfinished))

@@ -56,7 +56,7 @@ def _shared_claim(*fields: Any) -> _HashedClaim:
 
 
 @dataclass(frozen=True)
-class Exposure:
+class TargetClaims:
     """The claims of one target's process, in a compact form."""
 
     claims: frozenset[_HashedClaim]
@@ -65,7 +65,7 @@ class Exposure:
     file_count: int
 
     @classmethod
-    def of(cls, process: ProcessView) -> Exposure:
+    def of(cls, process: ProcessView) -> TargetClaims:
         """Apply the rules to the process of one target."""
         claims = []
         for rule, claim in find_claims(process):
@@ -109,7 +109,7 @@ class SuspectPairs:
     is_exhaustive: bool
 
 
-def suspect_pairs(exposures: Sequence[Exposure], *, names_every_party: bool) -> SuspectPairs:
+def suspect_pairs(exposures: Sequence[TargetClaims], *, names_every_party: bool) -> SuspectPairs:
     """Return pairs of indices. A file that several targets load is tried with one of them.
 
     A system library is imposed in the same way by whoever loads it. ``names_every_party`` keeps a
@@ -140,7 +140,7 @@ def _one_party_for_each_imposed_file(claims: Iterable[_HashedClaim]) -> list[_Ha
 class _PairChooser:
     """Turns claims that contend for a name into pairs of the targets that have those claims."""
 
-    def __init__(self, exposures: Sequence[Exposure]) -> None:
+    def __init__(self, exposures: Sequence[TargetClaims]) -> None:
         self._exposures = exposures
         self._pairs: set[_Pair] = set()
         self._left_out: set[_Pair] = set()

@@ -129,7 +129,7 @@ def _is_same_import_failure(first: Failure, second: Failure) -> bool:
     return True
 
 
-def is_past(cured: Failure, later: Failure, trial: Sequence[ObservedRecord]) -> bool:
+def got_past(cured: Failure, later: Failure, trial: Sequence[ObservedRecord]) -> bool:
     """Say whether a run got past the place of one failure, before it failed in another place."""
     if cured.step.name != later.step.name:
         return any(cured.step.name in record.passed for record in trial)

@@ -94,7 +94,7 @@ class NativeFile(ABC):
         return name
 
     @abstractmethod
-    def has_in_a_symbol(self, text: str) -> bool:
+    def any_symbol_contains(self, text: str) -> bool:
         """Tell whether a text is part of an export or an import. A NUL stands for a name's end."""
 
 

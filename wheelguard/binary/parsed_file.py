@@ -28,7 +28,7 @@ class ParsedFile(NativeFile):
     def __post_init__(self) -> None:
         self.kind = (self.system, self.architecture)
 
-    def has_in_a_symbol(self, text: str) -> bool:
+    def any_symbol_contains(self, text: str) -> bool:
         return text in self._all_names
 
     @cached_property

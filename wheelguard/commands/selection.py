@@ -14,8 +14,8 @@ from wheelguard.environment import wheels
 from wheelguard.environment.destination import Destination
 from wheelguard.environment.interpreter import active_environment, find_interpreter, is_environment
 from wheelguard.errors import WheelguardError
-from wheelguard.install.projects.file_kinds import is_well_known, kind_of, named
-from wheelguard.install.projects.markers import Parts
+from wheelguard.install.projects.file_kinds import find_ignoring_case, is_well_known, kind_of
+from wheelguard.install.projects.markers import ProjectParts
 from wheelguard.text.prose import listing
 
 if TYPE_CHECKING:
@@ -47,9 +47,9 @@ class Selection:
         return Destination(self.platform, self.python_version)
 
     @property
-    def parts(self) -> Parts:
+    def parts(self) -> ProjectParts:
         """The parts of the project that the files are to give."""
-        return Parts(tuple(self.extras), tuple(self.groups), self.member)
+        return ProjectParts(tuple(self.extras), tuple(self.groups), self.member)
 
     @property
     def has_parts(self) -> bool:
@@ -144,7 +144,7 @@ def project_folder(chosen: Selection) -> Path:
         starts.insert(0, Path(os.path.abspath(source)).parent)
     for start in starts:
         for folder in (start, *start.parents):
-            if named(folder, "pyproject.toml"):
+            if find_ignoring_case(folder, "pyproject.toml"):
                 return Path(os.path.relpath(folder))
     return Path()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from wheelguard.environment import layout
-from wheelguard.environment.ownership import InstalledMetadata, group_by_top
+from wheelguard.environment.metadata import InstalledMetadata, group_by_top
 from wheelguard.text.escapes import one_line
 
 

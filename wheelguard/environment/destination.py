@@ -75,7 +75,7 @@ class Destination:
         """Tell whether a wheel can be installed at the destination."""
         return self._fits_python(wheel) and self._fits_platform(wheel)
 
-    def imagined(self, real: Interpreter) -> Interpreter:
+    def as_interpreter(self, real: Interpreter) -> Interpreter:
         """Return an interpreter that answers environment markers as the destination would."""
         if not self.python:
             version = real.version
@@ -91,7 +91,7 @@ class Destination:
         python = self.python or real.python
         if self.platform is None:
             return dataclasses.replace(real, python=python)
-        system, machine = names_of(self.platform)
+        system, machine = system_and_machine(self.platform)
         libc = f"{system} {self._release_text()}".strip()
         return Host(interpreter=real.interpreter, python=python, libc=libc, machine=machine)
 
@@ -154,7 +154,7 @@ class Destination:
         return f"{machine}-manylinux_2_{max(minors)}"
 
 
-def names_of(platform: Platform) -> tuple[str, str]:
+def system_and_machine(platform: Platform) -> tuple[str, str]:
     """Return the system, or on Linux its C library, and the machine, as a report names them."""
     if platform.system == "windows":
         system = "Windows"

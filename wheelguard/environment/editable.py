@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelguard.environment.ownership import InstalledMetadata, walk
+from wheelguard.environment.metadata import InstalledMetadata, walk
 from wheelguard.host import paths
 from wheelguard.text.python_source import parse_literal
 

@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelguard.environment.ownership import InstalledMetadata, walk
+from wheelguard.environment.metadata import InstalledMetadata, walk
 from wheelguard.host import paths
 from wheelguard.text.python_source import parse_source
 

@@ -17,7 +17,7 @@ from collections.abc import Collection, Sequence
 from packaging.utils import canonicalize_name
 
 from wheelguard.environment.distribution import is_native
-from wheelguard.environment.ownership import InstalledMetadata, walk
+from wheelguard.environment.metadata import InstalledMetadata, walk
 from wheelguard.host.limits import MB
 from wheelguard.text.escapes import one_line
 

@@ -13,7 +13,7 @@ from wheelguard.environment import conda_meta
 from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.environment.file_owners import FileOwners
 from wheelguard.environment.interpreter import Interpreter
-from wheelguard.environment.ownership import InstalledMetadata, read_metadata
+from wheelguard.environment.metadata import InstalledMetadata, read_metadata
 from wheelguard.environment.site import Site
 from wheelguard.host import paths
 from wheelguard.host.cache import stamp

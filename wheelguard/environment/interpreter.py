@@ -203,7 +203,7 @@ def _run_query(
             run_tool(command, problem, env=variables, seconds=_QUERY_SECONDS)
         except WheelguardError as error:
             if disk.mentions_full_disk(str(error)):
-                raise disk.full(None) from None
+                raise disk.full_disk_error(None) from None
             raise WheelguardError(_without_traceback(str(error))) from None
         if not answer_file.exists():
             raise WheelguardError(problem)

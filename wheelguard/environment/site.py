@@ -146,7 +146,7 @@ class Site(Memo):
                     pending.append(dependency)
         return present, sorted(absent)
 
-    def behind(self, files: Iterable[str]) -> list[Dist]:
+    def owners_with_dependencies(self, files: Iterable[str]) -> list[Dist]:
         """Return the owners of some files, and then all that those owners depend on."""
         owners = []
         for path in files:

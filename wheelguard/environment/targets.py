@@ -36,7 +36,7 @@ class Target:
         return (self.module,)
 
 
-def whole(dist: Dist) -> Target:
+def for_distribution(dist: Dist) -> Target:
     """Return a distribution as one target. Without any module, it goes by its own name."""
     module = dist.modules[0] if dist.modules else dist.name
     return Target(module, dist, whole=True)
@@ -50,7 +50,11 @@ def resolve(
     ``place`` describes the environment for an error, where its path would mean nothing.
     """
     if not names:
-        return [whole(dist) for _, dist in sorted(site.distributions.items()) if dist.native_files]
+        return [
+            for_distribution(dist)
+            for _, dist in sorted(site.distributions.items())
+            if dist.native_files
+        ]
 
     located = interpreter.locate(_top_level(name) for name in names if _is_module_name(name))
     targets = {}
@@ -98,7 +102,7 @@ def _find_target(name: str, site: Site, located: Mapping[str, Sequence[str]]) ->
         raise WheelguardError(
             f"the metadata of {dist.name} does not say which files it has. Name its module instead."
         )
-    return whole(dist)
+    return for_distribution(dist)
 
 
 def _editable_with_hook_for(top: str, site: Site) -> Dist | None:

@@ -98,7 +98,7 @@ def wheels_at(target: str, skipped: list[Skipped] | None = None) -> list[Wheel]:
     if not path.exists():
         raise WheelguardError(f"there is no such file or folder: {target}")
     if not path.is_dir():
-        return [named_like(path)]
+        return [parse_wheel_path(path)]
 
     files = sorted(path.glob("*.whl"))
     if not files:
@@ -106,7 +106,7 @@ def wheels_at(target: str, skipped: list[Skipped] | None = None) -> list[Wheel]:
     wheels = []
     for file in files:
         try:
-            wheels.append(named_like(file))
+            wheels.append(parse_wheel_path(file))
         except WheelguardError:
             if skipped is None:
                 raise
@@ -117,10 +117,10 @@ def wheels_at(target: str, skipped: list[Skipped] | None = None) -> list[Wheel]:
 def from_requirements(requirements: Iterable[str]) -> list[Wheel]:
     """Return the wheels for the requirements that are paths of wheel files."""
     paths = [Path(line) for line in requirements if line.endswith(".whl")]
-    return [named_like(path) for path in paths if os.path.exists(path)]
+    return [parse_wheel_path(path) for path in paths if os.path.exists(path)]
 
 
-def name_in(requirement: str) -> str | None:
+def requirement_name(requirement: str) -> str | None:
     """Return the distribution that a requirement or a wheel's path names, if it names one."""
     # A wheel's bare file name would also parse as a requirement, so paths are tested first.
     if requirement.endswith(".whl") and "@" not in requirement:
@@ -138,7 +138,7 @@ def name_in(requirement: str) -> str | None:
         return wheels[0].name if wheels else None
 
 
-def named_like(path: Path) -> Wheel:
+def parse_wheel_path(path: Path) -> Wheel:
     """Return the wheel that a path names. The file need not exist."""
     try:
         name, version, _build, tags = parse_wheel_filename(path.name)

@@ -136,7 +136,7 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def located(failure: Failure, log: EventLog, native: Sequence[str] = ()) -> Failure:
+def with_site(failure: Failure, log: EventLog, native: Sequence[str] = ()) -> Failure:
     """Add the site to a failure. ``native`` are the files that it crashed or hung in."""
     sources = StackSources(log)
     frames = [frame for frame in failure.frames if log.owner(frame.file) is not STANDARD_LIBRARY]

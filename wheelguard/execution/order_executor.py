@@ -25,7 +25,7 @@ from wheelguard.execution.records import Job, Order, OrderRecord, Step, StepResu
 from wheelguard.execution.samples import Sample
 from wheelguard.execution.stand_in_runs import with_original_frames
 from wheelguard.execution.step_results import step_results
-from wheelguard.execution.supervisor import HANG_SIGNAL, ChildEnding, Files, supervise
+from wheelguard.execution.supervisor import HANG_SIGNAL, ChildEnding, ChildFiles, supervise
 from wheelguard.execution.tracing import tracer_for
 from wheelguard.execution.tracing.tracer import LoadTracer
 from wheelguard.host import disk, paths
@@ -35,7 +35,7 @@ from wheelguard.host.links import link
 from wheelguard.install.stand_in_cache import StandIns
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.hosts import search_of
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 
 DEFAULT_TIMEOUT = 90.0
 _CHILD = Path(__file__).resolve().with_name("inside") / "child.py"
@@ -59,7 +59,7 @@ class OrderExecutor:
     """
 
     environment: Environment
-    search: Search
+    search: LibrarySearch
     scratch: Path
     #: The modules that orders are made of, each with its distribution.
     targets: Mapping[str, Dist | None] = field(default_factory=dict)
@@ -149,7 +149,7 @@ class OrderExecutor:
         steps = [Step.importing(module) for module in job.order]
         steps += job.probes
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        files = Files(folder, keeps_all_output=any(step.is_test for step in steps))
+        files = ChildFiles(folder, keeps_all_output=any(step.is_test for step in steps))
         tracer_class = tracer_for(self.environment.interpreter) if traced else LoadTracer
         tracer = tracer_class(files["trace"])
         command = [self.environment.interpreter.executable, "-u", str(_CHILD), str(files["plan"])]
@@ -266,7 +266,7 @@ class OrderExecutor:
             return None
         return str(cache)
 
-    def _working_folder(self, files: Files, steps: Sequence[Step]) -> Path:
+    def _working_folder(self, files: ChildFiles, steps: Sequence[Step]) -> Path:
         """Make a folder for one run, so that the files which parallel runs make do not collide."""
         folder = files.folder / "work"
         folder.mkdir()
@@ -284,7 +284,12 @@ class OrderExecutor:
         return folder
 
     def _write_plan(
-        self, files: Files, steps: Sequence[Step], settings: Mapping[str, object], *, insist: bool
+        self,
+        files: ChildFiles,
+        steps: Sequence[Step],
+        settings: Mapping[str, object],
+        *,
+        insist: bool,
     ) -> None:
         """Write the file that tells the child what to do, and make the files for its answers."""
         watched = set(self.targets)
@@ -318,7 +323,7 @@ class _EndedChild:
     """A child process that has ended, and whose files are yet to be read."""
 
     steps: Sequence[Step]
-    files: Files
+    files: ChildFiles
     cwd: Path
     tracer: LoadTracer
     ending: ChildEnding
@@ -339,12 +344,12 @@ def _step_plan(step: Step, pixels: Path) -> dict[str, object]:
     }
 
 
-def _read_events(files: Files) -> list[Event]:
+def _read_events(files: ChildFiles) -> list[Event]:
     try:
         return read_events(files["events"])
     except (SyntaxError, ValueError):
         # A full disk has cut a line short, and later there was room again.
-        raise disk.full(None) from None
+        raise disk.full_disk_error(None) from None
 
 
 def _with_importers(steps: Sequence[Step], events: Sequence[Event]) -> list[Step]:

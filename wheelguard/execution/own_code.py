@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING
 
 from wheelguard.environment.distribution import SYSTEM
-from wheelguard.environment.ownership import walk
+from wheelguard.environment.metadata import walk
 from wheelguard.execution.stack_lines import stack_of
 from wheelguard.loader.bindings import Bindings
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from wheelguard.environment.environment import Environment
     from wheelguard.execution.samples import Sample
     from wheelguard.loader.bindings import Bindings
-    from wheelguard.loader.search import Search
+    from wheelguard.loader.search import LibrarySearch
 
 Order = tuple[str, ...]
 #: How much of a real process's bindings was seen: each symbol, each file, or only what Python
@@ -55,7 +55,7 @@ class Step:
         """Make the step that imports a module."""
         return cls(kind="import", name=f"import {module}", target=module)
 
-    def is_like(self, other: Step) -> bool:
+    def decodes_same_format(self, other: Step) -> bool:
         """Say whether two probes send samples of the same format through the same target."""
         if self.sample is None or other.sample is None:
             return False
@@ -238,7 +238,7 @@ class ProcessRecord(Memo):
     targets: Mapping[str, Dist | None]
     #: None where the loader was not traced.
     bindings: Bindings | None = None
-    search: Search | None = None
+    search: LibrarySearch | None = None
 
     @property
     def order(self) -> Order:
@@ -289,11 +289,11 @@ class ObservedRecord(ProcessRecord):
         return names - {failure.step.name for failure in self.failures}
 
     @property
-    def last_step(self) -> str:
+    def last_step_kind(self) -> str:
         """The kind of step at which the process ended."""
         return self.results[-1].step.kind if self.results else "start"
 
-    def only(self, modules: Sequence[str]) -> ObservedRecord:
+    def with_only_targets(self, modules: Sequence[str]) -> ObservedRecord:
         """Return the record with fewer targets, so that its fixes name only these modules."""
         results = [result for result in self.results if result.step.target in (None, *modules)]
         targets = {name: self.targets[name] for name in modules}
@@ -325,7 +325,7 @@ class CommandRecord(ObservedRecord):
     ending: str = ""
 
 
-def is_part(some: Sequence[object], whole: Sequence[object]) -> bool:
+def is_subsequence(some: Sequence[object], whole: Sequence[object]) -> bool:
     """Say whether every item of ``some`` is in ``whole``, and in the same order."""
     # A search in an iterator goes on where the last search has stopped.
     rest = iter(whole)

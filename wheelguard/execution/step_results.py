@@ -11,7 +11,7 @@ import numpy as np
 from wheelguard.execution import failures
 from wheelguard.execution.events import Event, EventLog
 from wheelguard.execution.records import EXIT, START, Failure, StateChange, Step, StepResult
-from wheelguard.execution.supervisor import MOST_OUTPUT, ChildEnding, Files
+from wheelguard.execution.supervisor import MOST_OUTPUT, ChildEnding, ChildFiles
 from wheelguard.model import Outcome
 
 #: On Windows, the code of the exception that has ended a process is its exit status.
@@ -34,7 +34,7 @@ def step_results(
     steps: Sequence[Step],
     log: EventLog,
     ending: ChildEnding,
-    files: Files,
+    files: ChildFiles,
     timeout: float,
     prelude: str,
 ) -> Iterator[StepResult]:
@@ -74,7 +74,7 @@ def _has_failed_import(steps: Sequence[Step], log: EventLog) -> bool:
 class _StepResultReader:
     """Makes the result of each step from the events and files of one child."""
 
-    def __init__(self, log: EventLog, files: Files, prelude: str) -> None:
+    def __init__(self, log: EventLog, files: ChildFiles, prelude: str) -> None:
         self._log = log
         self._files = files
         self._prelude = prelude
@@ -142,7 +142,7 @@ class _StepResultReader:
         module = _module_imported_by_prelude(failure, self._prelude)
         if module is not None:
             failure = dataclasses.replace(failure, step=Step.importing(module))
-        return failures.located(failure, self._log)
+        return failures.with_site(failure, self._log)
 
     def _claim_changes(self, step: Step) -> tuple[StateChange, ...]:
         """Return the changes of state for a step's target. Only the first such step gets them."""

@@ -39,7 +39,7 @@ ExceededLimit = Literal["timeout", "flood"]
 
 
 @dataclass(frozen=True)
-class Files:
+class ChildFiles:
     """The files through which a child reports, in a folder of its own."""
 
     folder: Path
@@ -88,7 +88,7 @@ def supervise(
     *,
     env: Mapping[str, str],
     cwd: Path,
-    files: Files,
+    files: ChildFiles,
     timeout: float,
     cancel: threading.Event,
     deadline: float,
@@ -119,7 +119,7 @@ def supervise(
 
 def _wait(
     process: subprocess.Popen[bytes],
-    files: Files,
+    files: ChildFiles,
     tracer: LoadTracer,
     *,
     timeout: float,
@@ -168,7 +168,7 @@ def _ask_for_stack(process: subprocess.Popen[bytes], stacks: Path) -> None:
         previous_size = size
 
 
-def _require_complete_files(files: Files) -> None:
+def _require_complete_files(files: ChildFiles) -> None:
     """Raise if a write may have failed. The loader ignores that, and its trace has a gap."""
     disk.require_room(files.folder)
     if FACILITIES == "windows":
@@ -181,4 +181,4 @@ def _require_complete_files(files: Files) -> None:
         return
     for file in files.folder.iterdir():
         if file.stat().st_size >= size_limit:
-            raise disk.full(None, errno.EFBIG)
+            raise disk.full_disk_error(None, errno.EFBIG)

@@ -36,7 +36,7 @@ def temporary_root() -> str:
     return preferred
 
 
-def full(place: str | Path | None, number: int | None = None) -> WheelguardError:
+def full_disk_error(place: str | Path | None, number: int | None = None) -> WheelguardError:
     """Return the error for a full disk at ``place``. None stands for the temporary folder."""
     reason = os.strerror(number or errno.ENOSPC)
     if place:
@@ -60,7 +60,7 @@ def reporting_full_disk(place: str | Path | None = None) -> Iterator[None]:
     except OSError as error:
         if error.errno not in _FULL_DISK_ERRNOS:
             raise
-        raise full(place, error.errno) from None
+        raise full_disk_error(place, error.errno) from None
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from wheelguard.environment.distribution import Dist, extension_name
 from wheelguard.environment.interpreter import Interpreter
-from wheelguard.environment.ownership import walk
+from wheelguard.environment.metadata import walk
 from wheelguard.environment.site import Site
 from wheelguard.host import limits
 from wheelguard.host.memo import Memo, cached_method, depend_on

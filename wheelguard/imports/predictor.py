@@ -15,7 +15,7 @@ from wheelguard.imports.events import AddFolderCall, DlopenCall, ModuleEvent, Se
 from wheelguard.imports.module_walker import WINDOWS_WORDS, ModuleWalker, opens_libraries
 from wheelguard.imports.modules import Module, Modules
 from wheelguard.imports.statements import ImportStatement, module_level_imports
-from wheelguard.loader.bindings import LoadReason, Open
+from wheelguard.loader.bindings import LoadReason, OpenCall
 from wheelguard.model import Location
 
 _GLOBAL_OUTSIDE_COMMENT = re.compile(rb"(?m)^[^#\n]*RTLD_GLOBAL")
@@ -31,7 +31,7 @@ class _SimulatedInterpreter:
     #: The flags with which extension modules are opened, and the line that set those flags.
     flags: int = 0
     flags_location: Location | None = None
-    opens: list[Open] = field(default_factory=list)
+    opens: list[OpenCall] = field(default_factory=list)
 
     def set_flags(self, call: SetFlagsCall) -> None:
         """Record a call of ``sys.setdlopenflags``."""
@@ -41,7 +41,7 @@ class _SimulatedInterpreter:
     def add_folder(self, call: AddFolderCall) -> None:
         """Record a call of ``os.add_dll_directory``."""
         for folder in folders_named(call.texts, call.module):
-            self.opens.append(Open(file=None, added_folder=folder))
+            self.opens.append(OpenCall(file=None, added_folder=folder))
 
     def import_extension(self, module: Module, *, is_optional: bool) -> None:
         """Record the import of an extension module."""
@@ -62,7 +62,7 @@ class _SimulatedInterpreter:
     def _open(self, file: str | None, flags: int, cause: LoadReason) -> None:
         is_global = bool(flags & RTLD_GLOBAL)
         is_deep = bool(flags & RTLD_DEEPBIND)
-        self.opens.append(Open(file, is_global=is_global, is_deep=is_deep, cause=cause))
+        self.opens.append(OpenCall(file, is_global=is_global, is_deep=is_deep, cause=cause))
 
 
 class ImportPredictor:
@@ -75,20 +75,20 @@ class ImportPredictor:
         #: The modules whose top-level code the walker has followed to its end.
         self._walked: set[Module] = set()
 
-    def opens(self, target: str, names: Sequence[str]) -> list[Open]:
+    def opens(self, target: str, names: Sequence[str]) -> list[OpenCall]:
         """Return the ``dlopen`` calls that importing some modules makes, in order."""
         interpreter = _SimulatedInterpreter(target)
         self._run([ImportStatement(name) for name in names], interpreter)
         return interpreter.opens
 
-    def other_global_opens(self, target: str, dist: Dist) -> list[Open]:
+    def other_global_opens(self, target: str, dist: Dist) -> list[OpenCall]:
         """Return the global loads in a distribution's code, even if no import runs them."""
         opens = []
         for module in self._modules_with_flags(dist):
             opens.extend(self._global_opens_in(target, module))
         return list(dict.fromkeys(opens))
 
-    def _global_opens_in(self, target: str, module: Module) -> list[Open]:
+    def _global_opens_in(self, target: str, module: Module) -> list[OpenCall]:
         """Return the global loads of a module's top-level code and of each of its functions."""
         event_lists = [self._events_of(module)]
         is_fully_walked = module in self._walked
@@ -103,7 +103,9 @@ class ImportPredictor:
             # The syntax is too new or the code too complex, so report the first mention.
             location = _first_mention_of_global(module)
             if location is not None:
-                opens.append(Open(file=None, is_global=True, cause=LoadReason(target, location)))
+                opens.append(
+                    OpenCall(file=None, is_global=True, cause=LoadReason(target, location))
+                )
         for events in event_lists:
             if any(_uses_global_flag(event) for event in events):
                 interpreter = _SimulatedInterpreter(target, imported={module.name})

@@ -21,7 +21,7 @@ from wheelguard.environment.wheel_selection import best_wheel
 from wheelguard.errors import WheelguardError
 from wheelguard.install import scratch
 from wheelguard.install.projects.declared import declared_requirements
-from wheelguard.install.projects.markers import Parts
+from wheelguard.install.projects.markers import ProjectParts
 from wheelguard.install.projects.pyproject import Pyproject, reading
 from wheelguard.install.uv_settings import absolute_location
 from wheelguard.text import toml
@@ -42,7 +42,7 @@ class Download:
 def installed_wheel(dist: Dist, interpreter: Interpreter, folder: Path, home: Path) -> Download:
     """Find or fetch the wheel that a distribution was installed from."""
     if dist.origin.endswith(".whl") and Path(dist.origin).is_file():
-        found = Download(wheels.named_like(Path(dist.origin)))
+        found = Download(wheels.parse_wheel_path(Path(dist.origin)))
     elif dist.is_on_indexes:
         found = download(f"{dist.name}=={dist.version}", interpreter, folder, home)
     else:
@@ -120,9 +120,9 @@ def _index_options(requirement: str, home: Path) -> list[str]:
     try:
         with reading(file):
             pyproject = Pyproject(file)
-            all_parts = Parts(extras=tuple(pyproject.extras), groups=tuple(pyproject.groups))
+            all_parts = ProjectParts(extras=tuple(pyproject.extras), groups=tuple(pyproject.groups))
             for line, index in declared_requirements(pyproject, all_parts).indexes.items():
-                if wheels.name_in(line) == wheels.name_in(requirement):
+                if wheels.requirement_name(line) == wheels.requirement_name(requirement):
                     url = absolute_location(index["url"], home.absolute())
                     return [f"--index={index['name']}={url}"]
     except WheelguardError:
@@ -138,7 +138,7 @@ def _keep_best_wheel(package: dict[str, Any], interpreter: Interpreter, folder: 
     """
     # A requirement with a URL or a path has an archive in place of a list of wheels.
     listed = package.get("wheels") or [package["archive"]]
-    entries = {wheels.named_like(folder / _file_name(entry)): entry for entry in listed}
+    entries = {wheels.parse_wheel_path(folder / _file_name(entry)): entry for entry in listed}
     wheel = best_wheel(list(entries), interpreter)
     best_entry = entries[wheel]
 

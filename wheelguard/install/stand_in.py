@@ -20,7 +20,7 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.environment.environment import Environment
 from wheelguard.environment.installed import installed
 from wheelguard.environment.interpreter import find_interpreter
-from wheelguard.environment.ownership import InstalledMetadata, read_metadata
+from wheelguard.environment.metadata import InstalledMetadata, read_metadata
 from wheelguard.environment.site import Site
 from wheelguard.host import paths
 from wheelguard.host.links import link_or_copy

@@ -100,4 +100,4 @@ class BinaryFile(Memo):
         """Whether Python can import the file."""
         module = self.name.partition(".")[0]
         entry_points = (f"PyInit_{module}", f"PyModExport_{module}")
-        return any(self.native.has_in_a_symbol(f"{name}\0") for name in entry_points)
+        return any(self.native.any_symbol_contains(f"{name}\0") for name in entry_points)

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.data_files import read_tables
-from wheelguard.inventory.signature import for_file, stem
+from wheelguard.inventory.signature import signature_for_file, stem
 
 _FILE = Path(__file__).with_name("capabilities.toml")
 
@@ -137,7 +137,7 @@ def _evidence_of_presence(info: CapabilityInfo, files: Sequence[BinaryFile]) -> 
 def _needed_library(info: CapabilityInfo, files: Sequence[BinaryFile]) -> str | None:
     for file in files:
         for needed in file.native.needed:
-            signature = for_file(needed)
+            signature = signature_for_file(needed)
             if signature is not None and signature.family.name in info.libraries:
                 return f"{file.label} needs {needed}"
     return None

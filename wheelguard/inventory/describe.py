@@ -12,7 +12,7 @@ from wheelguard.inventory.bundled_copy import BundledCopy, share_within_builds
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.embedded_sboms import SbomComponent, read_components
 from wheelguard.inventory.sbom_matching import merge_components
-from wheelguard.inventory.signature import Signature, for_file, signatures, stem
+from wheelguard.inventory.signature import Signature, signature_for_file, signatures, stem
 from wheelguard.model import DeclaredComponent, Distribution, Library
 
 #: A shorter word of a project's name, such as "py", is part of many file names by chance.
@@ -62,7 +62,7 @@ def _known_libraries(sonames: list[str]) -> dict[str, Signature]:
     """Return the signature of each soname that has one."""
     known = {}
     for soname in sonames:
-        signature = for_file(soname)
+        signature = signature_for_file(soname)
         if signature is not None:
             known[soname] = signature
     return known

@@ -10,7 +10,7 @@ from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.inventory import capabilities, rust_crates
 from wheelguard.inventory.binary_file import BinaryFile, LibraryCopy
 from wheelguard.inventory.search_index import SearchIndex, shared_index
-from wheelguard.inventory.signature import Signature, for_file, signatures, stem
+from wheelguard.inventory.signature import Signature, signature_for_file, signatures, stem
 from wheelguard.inventory.traits import read_traits
 from wheelguard.inventory.versions import VersionClues, find_version
 
@@ -88,9 +88,9 @@ def _find_libraries(
 
 def _library_by_name(native: NativeFile, path: str) -> str | None:
     """Return the name of the library that a file is, to judge by its soname or its file name."""
-    signature = for_file(native.soname) if native.soname else None
+    signature = signature_for_file(native.soname) if native.soname else None
     if signature is None:
-        signature = for_file(path)
+        signature = signature_for_file(path)
     if signature is None or _is_namesake(signature, native, path):
         return None
     return signature.name
@@ -110,7 +110,7 @@ def _is_namesake(signature: Signature, native: NativeFile, path: str) -> bool:
         if f"lib{base}" not in {file.lower() for file in signature.files}:
             return False
         # The signatures do not know C++ names as Microsoft's compiler writes them.
-        if native.has_in_a_symbol("@@"):
+        if native.any_symbol_contains("@@"):
             return False
     elif base not in signature.files:
         return False
@@ -187,7 +187,7 @@ def _libraries_of_crates(
         return []
     already_found = {library.signature for library in found}
     # Such a crate may also link to a shared library, and then compiles no copy.
-    linked = {for_file(name) for name in native.needed}
+    linked = {signature_for_file(name) for name in native.needed}
 
     libraries = []
     for signature in signatures().values():

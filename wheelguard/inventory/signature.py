@@ -167,7 +167,7 @@ def stem(file: str) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def for_file(file: str) -> Signature | None:
+def signature_for_file(file: str) -> Signature | None:
     """Return the library that usually has this file name or soname."""
     name = stem(file)
     # DLLs and frameworks mostly go without the "lib".

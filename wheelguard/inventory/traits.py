@@ -39,7 +39,7 @@ def read_traits(native: NativeFile, image: MemoryImage) -> Traits:
         return Traits()
     fast_math = _has_fast_math(native, image)
     # Registries and NumPy's API use capsules. This test spares most libraries the searches below.
-    if not native.has_in_a_symbol("PyCapsule_"):
+    if not native.any_symbol_contains("PyCapsule_"):
         return Traits(fast_math=fast_math)
     constants = StringConstants(image.data, native.constants)
     return Traits(

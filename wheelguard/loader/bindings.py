@@ -31,7 +31,7 @@ class LoadReason:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedObject:
     """One loaded object. ``time`` only serves to order the events of a process."""
 
     path: str
@@ -63,7 +63,7 @@ class Bindings:
     """The objects of one process in load order, and where their references were bound."""
 
     executable: str
-    objects: Mapping[str, Loaded]
+    objects: Mapping[str, LoadedObject]
     global_loads: tuple[GlobalLoad, ...]
     #: user -> provider -> symbols. The users are in the order of their relocation.
     bound: Mapping[str, Mapping[str, frozenset[str]]]
@@ -72,7 +72,7 @@ class Bindings:
 
 
 @dataclass(frozen=True)
-class Open:
+class OpenCall:
     """A call of ``dlopen``, as the input of the model."""
 
     #: A path, or a name to search for; None if the source does not say.

@@ -15,7 +15,7 @@ from wheelguard.loader.linux import hosts as glibc_hosts
 from wheelguard.loader.linux.model import GlibcModel
 from wheelguard.loader.macos.model import DyldModel
 from wheelguard.loader.macos.search import DyldSearch
-from wheelguard.loader.search import Model, Search
+from wheelguard.loader.search import LibrarySearch, LoaderModel
 from wheelguard.loader.windows.model import WindowsModel
 from wheelguard.loader.windows.search import DllSearch
 from wheelguard.model import Host
@@ -37,14 +37,14 @@ _NO_SYSTEM_LIBRARIES_NOTE = (
 )
 
 
-def search_of(interpreter: Interpreter, catalog: Catalog) -> Search:
+def search_of(interpreter: Interpreter, catalog: Catalog) -> LibrarySearch:
     """Return the search rules of a process of this interpreter."""
     if interpreter.system == "linux":
         return glibc_hosts.search_of(interpreter, catalog)
     return model_of(interpreter, catalog).search
 
 
-def model_of(interpreter: Interpreter, catalog: Catalog) -> Model:
+def model_of(interpreter: Interpreter, catalog: Catalog) -> LoaderModel:
     """Return the model of the loader for a real interpreter of this host."""
     if interpreter.system == "windows":
         return WindowsModel(DllSearch(catalog, host_folders=_windows_folders(interpreter)))
@@ -65,7 +65,7 @@ def _windows_folders(interpreter: Interpreter) -> tuple[str, ...]:
 class ChosenModel(NamedTuple):
     """A model, and a note for the report on what the model assumes."""
 
-    model: Model
+    model: LoaderModel
     assumptions: str
 
 
@@ -79,7 +79,7 @@ class Models:
         #: The first file of each kind that a model was asked for.
         self._examples: dict[Hashable, BinaryFile | None] = {}
 
-    def like(self, example: BinaryFile | None) -> ChosenModel:
+    def model_for(self, example: BinaryFile | None) -> ChosenModel:
         """Return the model for files like ``example``.
 
         That is the interpreter's model if the interpreter can load the file, or else the model of a

@@ -11,11 +11,11 @@ from wheelguard.binary.native_file import System
 from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.loader.bindings import Bindings, Open
+from wheelguard.loader.bindings import Bindings, OpenCall
 
 
 @dataclass(frozen=True, eq=False)
-class Search(ABC):
+class LibrarySearch(ABC):
     """The search rules of one process."""
 
     system: ClassVar[System]
@@ -49,12 +49,12 @@ class Search(ABC):
         return bindings
 
 
-class Model(Protocol):
+class LoaderModel(Protocol):
     """Predicts from the files alone what a loader does."""
 
     @property
-    def search(self) -> Search:
+    def search(self) -> LibrarySearch:
         """The search rules of the processes that the model predicts."""
 
-    def predict(self, opens: Iterable[Open]) -> Bindings:
+    def predict(self, opens: Iterable[OpenCall]) -> Bindings:
         """Return the bindings of a new process that opens these files."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import cast
 
-from wheelguard.commands.check.one_order import modules_of
+from wheelguard.commands.check.one_order import modules_with_warnings
 from wheelguard.commands.check.orders import check_feasible, needs_suspect_pairs, plan_orders
 from wheelguard.commands.check.probe_files import script_steps
 from wheelguard.commands.matrix import scenario as scenario_files
@@ -32,7 +32,7 @@ def order_tests(options: PluginOptions) -> list[PlannedTest]:
     script_steps(project_settings.probes)
     # PluginOptions has refused any other word. It cannot import the type, as pytest starts.
     mode = cast(settings.OrdersSetting, options.orders or project_settings.orders)
-    warnings_by_module = modules_of(options.targets, options.python, options.timeout)
+    warnings_by_module = modules_with_warnings(options.targets, options.python, options.timeout)
     modules = tuple(warnings_by_module)
     check_feasible(modules, mode)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 from wheelguard.rules import manylinux
 from wheelguard.rules.exports.evidence import ExportEvidence
 from wheelguard.rules.exports.link_resolver import LinkResolver
@@ -57,11 +57,11 @@ class RepairPlan:
     """The files that change, and the vendored files and symbols that keep their names."""
 
     edits: tuple[FileChanges, ...]
-    fixed_files: tuple[str, ...]
-    fixed_symbols: tuple[str, ...]
+    kept_files: tuple[str, ...]
+    kept_symbols: tuple[str, ...]
 
 
-def make_plan(dist: Dist, search: Search, mark: str) -> RepairPlan:
+def make_plan(dist: Dist, search: LibrarySearch, mark: str) -> RepairPlan:
     """Choose new names that contain ``mark``. The site may hold dependencies and dependents."""
     users = ExportUsers(dist, search, Concealment.RENAME)
     evidence = users.evidence
@@ -89,11 +89,11 @@ def make_plan(dist: Dist, search: Search, mark: str) -> RepairPlan:
         if changes.changes_contents or name != file.name:
             edits.append(changes)
 
-    fixed_files = [file.label for file in evidence.vendored if file.name not in private_files]
+    kept_files = [file.label for file in evidence.vendored if file.name not in private_files]
     return RepairPlan(
         edits=tuple(edits),
-        fixed_files=tuple(fixed_files),
-        fixed_symbols=private_symbols.kept_for_users(evidence.vendored),
+        kept_files=tuple(kept_files),
+        kept_symbols=private_symbols.kept_for_users(evidence.vendored),
     )
 
 

@@ -95,7 +95,7 @@ def _changes_in_wheel(baseline: Report, dist: Distribution) -> list[Change]:
 def _with_current_names(earlier: Distribution, dist: Distribution) -> Distribution:
     """Rename the libraries that were named after their files, and have a signature by now."""
     # Imported here because a cached scan does not need the inventory.
-    from wheelguard.inventory.signature import for_file, stem
+    from wheelguard.inventory.signature import signature_for_file, stem
 
     current_names = {library.name for library in dist.libraries}
 
@@ -103,7 +103,7 @@ def _with_current_names(earlier: Distribution, dist: Distribution) -> Distributi
         is_named_after_file = library.linkage == "vendored" and library.name == stem(library.file)
         if not is_named_after_file or library.name in current_names:
             return library
-        signature = for_file(library.file)
+        signature = signature_for_file(library.file)
         if signature is None:
             return library
         return dataclasses.replace(library, name=signature.name)

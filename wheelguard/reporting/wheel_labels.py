@@ -145,6 +145,6 @@ class Occurrences:
             found_in = self._wheels[finding.id, finding.severity]
             found_in.update(wheels[name] for name in finding.distributions if name in wheels)
 
-    def told(self, finding: Finding, dists: Sequence[Distribution]) -> Finding:
+    def with_wheel_names(self, finding: Finding, dists: Sequence[Distribution]) -> Finding:
         """Return the finding with the names of its wheels, unless all wheels have it."""
         return with_wheels(finding, self._wheels[finding.id, finding.severity], dists)

@@ -100,7 +100,7 @@ def _may_share_registry(file: BinaryFile, second: BinaryFile) -> bool:
     return file.is_extension
 
 
-def rivals(files: Iterable[BinaryFile], catalog: Catalog) -> list[BinaryFile]:
+def extensions_with_common_types(files: Iterable[BinaryFile], catalog: Catalog) -> list[BinaryFile]:
     """List the extensions that share a registry, and the name of a C++ type, with another package.
 
     For each pair of packages, these are the two that share the most names. A file can have a name

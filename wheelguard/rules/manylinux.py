@@ -33,7 +33,7 @@ def is_loader(name: str) -> bool:
     return _LOADER.match(name) is not None
 
 
-def title(platforms: frozenset[str]) -> str:
+def policy_name(platforms: frozenset[str]) -> str:
     """Return the name of the policy for these platform tags."""
     return _policy(platforms)["name"]
 

@@ -30,7 +30,9 @@ def validate(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(name.lower() for name in names))
 
 
-def required(names: Sequence[str], targets: Sequence[Dist], catalog: Catalog) -> Iterator[Hazard]:
+def find_required(
+    names: Sequence[str], targets: Sequence[Dist], catalog: Catalog
+) -> Iterator[Hazard]:
     """Find the required capabilities that no target has."""
     for name in names:
         presence = {dist: catalog.capabilities(dist)[name].presence for dist in targets}

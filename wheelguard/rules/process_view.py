@@ -16,7 +16,7 @@ from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.bindings import Bindings, GlobalLoad
 from wheelguard.loader.linux.search import GlibcSearch
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 from wheelguard.model import Location
 from wheelguard.rules.parties import distinct
 
@@ -28,7 +28,7 @@ class ProcessView(Memo):
     #: The targets in import order, each with its distribution.
     targets: Mapping[str, Dist | None]
     bindings: Bindings
-    search: Search
+    search: LibrarySearch
     #: How the steps ended. None for a process that was only predicted.
     results: tuple[StepResult, ...] | None = None
     #: For a module of a real process, the outermost import that led to it.

@@ -147,7 +147,7 @@ def _likeliest_supplier(
     interface_name = interface(symbol) if symbol else None
     if interface_name:
         for file in candidates:
-            if file.native.has_in_a_symbol(interface_name):
+            if file.native.any_symbol_contains(interface_name):
                 return file
     return candidates[0] if candidates else None
 

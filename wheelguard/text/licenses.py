@@ -24,7 +24,7 @@ def is_copyleft(expression: str | None) -> bool:
     """Tell whether an expression leaves no choice but to accept a copyleft licence."""
     if not expression or not _COPYLEFT.search(expression):
         return False
-    return bool(requires(expression, _is_copyleft_id))
+    return bool(every_choice_fits(expression, _is_copyleft_id))
 
 
 def _is_copyleft_id(license: str, exception: str) -> bool:
@@ -60,7 +60,7 @@ def is_exempt(expression: str | None, linkage: str) -> bool:
     return linkage == "static" and expression.endswith(" WITH GCC-exception-3.1")
 
 
-def requires(expression: str, fits: Callable[[str, str], bool]) -> bool | None:
+def every_choice_fits(expression: str, fits: Callable[[str, str], bool]) -> bool | None:
     """Tell whether every choice in an expression has a licence that fits. None if it is invalid.
 
     ``fits`` gets a licence's id, and the id of its exception or "".

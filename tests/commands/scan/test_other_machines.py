@@ -9,7 +9,7 @@ import pytest
 import wheelguard
 from tests.support.lab import module
 from wheelguard.environment.destination import Destination
-from wheelguard.environment.wheels import named_like
+from wheelguard.environment.wheels import parse_wheel_path
 from wheelguard.imports.statements import module_level_imports
 
 slow = pytest.mark.slow
@@ -114,7 +114,7 @@ def test_of_a_folder_only_the_fitting_wheels_are_taken(index, reported):
     ],
 )
 def test_which_wheels_a_machine_takes(tag, wheel, is_taken):
-    assert Destination(tag, "3.12").takes(named_like(Path(f"a-1-{wheel}.whl"))) is is_taken
+    assert Destination(tag, "3.12").takes(parse_wheel_path(Path(f"a-1-{wheel}.whl"))) is is_taken
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from tests.support.lab import Package
 from wheelguard.environment.archive import Archive
 from wheelguard.environment.site import Site
 from wheelguard.environment.wheel_site import WheelSite
-from wheelguard.environment.wheels import named_like
+from wheelguard.environment.wheels import parse_wheel_path
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.loader.bindings import Bindings, Loaded, LoadReason
+from wheelguard.loader.bindings import Bindings, LoadedObject, LoadReason
 from wheelguard.loader.windows.search import DllSearch
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.registry import find_hazards
@@ -190,12 +190,12 @@ def test_a_missing_dll(lab, scan, name, how, expected):
 
 def test_the_order_of_real_loads_gives_the_same_hazard_and_an_undo(lab):
     wheels = [lab.wheel(package, WINDOWS) for package in runtime_pair(lab)]
-    site = WheelSite([Archive(named_like(wheel)) for wheel in wheels], Site([]))
+    site = WheelSite([Archive(parse_wheel_path(wheel)) for wheel in wheels], Site([]))
     objects = {}
     for target, dist in site.distributions.items():
         for file in dist.native_files:
             path = site.path(dist, file)
-            objects[path] = Loaded(
+            objects[path] = LoadedObject(
                 path, name=path, root=path, parent=None, time=len(objects), cause=LoadReason(target)
             )
     search = DllSearch(Catalog(site))

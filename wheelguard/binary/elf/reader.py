@@ -100,7 +100,7 @@ class Elf(NativeFile):
     def has_exports(self) -> bool:
         return bool(self.symbols.exported.any())  # without decoding the names
 
-    def has_in_a_symbol(self, text: str) -> bool:
+    def any_symbol_contains(self, text: str) -> bool:
         return os.fsencode(text) in self.symbols.strings
 
 

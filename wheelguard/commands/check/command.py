@@ -70,7 +70,7 @@ def check_workspace(
         coverage = run_full_orders(runs, options.orders)
 
     capabilities = missing_capability.validate(options.require)
-    lacking = missing_capability.required(capabilities, workspace.target_dists, catalog)
+    lacking = missing_capability.find_required(capabilities, workspace.target_dists, catalog)
     runs.analysis.add_from_files(lacking)
     if options.diagnose:
         runs.diagnose()

@@ -67,7 +67,7 @@ class Controls:
         for dist in runs.loaded():
             files += catalog.files(dist)
 
-        for file in binding_registry.rivals(files, catalog):
+        for file in binding_registry.extensions_with_common_types(files, catalog):
             if file.owner is None or any(_has_loaded(record, file) for record in runs.records):
                 continue
             name = self._public_module_for(file.path, file.owner)

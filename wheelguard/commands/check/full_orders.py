@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from wheelguard.analysis.ranking import RankedFailure
-from wheelguard.analysis.suspect_pairs import Exposure, suspect_pairs
+from wheelguard.analysis.suspect_pairs import TargetClaims, suspect_pairs
 from wheelguard.commands.check.order_runs import OrderRuns
 from wheelguard.commands.check.orders import MOST_FOR_ALL_ORDERS, plan_orders, reduce_order
 from wheelguard.execution.records import Order, OrderRecord, Step
@@ -105,7 +105,7 @@ def _suspect_pairs(runs: OrderRuns, modules: Order) -> list[Order]:
 
     names = [name for name in modules if name in traced_controls]
     views = [traced_controls[name].shared(ProcessView.of) for name in names]
-    exposures = [view.shared(Exposure.of) for view in views]
+    exposures = [view.shared(TargetClaims.of) for view in views]
     suspects = suspect_pairs(exposures, names_every_party=False)
     return [(names[first], names[second]) for first, second in suspects.pairs]
 

@@ -135,4 +135,4 @@ def _probes_cut_off(job: Job, records: Sequence[OrderRecord]) -> tuple[Step, ...
         return ()  # the process ended in an import or at its exit
     later_probes = job.probes[names.index(last.step.name) + 1 :]
     # The same decoder would only crash again on the same format.
-    return tuple(probe for probe in later_probes if not last.step.is_like(probe))
+    return tuple(probe for probe in later_probes if not last.step.decodes_same_format(probe))

@@ -34,7 +34,9 @@ class OrderResult:
     untested: Sequence[str] = ()
 
 
-def modules_of(targets: Sequence[str], python: str, timeout: float | None) -> dict[str, str]:
+def modules_with_warnings(
+    targets: Sequence[str], python: str, timeout: float | None
+) -> dict[str, str]:
     """Return the modules that ``check`` would import. Raises if a target does not exist.
 
     Each module comes with a warning if its import loads no native code, or else an empty string.

@@ -70,7 +70,7 @@ class OrderRuns:
 
     def broken_targets(self) -> list[str]:
         """List the targets whose import fails in every run of their control."""
-        return History(self.records).broken
+        return History(self.records).broken_targets
 
     def ranked_failures(self) -> list[RankedFailure]:
         """List the failures so far, each with its suspects."""
@@ -95,7 +95,7 @@ class OrderRuns:
         for result in self.results():
             if result.step.compares and result.unavailable:
                 unavailable.add(result.step.name)
-        if never_passed := unavailable - History(self.records).passed:
+        if never_passed := unavailable - History(self.records).passed_steps:
             self.leave_out_probes(never_passed)
 
     def run(

@@ -18,7 +18,7 @@ from wheelguard.host import progress
 from wheelguard.install import popular_packages
 from wheelguard.install.popular_packages import NotCheckableError, PopularPackage
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.inventory.signature import for_file
+from wheelguard.inventory.signature import signature_for_file
 from wheelguard.model import Note, Run, Skipped
 from wheelguard.reporting.builder import ReportBuilder
 from wheelguard.reporting.runs import runs_of_orders
@@ -107,7 +107,7 @@ def _replaceable_libraries(workspace: Workspace, catalog: Catalog) -> set[str]:
 
 def _library_families(files: Iterable[str]) -> set[str]:
     """Name the families of the known libraries among some files."""
-    signatures = [for_file(file) for file in files]
+    signatures = [signature_for_file(file) for file in files]
     return {signature.family.name for signature in signatures if signature}
 
 

@@ -176,7 +176,7 @@ def _whole_if_from_wheel(
 
 
 def _names_in(requirements: Sequence[str]) -> set[str]:
-    names = [wheels.name_in(requirement) for requirement in requirements]
+    names = [wheels.requirement_name(requirement) for requirement in requirements]
     return {name for name in names if name}
 
 

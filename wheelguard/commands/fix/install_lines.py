@@ -18,7 +18,7 @@ from wheelguard import guard
 from wheelguard.commands.selection import Selection, project_folder
 from wheelguard.environment import wheels
 from wheelguard.errors import WheelguardError
-from wheelguard.install.projects.file_kinds import kind_of, named
+from wheelguard.install.projects.file_kinds import find_ignoring_case, kind_of
 from wheelguard.model import Host
 from wheelguard.text import toml
 from wheelguard.text.escapes import shell_word
@@ -64,7 +64,7 @@ class _PyprojectFile:
     @classmethod
     def find(cls, folder: Path) -> _PyprojectFile | None:
         """Read a folder's file, if there is one. A damaged file counts as empty."""
-        path = named(folder, "pyproject.toml")
+        path = find_ignoring_case(folder, "pyproject.toml")
         if path is None:
             return None
         try:
@@ -86,7 +86,7 @@ class _PyprojectFile:
         requirements = self.table("project").get("dependencies")
         if not isinstance(requirements, list):
             return set()
-        return {wheels.name_in(str(requirement)) for requirement in requirements}
+        return {wheels.requirement_name(str(requirement)) for requirement in requirements}
 
 
 def instructions(
@@ -98,9 +98,9 @@ def instructions(
     if pyproject:
         local_wheels = [_local_wheel(path, folder, host) for path in paths]
         # A lock file shows which tool is in use. The settings of a tool are only a hint.
-        if named(folder, "uv.lock"):
+        if find_ignoring_case(folder, "uv.lock"):
             return list(_for_uv(local_wheels, pyproject))
-        if named(folder, "poetry.lock"):
+        if find_ignoring_case(folder, "poetry.lock"):
             return list(_for_poetry(local_wheels, pyproject))
         if "uv" in pyproject.table("tool"):
             return list(_for_uv(local_wheels, pyproject))
@@ -114,7 +114,7 @@ def instructions(
 
 
 def _local_wheel(path: Path, folder: Path, host: Host) -> _LocalWheel:
-    wheel = wheels.named_like(path)
+    wheel = wheels.parse_wheel_path(path)
     conditions = {}
     if wheel.name != guard.NAME:  # the guard is pure Python, and the repairs are for Linux
         conditions["sys_platform"] = "linux"

@@ -85,7 +85,7 @@ def _what_was_done(result: FixResult) -> str:
 
 def _written_wheel(path: Path, result: FixResult) -> RenderableType:
     """Show a wheel's fixes, each with the errors that it removes."""
-    name = wheels.named_like(path).name
+    name = wheels.parse_wheel_path(path).name
     lines: list[RenderableType] = [verbatim(f"Wrote {path}", "bold")]
     for fix, errors in result.plan.items():
         carrier = fix.repaired or guard.NAME

@@ -80,14 +80,14 @@ def _local_wheel(argument: str) -> Download | None:
     """Return the wheel at a path, or None if the argument is a requirement."""
     if os.path.isdir(argument) and wheels.is_path(argument):
         raise WheelguardError(f"{argument} is a folder. Name one wheel.")
-    if wheels.name_in(argument) and not argument.endswith(".whl"):
+    if wheels.requirement_name(argument) and not argument.endswith(".whl"):
         return None
     return Download(wheels.wheels_at(argument)[0])
 
 
 def _name_of(requirement: str) -> str:
     """Return the name of the distribution that a value of ``--with`` stands for."""
-    name = wheels.name_in(requirement)
+    name = wheels.requirement_name(requirement)
     if name:
         return name
     if requirement.endswith(".whl"):
@@ -130,7 +130,7 @@ def _describe(plan: RepairPlan) -> Iterator[str]:
             "own tests."
         )
 
-    for names in (plan.fixed_files, plan.fixed_symbols):
+    for names in (plan.kept_files, plan.kept_symbols):
         if names:
             listed = listing(names, MOST_NAMES_LISTED)
             yield f"Left as they are, since code may look them up by name: {listed}."

@@ -148,7 +148,7 @@ def _modules_to_import(environment: Environment, names: Iterable[str]) -> list[t
     for name in names:
         dist = environment.site.distributions.get(name)
         if dist:
-            modules.append(tuple(entry_points.predicted([targets.whole(dist)])))
+            modules.append(tuple(entry_points.predicted([targets.for_distribution(dist)])))
         else:  # a marker has left the distribution out
             modules.append(())
     return modules

@@ -23,7 +23,7 @@ from wheelguard.execution.command.session_reader import SessionReader, unwatched
 from wheelguard.execution.records import CommandRecord
 from wheelguard.host import progress
 from wheelguard.host.disk import reporting_full_disk, require_room
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 from wheelguard.model import Host, Note, Report
 from wheelguard.reporting.builder import ReportBuilder
 from wheelguard.reporting.runs import run_of_process, runs_of_orders
@@ -137,8 +137,8 @@ class CommandExplainer:
 
 def _add_inventories(report: ReportBuilder, records: Sequence[CommandRecord]) -> None:
     """Add the inventory of each environment in which a process ran."""
-    targets: dict[Search, list[Dist]] = defaultdict(list)
-    loaded: dict[Search, list[Dist]] = defaultdict(list)
+    targets: dict[LibrarySearch, list[Dist]] = defaultdict(list)
+    loaded: dict[LibrarySearch, list[Dist]] = defaultdict(list)
     for record in records:
         if record.search:
             targets[record.search] += [dist for dist in record.targets.values() if dist]

@@ -15,7 +15,7 @@ from wheelguard.commands.scan.inputs import ScanGroup, ScanInputs
 from wheelguard.commands.scan.report_cache import CacheFile
 from wheelguard.commands.scan.step_runner import StepRunner
 from wheelguard.commands.scan.steps import GroupSteps
-from wheelguard.environment.destination import names_of
+from wheelguard.environment.destination import system_and_machine
 from wheelguard.environment.distribution import Dist
 from wheelguard.model import Host, Report
 from wheelguard.reporting.builder import ReportBuilder
@@ -72,7 +72,7 @@ def analyse(
             group_analysis = GroupScan(group, runner, report).run()
         outside_stamps.update(runner.outside_stamps)
 
-        missing = missing_capability.required(require, group.distributions, steps.catalog)
+        missing = missing_capability.find_required(require, group.distributions, steps.catalog)
         group_analysis.add_from_files(missing)
         analysis.add_predicted(group_analysis.predicted)
         # Making findings is slow, and with one group every finding is in all of the wheels.
@@ -96,7 +96,7 @@ def _add_findings(
     descriptions = report.distributions
     findings = []
     for conclusion in conclusions:
-        finding = occurrences.told(conclusion.finding, descriptions)
+        finding = occurrences.with_wheel_names(conclusion.finding, descriptions)
         accepted = accepted_by_all(conclusion, guards)
         findings.append(dataclasses.replace(finding, accepted=accepted))
     report.add_findings(findings)
@@ -112,7 +112,7 @@ def _host_to_report(dists: Sequence[Dist], host: Host) -> Host:
     [platform] = platforms
     if platform.system == "linux":
         return host
-    system_name, machine = names_of(platform)
+    system_name, machine = system_and_machine(platform)
     if host.libc.startswith(system_name):  # the host is such a system already
         return host
     return Host(

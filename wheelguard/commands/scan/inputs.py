@@ -122,7 +122,7 @@ def _reason_to_skip(wheel: Wheel, destination: Destination) -> str | None:
 
 
 def _wheel_targets(site: Site, members: Sequence[Archive]) -> list[Target]:
-    return [targets.whole(site.distributions[archive.wheel.name]) for archive in members]
+    return [targets.for_distribution(site.distributions[archive.wheel.name]) for archive in members]
 
 
 def _is_replaced(target: Target, site: Site) -> bool:

@@ -11,8 +11,8 @@ from wheelguard.execution.records import PredictedRecord
 from wheelguard.imports.modules import Modules
 from wheelguard.imports.predictor import ImportPredictor
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.loader.bindings import LoadReason, Open
-from wheelguard.loader.search import Model
+from wheelguard.loader.bindings import LoadReason, OpenCall
+from wheelguard.loader.search import LoaderModel
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class TargetLoads:
     module: str
     distribution: str | None
     #: What the import of the module opens.
-    reached: list[Open]
+    reached: list[OpenCall]
     #: Those files, and all that the target may open later.
-    possible: list[Open]
+    possible: list[OpenCall]
 
 
 def target_loads(target: Target, predictor: ImportPredictor, catalog: Catalog) -> TargetLoads:
@@ -38,7 +38,7 @@ def target_loads(target: Target, predictor: ImportPredictor, catalog: Catalog) -
         cause = LoadReason(target.module)
         for path in _directly_opened_files(dist, predictor.modules, catalog):
             if path not in opened:
-                possible.append(Open(path, cause=cause))
+                possible.append(OpenCall(path, cause=cause))
     return TargetLoads(
         module=target.module,
         distribution=dist.name if dist else None,
@@ -47,19 +47,19 @@ def target_loads(target: Target, predictor: ImportPredictor, catalog: Catalog) -
     )
 
 
-def predict(model: Model, order: Sequence[TargetLoads]) -> list[PredictedRecord]:
+def predict(model: LoaderModel, order: Sequence[TargetLoads]) -> list[PredictedRecord]:
     """Return the process after the imports, and a process with every file if that differs."""
     site = model.search.catalog.site
     targets: dict[str, Dist | None] = {}
-    reached: list[Open] = []
-    possible: list[Open] = []
+    reached: list[OpenCall] = []
+    possible: list[OpenCall] = []
     for loads in order:
         name = loads.distribution
         targets[loads.module] = site.distribution(name) if name else None
         reached += loads.reached
         possible += loads.possible
 
-    def record(calls: list[Open], *, is_reached: bool) -> PredictedRecord:
+    def record(calls: list[OpenCall], *, is_reached: bool) -> PredictedRecord:
         return PredictedRecord(
             targets=targets,
             bindings=model.predict(calls),

@@ -15,7 +15,7 @@ from wheelguard.environment.platforms import Platform
 from wheelguard.environment.site import Site
 from wheelguard.host import progress
 from wheelguard.host.disk import scratch_folder
-from wheelguard.install.projects.fetch import Fetched, fetch
+from wheelguard.install.projects.fetch import FetchedWheels, fetch
 from wheelguard.model import Report, as_document, from_document
 from wheelguard.rules import missing_capability
 from wheelguard.text.prose import listing
@@ -57,7 +57,7 @@ def scan_requirements(request: ScanRequest) -> Report:
     return _with_paths_replaced(result.report, stable_paths)
 
 
-def _inputs_from(request: ScanRequest, fetched: Fetched) -> ScanInputs:
+def _inputs_from(request: ScanRequest, fetched: FetchedWheels) -> ScanInputs:
     """Group the given wheels with the targets among the fetched packages."""
     destination = request.options.destination
     site = _for_platform(installed(fetched.interpreter), destination.platform)
@@ -67,7 +67,7 @@ def _inputs_from(request: ScanRequest, fetched: Fetched) -> ScanInputs:
         place += f" (there is none for {listing(missing, _MOST_NAMES_LISTED)})"
     chosen = targets.resolve(request.names, site, fetched.interpreter, place)
     if not (chosen or request.wheels or fetched.skipped):  # pure Python throughout, which is clean
-        chosen = [targets.whole(dist) for dist in site.distributions.values()]
+        chosen = [targets.for_distribution(dist) for dist in site.distributions.values()]
 
     # The interpreter that has unpacked another machine's wheels says nothing about them.
     interpreter = None if destination else fetched.interpreter

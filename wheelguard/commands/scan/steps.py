@@ -9,7 +9,7 @@ from functools import cached_property
 
 from wheelguard.analysis.pipeline import audit, predicted_hazards
 from wheelguard.analysis.severity import FoundHazard
-from wheelguard.analysis.suspect_pairs import Exposure
+from wheelguard.analysis.suspect_pairs import TargetClaims
 from wheelguard.commands.scan.inputs import ScanGroup
 from wheelguard.commands.scan.predict import TargetLoads, predict, target_loads
 from wheelguard.environment.targets import Target
@@ -20,7 +20,7 @@ from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.file_details import describe_fully
 from wheelguard.loader.hosts import Models
-from wheelguard.loader.search import Model
+from wheelguard.loader.search import LoaderModel
 from wheelguard.model import Distribution, Host
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.process_view import ProcessView
@@ -32,7 +32,7 @@ class TargetPrediction:
 
     loads: TargetLoads
     hazards: list[FoundHazard]
-    exposure: Exposure
+    exposure: TargetClaims
     #: The distributions whose native code the import loads.
     loaded_distributions: list[str]
     #: The files without which the import fails.
@@ -75,7 +75,7 @@ class GroupSteps:
         return TargetPrediction(
             loads=loads,
             hazards=_hazards_of(records),
-            exposure=Exposure.of(with_every_file.shared(ProcessView.of)),
+            exposure=TargetClaims.of(with_every_file.shared(ProcessView.of)),
             loaded_distributions=[owner.name for owner in after_import.loaded],
             required_paths=required_paths,
         )
@@ -93,7 +93,7 @@ class GroupSteps:
         description = describe_fully(dist, self.catalog, target=loaded is not None, hashes=hashes)
 
         libraries = [file for file in self.catalog.files(dist) if file.is_library]
-        model, assumptions = self._models.like(libraries[0] if libraries else None)
+        model, assumptions = self._models.model_for(libraries[0] if libraries else None)
         hazards = []
         if loaded is not None:
             hazards = [_without_undo(hazard) for hazard in audit(dist, model.search, set(loaded))]
@@ -110,9 +110,9 @@ class GroupSteps:
         stdlib = standard_library(self.site, interpreter) if interpreter else None
         return ImportPredictor(modules, stdlib)
 
-    def _model_for(self, order: Sequence[TargetLoads]) -> Model:
+    def _model_for(self, order: Sequence[TargetLoads]) -> LoaderModel:
         """Return the model of the loader for the system that the targets' files were built for."""
-        return self._models.like(self._first_packaged_file(order)).model
+        return self._models.model_for(self._first_packaged_file(order)).model
 
     def _first_packaged_file(self, order: Sequence[TargetLoads]) -> BinaryFile | None:
         """Return the first readable file of any distribution that the targets may open."""

@@ -88,7 +88,7 @@ def native_files(journal: Journal, failure: Failure) -> tuple[str, ...]:
     return ()
 
 
-def quiet_end(journal: Journal, session: Session) -> str:
+def describe_normal_end(journal: Journal, session: Session) -> str:
     """Say how a process that did not fail ended. The text is empty if it just returned."""
     if journal.is_running:
         return "left running"

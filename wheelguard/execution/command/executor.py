@@ -12,7 +12,7 @@ from pathlib import Path
 from wheelguard.execution.command.session import Rerun, watch
 from wheelguard.execution.command.session_reader import SessionReader
 from wheelguard.execution.executor import CancelledError, CannotRunError, RunOverrides
-from wheelguard.execution.records import CommandRecord, Job, Order, is_part
+from wheelguard.execution.records import CommandRecord, Job, Order, is_subsequence
 from wheelguard.install.stand_in_cache import StandIns
 
 #: The time limit of a run that starts after the deadline. A limit of 0 would mean no limit.
@@ -68,7 +68,7 @@ class CommandExecutor:
         Only the command's exit status can fail the run. A run that passes gives no records,
         unless it is ``traced``.
         """
-        if not is_part(job.order, self._failed_order):
+        if not is_subsequence(job.order, self._failed_order):
             # The command would not import the modules in this order, so the prelude does.
             imports = "".join(f"__import__({name!a})\n" for name in job.order)
             overrides = dataclasses.replace(overrides, prelude=overrides.prelude + imports)

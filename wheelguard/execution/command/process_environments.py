@@ -19,7 +19,7 @@ from wheelguard.execution.events import read_events
 from wheelguard.host.cache import stamp
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.hosts import search_of
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 
 #: A line of the loader's trace about a package's file. The group is the environment's folder.
 _PACKAGE_IN_TRACE = re.compile(
@@ -45,7 +45,7 @@ class _KnownEnvironment:
     """An environment that has been read."""
 
     environment: Environment
-    search: Search
+    search: LibrarySearch
     #: The state of the package folders before they were read.
     stamps: list[str]
 
@@ -59,7 +59,7 @@ class ProcessEnvironments:
 
     _known: dict[_EnvironmentKey, _KnownEnvironment] = field(default_factory=dict)
 
-    def of(self, journal: Journal) -> tuple[Environment, Search]:
+    def of(self, journal: Journal) -> tuple[Environment, LibrarySearch]:
         """Return a process's environment. Raises if its interpreter is unknown or gone."""
         python = _python_of(journal)
         variables = _variables_of(journal)
@@ -106,7 +106,7 @@ class ProcessEnvironments:
             return
 
         _, search = self.of(journal)
-        for dist in search.catalog.site.behind(opened_files):
+        for dist in search.catalog.site.owners_with_dependencies(opened_files):
             if has_ended.is_set():
                 return
             search.catalog.files(dist)  # the catalog keeps what it reads

@@ -27,11 +27,11 @@ from wheelguard.execution.records import (
     Role,
     Step,
     StepResult,
-    is_part,
+    is_subsequence,
 )
 from wheelguard.execution.stack_lines import stack_of
 from wheelguard.loader.bindings import Bindings
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 from wheelguard.model import Process, Skipped
 
 
@@ -63,7 +63,7 @@ class SessionReader:
         session = _with_cell_names(session)
         records = []
         # For each earlier process, the search of its environment and the files that it opened.
-        opened_earlier: list[tuple[Search, list[_OpenedFile]]] = []
+        opened_earlier: list[tuple[LibrarySearch, list[_OpenedFile]]] = []
         for journal in session.journals:
             try:
                 environment, search = self._environments.of(journal)
@@ -81,7 +81,7 @@ class SessionReader:
             needs_trace = bool(own_failures) or not is_repeat
 
             bindings = None
-            loaded = environment.site.behind(file.path for file in opened)
+            loaded = environment.site.owners_with_dependencies(file.path for file in opened)
             with search.catalog.reading_ahead(loaded):
                 if traced and needs_trace:
                     bindings = log.bindings(io.BytesIO(journal.whole_trace()))
@@ -122,13 +122,13 @@ def _opened_files(log: EventLog) -> list[_OpenedFile]:
 
 
 def _repeats(
-    search: Search,
+    search: LibrarySearch,
     opened: Sequence[_OpenedFile],
-    opened_earlier: Sequence[tuple[Search, Sequence[_OpenedFile]]],
+    opened_earlier: Sequence[tuple[LibrarySearch, Sequence[_OpenedFile]]],
 ) -> bool:
     """Say whether an earlier process of the same environment opened these files in this order."""
     for earlier_search, earlier_files in opened_earlier:
-        if earlier_search is search and is_part(opened, earlier_files):
+        if earlier_search is search and is_subsequence(opened, earlier_files):
             return True
     return False
 
@@ -143,7 +143,7 @@ class _WatchedProcess:
         self._targets = self._find_targets()
 
     def record(
-        self, session: Session, search: Search, own_failures: Sequence[Failure]
+        self, session: Session, search: LibrarySearch, own_failures: Sequence[Failure]
     ) -> CommandRecord:
         """Return the record of the process."""
         results = self._results(own_failures)
@@ -157,7 +157,7 @@ class _WatchedProcess:
             importers=self._log.importers(),
             process=self._describe(last_failure=results[-1].failure),
             imports=self._log.imports(self._bindings),
-            ending=endings.quiet_end(self._journal, session),
+            ending=endings.describe_normal_end(self._journal, session),
             role=role_of(self._journal, session),
         )
 
@@ -201,7 +201,7 @@ class _WatchedProcess:
         loaded_paths = [self._path_as_loaded(file) for file in native_files]
         if module := self._module_being_imported(failure):
             failure = dataclasses.replace(failure, step=Step.importing(module))
-        return StepResult(failure.step, failures.located(failure, self._log, loaded_paths))
+        return StepResult(failure.step, failures.with_site(failure, self._log, loaded_paths))
 
     def _path_as_loaded(self, file: str) -> str:
         """Return the path that the loader used. The kernel names the end of a link instead."""

@@ -10,8 +10,8 @@ from wheelguard.execution.events import EventLog
 from wheelguard.execution.load_reasons import with_reasons
 from wheelguard.execution.tracing.debugger import LOADED, Debugger
 from wheelguard.execution.tracing.tracer import CATALOG_LOCK, LoadTracer
-from wheelguard.loader.bindings import Bindings, Loaded, LoadReason
-from wheelguard.loader.search import Search
+from wheelguard.loader.bindings import Bindings, LoadedObject, LoadReason
+from wheelguard.loader.search import LibrarySearch
 
 
 @dataclass
@@ -41,7 +41,7 @@ class DllTracer(LoadTracer):
             self._debugger.must_stop.set()
             self._debugger.join()
 
-    def bindings(self, log: EventLog, pid: int, search: Search) -> Bindings | None:
+    def bindings(self, log: EventLog, pid: int, search: LibrarySearch) -> Bindings | None:
         trace = Path(f"{self.prefix}.{self._child_pid()}")
         if log.start_time is None or not trace.exists():
             return None
@@ -66,12 +66,12 @@ class DllTracer(LoadTracer):
 
 
 def _loaded_objects(
-    loads: Mapping[str, int], log: EventLog, search: Search, *, start_time: int
-) -> dict[str, Loaded]:
+    loads: Mapping[str, int], log: EventLog, search: LibrarySearch, *, start_time: int
+) -> dict[str, LoadedObject]:
     """Work out which file needed each DLL. The debug events tell only the order of the loads."""
     executable = log.environment.interpreter.executable
     objects = {
-        executable: Loaded(
+        executable: LoadedObject(
             path=executable,
             name=executable,
             root=executable,
@@ -80,7 +80,7 @@ def _loaded_objects(
             cause=LoadReason(),
         )
     }
-    needed_by: dict[str, Loaded] = {}
+    needed_by: dict[str, LoadedObject] = {}
     for file, time in loads.items():
         path = log.resolve(file)
         if search.is_runtime(path) and not log.environment.site.owner(path):
@@ -94,7 +94,7 @@ def _loaded_objects(
             root = executable
         else:
             root = path
-        loaded = Loaded(
+        loaded = LoadedObject(
             path=path,
             name=name,
             root=root,

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from wheelguard.execution.events import EventLog
 from wheelguard.execution.own_code import register_own_code
 from wheelguard.execution.tracing.tracer import CATALOG_LOCK, LoadTracer
-from wheelguard.loader.bindings import Bindings, LoadReason, Open
+from wheelguard.loader.bindings import Bindings, LoadReason, OpenCall
 from wheelguard.loader.hosts import model_of
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 
 #: What the child records for ``dlopen(NULL)``, which opens the program itself.
 _THE_PROGRAM = "None"
@@ -27,7 +27,7 @@ class ImageListTracer(LoadTracer):
     def plan(self) -> Mapping[str, object]:
         return {"lists_images": True}
 
-    def bindings(self, log: EventLog, pid: int, search: Search) -> Bindings | None:
+    def bindings(self, log: EventLog, pid: int, search: LibrarySearch) -> Bindings | None:
         if log.start_time is None:
             return None
         images = _listed_images(log)
@@ -40,7 +40,7 @@ class ImageListTracer(LoadTracer):
 
             # An image that the replay does not explain was opened by native code.
             explained = {identity(path) for path in bindings.objects}
-            native_opens = [Open(file) for file in images if identity(file) not in explained]
+            native_opens = [OpenCall(file) for file in images if identity(file) not in explained]
             if native_opens:
                 bindings = model.predict([*opens, *native_opens])
             register_own_code(log, bindings)
@@ -54,7 +54,7 @@ def _listed_images(log: EventLog) -> list[str]:
     return images
 
 
-def _opens_to_replay(log: EventLog, images: Sequence[str]) -> list[Open]:
+def _opens_to_replay(log: EventLog, images: Sequence[str]) -> list[OpenCall]:
     """List Python's calls of ``dlopen``, without the failed ones that a package coped with."""
     identity = log.environment.site.identity
     loaded = {identity(file) for file in images}
@@ -72,7 +72,7 @@ def _opens_to_replay(log: EventLog, images: Sequence[str]) -> list[Open]:
     return [call for step, call in _recorded_opens(log) if counts(step, str(call.file))]
 
 
-def _recorded_opens(log: EventLog) -> Iterator[tuple[int, Open]]:
+def _recorded_opens(log: EventLog) -> Iterator[tuple[int, OpenCall]]:
     """Yield each file that Python opened, with the number of the step."""
     for event, target in zip(log.events, log.targets, strict=True):
         if event["event"] != "open" or event["file"] == _THE_PROGRAM:
@@ -85,4 +85,4 @@ def _recorded_opens(log: EventLog) -> Iterator[tuple[int, Open]]:
             opened=name,
         )
         file = log.resolve(name) if "/" in name else name
-        yield event["step"], Open(file, is_global=event["is_global"], cause=cause)
+        yield event["step"], OpenCall(file, is_global=event["is_global"], cause=cause)

@@ -8,7 +8,7 @@ from wheelguard.execution.events import EventLog
 from wheelguard.execution.tracing.tracer import LoadTracer
 from wheelguard.loader.bindings import Bindings
 from wheelguard.loader.linux.trace import LD_DEBUG
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 
 
 class LdDebugTracer(LoadTracer):
@@ -17,7 +17,7 @@ class LdDebugTracer(LoadTracer):
     def variables(self) -> Mapping[str, str]:
         return {"LD_DEBUG": LD_DEBUG, "LD_DEBUG_OUTPUT": str(self.prefix)}
 
-    def bindings(self, log: EventLog, pid: int, search: Search) -> Bindings | None:
+    def bindings(self, log: EventLog, pid: int, search: LibrarySearch) -> Bindings | None:
         try:
             with open(f"{self.prefix}.{pid}", "rb") as stream:
                 return log.bindings(stream)

@@ -11,7 +11,7 @@ from typing import ClassVar
 from wheelguard.execution.events import EventLog
 from wheelguard.execution.records import TraceLevel
 from wheelguard.loader.bindings import Bindings
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 
 #: Held while a tracer reads native files. Each run has a thread, and all share one catalog.
 CATALOG_LOCK = threading.Lock()
@@ -45,6 +45,6 @@ class LoadTracer:
     def close(self) -> None:
         """Stop tracing, after the child has ended."""
 
-    def bindings(self, log: EventLog, pid: int, search: Search) -> Bindings | None:
+    def bindings(self, log: EventLog, pid: int, search: LibrarySearch) -> Bindings | None:
         """Return what the process has loaded, or None if that is not known."""
         return None

@@ -15,7 +15,7 @@ from wheelguard.errors import WheelguardError
 from wheelguard.install.projects import tool_locks
 from wheelguard.install.projects.declared import RequirementList, declared_requirements
 from wheelguard.install.projects.file_kinds import FileKind, kind_of
-from wheelguard.install.projects.markers import Parts
+from wheelguard.install.projects.markers import ProjectParts
 from wheelguard.install.projects.pylock import Pylock, from_uv_lock
 from wheelguard.install.projects.pyproject import Pyproject, reading
 from wheelguard.install.projects.requirement_files import RequirementsCopier
@@ -43,7 +43,7 @@ class InstallBatch:
         #: The contents of the batch's ``pylock.toml`` or ``uv.lock``.
         self.lock: Pylock | None = None
 
-    def add(self, file: Path, kind: FileKind, parts: Parts) -> None:
+    def add(self, file: Path, kind: FileKind, parts: ProjectParts) -> None:
         """Add the packages of a file."""
         self.files.append(str(file))
         if kind != "requirements":
@@ -122,7 +122,12 @@ class InstallBatch:
 
 
 def batches(
-    files: Sequence[str], parts: Parts, interpreter: Interpreter, folder: Path, *, builds: bool
+    files: Sequence[str],
+    parts: ProjectParts,
+    interpreter: Interpreter,
+    folder: Path,
+    *,
+    builds: bool,
 ) -> list[InstallBatch]:
     """Return a batch for each lock file, and last the batch of the other files, even if empty."""
     lock_batches = []
@@ -139,7 +144,7 @@ def batches(
     return [*lock_batches, last_batch]
 
 
-def _pyproject_requirements(file: Path, parts: Parts) -> RequirementList:
+def _pyproject_requirements(file: Path, parts: ProjectParts) -> RequirementList:
     """Return the dependencies in a ``pyproject.toml``, with the options for its indexes."""
     pyproject = Pyproject(file)
     if pyproject.is_dynamic:

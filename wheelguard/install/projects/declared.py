@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from wheelguard.errors import WheelguardError
 from wheelguard.install.projects import poetry_syntax
-from wheelguard.install.projects.markers import Parts, join_markers, normalized
+from wheelguard.install.projects.markers import ProjectParts, join_markers, normalized
 from wheelguard.install.projects.pyproject import Pyproject, merge_by_name
 
 #: An editable requirement, as PDM writes it.
@@ -32,7 +32,7 @@ class RequirementList:
     indexes: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
-def declared_requirements(pyproject: Pyproject, parts: Parts) -> RequirementList:
+def declared_requirements(pyproject: Pyproject, parts: ProjectParts) -> RequirementList:
     """List a project's dependencies, with those of the chosen extras and groups."""
     parts.require_known(pyproject.file, pyproject.extras, pyproject.groups)
 
@@ -123,7 +123,7 @@ def _uv_sources(pyproject: Pyproject, name: str) -> list[dict[str, Any]]:
 
 
 def _add_poetry_dependencies(
-    requirements: RequirementList, pyproject: Pyproject, parts: Parts
+    requirements: RequirementList, pyproject: Pyproject, parts: ProjectParts
 ) -> None:
     """Add the dependencies in Poetry's main table and in the chosen groups of Poetry."""
     in_chosen_extras = _names_in_poetry_extras(pyproject, parts.extras)

@@ -17,7 +17,7 @@ from wheelguard.errors import WheelguardError
 from wheelguard.install.no_build_installer import REFUSAL, NoBuildInstaller
 from wheelguard.install.projects.batches import InstallBatch, batches
 from wheelguard.install.projects.install import keeping_versions, require_packages
-from wheelguard.install.projects.markers import Parts, normalized
+from wheelguard.install.projects.markers import ProjectParts, normalized
 from wheelguard.model import Skipped
 from wheelguard.text.prose import listing
 
@@ -39,7 +39,7 @@ _HAS_WHEEL = re.compile(rf"{_REQUIREMENT} depends? on")
 
 
 @dataclass(frozen=True)
-class Fetched:
+class FetchedWheels:
     """An environment that holds the wheels and nothing else."""
 
     interpreter: Interpreter
@@ -49,15 +49,15 @@ class Fetched:
 
 def fetch(
     files: Sequence[str],
-    parts: Parts,
+    parts: ProjectParts,
     interpreter: Interpreter,
     folder: Path,
     given: Collection[str],
     destination: Destination,
-) -> Fetched:
+) -> FetchedWheels:
     """Unpack the wheels into ``folder``. Distributions in ``given`` are not reported as skipped."""
     installer = NoBuildInstaller(folder, interpreter.executable, destination)
-    destination_python = destination.imagined(interpreter)
+    destination_python = destination.as_interpreter(interpreter)
 
     skipped: list[Skipped] = []
     for batch in batches(files, parts, destination_python, folder, builds=False):
@@ -71,7 +71,7 @@ def fetch(
 
     if not skipped:
         require_packages(installer.environment, files)
-    return Fetched(
+    return FetchedWheels(
         interpreter=find_interpreter(str(installer.environment), isolated=True, inert=True),
         site_packages=installer.site_packages,
         skipped=tuple(package for package in skipped if package.file not in given),

@@ -125,7 +125,7 @@ def kind_of(file: str) -> FileKind:
     return "requirements"
 
 
-def named(folder: Path, name: str) -> Path | None:
+def find_ignoring_case(folder: Path, name: str) -> Path | None:
     """Return a folder's file whose name in lower case is ``name``. The exact name comes first."""
     if not os.access(folder, os.R_OK):
         return None

@@ -28,7 +28,7 @@ _ALWAYS_FALSE = "os_name == 'none'"
 
 
 @dataclass(frozen=True)
-class Parts:
+class ProjectParts:
     """The parts of a project to install besides the default ones."""
 
     extras: tuple[str, ...] = ()

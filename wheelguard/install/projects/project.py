@@ -16,8 +16,8 @@ from wheelguard.environment.distribution import required_names
 from wheelguard.environment.interpreter import Interpreter, find_interpreter, is_environment
 from wheelguard.errors import WheelguardError
 from wheelguard.install.projects.declared import declared_requirements
-from wheelguard.install.projects.file_kinds import named
-from wheelguard.install.projects.markers import Parts, normalized
+from wheelguard.install.projects.file_kinds import find_ignoring_case
+from wheelguard.install.projects.markers import ProjectParts, normalized
 from wheelguard.install.projects.pyproject import Pyproject, reading
 from wheelguard.install.projects.required_python import RequiredPython
 from wheelguard.install.pythons import installed_pythons
@@ -61,7 +61,7 @@ class Project:
         project = cls.at(folder)
         if project:
             return project
-        if named(folder, "pyproject.toml"):
+        if find_ignoring_case(folder, "pyproject.toml"):
             # The folder is a project of its own, though with nothing to check.
             return None
         for parent in folder.resolve().parents:
@@ -79,7 +79,7 @@ class Project:
     def lock(self) -> Path | None:
         """The project's lock file."""
         for name in _LOCK_NAMES:
-            file = named(self.root, name)
+            file = find_ignoring_case(self.root, name)
             if file:
                 return file
         return None
@@ -101,7 +101,7 @@ class Project:
         if lock:
             return lock
 
-        requirements_file = named(self.folder, "requirements.txt")
+        requirements_file = find_ignoring_case(self.folder, "requirements.txt")
         pyproject = Pyproject.in_folder(self.folder)
         if pyproject is None:
             return requirements_file
@@ -157,11 +157,11 @@ class Project:
         pyproject = Pyproject.in_folder(self.folder)
         if pyproject:
             with reading(pyproject.file):
-                lines = declared_requirements(pyproject, Parts()).lines
+                lines = declared_requirements(pyproject, ProjectParts()).lines
             if lines:
                 return lines
 
-        requirements_file = named(self.folder, "requirements.txt")
+        requirements_file = find_ignoring_case(self.folder, "requirements.txt")
         if requirements_file:
             return requirements_file.read_text("utf-8-sig").splitlines()
         return []

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from wheelguard.errors import WheelguardError
 from wheelguard.host.links import link_or_copy
 from wheelguard.install import scratch
-from wheelguard.install.projects.markers import Parts, decide_parts
+from wheelguard.install.projects.markers import ProjectParts, decide_parts
 from wheelguard.install.projects.source_trees import private_copy
 from wheelguard.text import toml
 
@@ -30,7 +30,7 @@ _UNUSED_KEYS = ("tool", "attestation-identities", "dependencies", "upload-time")
 class Pylock:
     """The contents of a ``pylock.toml``, with the tests for extras and groups decided."""
 
-    def __init__(self, file: Path, data: dict[str, Any], parts: Parts) -> None:
+    def __init__(self, file: Path, data: dict[str, Any], parts: ProjectParts) -> None:
         table = toml.Table(data, f"{file}: ")
         if not all(package.text("name") for package in table.tables("packages")):
             raise WheelguardError(f"{file}: one of the packages has no name")
@@ -110,7 +110,7 @@ def _is_source(key: str, value: object) -> bool:
     return key == "sdist" or key in _DIRECT_SOURCES
 
 
-def from_uv_lock(file: Path, parts: Parts, folder: Path) -> Pylock:
+def from_uv_lock(file: Path, parts: ProjectParts, folder: Path) -> Pylock:
     """Let uv list what ``uv sync`` takes, without the project itself. uv only reads the files."""
     # For a file that is not valid TOML, this gives a clearer message than uv does.
     toml.load(file)
@@ -126,7 +126,7 @@ def from_uv_lock(file: Path, parts: Parts, folder: Path) -> Pylock:
         options.append(f"--package={parts.member}")
     exported = scratch.uv("export", *options, failure=f"could not read {file}", project=project)
     # uv has already applied the extras and the groups.
-    return Pylock(file, toml.loads(exported), Parts())
+    return Pylock(file, toml.loads(exported), ProjectParts())
 
 
 def _mirror_in_lower_case(lock_file: Path, mirror: Path) -> Path:

@@ -67,7 +67,7 @@ class Pyproject:
     @classmethod
     def in_folder(cls, folder: Path) -> Pyproject | None:
         """Read the ``pyproject.toml`` in a folder, if there is one."""
-        file = file_kinds.named(folder, "pyproject.toml")
+        file = file_kinds.find_ignoring_case(folder, "pyproject.toml")
         if file is None:
             return None
         with reading(file):

@@ -16,7 +16,7 @@ from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.install.projects import poetry_syntax
 from wheelguard.install.projects.declared import RequirementList, declared_requirements
-from wheelguard.install.projects.markers import Parts, applies, normalized
+from wheelguard.install.projects.markers import ProjectParts, applies, normalized
 from wheelguard.install.projects.pyproject import Pyproject
 from wheelguard.text import toml
 
@@ -43,7 +43,7 @@ class _LockedPackage:
     index: dict[str, str] | None = None
 
 
-def from_poetry(file: Path, parts: Parts, interpreter: Interpreter) -> RequirementList:
+def from_poetry(file: Path, parts: ProjectParts, interpreter: Interpreter) -> RequirementList:
     """List what ``poetry install`` takes: the main group, and each group that is not optional."""
     lock = _load(file)
     pyproject = Pyproject.in_folder(file.parent)
@@ -65,7 +65,7 @@ def from_poetry(file: Path, parts: Parts, interpreter: Interpreter) -> Requireme
     return _pin(chosen)
 
 
-def from_pdm(file: Path, parts: Parts, interpreter: Interpreter) -> RequirementList:
+def from_pdm(file: Path, parts: ProjectParts, interpreter: Interpreter) -> RequirementList:
     """List what ``pdm install`` takes: the default group, and the groups for development."""
     lock = _load(file)
     pyproject = Pyproject.in_folder(file.parent)
@@ -187,7 +187,9 @@ def _choose_packages(
 
     # Old formats do not say where each package applies, so the dependencies must be followed.
     if pyproject:
-        parts = Parts(extras=tuple(extras), groups=tuple(pyproject.groups.intersection(groups)))
+        parts = ProjectParts(
+            extras=tuple(extras), groups=tuple(pyproject.groups.intersection(groups))
+        )
         lines = declared_requirements(pyproject, parts).lines
         roots = [line for line in lines if not line.startswith("-")]
     else:

@@ -11,9 +11,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.bindings import Bindings, GlobalLoad, Loaded, LoadReason, Open, add_symbols
+from wheelguard.loader.bindings import (
+    Bindings,
+    GlobalLoad,
+    LoadedObject,
+    LoadReason,
+    OpenCall,
+    add_symbols,
+)
 from wheelguard.loader.linux.lookup import SymbolResolver, VersionedSymbols
-from wheelguard.loader.linux.search import GlibcSearch, expand
+from wheelguard.loader.linux.search import GlibcSearch, expand_origin
 
 _PLACEHOLDER_EXECUTABLE = "python"
 
@@ -27,7 +34,7 @@ class GlibcModel:
         self.startup = startup
         self.resolver = SymbolResolver()
 
-    def predict(self, opens: Iterable[Open]) -> Bindings:
+    def predict(self, opens: Iterable[OpenCall]) -> Bindings:
         """Return the bindings of a new process that makes these ``dlopen`` calls."""
         process = _GlibcProcess(self)
         for call in opens:
@@ -48,7 +55,7 @@ class _GlibcProcess:
         self._resolver = model.resolver
         executable = model.search.executable
         self.executable = executable.path if executable else _PLACEHOLDER_EXECUTABLE
-        self.objects: dict[str, Loaded] = {}
+        self.objects: dict[str, LoadedObject] = {}
         self.global_loads: list[GlobalLoad] = []
         self.bound: dict[str, dict[str, frozenset[str]]] = {}
 
@@ -75,7 +82,7 @@ class _GlibcProcess:
         scope = self._load(files, root=self.executable, cause=cause, is_deep=False)
         self._global_scope = dict.fromkeys(scope)
 
-    def open(self, call: Open) -> None:
+    def open(self, call: OpenCall) -> None:
         """Simulate one call of ``dlopen``."""
         file = self._find_opened(call.file) if call.file else None
         if call.file is None or file is None:
@@ -131,7 +138,7 @@ class _GlibcProcess:
         identity = self._search.catalog.site.identity(file.path)
         file = self._by_identity.setdefault(identity, file)
         if file.path not in self.objects:
-            self.objects[file.path] = Loaded(
+            self.objects[file.path] = LoadedObject(
                 path=file.path,
                 name=name,
                 root=root,
@@ -170,7 +177,7 @@ class _GlibcProcess:
         chain = self._chains[user]
         needs = []
         for needed in user.native.needed:
-            name = expand(needed, user.path)
+            name = expand_origin(needed, user.path)
             # glibc reuses a loaded object of the same name, whatever the search path says.
             if name in self._by_name:
                 needs.append(self._by_name[name])

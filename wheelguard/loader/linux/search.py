@@ -14,7 +14,7 @@ from posixpath import basename
 from wheelguard.host.memo import cached_method
 from wheelguard.host.process_log import run_logged
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 
 _DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 _ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
@@ -31,7 +31,7 @@ def _is_runtime_name(path: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class GlibcSearch(Search):
+class GlibcSearch(LibrarySearch):
     """The search rules of one process on Linux."""
 
     system = "linux"
@@ -67,7 +67,7 @@ class GlibcSearch(Search):
     ) -> BinaryFile | None:
         kind = chain[0].native.kind if chain else None
         if "/" in name:
-            path = expand(name, chain[0].path) if chain else name
+            path = expand_origin(name, chain[0].path) if chain else name
             return self._file_at(path, kind)
         return self._search(name, self._folders(chain, as_built=as_built), kind)
 
@@ -120,11 +120,11 @@ class GlibcSearch(Search):
 def _search_path(file: BinaryFile) -> list[str]:
     """Return the absolute folders of a file's ``DT_RUNPATH``, or else of its ``DT_RPATH``."""
     entries = file.elf.rpath if file.elf.runpath is None else file.elf.runpath
-    folders = (expand(folder, file.path) for folder in entries)
+    folders = (expand_origin(folder, file.path) for folder in entries)
     return [folder for folder in folders if folder.startswith("/")]
 
 
-def expand(folder: str, path: str) -> str:
+def expand_origin(folder: str, path: str) -> str:
     """Replace ``$ORIGIN`` in a search folder or a needed name of the object at ``path``."""
     if "$" not in folder:
         return folder

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from wheelguard.host.limits import MB
-from wheelguard.loader.bindings import Bindings, GlobalLoad, Loaded, LoadReason, add_symbols
+from wheelguard.loader.bindings import Bindings, GlobalLoad, LoadedObject, LoadReason, add_symbols
 
 #: ``libs`` gives the paths, ``reloc`` the lazy objects, and ``scopes`` the global loads.
 LD_DEBUG = "bindings,files,libs,reloc,scopes"
@@ -83,7 +83,7 @@ class _LoadParser:
     def __init__(self, executable: str, path_of: Callable[[bytes], str]) -> None:
         self._path_of = path_of
         self.objects = {
-            executable: Loaded(
+            executable: LoadedObject(
                 path=executable,
                 name=executable,
                 root=executable,
@@ -133,7 +133,7 @@ class _LoadParser:
         if self._is_dlopen:
             self._root = path
         if path not in self.objects:
-            self.objects[path] = Loaded(
+            self.objects[path] = LoadedObject(
                 path=path,
                 name=os.fsdecode(name),
                 root=self._root,

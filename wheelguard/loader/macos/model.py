@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from posixpath import basename
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.bindings import Bindings, Loaded, LoadReason, Open, add_symbols
+from wheelguard.loader.bindings import Bindings, LoadedObject, LoadReason, OpenCall, add_symbols
 from wheelguard.loader.macos.search import RPATH, DyldSearch
 
 _PYTHON_API = ("Py", "_Py")
@@ -30,7 +30,7 @@ class DyldModel:
 
     search: DyldSearch
 
-    def predict(self, opens: Iterable[Open]) -> Bindings:
+    def predict(self, opens: Iterable[OpenCall]) -> Bindings:
         """Return the bindings of a new process that makes these ``dlopen`` calls."""
         process = _DyldProcess(self.search)
         for call in opens:
@@ -49,7 +49,7 @@ class _DyldProcess:
 
     def __init__(self, search: DyldSearch) -> None:
         self._search = search
-        self.objects: dict[str, Loaded] = {}
+        self.objects: dict[str, LoadedObject] = {}
         self.links: dict[str, dict[str, str]] = {}
         self.bound: dict[str, dict[str, frozenset[str]]] = {}
         self._clock = itertools.count(1)
@@ -59,7 +59,7 @@ class _DyldProcess:
         #: The images that take no part in the flat and weak lookups of other images.
         self._hidden: set[BinaryFile] = set()
 
-    def open(self, call: Open) -> None:
+    def open(self, call: OpenCall) -> None:
         """Simulate one call of ``dlopen``."""
         if not call.file:
             return
@@ -124,7 +124,7 @@ class _DyldProcess:
         needed_by: tuple[BinaryFile, ...] = (),
     ) -> None:
         """Add an image to the process."""
-        self.objects[file.path] = Loaded(
+        self.objects[file.path] = LoadedObject(
             path=file.path,
             name=name,
             root=needed_by[-1].path if needed_by else file.path,

@@ -8,7 +8,7 @@ from posixpath import dirname
 
 from wheelguard.binary.macho import MachO
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 
 RPATH = "@rpath/"
 LOADER_PATH = "@loader_path"
@@ -52,7 +52,7 @@ def _linked_path(name: str, user: BinaryFile) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class DyldSearch(Search):
+class DyldSearch(LibrarySearch):
     """The search rules of one process on macOS."""
 
     system = "macos"

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from posixpath import dirname
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.bindings import Bindings, Loaded, LoadReason, Open
+from wheelguard.loader.bindings import Bindings, LoadedObject, LoadReason, OpenCall
 from wheelguard.loader.windows import system_dlls
 from wheelguard.loader.windows.search import DllSearch
 
@@ -25,7 +25,7 @@ class WindowsModel:
 
     search: DllSearch
 
-    def predict(self, opens: Iterable[Open]) -> Bindings:
+    def predict(self, opens: Iterable[OpenCall]) -> Bindings:
         """Return the bindings of a new process that opens these files and adds these folders."""
         process = _WindowsProcess(self.search)
         for call in opens:
@@ -44,14 +44,14 @@ class _WindowsProcess:
 
     def __init__(self, search: DllSearch) -> None:
         self._search = search
-        self.objects: dict[str, Loaded] = {}
+        self.objects: dict[str, LoadedObject] = {}
         self.links: dict[str, dict[str, str]] = {}
         self._clock = itertools.count(1)
         self._added_folders: list[str] = []
         #: The loaded-module list. None stands for a DLL of the system that cannot be read.
         self._by_name: dict[str, BinaryFile | None] = {}
 
-    def open(self, call: Open) -> None:
+    def open(self, call: OpenCall) -> None:
         """Simulate one call of ``LoadLibrary`` or of ``os.add_dll_directory``."""
         if call.added_folder:
             self._added_folders.append(call.added_folder)
@@ -86,7 +86,7 @@ class _WindowsProcess:
     ) -> None:
         """Add a file to the process."""
         name = file.name.lower()
-        self.objects[file.path] = Loaded(
+        self.objects[file.path] = LoadedObject(
             path=file.path,
             name=name,
             root=needed_by[-1].path if needed_by else file.path,

@@ -18,7 +18,7 @@ from wheelguard.environment.site import Site
 from wheelguard.host.memo import cached_method, depend_on
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.bindings import Bindings
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 from wheelguard.loader.windows import system_dlls
 
 
@@ -30,7 +30,7 @@ def imports_from(user: BinaryFile, name: str) -> frozenset[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class DllSearch(Search):
+class DllSearch(LibrarySearch):
     """The search rules of one process on Windows."""
 
     system = "windows"

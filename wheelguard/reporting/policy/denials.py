@@ -127,7 +127,7 @@ def by_license(library: Library, deny: Sequence[Denial]) -> list[DeniedLicense] 
         matched.extend(matching)
         return bool(matching)
 
-    leaves_no_choice = licenses.requires(library.license, is_denied)
+    leaves_no_choice = licenses.every_choice_fits(library.license, is_denied)
     if leaves_no_choice is None:
         return None
     return matched if leaves_no_choice else []

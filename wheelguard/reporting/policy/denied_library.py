@@ -93,7 +93,7 @@ def _unknown_name_note(entry: DeniedLibrary, copies: Sequence[Library]) -> Note 
     Such a name is no error in the settings, since a vendored file can have any name.
     """
     # Imported here because a cached scan with no ``deny`` does not need the inventory.
-    from wheelguard.inventory.signature import for_file, signatures
+    from wheelguard.inventory.signature import signature_for_file, signatures
 
     if any(entry.matches_name(library) for library in copies):
         return None
@@ -103,7 +103,7 @@ def _unknown_name_note(entry: DeniedLibrary, copies: Sequence[Library]) -> Note 
         return None
 
     meant: str | None
-    if signature := for_file(name) or for_file(f"lib{name}"):
+    if signature := signature_for_file(name) or signature_for_file(f"lib{name}"):
         meant = signature.name
     else:
         bundled_names = {library.name.lower() for library in copies}

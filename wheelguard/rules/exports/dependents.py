@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 from wheelguard.rules.exports.link_resolver import LinkResolver
 from wheelguard.rules.exports.name_lookups import NameLookups, read_lookups
 
@@ -27,7 +27,7 @@ class DependentUses:
         self.lookups: list[NameLookups] = []
 
 
-def find_dependent_uses(dist: Dist, search: Search) -> DependentUses:
+def find_dependent_uses(dist: Dist, search: LibrarySearch) -> DependentUses:
     """Collect the uses by the distributions that require ``dist`` or need one of its libraries."""
     catalog = search.catalog
     offered: set[str] = set()

@@ -7,7 +7,7 @@ from functools import cached_property
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import stem
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 from wheelguard.rules.exports.dependents import DependentUses, find_dependent_uses
 from wheelguard.rules.exports.export_groups import (
     is_known_library,
@@ -25,7 +25,7 @@ from wheelguard.rules.exports.source_words import SourceWords
 class ExportEvidence:
     """The facts about one distribution. Each is read when it is first needed, as some are slow."""
 
-    def __init__(self, dist: Dist, search: Search) -> None:
+    def __init__(self, dist: Dist, search: LibrarySearch) -> None:
         self.dist = dist
         self.search = search
         self.files = search.catalog.files(dist)

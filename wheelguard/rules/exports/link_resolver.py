@@ -10,7 +10,7 @@ from wheelguard.binary.elf.symbols import HIDDEN_VERSION
 from wheelguard.environment.distribution import Dist
 from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 
 #: The bits of a symbol's version that hold the version's index.
 _VERSION_INDEX_MASK = HIDDEN_VERSION - 1
@@ -28,7 +28,7 @@ def versioned_imports(file: BinaryFile) -> Iterator[tuple[str, str]]:
 class LinkResolver:
     """Resolves names as the loader would if the distribution were alone in the process."""
 
-    def __init__(self, search: Search, dist: Dist) -> None:
+    def __init__(self, search: LibrarySearch, dist: Dist) -> None:
         self._search = search
         dependencies, _absent = search.catalog.site.dependencies(dist)
         self._dists = [dist, *dependencies]

@@ -8,7 +8,7 @@ from functools import cached_property
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.inventory.signature import for_file
+from wheelguard.inventory.signature import signature_for_file
 from wheelguard.rules.exports.export_groups import leaked_exports
 from wheelguard.rules.exports.link_resolver import LinkResolver, versioned_imports
 
@@ -127,7 +127,7 @@ class LinkedUsers:
         for soname in user.elf.needed:
             if self._links.find(user, soname) is not None:
                 continue
-            signature = for_file(soname)
+            signature = signature_for_file(soname)
             if signature is not None:
                 offered.update(name for name in names if signature.owns(name))
         return offered

@@ -11,7 +11,7 @@ from collections.abc import Set
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 from wheelguard.rules.exports import export_groups, public_api, runtime_symbols
 from wheelguard.rules.exports.evidence import ExportEvidence
 from wheelguard.rules.exports.export_groups import leaked_exports
@@ -54,7 +54,7 @@ class ExportUsers:
     """The users of one distribution's exports: native files, Python sources and headers."""
 
     def __init__(
-        self, dist: Dist, search: Search, concealment: Concealment = Concealment.HIDE
+        self, dist: Dist, search: LibrarySearch, concealment: Concealment = Concealment.HIDE
     ) -> None:
         self.evidence = ExportEvidence(dist, search)
         self._concealment = concealment

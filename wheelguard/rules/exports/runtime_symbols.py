@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 from wheelguard.rules.exports.export_groups import data_exports
 from wheelguard.rules.exports.link_resolver import LinkResolver, versioned_imports
 from wheelguard.rules.exports.mangling import ALLOCATORS, is_standard
@@ -43,7 +43,7 @@ def process_wide(file: BinaryFile) -> set[str]:
     return names
 
 
-def c_library_names(file: BinaryFile, search: Search) -> set[str]:
+def c_library_names(file: BinaryFile, search: LibrarySearch) -> set[str]:
     """Return the exports that the C library also has.
 
     The C library always wins the lookup of its names, so a bundled ``malloc`` is never called.

@@ -17,8 +17,8 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import is_hashed, stem, unhashed
-from wheelguard.loader.linux.search import expand
-from wheelguard.loader.search import Search
+from wheelguard.loader.linux.search import expand_origin
+from wheelguard.loader.search import LibrarySearch
 from wheelguard.rules import fixes, manylinux
 from wheelguard.rules.hazard import FailureSigns, Hazard, Risk, Scope
 from wheelguard.rules.process_view import ProcessView
@@ -49,7 +49,7 @@ def find(process: ProcessView) -> Iterator[Hazard]:
         for name in file.native.needed:
             if name in process.by_name:
                 continue
-            change = change_of(name, process.chain(file), process.search)
+            change = find_change(name, process.chain(file), process.search)
             if change is not None:
                 groups[file.owner, change.shipped.owner].append(change)
 
@@ -65,7 +65,9 @@ def find(process: ProcessView) -> Iterator[Hazard]:
         )
 
 
-def change_of(name: str, chain: Sequence[BinaryFile], search: Search) -> SonameChange | None:
+def find_change(
+    name: str, chain: Sequence[BinaryFile], search: LibrarySearch
+) -> SonameChange | None:
     """Find the file that took the place of a missing library.
 
     ``chain`` is the file that needs the library, the file that needs that file, and so on.
@@ -114,7 +116,7 @@ def _searched_folders(chain: Sequence[BinaryFile], site: Site) -> set[str]:
     for file in chain:
         # The loader ignores the RPATH of a file that has a RUNPATH.
         for entry in file.elf.runpath or file.elf.rpath:
-            folder = site.resolve(f"{expand(entry, file.path)}/")
+            folder = site.resolve(f"{expand_origin(entry, file.path)}/")
             folders.add(folder.rstrip("/"))
     return folders
 

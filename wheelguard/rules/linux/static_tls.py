@@ -19,7 +19,7 @@ from wheelguard.rules.claims import NameClaim
 from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
 from wheelguard.rules.library_copies import unnamed_copy
 from wheelguard.rules.linux.tls_demand import TUNABLE, glibc_of, requests_of, reserve_of
-from wheelguard.rules.linux.tls_reserve import EM_386, EM_ARM, EM_X86_64, Refusal, Reserve
+from wheelguard.rules.linux.tls_reserve import EM_386, EM_ARM, EM_X86_64, TlsRefusal, TlsReserve
 from wheelguard.rules.linux.tls_shortage import TlsShortage
 from wheelguard.rules.log_messages import PATTERNS
 from wheelguard.rules.process_view import ProcessView
@@ -192,7 +192,7 @@ def _explain_sizes(shortage: TlsShortage) -> str:
     )
 
 
-def _account_of_descriptors(shortage: TlsShortage, refusal: Refusal) -> _ShortageAccount:
+def _account_of_descriptors(shortage: TlsShortage, refusal: TlsRefusal) -> _ShortageAccount:
     """Describe a shortage in which TLS descriptors took the room that another file requires."""
     culprits = shortage.culprits(refusal)
     victim = shortage.victim(refusal, culprits)
@@ -220,7 +220,7 @@ def _account_of_descriptors(shortage: TlsShortage, refusal: Refusal) -> _Shortag
     )
 
 
-def _explain_descriptors(shortage: TlsShortage, refusal: Refusal) -> str:
+def _explain_descriptors(shortage: TlsShortage, refusal: TlsRefusal) -> str:
     file_counts = Counter(shortage.party_of(request) for request in refusal.taken)
     takers = []
     for party, size in shortage.bytes_by_party(refusal).most_common():
@@ -241,12 +241,12 @@ def _explain_descriptors(shortage: TlsShortage, refusal: Refusal) -> str:
     if shortage.is_glibc_assumed:
         oldest = ".".join(str(number) for number in glibc_of(shortage.process))
         text += f" The wheels' tags allow glibc {oldest} and later."
-    if not Reserve.tunable().refuses(shortage.requests):
+    if not TlsReserve.tunable().refuses(shortage.requests):
         text += " There is room from 2.32 on, and with a backport of that change, as in RHEL 8."
     return text
 
 
-def _rebuilds_without_descriptors(refusal: Refusal, culprits: Sequence[Dist]) -> list[FixAction]:
+def _rebuilds_without_descriptors(refusal: TlsRefusal, culprits: Sequence[Dist]) -> list[FixAction]:
     """Advise the publishers whose descriptors took the room to build without descriptors."""
     users = {
         request.user.owner: request.user for request in refusal.taken if not request.is_required

@@ -10,7 +10,9 @@ from pathlib import PurePath
 from wheelguard.execution.records import ProcessRecord
 
 
-def moved_by_fix(before: ProcessRecord, after: ProcessRecord, *, is_strict: bool = False) -> str:
+def describe_moved_module(
+    before: ProcessRecord, after: ProcessRecord, *, is_strict: bool = False
+) -> str:
     """Return a sentence on the module that a fix puts on a wheel's copy, or "" if there is none.
 
     A module that was never loaded without the fix counts only if ``is_strict``.

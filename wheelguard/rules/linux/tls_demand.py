@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.rules.linux.tls_reserve import Request, Reserve
+from wheelguard.rules.linux.tls_reserve import TlsRequest, TlsReserve
 from wheelguard.rules.process_view import ProcessView
 
 TUNABLE = "glibc.rtld.optional_static_tls"
@@ -19,7 +19,7 @@ _OLDEST = (2, 17)
 _MANYLINUX_TAG = re.compile(r"manylinux_(\d+)_(\d+)_")
 
 
-def requests_of(process: ProcessView) -> list[Request]:
+def requests_of(process: ProcessView) -> list[TlsRequest]:
     """List the requests of the files loaded after start-up, in the order of relocation."""
     requests = []
     for user in process.files:
@@ -33,18 +33,18 @@ def requests_of(process: ProcessView) -> list[Request]:
     return _in_relocation_order(process, requests)
 
 
-def _requests_from(process: ProcessView, user: BinaryFile) -> Iterator[Request]:
+def _requests_from(process: ProcessView, user: BinaryFile) -> Iterator[TlsRequest]:
     """Yield the initial-exec requests first: descriptors are in the later table of relocations."""
     elf = user.elf
     if elf.has_static_tls:
-        yield Request(user, user, is_required=True)
+        yield TlsRequest(user, user, is_required=True)
     for provider in _providers(process, user, elf.symbols.static_tls):
-        yield Request(user, provider, is_required=True)
+        yield TlsRequest(user, provider, is_required=True)
 
     if elf.has_own_tls_descriptor:
-        yield Request(user, user, is_required=False)
+        yield TlsRequest(user, user, is_required=False)
     for provider in _providers(process, user, elf.symbols.tls_descriptors):
-        yield Request(user, provider, is_required=False)
+        yield TlsRequest(user, provider, is_required=False)
 
 
 def _providers(
@@ -73,7 +73,7 @@ def _takes_from_reserve(process: ProcessView, file: BinaryFile) -> bool:
     return _is_loaded_after_start(process, file) and not process.is_runtime(file.path)
 
 
-def _in_relocation_order(process: ProcessView, requests: list[Request]) -> list[Request]:
+def _in_relocation_order(process: ProcessView, requests: list[TlsRequest]) -> list[TlsRequest]:
     """Sort requests by their ``dlopen``, and then by the order in which the files were bound."""
     objects = process.bindings.objects
     positions = {path: position for position, path in enumerate(process.bindings.bound)}
@@ -87,7 +87,7 @@ def _in_relocation_order(process: ProcessView, requests: list[Request]) -> list[
             return len(positions)
         return -1
 
-    def sort_key(request: Request) -> tuple[int, int, int]:
+    def sort_key(request: TlsRequest) -> tuple[int, int, int]:
         loaded = objects[request.user.path]
         opened = objects.get(loaded.root, loaded)
         # Dependencies are loaded after their users, and are relocated before them.
@@ -114,15 +114,15 @@ def _oldest_glibc_for(dist: Dist) -> tuple[int, ...]:
     return max(_OLDEST, min(releases))
 
 
-def reserve_of(process: ProcessView) -> Reserve:
+def reserve_of(process: ProcessView) -> TlsReserve:
     """Return the reserve that the process starts with."""
     share = process.glibc_search.tunable(TUNABLE)
     if share is not None and not process.glibc_search.glibc:
         # The release is unknown here, but a user who sets the tunable knows that it exists.
-        return Reserve.tunable(share)
+        return TlsReserve.tunable(share)
     if glibc_of(process) >= _FIRST_WITH_TUNABLE or _has_backport(process):
-        return Reserve.tunable(share)
-    return Reserve()
+        return TlsReserve.tunable(share)
+    return TlsReserve()
 
 
 def _has_backport(process: ProcessView) -> bool:

@@ -25,7 +25,7 @@ EM_ARM = 40
 EM_X86_64 = 62
 
 
-class Request(NamedTuple):
+class TlsRequest(NamedTuple):
     """A relocation in ``user`` that asks for the whole thread-local block of ``file``."""
 
     user: BinaryFile
@@ -34,15 +34,15 @@ class Request(NamedTuple):
     is_required: bool
 
 
-class Refusal(NamedTuple):
+class TlsRefusal(NamedTuple):
     """A required block that did not fit, and the bytes of each request that was granted before."""
 
-    request: Request
-    taken: dict[Request, int]
+    request: TlsRequest
+    taken: dict[TlsRequest, int]
 
 
 @dataclass(frozen=True)
-class Reserve:
+class TlsReserve:
     """The spare static TLS of a process that has just started."""
 
     size: int = _DEFAULT_SIZE
@@ -50,20 +50,22 @@ class Reserve:
     share: int | None = None
 
     @classmethod
-    def tunable(cls, share: int | None = None) -> Reserve:
+    def tunable(cls, share: int | None = None) -> TlsReserve:
         """Return the reserve for a value of ``glibc.rtld.optional_static_tls``."""
         if share is None:
             share = DEFAULT_SHARE
         return cls(size=_DEFAULT_SIZE - DEFAULT_SHARE + share, share=share)
 
-    def larger_by(self, size: int) -> Reserve:
+    def larger_by(self, size: int) -> TlsReserve:
         """Return the reserve with some bytes of padding."""
         return dataclasses.replace(self, size=self.size + size)
 
-    def allocate(self, requests: Iterable[Request]) -> tuple[dict[Request, int], list[Refusal]]:
+    def allocate(
+        self, requests: Iterable[TlsRequest]
+    ) -> tuple[dict[TlsRequest, int], list[TlsRefusal]]:
         """Return the bytes of each granted request, with its padding, and the refusals."""
-        taken: dict[Request, int] = {}
-        refusals: list[Refusal] = []
+        taken: dict[TlsRequest, int] = {}
+        refusals: list[TlsRefusal] = []
         decided: set[BinaryFile] = set()
         used = 0
         share_left = self.size if self.share is None else self.share
@@ -74,7 +76,7 @@ class Reserve:
             fits = used + size <= self.size
             if request.is_required and not fits:
                 decided.add(request.file)
-                refusals.append(Refusal(request, dict(taken)))
+                refusals.append(TlsRefusal(request, dict(taken)))
                 continue
             if not request.is_required:
                 # A descriptor that gets no room decides nothing: the block may be required later.
@@ -86,7 +88,7 @@ class Reserve:
             used += size
         return taken, refusals
 
-    def refuses(self, requests: Iterable[Request], file: BinaryFile | None = None) -> bool:
+    def refuses(self, requests: Iterable[TlsRequest], file: BinaryFile | None = None) -> bool:
         """Tell whether a file, or else any file, does not get the room that it requires."""
         _taken, refusals = self.allocate(requests)
         if file is None:

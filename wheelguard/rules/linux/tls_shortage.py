@@ -11,7 +11,7 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import Failure
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.rules.linux.tls_demand import requests_of, reserve_of
-from wheelguard.rules.linux.tls_reserve import DEFAULT_SHARE, Refusal, Request, Reserve
+from wheelguard.rules.linux.tls_reserve import DEFAULT_SHARE, TlsRefusal, TlsRequest, TlsReserve
 from wheelguard.rules.process_view import ProcessView
 
 #: Alignment can change the real reserve by a few bytes. These are the differences that are tried.
@@ -65,7 +65,7 @@ class TlsShortage:
         return files
 
     @cached_property
-    def refusal_by_descriptors(self) -> Refusal | None:
+    def refusal_by_descriptors(self) -> TlsRefusal | None:
         """The refusal of a file that would have fitted, had TLS descriptors not taken the room."""
         required = [request for request in self.requests if request.is_required]
         # A real process may have had a few bytes fewer than the model counts.
@@ -84,7 +84,7 @@ class TlsShortage:
         """Whether the oldest glibc that the wheels allow runs out, but a current glibc does not."""
         if not self.is_glibc_assumed or self.reserve.share is not None:
             return False
-        return not Reserve.tunable().refuses(self.requests)
+        return not TlsReserve.tunable().refuses(self.requests)
 
     @property
     def is_certain(self) -> bool:
@@ -96,25 +96,25 @@ class TlsShortage:
         """Whether the model finds no room, if the alignment takes bytes from the reserve."""
         return self.reserve.larger_by(-_MOST_SLACK).refuses(self.requests)
 
-    def party_of(self, request: Request) -> Dist | None:
+    def party_of(self, request: TlsRequest) -> Dist | None:
         """Return the distribution on whose behalf a request is made."""
         return self.process.loader_of(request.user.path)
 
-    def importer_of(self, request: Request) -> str | None:
+    def importer_of(self, request: TlsRequest) -> str | None:
         """Name the outermost import that led to a request."""
         target = self.process.bindings.objects[request.user.path].cause.target
         if not target:
             return None
         return self.process.importers.get(target, target)
 
-    def bytes_by_party(self, refusal: Refusal) -> Counter[Dist | None]:
+    def bytes_by_party(self, refusal: TlsRefusal) -> Counter[Dist | None]:
         """Count the bytes that each party took before a refusal."""
         sizes: Counter[Dist | None] = Counter()
         for request, size in refusal.taken.items():
             sizes[self.party_of(request)] += size
         return sizes
 
-    def culprits(self, refusal: Refusal) -> list[Dist]:
+    def culprits(self, refusal: TlsRefusal) -> list[Dist]:
         """Return the largest takers: as few as leave no room even without the others."""
         earlier = self.requests[: self.requests.index(refusal.request)]
         chosen: list[Dist | None] = []
@@ -125,14 +125,14 @@ class TlsShortage:
                 break
         return [party for party in chosen if party]
 
-    def victim(self, refusal: Refusal, culprits: Sequence[Dist]) -> Dist | None:
+    def victim(self, refusal: TlsRefusal, culprits: Sequence[Dist]) -> Dist | None:
         """Return the target whose import is refused, or else the party of the refused file."""
         target = self.process.targets.get(self.importer_of(refusal.request) or "")
         if target is not None and target not in culprits:
             return target
         return self.process.loader_of(refusal.request.file.path)
 
-    def better_order(self, refusal: Refusal, culprits: Sequence[Dist]) -> tuple[str, str] | None:
+    def better_order(self, refusal: TlsRefusal, culprits: Sequence[Dist]) -> tuple[str, str] | None:
         """Advise importing the refused file's package first, if the model then finds room."""
         first = self.importer_of(refusal.request)
         dependencies: set[str] = set()
@@ -140,7 +140,7 @@ class TlsShortage:
             if dist is not None:
                 dependencies.update(dist.requires)
 
-        def can_come_later(request: Request) -> bool:
+        def can_come_later(request: TlsRequest) -> bool:
             if self.importer_of(request) == first:
                 return False
             # A package imports its dependencies itself, so no order puts them after it.
@@ -159,7 +159,7 @@ class TlsShortage:
         """Return a value of the tunable, a power of two, with which every file has room."""
         share = max(_LEAST_SHARE, 1 << (self.required_bytes + DEFAULT_SHARE).bit_length())
         # TLS descriptors get the new room too, so the required bytes may not be enough.
-        while Reserve.tunable(share).larger_by(-_MOST_SLACK).refuses(self.requests):
+        while TlsReserve.tunable(share).larger_by(-_MOST_SLACK).refuses(self.requests):
             share *= 2
         return share
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.loader.search import Search
+from wheelguard.loader.search import LibrarySearch
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +17,7 @@ class DistributionView:
     """The input of every rule for publishers."""
 
     dist: Dist
-    search: Search
+    search: LibrarySearch
     #: The paths that importing the targets loads.
     loaded: Collection[str]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from wheelguard.actions.action import FixAction
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.inventory.signature import for_file, is_hashed, stem
+from wheelguard.inventory.signature import is_hashed, signature_for_file, stem
 from wheelguard.loader.windows import system_dlls
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
@@ -102,7 +102,7 @@ def _hazard(
 
 def _is_third_party(name: str) -> bool:
     """Say whether a DLL's name shows that the DLL is no part of Windows."""
-    if for_file(name):  # a library with a signature
+    if signature_for_file(name):  # a library with a signature
         return True
     return is_hashed(name) or name.startswith("lib")
 

@@ -74,7 +74,7 @@ def _soname_changes(
     view: DistributionView, name: str, users: list[BinaryFile]
 ) -> list[changed_soname.SonameChange]:
     """List the cases in which a needed library is installed, but under another soname."""
-    changes = (changed_soname.change_of(name, [user], view.search) for user in users)
+    changes = (changed_soname.find_change(name, [user], view.search) for user in users)
     return [change for change in changes if change]
 
 
@@ -111,7 +111,8 @@ def _hazard(
         consequence = "No import that needs the library was found."
     explanation = (
         f"{name} is needed by {listing([file.label for file in users])}, and "
-        f"{manylinux.title(dist.platforms)} does not guarantee that a system has it. {consequence}"
+        f"{manylinux.policy_name(dist.platforms)} does not guarantee that a system has it. "
+        f"{consequence}"
     )
 
     if is_on_this_system:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.inventory.signature import for_file, is_hashed
+from wheelguard.inventory.signature import is_hashed, signature_for_file
 from wheelguard.loader.windows import system_dlls
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.library_copies import copy_of, library_of, version_of
@@ -38,7 +38,7 @@ def _is_common_dll(file: BinaryFile) -> bool:
         return False
     if system_dlls.is_redistributable(name):
         return True
-    if not for_file(name):
+    if not signature_for_file(name):
         return False
     return any(copy.whole for copy in file.libraries)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.inventory.signature import for_file, is_hashed
+from wheelguard.inventory.signature import is_hashed, signature_for_file
 from wheelguard.model import Copy
 from wheelguard.rules import fixes, manylinux
 from wheelguard.rules.hazard import Hazard, Risk
@@ -51,7 +51,7 @@ def _as_unmangled(file: BinaryFile) -> _UnmangledFile | None:
         return None
     is_system_name = soname in manylinux.allowed_libraries(frozenset())
     whole = next((copy for copy in file.libraries if copy.whole), None)
-    if whole and (is_system_name or for_file(soname)):
+    if whole and (is_system_name or signature_for_file(soname)):
         return _UnmangledFile(file, soname, library=whole.signature.name, version=whole.version)
     if is_system_name:
         return _UnmangledFile(file, soname, library=soname.partition(".so")[0], version=None)

@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.linux.search import expand
+from wheelguard.loader.linux.search import expand_origin
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
 from wheelguard.rules.linux import executable_stack
@@ -68,7 +68,7 @@ def _entries_outside(file: BinaryFile, prefix: str) -> list[str]:
     """List the entries of a file's search path that lead out of a folder."""
     outside = []
     for entry in dict.fromkeys(_search_path(file)):
-        folder = os.path.normpath(expand(entry, file.path))
+        folder = os.path.normpath(expand_origin(entry, file.path))
         if not PurePath(folder).is_relative_to(prefix):
             outside.append(entry)
     return outside
