@@ -33,7 +33,10 @@ def add_conda_files(root: str, claims: Sequence[InstalledMetadata]) -> list[Inst
     """
     by_info = {claim.info: claim for claim in claims}
     for package in _read_packages(Path(root)):
-        all_tops = group_by_top([file] for file in package.files)
+        # conda lists only paths, so each file becomes a row of RECORD with no hash and no size.
+        rows = [(file, "", "") for file in package.files]
+        all_tops = group_by_top(rows)
+        # The folders .dist-info and .egg-info are metadata, and no part of the package.
         tops = {top: files for top, files in all_tops.items() if not top.endswith("-info")}
         if not tops:
             continue

@@ -89,7 +89,8 @@ def _may_apply(marker: Marker | None, system: System) -> bool:
     if marker is None:
         return True
     text = str(marker)
-    # The machine and the Python that a wheel is for need not be this host's.
+    # The machine and the Python that a wheel is for need not be this host's. packaging cannot list
+    # the variables of a marker, so its text is searched. A marker with an extra never applies.
     if "extra" not in text and _MACHINE_OR_PYTHON.search(text):
         return True
     return marker.evaluate({"extra": "", **MARKERS[system]})
@@ -267,7 +268,8 @@ class Dist(Owner):
         """
         top_of = self.package_of
         all_modules = sorted(set(top_of.values()))
-        with_native_code = sorted({top_of[file] for file in self.native_files if file in top_of})
+        native_files = [file for file in self.native_files if file in top_of]
+        with_native_code = sorted({top_of[file] for file in native_files})
         public_with_native_code = _public(with_native_code)
 
         by_preference = (

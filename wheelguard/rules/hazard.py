@@ -13,9 +13,6 @@ from wheelguard.model import Copy, Location, Outcome, RuleName
 from wheelguard.rules.finding_ids import identifier
 from wheelguard.text.escapes import one_line
 
-#: The first word of a source. The second names the distribution that makes the load.
-GLOBAL_LOAD = "global-load"
-
 
 class Risk(enum.IntEnum):
     """How likely the mechanism is to do harm, before any run is looked at."""
@@ -46,13 +43,8 @@ class Identity:
     source: tuple[str, ...] = ()
     #: Distinguishes the forms that the hazard takes in different import orders.
     variant: str = ""
-
-    @property
-    def global_loader(self) -> str | None:
-        """The distribution whose load with RTLD_GLOBAL is the source, if any."""
-        if self.source and self.source[0] == GLOBAL_LOAD:
-            return self.source[1]
-        return None
+    #: The distribution whose load with RTLD_GLOBAL is that source, if any.
+    global_loader: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,7 +48,10 @@ class StopRequests:
         return list(self.pending)
 
     def went_to_group(self, number: int) -> bool:
-        """Say whether a signal has gone to the whole process group since the last call."""
+        """Say whether a signal has gone to the whole process group since the last call.
+
+        Such a signal has ended the idle process, so a new one is started for the next call.
+        """
         if self._idle_process is None:
             return False
         status = self._idle_process.poll()
@@ -56,7 +59,7 @@ class StopRequests:
             return False
         self.end_idle_process()
         self.start_idle_process()
-        return status == -number
+        return status == -number  # Popen gives the signal that ended a process as a negative status
 
     def start_idle_process(self) -> None:
         """Start the process that shows a signal to the group. It ends when wheelguard does."""

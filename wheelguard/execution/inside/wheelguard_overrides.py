@@ -1,4 +1,7 @@
-"""Apply the overrides of an experiment to this process."""
+"""Apply the overrides of an experiment to this process.
+
+``RunOverrides.plan`` in ``execution/executor.py`` writes the plan, and explains its keys.
+"""
 
 from __future__ import annotations
 
@@ -120,8 +123,14 @@ def run_prelude(plan: dict[str, Any]) -> None:
 
 def take_code_around(plan: dict[str, Any], name: str) -> list[tuple[str, str]]:
     """Remove from the plan the code to run before and after a module's import, and return it."""
-    code = [(before, after) for module, before, after in plan["around"] if module == name]
-    plan["around"] = [entry for entry in plan["around"] if entry[0] != name]
+    code = []
+    remaining = []
+    for module, before, after in plan["around"]:
+        if module == name:
+            code.append((before, after))
+        else:
+            remaining.append((module, before, after))
+    plan["around"] = remaining
     return code
 
 
@@ -130,6 +139,7 @@ def override_imports(plan: dict[str, Any]) -> None:
     has_lazy_prelude = plan["prelude"] and plan["packages"]
     if not plan["around"] and not has_lazy_prelude:
         return
+    # A finder on sys.meta_path would not see when an import ends, and others can come before it.
     machinery = vars(sys.modules["_frozen_importlib"])
     real = machinery["_find_and_load"]
 

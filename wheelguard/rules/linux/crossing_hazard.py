@@ -6,7 +6,6 @@ from wheelguard.experiments.bindings import EditCopy, Unbind
 from wheelguard.experiments.experiment import NO_CHANGE, Experiment, combine
 from wheelguard.model import RuleName
 from wheelguard.rules.hazard import (
-    GLOBAL_LOAD,
     CrossingHazard,
     FailureSigns,
     Hazard,
@@ -38,8 +37,10 @@ def crossing_hazard(
         subjects = distributions
         distributions = (caller.name, *distributions)
     source: tuple[str, ...] = ()
+    global_loader = None
     if caller is not None and crossing.route == "global":
-        source = (GLOBAL_LOAD, caller.name)
+        global_loader = caller.name
+        source = ("global-load", global_loader)
 
     used = description.copy(example.provider, crossing.crossed)
     expected = description.copy(example.intended, crossing.stayed)
@@ -63,6 +64,7 @@ def crossing_hazard(
         identity=Identity(
             subjects=subjects,
             source=source,
+            global_loader=global_loader,
             variant=f"{description.victim} {example.provider.path}",
         ),
         signs=FailureSigns(

@@ -10,7 +10,7 @@ from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.bindings import GlobalLoad
 from wheelguard.model import Copy
 from wheelguard.rules import fixes
-from wheelguard.rules.hazard import GLOBAL_LOAD, Hazard, Identity, Risk, Scope
+from wheelguard.rules.hazard import Hazard, Identity, Risk, Scope
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text.prose import counted, listing, versioned
 
@@ -35,7 +35,7 @@ def _hazard(process: ProcessView, dist: Dist, loads: Sequence[GlobalLoad]) -> Ha
             f"puts {counted(len(files), 'file')} into the global scope. The loader searches that "
             "scope before the libraries of every package that is imported later."
         )
-    elif all(load.root for load in loads):
+    elif all(load.root for load in loads):  # the name of each file is known, but none was found
         risk = Risk.LOW
         effect = "asks for a file that is neither in the wheel nor on this system."
     else:
@@ -58,7 +58,7 @@ def _hazard(process: ProcessView, dist: Dist, loads: Sequence[GlobalLoad]) -> Ha
         copies=tuple(copies),
         location=example.cause.location,
         fixes=tuple(fixes.load_locally(process, example)),
-        identity=Identity(source=(GLOBAL_LOAD, dist.name)),
+        identity=Identity(source=("global-load", dist.name), global_loader=dist.name),
         scope=Scope.WHEEL,
     )
 
