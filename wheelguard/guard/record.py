@@ -111,6 +111,19 @@ def to_json(fixes: Sequence[GuardFix]) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
+def from_json(text: bytes) -> list[GuardFix]:
+    """Return the fixes in a record. Raises ``ValueError`` if the record cannot be read."""
+    try:
+        document = json.loads(text)
+        if document["format"] != _FORMAT:
+            raise ValueError("a later release of wheelguard has written it")
+        return [_from_entry(entry) for entry in document["fixes"]]
+    except KeyError as error:
+        raise ValueError(f"{RECORD} has no {error}") from None
+    except (TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+
+
 def installed_fixes(site: Site) -> list[GuardFix]:
     """Return the fixes of a site's guard. Raises ``WheelguardError`` if the guard is damaged."""
     dist = site.distributions.get(NAME)
@@ -118,9 +131,7 @@ def installed_fixes(site: Site) -> list[GuardFix]:
         return []
     try:
         return _read_fixes(site, dist)
-    except KeyError as error:
-        reason = f"{RECORD} has no {error}"
-    except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (OSError, ValueError, TypeError, AttributeError) as error:
         reason = str(error)
     raise WheelguardError(f"{NAME} {dist.version} cannot be used: {reason}")
 
@@ -128,10 +139,7 @@ def installed_fixes(site: Site) -> list[GuardFix]:
 def _read_fixes(site: Site, dist: Dist) -> list[GuardFix]:
     if RECORD not in dist.files:
         raise ValueError(f"{RECORD} is missing")
-    document = json.loads(site.read_text(site.path(dist, RECORD)))
-    if document["format"] != _FORMAT:
-        raise ValueError("a later release of wheelguard has written it")
-    fixes = [_from_entry(entry) for entry in document["fixes"]]
+    fixes = from_json(site.read_text(site.path(dist, RECORD)))
     for file, text in start_up_files(guarded_modules(fixes)).items():
         if file not in dist.files or site.read_text(site.path(dist, file)) != text.encode():
             raise ValueError(f"{file} is missing or changed")

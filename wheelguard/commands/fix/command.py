@@ -12,65 +12,17 @@ from wheelguard.commands.check.command import CheckOptions, check_workspace
 from wheelguard.commands.check.setup import CheckSetup
 from wheelguard.commands.check.workspace import Workspace
 from wheelguard.commands.fix.checked import Checked
+from wheelguard.commands.fix.installed_guard import InstalledGuard
 from wheelguard.commands.fix.plan_search import PlanSearch
 from wheelguard.commands.fix.wheel_sets import FixPlan, WheelSets, removed_ids
 from wheelguard.commands.selection import project_folder
-from wheelguard.errors import WheelguardError
-from wheelguard.guard.record import GuardFix, installed_fixes
+from wheelguard.guard.record import GuardFix
 from wheelguard.host import progress
 from wheelguard.host.disk import scratch_folder
 from wheelguard.model import Finding, Report
 from wheelguard.repair import delivery
 from wheelguard.reporting.finish import Provenance, finish
 from wheelguard.reporting.settings import Settings
-
-
-@dataclass(frozen=True)
-class InstalledGuard:
-    """The guard that the environment has already, if any."""
-
-    #: The fixes that go into a new guard unchanged. They may be for other targets or probes.
-    kept: Sequence[GuardFix] = ()
-    #: The fixes whose packages have other releases now, and are all checked. They are found anew.
-    retried: Sequence[GuardFix] = ()
-    is_damaged: bool = False
-
-    @classmethod
-    def of(cls, workspace: Workspace) -> InstalledGuard:
-        """Read a workspace's guard."""
-        site = workspace.environment.site
-        try:
-            fixes = installed_fixes(site)
-        except WheelguardError:
-            return cls(is_damaged=True)
-        unchecked = _unchecked_distributions(workspace)
-        kept = []
-        retried = []
-        for installed in fixes:
-            if installed.changes(site) and unchecked.isdisjoint(installed.releases):
-                retried.append(installed)
-            else:
-                kept.append(installed)
-        return cls(kept=kept, retried=retried)
-
-    @property
-    def is_current(self) -> bool:
-        """Whether the environment has just the fixes that are kept."""
-        return not self.retried and not self.is_damaged
-
-
-def _unchecked_distributions(workspace: Workspace) -> set[str]:
-    """Name the distributions with native code that no target needs.
-
-    A pure-Python package that opens a library is checked even without being a target.
-    """
-    site = workspace.environment.site
-    names = {name for name, dist in site.distributions.items() if dist.native_files}
-    for target in workspace.targets:
-        if target.dist:
-            names.discard(target.dist.name)
-            names -= {dependency.name for dependency in site.dependencies(target.dist)[0]}
-    return names
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from rich.text import Text
 from wheelguard import guard
 from wheelguard.commands.fix.command import FixResult
 from wheelguard.commands.fix.install_lines import Instruction
+from wheelguard.commands.fix.other_guards import describe_other_guards
 from wheelguard.commands.fix.wheel_sets import removed_ids
 from wheelguard.environment import wheels
 from wheelguard.model import Finding, Fix
@@ -151,6 +152,8 @@ def _closing(result: FixResult) -> Iterator[Text]:
         has_new_hooks = any(fix.hooks for fix in result.plan)
         if not result.old_guard.kept and not has_new_hooks:
             yield plain(f"If you gave the same probes as before, you can remove {guard.NAME}.")
+    for remark in describe_other_guards(result.written):
+        yield plain(remark, "yellow")
     if result.written:
         yield plain(_describe_last_check(result))
 
