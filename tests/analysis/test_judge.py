@@ -1,10 +1,15 @@
 """What the judge says of fixes that do not simply pass, and the order in which fixes stand."""
 
+import dataclasses
+import shutil
+
 import pytest
 
-from tests.support.specimens import split_pair
+from tests.support.specimens import SELF_TEST, split_pair, tally
+from wheelguard.analysis.diagnosis import Diagnosis
 from wheelguard.analysis.judge import Judge
 from wheelguard.analysis.rulings import Comparison
+from wheelguard.analysis.statistics import RandomizedTest
 from wheelguard.model import ProbeResult, Run
 
 BOTH_LEVELS = "assert two.lib.two_level() == 2\nassert one.lib.one_level() == 1\n"
@@ -71,3 +76,40 @@ def test_a_check_with_a_changed_wheel(before, after, comparison):
     [step] = Judge.compare_checks(before, [after], changed=["a"])
 
     assert step.comparison is comparison
+
+
+def test_a_failure_that_any_copy_has_does_not_fail_a_patch(lab, check):
+    installed = "assert f' {os.path.dirname(__file__)}/libnew.so' in open('/proc/self/maps').read()"
+    new = tally(lab, "new", 2, static=True, then=f"{installed}\n{SELF_TEST}")
+
+    [error] = check(tally(lab, "old", 1, "RTLD_GLOBAL"), new).findings("error")
+
+    [patch] = [fix for fix in error["fixes"] if fix["text"].startswith("hide libtally")]
+    assert patch["status"] == "untested"
+    assert "import new fails in any copy, with or without it" in patch["text"]
+
+
+def test_pins_that_no_copy_can_test_are_not_said_to_have_failed(lab, check, monkeypatch):
+    one, two = rivals(lab)
+    (index := lab.folder / "index").mkdir()
+    for version in ("1.1", "1.2"):
+        shutil.move(lab.wheel(dataclasses.replace(two, version=version)), index)
+    monkeypatch.setenv("UV_FIND_LINKS", str(index))
+    only_here = f"import one, two, sys\nif 'wheelguard-' in sys.prefix: sys.exit()\n{BOTH_LEVELS}"
+
+    [error] = check(one, two, probe=only_here, options=["--try-pins"]).findings("error")
+
+    [pin] = [fix for fix in error["fixes"] if fix["text"].startswith("pin two==")]
+    assert pin["status"] == "untested"
+    assert "the failure does not come in a copy of the environment" in pin["text"]
+    assert error["message"].endswith("No fix for users is verified.")
+
+
+def test_fix_goes_on_when_a_trial_cannot_rule_chance_out(lab, cli, monkeypatch):
+    monkeypatch.setattr(Diagnosis, "run", lambda *_: None)  # as when its budget has ended
+    monkeypatch.setattr(RandomizedTest, "is_passed", lambda *_: False)
+
+    result = cli("fix", "--python", lab.environment(*split_pair(lab)), "--wheel-dir=wheels")
+
+    assert result.status == 1
+    assert "it passed, but that may be chance" in " ".join(result.out.split())

@@ -35,6 +35,11 @@ class FixSearch:
         """The actions of the fixes."""
         return [fix.action for fix in self.fixes]
 
+    @property
+    def has_inconclusive_pin(self) -> bool:
+        """Whether the search for other releases has ended because no copy can test them."""
+        return any(isinstance(fix.action, Pin) and fix.ruling.is_inconclusive for fix in self.fixes)
+
     def try_for_users(self) -> None:
         """Try each fix for users that has an experiment."""
         self._try_proposed(for_users=True)
@@ -62,8 +67,11 @@ class FixSearch:
         if not any(action.kind in ("pin", "rebuild") for action in self.actions):
             return
         for pin_set in pins.nearby(self._parties(), _bounds(self.actions), self._further_bounds):
-            self.pins_tried += 1
             fix = self._tried(Pin(pin_set.requirements, order=self.error.case.job.order))
+            if fix.ruling.is_inconclusive:  # every other release would run in such a copy too
+                self.fixes.append(fix)
+                return
+            self.pins_tried += 1
             if not fix.ruling.is_verified:
                 continue
             if broken := pins.broken_requirements(pin_set):

@@ -217,19 +217,36 @@ class Judge:
         if case.unchanged is None:
             case.unchanged = self.unchanged(case)
         control = self._control(case, fixed)
+        has_side_effects = bool(control.variant.experiment.parts())
         rate = case.baseline or case.tally
         try:
             if keeps_passing(fixed, passes_needed(rate, is_final=False)):
-                has_side_effects = bool(control.variant.experiment.parts())
                 if has_side_effects and keeps_passing(control, passes_needed(rate)):
-                    return Ruling("untested", (_NOT_IN_A_COPY,))
+                    return Ruling("untested", (_NOT_IN_A_COPY,), is_inconclusive=True)
                 if not case.failing and not case.is_rare:
                     self._rules_out_chance(case, [control], fixed)
             if case.baseline:
                 keeps_passing(fixed, passes_needed(case.baseline))
+            ruling = self._rule_on_runs(case, failures, fixed)
+            if has_side_effects and ruling.status == "failed":
+                return self._unless_caused_by_copying(case, fixed, control, ruling)
         except CannotRunError as error:
-            return Ruling("untested", (f"it could not be tried: {error}",))
-        return self._rule_on_runs(case, failures, fixed)
+            return _refused(error)
+        return ruling
+
+    def _unless_caused_by_copying(
+        self, case: Case, fixed: RunSeries, control: RunSeries, ruling: Ruling
+    ) -> Ruling:
+        """Take a ruling of "failed" back if the fix's new failures also come in the control."""
+        if fixed.failure_keys & self.unchanged(case).failure_keys:
+            return ruling
+        if not control.tally.runs:
+            control.run()
+        if not fixed.failure_keys <= control.failure_keys:
+            return ruling
+        step = fixed.failures[0].step.name
+        remark = f"{step} fails in any copy, with or without it, so nothing was shown"
+        return Ruling("untested", (remark,), is_inconclusive=True)
 
     def _control(self, case: Case, fixed: RunSeries) -> RunSeries:
         """Return the runs that have only the side effects of a fix, and so have to fail."""
@@ -280,7 +297,10 @@ class Judge:
         if job == variant.job:
             return ruling
         whole = RunSeries(self._runner, dataclasses.replace(variant, job=job), case.excused)
-        keeps_passing(whole, 1)
+        try:
+            keeps_passing(whole, 1)
+        except CannotRunError as error:
+            return _refused(error)
         if not whole.failures:
             return dataclasses.replace(ruling, order=job.order)
 
@@ -321,6 +341,10 @@ class Judge:
         [before] = self.trace(title, job, experiment.placebo())
         [after] = self.trace(title, job, experiment)
         return describe_moved_module(before, after, is_strict=True)
+
+
+def _refused(error: CannotRunError) -> Ruling:
+    return Ruling("untested", (f"it could not be tried: {error}",))
 
 
 def _compare_step(name: str, run: Run, before: Run | None, changed: Collection[str]) -> Comparison:

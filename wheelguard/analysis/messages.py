@@ -16,6 +16,7 @@ from wheelguard.rules.names import symbol_listing
 from wheelguard.text.escapes import shell_word
 from wheelguard.text.prose import counted, listing
 
+NO_FIX_IS_VERIFIED = "No fix for users is verified."
 _VERBS = {
     "error": "fails",
     "crash": "crashes",
@@ -272,7 +273,7 @@ def how_to_keep_a_fix(case: Case) -> str:
 
 def no_fix_is_verified(case: Case, *, pins_tried: int | None) -> str:
     """Say what else was tried, or could be. ``pins_tried`` is None without ``--try-pins``."""
-    text = "No fix for users is verified."
+    text = NO_FIX_IS_VERIFIED
     if pins_tried == 0:
         return f"{text} No nearby release could be installed."
     if pins_tried is not None:

@@ -11,6 +11,7 @@ from wheelguard.analysis.attribution import Attribution, attributions
 from wheelguard.analysis.case_builder import CaseBuilder
 from wheelguard.analysis.cases import Case
 from wheelguard.analysis.diagnosis import Diagnosis
+from wheelguard.analysis.fix_search import FixSearch
 from wheelguard.analysis.fixes import Conclusion, ProposedFix
 from wheelguard.analysis.history import History
 from wheelguard.analysis.series import Trial
@@ -146,13 +147,19 @@ class Analysis:
         if any(fix.is_for_users and fix.ruling.is_verified for fix in proposed):
             closing = messages.how_to_keep_a_fix(error.case)
         elif search and error.hazard:
-            tried = search.pins_tried if self.diagnosis.try_pins else None
-            closing = messages.no_fix_is_verified(error.case, pins_tried=tried)
+            closing = self._what_else_was_tried(search)
             # Private names cannot help with a failure that stays when every hazard is undone.
             repairs = fixes.repairs(error.hazard)
             if repairs and not error.case.undone:
                 proposed.append(ProposedFix(repairs[0]))
         return findings.failure_finding(group, proposed, readers, closing)
+
+    def _what_else_was_tried(self, search: FixSearch) -> str:
+        if not self.diagnosis.try_pins:
+            return messages.no_fix_is_verified(search.error.case, pins_tried=None)
+        if search.has_inconclusive_pin:  # its remark says why no release can be tested
+            return messages.NO_FIX_IS_VERIFIED
+        return messages.no_fix_is_verified(search.error.case, pins_tried=search.pins_tried)
 
     def _observed(self) -> Iterator[FoundHazard]:
         """Yield the hazards of the user's command, or else those of the import orders."""

@@ -18,6 +18,8 @@ class Ruling:
     remarks: tuple[str, ...] = ()
     #: The error's own failure stayed, or a step broke. No second fix can make up for that.
     is_refuted: bool = False
+    #: The experiment has side effects that decide the result, so no fix of its kind can be tested.
+    is_inconclusive: bool = False
     #: The imports that ran with the fix.
     order: Order | None = None
 

@@ -103,26 +103,28 @@ class RunSeries:
 
     runner: ExperimentRunner
     variant: JobVariant
-    #: The keys of the failures that a target has alone.
+    #: The keys of the failures that also occur when a target is imported by itself.
     excused: frozenset[Hashable] = frozenset()
     #: The keys of the failures that were shown to have another reason.
     ignored: frozenset[Hashable] = frozenset()
 
     @property
     def trials(self) -> list[Trial]:
-        """The runs. One that an excused failure has cut short says nothing, and is left out."""
-        return [
-            trial
-            for trial in self.runner.trials(self.variant)
-            if self._counting_failures(trial) or not self._is_cut_short(trial)
-        ]
+        """The runs that say something about the case."""
+        trials = []
+        for trial in self.runner.trials(self.variant):
+            has_passed = not self._relevant_failures(trial)
+            if has_passed and self._is_cut_short(trial):
+                continue  # an excused failure has ended the run, so the later steps did not pass
+            trials.append(trial)
+        return trials
 
     @property
     def failures(self) -> list[Failure]:
         """The failures of all the runs."""
         failures = []
         for trial in self.trials:
-            failures += self._counting_failures(trial)
+            failures += self._relevant_failures(trial)
         return failures
 
     @property
@@ -134,14 +136,14 @@ class RunSeries:
     def tally(self) -> Tally:
         """How the runs have ended so far."""
         trials = self.trials
-        failed = sum(1 for trial in trials if self._counting_failures(trial))
+        failed = sum(1 for trial in trials if self._relevant_failures(trial))
         return Tally(failed=failed, passed=len(trials) - failed)
 
     def run(self) -> bool:
         """Run the variant once more, and say whether it failed."""
-        return bool(self._counting_failures(self.runner.run(self.variant)))
+        return bool(self._relevant_failures(self.runner.run(self.variant)))
 
-    def _counting_failures(self, trial: Trial) -> list[Failure]:
+    def _relevant_failures(self, trial: Trial) -> list[Failure]:
         left_out = self.excused | self.ignored
         return [failure for failure in failures_in(trial) if failure.key not in left_out]
 

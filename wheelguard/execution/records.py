@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from wheelguard.loader.search import LibrarySearch
 
 Order = tuple[str, ...]
+StepKind = Literal["start", "import", "script", "probe", "exit"]
 #: How much of a real process's bindings was seen: each symbol, each file, or only what Python
 #: opened and what was loaded in the end. A model of the loader gives the rest.
 TraceLevel = Literal["symbols", "files", "model"]
@@ -32,7 +33,7 @@ _VARYING_TEXT = re.compile(r"/\S*/|0x[0-9a-fA-F]+|\d+")
 class Step:
     """An import, the user's script, a built-in probe, or the interpreter's start or exit."""
 
-    kind: Literal["start", "import", "script", "probe", "exit"]
+    kind: StepKind
     name: str
     #: The module that is imported or probed.
     target: str | None = None
@@ -289,7 +290,7 @@ class ObservedRecord(ProcessRecord):
         return names - {failure.step.name for failure in self.failures}
 
     @property
-    def last_step_kind(self) -> str:
+    def last_step_kind(self) -> StepKind:
         """The kind of step at which the process ended."""
         return self.results[-1].step.kind if self.results else "start"
 

@@ -55,7 +55,7 @@ def as_script(
 def _write_script(
     source: str, places: Sequence[WrittenAt], call: WrittenAt, folder: Path
 ) -> Script:
-    # A report calls the script by its file's name, which is therefore the place of the call. The
+    # Reports show the script's file name, so the file is named after the line of the test. The
     # script's folder goes on sys.path, but no import can find a file of such a name.
     separator = "@" if os.name == "nt" else ":"  # Windows allows no colon in a name
     file = folder.resolve() / f"{os.path.basename(call.file)}{separator}{call.line}"

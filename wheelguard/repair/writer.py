@@ -51,7 +51,8 @@ def write_wheel(
             data = archive.read(name)
             if name in changes_by_member:
                 changes = changes_by_member[name]
-                new_name = new_name.removesuffix(changes.file.name) + changes.name
+                folder = new_name.removesuffix(changes.file.name)
+                new_name = folder + changes.name
                 data = patch(changes, data)
             elif name == f"{dist_info}/WHEEL":
                 data = _with_tags(data, path.name)

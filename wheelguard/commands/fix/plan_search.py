@@ -156,15 +156,17 @@ class _ErrorTrials:
         self._judge = judge
         self._sets = sets
         self._checked = checked
+        # Chosen once, because a trial can show that a case fails too rarely to be chosen.
+        self._cases = {error.id: checked.cases_for(error) for error in checked.errors}
 
     def can_repeat(self, error: Finding) -> bool:
         """Say whether an error comes often enough to try a fix on it."""
-        return bool(self._checked.cases_for(error))
+        return bool(self._cases[error.id])
 
     def choices(self, error: Finding) -> list[Choice]:
         """List the sets of fixes to try for an error."""
         checked = self._checked
-        imports = checked.cases_for(error)[0].job.order
+        imports = self._cases[error.id][0].job.order
         return choices(error, checked.errors, checked.conclusions, imports, self._sets.site)
 
     def objection(
@@ -183,7 +185,7 @@ class _ErrorTrials:
 
         experiment = InstallWheels(tuple(map(str, wheels)), removed=(guard.NAME,))
         ruling = self._judge.verify_wheels(
-            self._checked.cases_for(error),
+            self._cases[error.id],
             f"Trying as a wheel: {title}",
             experiment,
             loading=list(dict.fromkeys(loading)),
