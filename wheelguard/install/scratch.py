@@ -23,15 +23,17 @@ def uv(
     env: Mapping[str, str] | None = None,
     home: Path | None = None,
     project: Path | None = None,
+    settings: Mapping[str, object] | None = None,
 ) -> str:
     """Run the uv that is installed with wheelguard, and return its output.
 
     If uv fails, the error's message starts with ``failure``. Unless uv is to read a ``project``,
-    it gets only the index settings of ``home``, which is the working folder by default.
+    it gets only the index settings of ``home``, which is the working folder by default, and
+    the further keys of a ``uv.toml`` in ``settings``.
     """
     from uv import find_uv_bin
 
-    with _project_option(home, project) as project_option:
+    with _project_option(home, project, settings or {}) as project_option:
         command = [find_uv_bin(), "--quiet", "--color=never", project_option]
         if _has_place_for_cache():
             try:
@@ -49,7 +51,9 @@ def uv(
 
 
 @contextlib.contextmanager
-def _project_option(home: Path | None, project: Path | None) -> Iterator[str]:
+def _project_option(
+    home: Path | None, project: Path | None, further_settings: Mapping[str, object]
+) -> Iterator[str]:
     """Yield the option that tells uv in which folder to look for a project's settings."""
     from wheelguard.install.uv_settings import index_settings
 
@@ -57,7 +61,7 @@ def _project_option(home: Path | None, project: Path | None) -> Iterator[str]:
         yield f"--directory={project}"
         return
 
-    settings = index_settings(home or Path.cwd())
+    settings = index_settings(home or Path.cwd(), further_settings)
     if not settings:
         # Otherwise uv would search the working folder, and the folders above it.
         yield "--project=/"

@@ -7,6 +7,7 @@ Only those for indexes and the network do. Others would change what is tested, a
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,11 @@ _NETWORK_KEYS = (
 )
 
 
-def index_settings(start: Path) -> str:
+def index_settings(start: Path, further_settings: Mapping[str, object]) -> str:
     """Return the text of a ``uv.toml`` with a project's settings for indexes and the network.
 
     The settings come from the nearest file, in ``start`` or above it. Without such a file, the
-    text is empty.
+    text has only the further settings, and may be empty.
     """
     for folder in (start, *start.parents):
         table = _settings_in(folder)
@@ -43,8 +44,8 @@ def index_settings(start: Path) -> str:
             settings["pip"] = _select(pip_table, _INDEX_KEYS, folder)
         else:
             settings["pip"] = {}
-        return toml.dumps(settings)
-    return ""
+        return toml.dumps({**settings, **further_settings})
+    return toml.dumps(dict(further_settings))
 
 
 def absolute_location(location: str, folder: Path) -> str:
