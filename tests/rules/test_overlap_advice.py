@@ -31,7 +31,7 @@ def test_the_overwritten_one_is_installed_again(lab, reported, command, file):
     finding, fixes = advice(reported(command, "cad", name, "--python", python))
 
     assert "cad has overwritten files of viewer" in finding["message"]
-    assert [fix["kind"] for fix in fixes] == ["pin", "pin"]
+    assert [fix["kind"] for fix in fixes] == ["reinstall", "pin"]
     assert "--force-reinstall --no-deps viewer==1.0" in fixes[0]["text"]
 
 

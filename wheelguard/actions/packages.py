@@ -11,7 +11,7 @@ from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.wheels import InstallWheels
 from wheelguard.model import Apply
 from wheelguard.text.escapes import shell_word
-from wheelguard.text.prose import listing
+from wheelguard.text.prose import listing, versioned
 
 
 @dataclass(frozen=True)
@@ -77,23 +77,51 @@ class PinAnotherRelease(FixAction):
 
 @dataclass(frozen=True)
 class Reinstall(FixAction):
-    """Write a distribution's files again, after another distribution has overwritten some."""
+    """Write a distribution's files again. Only ``--try-pins`` tries this, since it downloads."""
 
-    kind = "pin"
+    kind = "reinstall"
     cost = Cost.CHANGES_A_RELEASE
 
     name: str
     version: str
-    overwritten_by: str
+    #: The distribution that has overwritten some of the files, if any.
+    overwritten_by: str = ""
+    #: The file or folder that the distribution was installed from, if that was no index.
+    origin: str = ""
+    #: False if the name may belong to an unrelated project on an index.
+    is_on_indexes: bool = True
+    #: The paths of leftover files that no installer removes, because no ``RECORD`` lists them.
+    stray_files: tuple[str, ...] = ()
 
     def advice(self) -> str:
-        return (
-            f"install {self.name} again, so that all its files are from one build; then check "
-            f"that {self.overwritten_by} works with those files"
-        )
+        if self.overwritten_by:
+            return (
+                f"install {self.name} again, so that all its files are from one build; then check "
+                f"that {self.overwritten_by} works with those files"
+            )
+        advice = f"install {versioned(self.name, self.version)} again"
+        if self.origin or not self.is_on_indexes:
+            advice += " from where it came"
+        advice += ", with the interpreter that runs it"
+        if self.stray_files:
+            return f"delete the leftover files, and {advice}"
+        return advice
 
     def code(self) -> Sequence[str]:
-        return snippets.reinstall(self.name, self.version)
+        lines = [f"rm {shell_word(path)}" for path in self.stray_files]
+        if self.origin:
+            lines += snippets.lines("reinstall", quoted=shell_word(self.origin))
+        elif self.is_on_indexes:
+            lines += snippets.reinstall(self.name, self.version)
+        return lines
+
+    def experiment(self) -> Experiment | None:
+        if self.origin:
+            # A source tree would have to be built, and a build runs its code.
+            return InstallWheels((self.origin,)) if self.origin.endswith(".whl") else None
+        if not self.is_on_indexes or not snippets.reinstall(self.name, self.version):
+            return None
+        return InstallWheels((f"{self.name}=={self.version}",))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 
 from wheelguard.actions.action import FixAction
-from wheelguard.actions.packages import Pin, PinWithinBound
+from wheelguard.actions.packages import Pin, PinWithinBound, Reinstall
 from wheelguard.analysis.attribution import Attribution
 from wheelguard.analysis.fixes import ProposedFix, propose
 from wheelguard.analysis.joint_fixes import joint_fixes
@@ -63,6 +63,8 @@ class FixSearch:
 
     def try_pins(self, pins: PinSearch) -> None:
         """Find the nearest release of any party that passes, with whatever must move along."""
+        if self._try_reinstalling():
+            return
         # Another release can help only if some change to a package can.
         if not any(action.kind in ("pin", "rebuild") for action in self.actions):
             return
@@ -81,8 +83,19 @@ class FixSearch:
             self.fixes.append(fix)
             return
 
+    def _try_reinstalling(self) -> bool:
+        """Try the same release first, where a rule advises that. Say whether it was enough."""
+        for index, fix in enumerate(self.fixes):
+            if isinstance(fix.action, Reinstall) and fix.action.experiment():
+                self.fixes[index] = self._tried(fix.action)
+                if self.fixes[index].ruling.is_verified:
+                    return True
+        return False
+
     def _try_proposed(self, *, for_users: bool) -> None:
         for index, fix in enumerate(self.fixes):
+            if isinstance(fix.action, Reinstall):
+                continue  # it downloads a wheel, which needs --try-pins
             if fix.is_for_users == for_users and fix.action.experiment():
                 self.fixes[index] = self._tried(fix.action)
 

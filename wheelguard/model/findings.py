@@ -20,6 +20,7 @@ FixKind = Literal[
     "preload",
     "environment",
     "pin",
+    "reinstall",
     "uninstall",
     "rebuild",
     "repair",

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from wheelguard.actions.action import FixAction
-from wheelguard.actions.packages import KeepOnlyOne, Reinstall
+from wheelguard.actions.packages import KeepOnlyOne
 from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.host.memo import depend_on
 from wheelguard.rules import fixes
@@ -102,7 +103,7 @@ def _hazard(process: ProcessView, overlap: _FileOverlap) -> Hazard:
                 first, second = second, first
             summary = f"{first.name} has overwritten files of {victim.name}"
             harmed = [victim]
-            actions.append(Reinstall(victim.name, victim.version, overwritten_by=first.name))
+            actions.append(dataclasses.replace(fixes.reinstall(victim), overwritten_by=first.name))
         goal = "they share no files, or put each in an environment of its own"
         actions += fixes.pin([first, second], goal)
     change = f"rename the shared package, or depend on {second.name} for it"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 
 from wheelguard.actions import snippets
 from wheelguard.actions.action import FixAction
 from wheelguard.actions.imports import BindDeeply, LoadLocally, RestoreSetting
-from wheelguard.actions.packages import PinAnotherRelease
+from wheelguard.actions.packages import PinAnotherRelease, Reinstall
 from wheelguard.actions.process import ExportVariable, Preload
 from wheelguard.actions.publishers import HideSymbols, OpenLocally, Rebuild
 from wheelguard.environment.distribution import Dist
@@ -137,6 +138,18 @@ def pin(dists: Iterable[Dist], goal: str) -> list[FixAction]:
     if not names:
         return []
     return [PinAnotherRelease(tuple(dict.fromkeys(names)), goal)]
+
+
+def reinstall(dist: Dist) -> Reinstall:
+    """Advise installing the same release again, from the place that it came from."""
+    # The origin of a download is only the path of its URL.
+    is_local = bool(dist.origin) and os.path.exists(dist.origin)
+    return Reinstall(
+        dist.name,
+        dist.version,
+        origin=dist.origin if is_local else "",
+        is_on_indexes=dist.is_on_indexes and not dist.origin,
+    )
 
 
 def rebuild(dist: Dist, change: str, lines: Sequence[str] = ()) -> FixAction:
