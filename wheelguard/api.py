@@ -101,11 +101,16 @@ def scan(
 
 
 def assert_no_conflicts(*targets: StrPath, **options: Any) -> Report:
-    """Like :func:`check`, but raise ``AssertionError`` with the report unless it is ``ok``."""
+    """Like :func:`check`, but raise ``AssertionError`` with the report unless it is ``ok``.
+
+    If the project has ``fail-on = "never"``, errors give a Python warning instead.
+    """
     __tracebackhide__ = True  # pytest then shows the caller's line, and not this function
     report = check(targets, **options)
     if not report.ok:
-        raise AssertionError(str(report))
+        if report.fail_on != "never" or not report.is_complete:
+            raise AssertionError(str(report))
+        warnings.warn(str(report), stacklevel=2)
     for note in report.untested:  # a passing assertion shows no report
         warnings.warn(note, stacklevel=2)
     return report

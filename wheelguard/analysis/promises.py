@@ -71,11 +71,15 @@ def headline(report: Report) -> str:
     return "clean"
 
 
-def exit_status(report: Report, fail_on: str) -> int:
-    """Decide the exit status, which is the same in every format."""
+def failing_findings(report: Report, fail_on: str) -> list[Finding]:
+    """Return the findings that fail a job or a test."""
     severities = _FAILING_SEVERITIES.get(fail_on, ())
     counting = [finding for finding in report.findings if not finding.accepted]
-    fails = any(finding.severity in severities for finding in counting)
-    if fails and report.verdict != "incomplete":
+    return [finding for finding in counting if finding.severity in severities]
+
+
+def exit_status(report: Report, fail_on: str) -> int:
+    """Decide the exit status, which is the same in every format."""
+    if failing_findings(report, fail_on) and report.verdict != "incomplete":
         return 1
     return 0 if report.is_complete else 2

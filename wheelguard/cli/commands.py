@@ -26,6 +26,7 @@ from wheelguard.errors import WheelguardError
 from wheelguard.host import progress
 from wheelguard.host.disk import reporting_full_disk
 from wheelguard.host.facilities import require_linux
+from wheelguard.reporting.settings import Settings
 from wheelguard.reporting.settings import find as find_settings
 from wheelguard.text.escapes import json_without_commands, printable
 
@@ -53,7 +54,6 @@ def _check(arguments: Arguments, display: ProgressDisplay) -> int:
     from wheelguard.commands.check.command import check
 
     writer = ReportWriter(arguments)
-    settings = find_settings()
     baseline = _baseline(arguments)
     given = dataclasses.replace(
         _options_of_check_and_fix(arguments),
@@ -62,19 +62,21 @@ def _check(arguments: Arguments, display: ProgressDisplay) -> int:
         with_popular=arguments[options.WITH_POPULAR],
         hashes=writer.shows_hashes,
     )
+    settings = configuration.settings_for(given, has_requirements=bool(given.requirements))
+    settings = _with_fail_on(settings, arguments)
     chosen, provenance = configuration.for_check(given, settings, orders=arguments[options.ORDERS])
     with display.showing():
         report = run_with_baseline(check, chosen, baseline)
         report = finish_with_baseline(report, settings, baseline, provenance)
-    return writer.write(report, settings)
+    return writer.write(report)
 
 
 def _fix(arguments: Arguments, display: ProgressDisplay) -> int:
     from wheelguard.commands.fix import install_lines, summary
     from wheelguard.commands.fix.command import fix
 
-    settings = find_settings()
     given = _options_of_check_and_fix(arguments)
+    settings = configuration.settings_for(given, has_requirements=bool(given.requirements))
     chosen, provenance = configuration.for_check(given, settings, orders="auto")
     with display.showing():
         result = fix(chosen, Path(arguments[options.WHEEL_DIR]), settings, provenance)
@@ -111,7 +113,6 @@ def _scan(arguments: Arguments, display: ProgressDisplay) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     writer = ReportWriter(arguments)
-    settings = find_settings()
     baseline = _baseline(arguments)
     given = ScanOptions(
         targets=arguments[options.TARGETS],
@@ -125,11 +126,12 @@ def _scan(arguments: Arguments, display: ProgressDisplay) -> int:
         cache=not arguments[options.NO_CACHE],
         hashes=writer.shows_hashes,
     )
+    settings = _with_fail_on(configuration.settings_for(given), arguments)
     chosen, provenance = configuration.for_scan(given, settings)
     with display.showing():
         report = run_with_baseline(scan, chosen, baseline)
         report = finish_with_baseline(report, settings, baseline, provenance)
-    return writer.write(report, settings)
+    return writer.write(report)
 
 
 def _run(arguments: Arguments, display: ProgressDisplay) -> int:
@@ -140,7 +142,7 @@ def _run(arguments: Arguments, display: ProgressDisplay) -> int:
     # A report in text goes to standard error, so that the command keeps its output.
     stream = sys.stderr if arguments[options.FORMAT] == "text" else sys.stdout
     writer = ReportWriter(arguments, stream)
-    settings = find_settings()
+    settings = _with_fail_on(find_settings(), arguments)
     baseline = _baseline(arguments)
     if baseline:
         with display.showing():
@@ -148,6 +150,7 @@ def _run(arguments: Arguments, display: ProgressDisplay) -> int:
     run_options = RunOptions(
         command=command,
         timeout=arguments[options.COMMAND_TIMEOUT],
+        require=settings.require,
         rerun=arguments[options.RERUN],
         budget=arguments[options.BUDGET],
         hashes=writer.shows_hashes,
@@ -157,7 +160,7 @@ def _run(arguments: Arguments, display: ProgressDisplay) -> int:
     progress.show("Running the command")
     with display.showing():
         result = run(run_options)
-    status = writer.write(finish_with_baseline(result.report, settings, baseline), settings)
+    status = writer.write(finish_with_baseline(result.report, settings, baseline))
     if arguments[options.PASS_STATUS]:
         return result.command_status
     if result.is_interrupted:
@@ -178,12 +181,20 @@ def _report(arguments: Arguments, display: ProgressDisplay) -> int:
     from wheelguard.reporting import saved
 
     writer = ReportWriter(arguments)
-    settings = find_settings()
+    settings = _with_fail_on(find_settings(), arguments)
     baseline = _baseline(arguments)
     report = saved.load(arguments[options.SAVED_REPORT])
     with display.showing():  # a baseline of wheels is scanned
         report = finish_with_baseline(report, settings, baseline)
-    return writer.write(report, settings)
+    return writer.write(report)
+
+
+def _with_fail_on(settings: Settings, arguments: Arguments) -> Settings:
+    """Let ``--fail-on`` replace the setting."""
+    threshold = arguments[options.FAIL_ON]
+    if threshold is None:
+        return settings
+    return dataclasses.replace(settings, fail_on=threshold)
 
 
 def _baseline(arguments: Arguments) -> Baseline | None:

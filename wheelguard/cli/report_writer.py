@@ -11,7 +11,6 @@ from wheelguard.cli.output import Output
 from wheelguard.host import progress
 from wheelguard.model import Report
 from wheelguard.reporting.formats import document, text
-from wheelguard.reporting.settings import Settings
 
 
 class ReportWriter:
@@ -21,14 +20,13 @@ class ReportWriter:
         self._output = Output(arguments[options.OUTPUT], stream)
         self._format = arguments[options.FORMAT]
         self._verbose = arguments[options.VERBOSE]
-        self._fail_on = arguments[options.FAIL_ON]
 
     @property
     def shows_hashes(self) -> bool:
         """Whether the format has the files' hashes. Hashing reads whole files, so it is slow."""
         return self._format in ("json", "cyclonedx")
 
-    def write(self, report: Report, settings: Settings) -> int:
+    def write(self, report: Report) -> int:
         """Write the report, and return the exit status."""
         progress.show("Writing the report")
         if self._format == "text":
@@ -36,4 +34,4 @@ class ReportWriter:
         else:
             self._output.write(document(report, self._format))
         self._output.close()
-        return exit_status(report, self._fail_on or settings.fail_on)
+        return exit_status(report, report.fail_on)

@@ -40,6 +40,8 @@ class Selection:
     #: For ``scan``, the machine and the Python that the wheels are to be chosen for.
     platform: str | None = None
     python_version: str | None = None
+    #: The folder of the project that the user has named, unless the working folder is in it.
+    home: Path | None = None
 
     @property
     def destination(self) -> Destination:
@@ -62,7 +64,7 @@ AnySelection = TypeVar("AnySelection", bound=Selection)
 
 
 @dataclass
-class _SortedTargets:
+class SortedTargets:
     """The targets as the user gave them, sorted by what they are."""
 
     #: Wheels, requirements or files of requirements say which packages to install.
@@ -79,7 +81,7 @@ def select(given: AnySelection, *, has_requirements: bool) -> tuple[AnySelection
 
     The second result is a sentence that says what was taken. It is empty if the user has said so.
     """
-    targets = _sort_targets(given, has_requirements=has_requirements)
+    targets = sort_targets(given, has_requirements=has_requirements)
     python = _only_environment(given.python, targets.environments)
     if len(targets.folders) > 1:
         raise WheelguardError(
@@ -139,19 +141,20 @@ def doubts(chosen: Selection) -> list[str]:
 def project_folder(chosen: Selection) -> Path:
     """Find the nearest folder with a pyproject.toml, from the files or else the environment."""
     source = chosen.requirement_files[0] if chosen.requirement_files else chosen.python
-    starts = [Path.cwd()]
+    starts = [(chosen.home or Path()).resolve()]
     if source:
         starts.insert(0, Path(os.path.abspath(source)).parent)
     for start in starts:
         for folder in (start, *start.parents):
             if find_ignoring_case(folder, "pyproject.toml"):
                 return Path(os.path.relpath(folder))
-    return Path()
+    return chosen.home or Path()
 
 
-def _sort_targets(given: Selection, *, has_requirements: bool) -> _SortedTargets:
+def sort_targets(given: Selection, *, has_requirements: bool) -> SortedTargets:
+    """Tell the names and wheels among the targets from the files, environments and folders."""
     has_wheels = any(wheels.is_wheels(target) for target in given.targets)
-    targets = _SortedTargets(
+    targets = SortedTargets(
         has_own_packages=has_requirements or has_wheels or bool(given.requirement_files)
     )
     for target in given.targets:
@@ -203,7 +206,7 @@ def _only_environment(python: str | None, environments: Sequence[str]) -> str | 
     return every[0] if every else None
 
 
-def _lacks_source(chosen: Selection, targets: _SortedTargets) -> bool:
+def _lacks_source(chosen: Selection, targets: SortedTargets) -> bool:
     """Tell whether neither the options nor an active environment say where the packages are."""
     # An active environment has no wheels for another machine or another Python.
     if active_environment() and not chosen.destination:

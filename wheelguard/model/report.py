@@ -66,10 +66,19 @@ class Report:
     untested: tuple[str, ...] = ()
     #: The note which says where the packages were taken from, if wheelguard has chosen that.
     source: str = ""
+    #: The lowest severity that fails the job, from ``--fail-on`` or the project's settings.
+    fail_on: str = "error"
 
     @property
     def ok(self) -> bool:
-        """True when the job was complete, and found no error that is not accepted."""
+        """True when the job was complete, and found no error that is not accepted.
+
+        With ``fail-on = "warning"``, a warning counts like an error.
+        """
+        if self.fail_on == "warning":
+            for finding in self.findings:
+                if finding.severity == "warning" and not finding.accepted:
+                    return False
         return self.verdict == "clean"
 
     def to_json(self) -> str:

@@ -15,6 +15,7 @@ from wheelguard.errors import WheelguardError
 from wheelguard.plugin.jobs import OrderJob, PairsJob, PlannedTest, ScenarioJob
 from wheelguard.plugin.options import PluginOptions
 from wheelguard.reporting import settings
+from wheelguard.rules import missing_capability
 
 
 def order_tests(options: PluginOptions) -> list[PlannedTest]:
@@ -30,6 +31,7 @@ def order_tests(options: PluginOptions) -> list[PlannedTest]:
     project_settings = settings.find(Path(options.root))
     # This only checks that the project's probes can be read.
     script_steps(project_settings.probes)
+    missing_capability.validate(project_settings.require)
     # PluginOptions has refused any other word. It cannot import the type, as pytest starts.
     mode = cast(settings.OrdersSetting, options.orders or project_settings.orders)
     warnings_by_module = modules_with_warnings(options.targets, options.python, options.timeout)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from wheelguard.analysis import promises
 from wheelguard.cli import with_error_handling
 from wheelguard.commands.check import command as check
 from wheelguard.commands.check.one_order import OrderResult, run_order
@@ -36,6 +37,8 @@ from wheelguard.reporting import settings
 from wheelguard.reporting.finish import finish
 from wheelguard.reporting.settings import Settings
 from wheelguard.text.escapes import printable
+
+_NEVER_FAILS = 'The project has fail-on = "never".'
 
 
 def main() -> int:
@@ -77,12 +80,26 @@ def order(options: PluginOptions, modules: Sequence[str], *, is_full: bool) -> W
     """Test one import order in one process. If the order fails, run a whole check to explain it."""
     project_settings = settings.find(Path(options.root))
     probes = project_settings.probes if is_full else ()
-    result = run_order(tuple(modules), options.python, options.timeout, probes, is_test=False)
-    if result.run.outcome == "ok":
-        return WorkerResult("passed", warnings=_warnings(result.findings, project_settings))
+    # One target is enough to supply a capability, so only an order with all targets can lack it.
+    require = project_settings.require if is_full else ()
+    result = run_order(
+        tuple(modules),
+        options.python,
+        options.timeout,
+        probes,
+        is_test=False,
+        require=require,
+        with_inventory=bool(project_settings.deny),
+    )
+    if result.report is not None:
+        report = finish(result.report, project_settings)
+        decided = _result(report)
+        if not is_full:
+            return decided
+        untested = [printable(note) for note in report.untested]
+        return decided._replace(warnings=[*decided.warnings, *untested])
 
-    report = finish(_check(options, modules, probes), project_settings)
-    warnings = _warnings(report.findings, project_settings)
+    report = finish(_check(options, modules, probes, require), project_settings)
 
     # The failure of a single module belongs to the test of that module alone.
     min_length = 1 if len(modules) == 1 else 2
@@ -90,9 +107,10 @@ def order(options: PluginOptions, modules: Sequence[str], *, is_full: bool) -> W
     def belongs_to_this_test(failed_order: Order) -> bool:
         return len(failed_order) >= min_length and _is_part_of(failed_order, modules)
 
-    errors = _errors_in_orders(report, belongs_to_this_test)
-    if errors:
-        return _result_for_errors(report, errors, warnings)
+    decided = _result(report, _errors_in_orders(report, belongs_to_this_test))
+    if decided.outcome != "passed":
+        return decided
+    warnings = decided.warnings
 
     culprit = _module_that_fails_alone(report)
     if culprit:
@@ -101,6 +119,8 @@ def order(options: PluginOptions, modules: Sequence[str], *, is_full: bool) -> W
 
     failure = failure_text.describe_failed_order(result.run)
     text = f"{failure}\n\nIt is flaky: the same order passed on a rerun."
+    if report.fail_on == "never":
+        return WorkerResult("xfailed", f"{text} {_NEVER_FAILS}", warnings)
     return WorkerResult("failed", text, warnings)
 
 
@@ -108,11 +128,8 @@ def pairs(options: PluginOptions, modules: Sequence[str]) -> WorkerResult:
     """Test the suspect pairs by themselves, because a third package can hide a conflict."""
     project_settings = settings.find(Path(options.root))
     report = finish(_check(options, modules, probes=()), project_settings)
-    warnings = _warnings(report.findings, project_settings)
     errors = _errors_in_orders(report, lambda failed_order: len(failed_order) == 2)
-    if not errors:
-        return WorkerResult("passed", warnings=warnings)
-    return _result_for_errors(report, errors, warnings)
+    return _result(report, errors)
 
 
 def script(
@@ -121,21 +138,31 @@ def script(
     """Test a ``Script`` after the imports. The built-in probes run only to explain a failure."""
     code = Script.from_data(script_data)
     try:
+        project_settings = settings.find(Path(options.root))
         result = run_order(
-            tuple(modules), options.python, options.timeout, [code.file], is_test=True
+            tuple(modules),
+            options.python,
+            options.timeout,
+            [code.file],
+            is_test=True,
+            require=project_settings.require,
+            with_inventory=bool(project_settings.deny),
         )
-        if result.run.outcome == "ok":
-            return _script_passed(result, code, options)
+        if result.report is not None:
+            return _script_passed(result, finish(result.report, project_settings), code)
         return _script_failed(result, code, modules, options)
     except WheelguardError as error:
         call = failure_text.label(code.call, options.root)
         return WorkerResult("failed", printable(f"{call}: {code.translate(str(error))}"))
 
 
-def _script_passed(result: OrderResult, code: Script, options: PluginOptions) -> WorkerResult:
-    warnings = _warnings(result.findings, settings.find(Path(options.root)))
-    warnings += [printable(note) for note in result.untested]
-    return WorkerResult("passed", result.output, [code.translate(line) for line in warnings])
+def _script_passed(result: OrderResult, report: Report, code: Script) -> WorkerResult:
+    """Decide a test whose own code has passed. The project's settings may still fail it."""
+    decided = _result(report, output=result.output)
+    warnings = list(decided.warnings)
+    warnings += [printable(note) for note in [*result.untested, *report.untested]]
+    text = decided.text if decided.outcome == "passed" else code.translate(decided.text)
+    return WorkerResult(decided.outcome, text, [code.translate(line) for line in warnings])
 
 
 def _script_failed(
@@ -152,7 +179,7 @@ def _script_failed(
     text = failure_text.describe_failed_script(result.run, code, options.root)
     if explanations:
         text += f"\n\n{failure_text.render_findings(report, explanations)}"
-    warnings = _warnings(report.findings, settings.find(Path(options.root)))
+    warnings = _warnings(finish(report, settings.find(Path(options.root))).findings)
     return WorkerResult("failed", text, warnings)
 
 
@@ -173,10 +200,15 @@ def scenario(options: PluginOptions, file: str, name: str) -> WorkerResult:
     return WorkerResult("failed", summary)
 
 
-def _check(options: PluginOptions, modules: Sequence[str], probes: Sequence[str]) -> Report:
+def _check(
+    options: PluginOptions,
+    modules: Sequence[str],
+    probes: Sequence[str],
+    require: Sequence[str] = (),
+) -> Report:
     """Check the modules in all orders, because causes and fixes come from comparing orders."""
     check_options = check.CheckOptions(
-        modules, options.python, probes=probes, timeout=options.timeout
+        modules, options.python, probes=probes, require=require, timeout=options.timeout
     )
     return check.check(check_options)
 
@@ -202,24 +234,37 @@ def _module_that_fails_alone(report: Report) -> str | None:
     return None
 
 
-def _result_for_errors(
-    report: Report, errors: Sequence[Finding], warnings: Sequence[str]
-) -> WorkerResult:
-    """Return a failure, which is an expected failure if the project accepts all the errors."""
-    failing = [error for error in errors if not error.accepted]
+def _result(report: Report, errors: Sequence[Finding] = (), output: str = "") -> WorkerResult:
+    """Decide a test from a finished report, and from the errors of the test's own imports.
+
+    The test is an expected failure if the project accepts all those errors, or never fails.
+    """
+    failing = []
+    for finding in promises.failing_findings(report, report.fail_on):
+        # The failure of another order belongs to the test of that order.
+        # Only a whole check has runs, and so other orders.
+        is_failure = finding.severity == "error" and bool(finding.orders and report.runs)
+        if finding in errors or not is_failure:
+            failing.append(finding)
+    warnings = _warnings([finding for finding in report.findings if finding not in failing])
+
     if failing:
         details = failure_text.render_findings(report, failing)
         return WorkerResult("failed", f"{failure_text.headline(failing[0])}\n\n{details}", warnings)
-    reason = f"{failure_text.headline(errors[0])}: {printable(errors[0].accepted)}"
-    return WorkerResult("xfailed", reason, warnings)
+    if errors:
+        reason = errors[0].accepted or _NEVER_FAILS
+        text = f"{failure_text.headline(errors[0])}: {printable(reason)}"
+        return WorkerResult("xfailed", text, warnings)
+    if report.fail_on == "never":
+        for finding in promises.failing_findings(report, "error"):
+            warnings.append(failure_text.headline(finding))
+    return WorkerResult("passed", output, warnings)
 
 
-def _warnings(findings: Sequence[Finding], project_settings: Settings) -> list[str]:
-    """Return a line for each warning that the project does not ignore."""
+def _warnings(findings: Sequence[Finding]) -> list[str]:
+    """Return a line for each warning that the project does not accept."""
     lines = []
     for finding in findings:
-        if finding.severity != "warning":
-            continue
-        if not any(ignore.fits(finding) for ignore in project_settings.ignores):
+        if finding.severity == "warning" and not finding.accepted:
             lines.append(failure_text.headline(finding))
     return lines

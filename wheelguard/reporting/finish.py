@@ -23,6 +23,8 @@ class Provenance:
     doubts: tuple[str, ...] = ()
     #: The targets are those of the settings, since the user named none.
     has_configured_targets: bool = False
+    #: A sentence that says whose settings apply, if those are not the working folder's.
+    settings_source: str = ""
 
 
 def finish(
@@ -43,11 +45,14 @@ def finish(
     report = with_denied(report, settings.deny)
     if provenance:
         report = _with_provenance(report, provenance)
+    report = dataclasses.replace(report, fail_on=settings.fail_on)
     return accept(report, settings.ignores, baseline)
 
 
 def _with_provenance(report: Report, provenance: Provenance) -> Report:
     notes = list(report.notes)
+    if provenance.settings_source:
+        notes.append(provenance.settings_source)
     if provenance.has_configured_targets:
         notes.append("The targets are those of [tool.wheelguard] in pyproject.toml.")
     if provenance.source:

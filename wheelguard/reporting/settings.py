@@ -62,21 +62,32 @@ class Settings:
     ignores: tuple[Ignore, ...] = ()
     orders: OrdersSetting = "auto"
     deny: tuple[Denial, ...] = ()
+    #: The folder of the project that the user has named, unless the working folder is in it.
+    home: Path | None = None
 
 
 def find(start: Path | None = None) -> Settings:
     """Return the settings of the nearest ``pyproject.toml``, in a folder or above it."""
-    file = _nearest_pyproject(start or Path.cwd())
+    file = nearest_pyproject(start or Path.cwd())
     if file is None:
         return Settings()
     # A file that does not mention wheelguard is not parsed, so its errors stop nothing.
     # Without its zero bytes, a file in UTF-16 shows the name too.
     if b"wheelguard" not in file.read_bytes().replace(b"\0", b""):
         return Settings()
-    return read(Path(os.path.relpath(file)))
+    return read(as_shown(file))
 
 
-def _nearest_pyproject(start: Path) -> Path | None:
+def as_shown(path: Path) -> Path:
+    """Return a path as seen from the working folder, if a relative path leads there."""
+    try:
+        return Path(os.path.relpath(path))
+    except ValueError:  # on Windows, the path is on another drive
+        return path
+
+
+def nearest_pyproject(start: Path) -> Path | None:
+    """Return the ``pyproject.toml`` in a folder, or the first one above it."""
     for folder in (start, *start.parents):
         file = folder / "pyproject.toml"
         if os.path.isfile(file):
@@ -124,6 +135,8 @@ def _is_path(entry: str, project: Path) -> bool:
         return True
     # A bare name is a folder only if the folder has wheels. A package may have that name too.
     if any((project / entry).glob("*.whl")):
+        return True
+    if entry in (".", "..") or os.path.isfile(project / entry / "pyvenv.cfg"):
         return True
     # What remains is a file beside pyproject.toml, such as uv.lock.
     return "." in entry and os.path.isfile(project / entry)

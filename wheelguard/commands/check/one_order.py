@@ -14,8 +14,10 @@ from wheelguard.errors import WheelguardError
 from wheelguard.execution.order_executor import OrderExecutor
 from wheelguard.execution.records import Job, Order
 from wheelguard.host.disk import scratch_folder
-from wheelguard.model import Finding, Run
+from wheelguard.model import Report, Run
+from wheelguard.reporting.builder import ReportBuilder
 from wheelguard.reporting.runs import runs_of_orders
+from wheelguard.rules import missing_capability
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +30,8 @@ class OrderResult:
     run: Run
     #: What was printed after the imports.
     output: str = ""
-    #: The hazards of the process.
-    findings: Sequence[Finding] = ()
+    #: The hazards of the process, and the inventory if that was asked for.
+    report: Report | None = None
     #: The notes on targets whose native code was not loaded.
     untested: Sequence[str] = ()
 
@@ -72,7 +74,14 @@ def _needs_run(module: str, dist: Dist | None, entry_points: EntryPoints) -> boo
 
 
 def run_order(
-    order: Order, python: str, timeout: float | None, scripts: Sequence[str], *, is_test: bool
+    order: Order,
+    python: str,
+    timeout: float | None,
+    scripts: Sequence[str],
+    *,
+    is_test: bool,
+    require: Sequence[str] = (),
+    with_inventory: bool = False,
 ) -> OrderResult:
     """Run the imports and the scripts. The built-in probes follow, unless a script is a test."""
     with scratch_folder() as folder:
@@ -89,11 +98,20 @@ def run_order(
             return OrderResult(run)
 
         runs.keep(records)
+        catalog = runs.executor.search.catalog
+        capabilities = missing_capability.validate(require)
+        lacking = missing_capability.find_required(capabilities, workspace.target_dists, catalog)
+        runs.analysis.add_from_files(lacking)
+        report = ReportBuilder()
+        report.add_findings(runs.analysis.findings(runs.readers))
+        if with_inventory:
+            report.add_inventory(catalog, workspace.target_dists, runs.loaded())
+
         after_imports = [result for result in records[0].results if result.step.kind != "import"]
         return OrderResult(
             run,
             output="".join(result.output for result in after_imports),
-            findings=runs.analysis.findings(runs.readers),
+            report=report.build(workspace.environment.interpreter.host(), coverage=""),
             untested=[note.text for note in untested_targets(runs).values()],
         )
 

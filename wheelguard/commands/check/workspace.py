@@ -161,6 +161,8 @@ def _install(
     from_files = batches(
         selection.requirement_files, selection.parts, interpreter, folder.parent, builds=True
     )
+    for batch in from_files:
+        batch.home = batch.home or selection.home
     wheel_paths = [str(wheel.path.absolute()) for wheel in chosen_wheels.values()]
     install(folder, from_files, [*wheel_paths, *requirements], replaced=chosen_wheels)
     return find_interpreter(str(folder), isolated=True)

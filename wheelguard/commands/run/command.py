@@ -34,6 +34,8 @@ class RunOptions:
     #: The seconds that the experiments may take.
     budget: float | None = None
     hashes: bool = False
+    #: The capabilities that the packages which the command imports must have.
+    require: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ class RunResult:
 
 def run(options: RunOptions) -> RunResult:
     """Run the command and explain how it ended."""
+    if options.require:
+        from wheelguard.rules import missing_capability  # slow to import
+
+        # A misspelled capability is refused before a long command starts.
+        missing_capability.validate(options.require)
     gc.set_threshold(_GC_THRESHOLD)
     has_ended = threading.Event()
     with scratch_folder() as scratch, ThreadPoolExecutor(max_workers=1) as pool:

@@ -13,6 +13,7 @@ from wheelguard.analysis.diagnosis import Diagnosis
 from wheelguard.analysis.pipeline import Analysis
 from wheelguard.analysis.ranking import rank_command
 from wheelguard.analysis.severity import Readers
+from wheelguard.commands.run.capabilities import find_lacking
 from wheelguard.commands.run.reproduction import reproduce
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.interpreter import own_host
@@ -75,6 +76,7 @@ class CommandExplainer:
         require_room(self._scratch)
         for record in self._reader.records(session):
             self._analysis.add(record)
+        self._apply_require()
 
         failure = rank_command(self._analysis.hazards)
         if failure is None or self.is_interrupted:
@@ -89,6 +91,14 @@ class CommandExplainer:
                 timeout=self._options.timeout,
             )
             self._analysis.diagnose(self._executor, is_command=True)
+
+    def _apply_require(self) -> None:
+        records = self._watched_records()
+        self._analysis.add_from_files(find_lacking(self._options.require, records))
+        if self._options.require and not records:
+            text = "The setting require was not tested, since no Python process was seen."
+            self._report.add_notes([Note(text, kind="untested")])
+            self._report.mark_incomplete()
 
     def _note_early_stop(self, cause: str) -> None:
         self._report.add_notes([Note(f"The analysis stopped early: {cause}", kind="untested")])

@@ -40,6 +40,7 @@ def scan_requirements(request: ScanRequest) -> Report:
             folder,
             given_names,
             options.destination,
+            options.home,
         )
         result = analyse(
             _inputs_from(request, fetched),

@@ -54,6 +54,7 @@ def fetch(
     folder: Path,
     given: Collection[str],
     destination: Destination,
+    home: Path | None = None,
 ) -> FetchedWheels:
     """Unpack the wheels into ``folder``. Distributions in ``given`` are not reported as skipped."""
     installer = NoBuildInstaller(folder, interpreter.executable, destination)
@@ -63,6 +64,7 @@ def fetch(
     for batch in batches(files, parts, destination_python, folder, builds=False):
         if not batch.files:
             continue
+        batch.home = batch.home or home
         if batch.lock and destination.python:
             batch.lock.allow_any_python()
         with keeping_versions(installer.environment, batch.files), batch.naming_originals():

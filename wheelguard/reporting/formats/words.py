@@ -41,7 +41,7 @@ def is_prominent(finding: Finding, report: Report) -> bool:
     if finding.rule == "noisy-fallback":
         return True
     # When a command succeeds though one of its processes failed, the first finding explains that.
-    if report.ok and finding is report.findings[0]:
+    if report.verdict == "clean" and finding is report.findings[0]:
         return any(run.process is not None and run.outcome != "ok" for run in report.runs)
     return False
 
