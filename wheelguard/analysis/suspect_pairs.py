@@ -46,7 +46,7 @@ class _HashedClaim(NamedTuple):
     hashes: bytes
 
     def __reduce__(self) -> tuple[object, tuple[object, ...]]:
-        """Unpickle equal claims as one object. Many processes share the claims of a dependency."""
+        """Receive equal claims from workers as one object. Targets share a dependency's claims."""
         return _shared_claim, tuple(self)
 
 

@@ -2,6 +2,8 @@
 
 A file counts as unchanged while its inode, size and both times are. The kernel sets the change
 time on every write, so restoring a file's date does not hide a change.
+
+Teams share caches, so a file of the cache holds only data, and is checked as it is read.
 """
 
 from __future__ import annotations
@@ -9,17 +11,19 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import importlib.util
-import json
+import logging
 import os
 import zlib
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal, cast
 
 import wheelguard
+from wheelguard.commands.scan.storage.codecs import READ_ERRORS, codec_for
+from wheelguard.commands.scan.storage.tables import ReadTables, UnfitDataError, WrittenTables
 from wheelguard.host.cache import cache_folder, stamp
 from wheelguard.host.disk import draft_of
-from wheelguard.model import Report, as_document, from_document
+from wheelguard.model import Report
 
 CacheKind = Literal["scans", "steps"]
 
@@ -27,6 +31,10 @@ CacheKind = Literal["scans", "steps"]
 _MOST_ENTRIES: dict[CacheKind, int] = {"scans": 200, "steps": 20}
 #: The first line of a damaged file may have any length.
 _LONGEST_HEADER = 200
+#: The stamps of the files that a scan has looked for, and its report.
+_STAMPS_AND_REPORT = codec_for(tuple[dict[str, str], Report])
+
+logger = logging.getLogger(__name__)
 
 
 class CacheFile:
@@ -45,6 +53,8 @@ class CacheFile:
     def load(self) -> bytes | None:
         """Return the content, or None if it is missing, damaged or out of date."""
         try:
+            if not self._path.is_file():  # opening a pipe would wait for ever
+                return None
             with self._path.open("rb") as file:
                 header = file.readline(_LONGEST_HEADER)
                 if not header.startswith(self._state):
@@ -54,13 +64,22 @@ class CacheFile:
             return None
         return content if header == self._header_for(content) else None
 
-    def store(self, content: bytes) -> None:
+    def store(self, make_content: Callable[[], bytes]) -> None:
         """Save the content, and remove the oldest entries."""
+        try:
+            content = make_content()
+        except UnfitDataError as error:
+            logger.debug("the results were not cached: %s", error)
+            return
+
         # A scan must work without its cache, on a full or read-only disk too.
         with contextlib.suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with draft_of(self._path) as draft:
-                draft.write_bytes(self._header_for(content) + content)
+                # A link with the draft's name must not lead the write to another file.
+                with draft.open("xb") as file:
+                    file.write(self._header_for(content))
+                    file.write(content)
                 draft.replace(self._path)
             entries = sorted(self._path.parent.iterdir(), key=os.path.getmtime)
             for old_entry in entries[: -self._most_entries]:
@@ -91,14 +110,23 @@ class CachedReport:
         content = self._file.load()
         if not content:
             return None
-        seen, document = json.loads(content)
+        try:
+            tables = ReadTables(content)
+            seen, report = _STAMPS_AND_REPORT.read(tables.root, tables)
+        except READ_ERRORS:
+            return None
         if any(stamp(path) != old_stamp for path, old_stamp in seen.items()):
             return None
-        return from_document(document)
+        return cast(Report, report)
 
     def store(self, report: Report, seen: Mapping[str, str]) -> None:
         """Save a report if possible. ``seen`` has a stamp for each file that was looked for."""
-        self._file.store(json.dumps([seen, as_document(report)]).encode())
+        self._file.store(lambda: _report_document(report, seen))
+
+
+def _report_document(report: Report, seen: Mapping[str, str]) -> bytes:
+    tables = WrittenTables()
+    return tables.document(_STAMPS_AND_REPORT.write((seen, report), tables))
 
 
 def _sha256(data: bytes) -> str:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from wheelguard.commands.scan.report_cache import CacheFile
+from wheelguard.commands.scan.step_cache import CachedSteps, FinishedStep, steps_document
 from wheelguard.commands.scan.steps import GroupSteps
 from wheelguard.commands.scan.workers import Workers, WorkerTask, usable_cores
 from wheelguard.environment.distribution import Dist
@@ -33,15 +32,6 @@ class StepCall(NamedTuple):
     dists: Sequence[Dist] = ()
 
 
-@dataclass(frozen=True)
-class _FinishedStep:
-    """A step's result, with the state of every input that the step has used."""
-
-    result: Any
-    inputs: dict[str, str]
-    unreadable: dict[str, Skipped]
-
-
 class StepRunner:
     """Runs only the steps whose inputs have changed since the cache was written."""
 
@@ -55,11 +45,11 @@ class StepRunner:
         self._state_of = functools.cache(
             SiteState(steps.site, cache.stamps).of if cache else steps.site.stamp
         )
-        content = cache.load() if cache else None
-        #: The steps of the last scan and of this scan, by the digest of their calls.
-        self._cached: dict[str, _FinishedStep] = pickle.loads(content) if content else {}
-        self._finished: dict[str, _FinishedStep] = {}
-        self._workers: Workers[_FinishedStep] | None = None
+        self._cached = CachedSteps(cache, self._state_of)
+        #: The steps of this scan, by the digests of their calls.
+        self._finished: dict[str, FinishedStep] = {}
+        self._has_news = False
+        self._workers: Workers[FinishedStep] | None = None
 
     def run(self, title: str, calls: Sequence[StepCall]) -> list[Any]:
         """Return the result of each call."""
@@ -67,15 +57,17 @@ class StepRunner:
         due_keys = []
         due_calls = []
         for key, call in zip(keys, calls, strict=True):
-            if self._is_cached(key):
-                self._finished[key] = self._cached[key]
-            elif key not in self._finished:
+            step = self._finished.get(key) or self._cached.get(key, call.method)
+            if step:
+                self._finished[key] = step
+            else:
                 due_keys.append(key)
                 due_calls.append(call)
 
         progress.show(title, 0, len(due_calls))
         for count, (index, step) in enumerate(self._run_calls(due_calls), start=1):
             self._finished[due_keys[index]] = step
+            self._has_news = True
             progress.show(title, count, len(due_calls))
 
         finished = [self._finished[key] for key in keys]
@@ -92,18 +84,10 @@ class StepRunner:
         finally:
             if self._workers:
                 self._workers.close()
-        has_news = any(step is not self._cached.get(key) for key, step in self._finished.items())
-        if self._cache and has_news:
-            self._cache.store(pickle.dumps(self._finished))
+        if self._cache and self._has_news:
+            self._cache.store(lambda: steps_document(self._finished))
 
-    def _is_cached(self, key: str) -> bool:
-        """Tell whether the cache has a step's result, and no input of that step has changed."""
-        if key not in self._cached:
-            return False
-        inputs = self._cached[key].inputs
-        return all(self._state_of(name) == state for name, state in inputs.items())
-
-    def _record_outside_files(self, finished: Sequence[_FinishedStep]) -> None:
+    def _record_outside_files(self, finished: Sequence[FinishedStep]) -> None:
         """Keep the stamps of the inputs that are in no distribution, such as system libraries."""
         inputs: dict[str, str] = {}
         for step in finished:
@@ -113,7 +97,7 @@ class StepRunner:
             if name.startswith("/") and not site.owner(name):
                 self.outside_stamps.setdefault(name, state)
 
-    def _run_calls(self, calls: Sequence[StepCall]) -> Iterator[tuple[int, _FinishedStep]]:
+    def _run_calls(self, calls: Sequence[StepCall]) -> Iterator[tuple[int, FinishedStep]]:
         """Yield the index and the outcome of each call, as they are finished."""
         catalog = self._steps.catalog
         sizes: dict[Dist, int] = {}
@@ -136,7 +120,7 @@ class StepRunner:
                 for index, call in enumerate(calls):
                     yield index, self._run_call(call)
 
-    def _run_call(self, call: StepCall) -> _FinishedStep:
+    def _run_call(self, call: StepCall) -> FinishedStep:
         catalog = self._steps.catalog
         with tracking_inputs() as inputs:
             result = call.method(self._steps, *call.arguments)
@@ -149,7 +133,7 @@ class StepRunner:
         else:
             unreadable = {path: skipped for path, skipped in unreadable.items() if path in inputs}
         states = {name: self._state_of(name) for name in inputs}
-        return _FinishedStep(result=result, inputs=states, unreadable=unreadable)
+        return FinishedStep(method=call.method, result=result, inputs=states, unreadable=unreadable)
 
 
 def _damaged_members(site: Site) -> dict[str, Skipped]:
