@@ -23,6 +23,9 @@ def narrow(judge: Judge, case: Case, cause: Cause) -> None:
     if undo is None or not undo.hides_symbols():
         return
     other_causes = undo_of(other.hazard for other in case.causes if other is not cause)
+    step = cause.failure.step
+    # Corrupt memory can end one run with SIGSEGV and the next with SIGABRT.
+    symptoms = {failure.symptom for failure in cause.left_in.failures if failure.step == step}
 
     def is_enough(interfaces: Sequence[set[str]]) -> bool:
         symbols: set[str] = set()
@@ -34,7 +37,7 @@ def narrow(judge: Judge, case: Case, cause: Cause) -> None:
         if not series.tally.runs:
             series.run()
         for failure in series.failures:
-            if failure.step == cause.failure.step and failure.symptom == cause.failure.symptom:
+            if failure.step == step and failure.symptom in symptoms:
                 cause.symbols = frozenset(symbols)
                 return True
         return False

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import gc
 import threading
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wheelguard.commands.run.options import RunOptions
 from wheelguard.execution.command.session import watch
 from wheelguard.host.disk import require_room, scratch_folder
 from wheelguard.model import Report
@@ -17,23 +17,12 @@ from wheelguard.model import Report
 if TYPE_CHECKING:
     from wheelguard.commands.run.explain import CommandExplainer
 
+__all__ = ["RunOptions", "RunResult", "run"]
+
 #: The analysis keeps nearly all that it allocates, so frequent collections would free nothing.
 _GC_THRESHOLD = 200_000
 #: How long the command has the processor to itself as it starts.
 _HEAD_START_SECONDS = 0.05
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """The options of ``wheelguard run``."""
-
-    command: Sequence[str]
-    timeout: float | None = None
-    #: Run the command again for experiments.
-    rerun: bool = False
-    #: The seconds that the experiments may take.
-    budget: float | None = None
-    hashes: bool = False
 
 
 @dataclass(frozen=True)

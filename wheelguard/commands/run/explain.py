@@ -6,13 +6,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from wheelguard.analysis.budget import Budget
 from wheelguard.analysis.diagnosis import Diagnosis
 from wheelguard.analysis.pipeline import Analysis
 from wheelguard.analysis.ranking import rank_command
 from wheelguard.analysis.severity import Readers
+from wheelguard.commands.run.options import RunOptions
 from wheelguard.commands.run.reproduction import reproduce
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.interpreter import own_host
@@ -28,9 +28,6 @@ from wheelguard.model import Host, Note, Report
 from wheelguard.reporting.builder import ReportBuilder
 from wheelguard.reporting.runs import run_of_process, runs_of_orders
 from wheelguard.text.prose import listing
-
-if TYPE_CHECKING:
-    from wheelguard.commands.run.command import RunOptions
 
 
 class CommandExplainer:
