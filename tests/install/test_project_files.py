@@ -163,7 +163,7 @@ def write_files(kind, index, project):
             project(POETRY_DECLARED)
 
 
-KINDS = ["uv", "pylock", "poetry", "poetry-1", "pdm", "pdm-old", "pyproject", "poetry-declared"]
+KINDS = ["uv", "pylock", "poetry", "poetry-1", "pyproject", "poetry-declared"]
 
 
 @pytest.mark.slow
@@ -176,10 +176,18 @@ def test_extras_and_groups_of_each_kind_of_file(lab, index, project, reported, c
     assert (result.status, targets(result), skipped(result)) == (0, ["old"], {})
     assert result["host"]["interpreter"].endswith("/.venv/bin/python")
     assert reported("scan", "--extra", "ALL").errors == ["split-library"]
-    group = "video_tools" if kind.startswith("pdm") else "outer"
-    assert wheelguard.check(groups=group, diagnose=False).findings[0].rule == "split-library"
+    assert wheelguard.check(groups="outer", diagnose=False).findings[0].rule == "split-library"
     assert "nope" in cli("scan", "--extra=nope").err
     assert snapshot() == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", sampled(["pdm", "pdm-old"], 1))
+def test_pdm_installs_every_locked_group(index, project, reported, cli, kind):
+    write_files(kind, index, project)
+    result = reported("scan")
+    assert (targets(result), result.errors) == (["new", "old"], ["split-library"])
+    assert "nope" in cli("scan", "--extra=nope").err
 
 
 @pytest.mark.slow
@@ -211,8 +219,8 @@ def test_a_lock_holds_versions_and_hashes(index, project, reported, cli):
 def test_what_the_installer_would_do_otherwise_is_counted(index, project, reported):
     project(f'{PROJECT}dependencies = ["pure", "old"]')
     with Path("pyproject.toml").open("a") as file:
-        file.write('constraint-dependencies = ["pure<2"]')
-    assert "constraint-dependencies was NOT applied" in reported("scan")["untested"][0]
+        file.write('[tool.pdm.resolution.overrides]\npure = "1.0"')
+    assert "tool.pdm.resolution was NOT applied" in reported("scan")["untested"][0]
     project(f'{PROJECT}dependencies = ["pure", "old"]')
     Path("poetry.lock").write_text(locked(index, "pure", "[metadata]"))
     assert "out of date, so old was NOT checked" in reported("scan")["untested"][0]

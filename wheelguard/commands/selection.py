@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from wheelguard.environment import wheels
+from wheelguard.environment import layout, wheels
 from wheelguard.environment.destination import Destination
 from wheelguard.environment.interpreter import active_environment, find_interpreter, is_environment
 from wheelguard.errors import WheelguardError
 from wheelguard.install.projects.file_kinds import find_ignoring_case, is_well_known, kind_of
 from wheelguard.install.projects.markers import ProjectParts
+from wheelguard.text.escapes import shell_word
 from wheelguard.text.prose import listing
 
 if TYPE_CHECKING:
@@ -83,6 +84,8 @@ def select(given: AnySelection, *, has_requirements: bool) -> tuple[AnySelection
     """
     targets = sort_targets(given, has_requirements=has_requirements)
     python = _only_environment(given.python, targets.environments)
+    if python:
+        _refuse_foreign_environment(Path(python))
     if len(targets.folders) > 1:
         raise WheelguardError(
             f"only one project can be checked at a time: {listing(targets.folders)}"
@@ -128,13 +131,14 @@ def select(given: AnySelection, *, has_requirements: bool) -> tuple[AnySelection
 
 def doubts(chosen: Selection) -> list[str]:
     """Say where the chosen files differ from what the project's own installer would take."""
-    if not chosen.requirement_files:
+    if all(kind_of(file) == "requirements" for file in chosen.requirement_files):
         return []
     from wheelguard.install.projects.caveats import caveats  # slow to import
 
+    interpreter = chosen.destination.as_interpreter(find_interpreter(chosen.python, inert=True))
     sentences: list[str] = []
     for file in chosen.requirement_files:
-        sentences += caveats(Path(file))
+        sentences += caveats(Path(file), interpreter)
     return sentences
 
 
@@ -266,6 +270,8 @@ def _from_project(project: Project, chosen: AnySelection) -> tuple[AnySelection,
         raise _destination_needs_files(chosen)
     if has_other_source:
         raise WheelguardError(f"{project.folder} has only a .venv, so name that as the only source")
+    if project.venv:
+        _refuse_foreign_environment(project.venv, project)
     chosen = dataclasses.replace(chosen, python=str(project.venv))
     return chosen, f"The packages are those of the project's environment, {project.venv}."
 
@@ -288,6 +294,28 @@ def _from_files(chosen: AnySelection, venv: Path | None = None) -> tuple[AnySele
     destination = chosen.destination.describe(python.version)
     chosen = dataclasses.replace(chosen, python=python.executable)
     return chosen, f"The packages are those of {source}, for {destination}."
+
+
+def _refuse_foreign_environment(folder: Path, project: Project | None = None) -> None:
+    """Raise for an environment that was made on another system, as in a folder shared with WSL."""
+    if not is_environment(folder):
+        return
+    if any(os.path.lexists(folder / python) for python in layout.PYTHONS):
+        return
+    if os.name == "nt":
+        system, is_foreign = "Linux or macOS", os.path.isdir(folder / "bin")
+    else:
+        system, is_foreign = "Windows", os.path.isdir(folder / "Lib/site-packages")
+    if not is_foreign:
+        return
+
+    file = project.file() if project else None
+    command = f"wheelguard scan {shell_word(str(file or 'requirements.txt'))}"
+    raise WheelguardError(
+        f"{folder} is an environment for {system}, and its Python cannot run here. Run wheelguard "
+        f"on that system, or name a file that lists the packages:\n  {command}\n"
+        "With --platform, scan takes the wheels for another system."
+    )
 
 
 def _destination_needs_files(chosen: Selection) -> WheelguardError:

@@ -8,6 +8,7 @@ gets an empty environment whose interpreter refuses to build, and unpacks into a
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from wheelguard.environment import layout
@@ -44,8 +45,14 @@ class NoBuildInstaller:
         guard.write_text(_GUARD_PTH, "utf-8")
         self.site_packages = layout.site_packages(self.environment)
 
-    def install(self, *arguments: str | Path, failure: str, home: Path | None) -> None:
-        """Run ``uv pip install``. ``failure`` and ``home`` are as for :func:`scratch.uv`."""
+    def install(
+        self,
+        *arguments: str | Path,
+        failure: str,
+        home: Path | None,
+        settings: Mapping[str, object],
+    ) -> None:
+        """Run ``uv pip install``. The keyword arguments are as for :func:`scratch.uv`."""
         env = dict(os.environ)
         for name in _CONTRADICTING_VARIABLES:
             env.pop(name, None)
@@ -59,4 +66,13 @@ class NoBuildInstaller:
             *self._destination.uv_options(),
             *_NO_CODE_OPTIONS,
         ]
-        scratch.uv("pip", "install", *options, *arguments, failure=failure, env=env, home=home)
+        scratch.uv(
+            "pip",
+            "install",
+            *options,
+            *arguments,
+            failure=failure,
+            env=env,
+            home=home,
+            settings=settings,
+        )

@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 
@@ -19,6 +20,7 @@ from wheelguard.install.projects.markers import ProjectParts
 from wheelguard.install.projects.pylock import Pylock, from_uv_lock
 from wheelguard.install.projects.pyproject import Pyproject, reading
 from wheelguard.install.projects.requirement_files import RequirementsCopier
+from wheelguard.install.projects.resolver_settings import resolver_settings
 from wheelguard.install.uv_settings import absolute_location
 from wheelguard.text import toml
 
@@ -42,6 +44,8 @@ class InstallBatch:
         self.home: Path | None = None
         #: The contents of the batch's ``pylock.toml`` or ``uv.lock``.
         self.lock: Pylock | None = None
+        #: The keys of a ``uv.toml`` that choose releases, such as a project's overrides.
+        self.settings: dict[str, Any] = {}
 
     def add(self, file: Path, kind: FileKind, parts: ProjectParts) -> None:
         """Add the packages of a file."""
@@ -53,7 +57,7 @@ class InstallBatch:
             case "requirements":
                 self._options.append(f"--requirement={self.copier.copy(file)}")
             case "pyproject":
-                self._add_requirements(file, _pyproject_requirements(file, parts))
+                self._add_pyproject(Pyproject(file), parts)
             case "poetry":
                 self._add_pins(file, tool_locks.from_poetry(file, parts, self._interpreter))
             case "pdm":
@@ -62,6 +66,16 @@ class InstallBatch:
                 self._add_lock(file, from_uv_lock(file, parts, self._folder))
             case "pylock":
                 self._add_lock(file, Pylock(file, toml.load(file), parts))
+
+    def _add_pyproject(self, pyproject: Pyproject, parts: ProjectParts) -> None:
+        requirements = _pyproject_requirements(pyproject, parts)
+        self._add_requirements(pyproject.file, requirements)
+        for key, value in resolver_settings(pyproject, requirements).items():
+            if self.settings.setdefault(key, value) != value:
+                raise WheelguardError(
+                    f"tool.uv.{key} in {pyproject.file} differs from that of another project. "
+                    "Check each project by itself."
+                )
 
     def _add_requirements(self, original: Path, requirements: RequirementList) -> None:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
@@ -144,12 +158,11 @@ def batches(
     return [*lock_batches, last_batch]
 
 
-def _pyproject_requirements(file: Path, parts: ProjectParts) -> RequirementList:
+def _pyproject_requirements(pyproject: Pyproject, parts: ProjectParts) -> RequirementList:
     """Return the dependencies in a ``pyproject.toml``, with the options for its indexes."""
-    pyproject = Pyproject(file)
-    if pyproject.is_dynamic:
+    if pyproject.is_dynamic or pyproject.is_only_for_tools:
         raise WheelguardError(
-            f"only a build can tell the dependencies in {file}. Run this instead:\n"
+            f"only a build can tell the dependencies in {pyproject.file}. Run this instead:\n"
             "  python3 -m venv env && env/bin/pip install .\n"
             "  wheelguard check --python ./env"
         )

@@ -87,7 +87,7 @@ def _install_available(batch: InstallBatch, installer: NoBuildInstaller) -> list
     while True:
         try:
             arguments = batch.prepare_wheels_only(without=sorted(left_out))
-            installer.install(*arguments, failure=failure, home=batch.home)
+            installer.install(*arguments, failure=failure, home=batch.home, settings=batch.settings)
         except WheelguardError as error:
             new_names = _names_without_wheels(str(error)) - left_out
             if not new_names:

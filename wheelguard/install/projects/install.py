@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from wheelguard.environment import layout
+from wheelguard.environment import layout, wheels
 from wheelguard.errors import WheelguardError
 from wheelguard.install import scratch
 from wheelguard.install.projects.batches import InstallBatch
+from wheelguard.install.projects.resolver_settings import sparing
 from wheelguard.text.prose import listing
 
 
@@ -46,8 +47,20 @@ def _install_batch(
     failure = f"could not install {', '.join(sources)}"
     with keeping_versions(folder, sources, replaced), batch.naming_originals():
         options = [f"--python={folder / layout.PYTHON}", *batch.prepare_everything()]
-        arguments = [*options, "--", *requirements]
-        scratch.uv("pip", "install", *arguments, failure=failure, home=batch.home)
+        # What the user has typed is tested, even if the project overrides or excludes the package.
+        typed_names = {wheels.requirement_name(requirement) or "" for requirement in requirements}
+        settings = sparing(batch.settings, {*typed_names, *replaced})
+
+        def run_uv(*further_options: str) -> None:
+            arguments = ["pip", "install", *options, *further_options, "--", *requirements]
+            scratch.uv(*arguments, failure=failure, home=batch.home, settings=settings)
+
+        if batch.copier.prefers_wheels:
+            # uv has no --prefer-binary. Wheels alone give the same result, if they are enough.
+            with suppress(WheelguardError):
+                run_uv("--only-binary=:all:")
+                return
+        run_uv()
 
 
 @contextmanager

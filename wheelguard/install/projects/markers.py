@@ -99,6 +99,9 @@ def applies(marker: str, interpreter: Interpreter, extras: Collection[str] = ())
         "python_full_version": interpreter.version.rstrip("+"),
         "platform_machine": interpreter.machine,
     }
+    if any(".pypy" in suffix for suffix in interpreter.suffixes):
+        variables["implementation_name"] = "pypy"
+        variables["platform_python_implementation"] = "PyPy"
     try:
         return Marker(decide_parts(marker, extras)).evaluate(variables)
     except (ValueError, KeyError) as error:

@@ -1,165 +1,171 @@
-"""Translate Poetry's own syntax for versions and dependencies into the standard syntax."""
+"""Let poetry-core read Poetry's versions and dependencies, and give them in the standard syntax.
+
+poetry-core is slow to import, so only a project that uses Poetry's syntax pays for it.
+"""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from wheelguard.install.projects.markers import join_markers
+if TYPE_CHECKING:
+    from poetry.core.constraints.version import VersionConstraint
+    from poetry.core.packages.dependency import Dependency
 
-#: An optional operator and a version, as in ``^1.2`` or ``>= 3``.
-_CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=|[<>=])?\s*v?([0-9*][\w.*+!-]*)")
-#: Poetry separates the alternatives of a constraint with one bar or two.
-_OR = re.compile(r"\|\|?")
-#: The start of git's short form for SSH, as in ``git@example.org:owner/repository``.
-_SHORT_SSH_HOST = re.compile(r"^(\w+@[\w.-]+):")
-#: The keys by which Poetry, PDM and uv name a commit. The first key that an entry has counts.
-_REVISION_KEYS = ("revision", "rev", "tag", "branch", "ref")
+_STANDARD_KEYS = ("dependencies", "optional-dependencies", "dynamic")
+_POETRY_KEYS = ("dependencies", "dev-dependencies", "group", "extras")
+#: The keys of a dependency in ``poetry.lock`` that say which release it needs, and when.
+_LOCKED_KEYS = ("version", "extras", "markers", "python", "platform")
 
 
-def specifiers(constraint: str) -> list[SpecifierSet]:
-    """Return the alternatives of a constraint such as ``^1.2 || >=3,<4``."""
-    alternatives = []
-    for alternative in _OR.split(constraint):
-        clauses = []
-        for operator, version in _CLAUSE.findall(alternative):
-            if version != "*":
-                clauses.append(_standard_clause(operator, version))
-        alternatives.append(SpecifierSet(",".join(clauses)))
-    return alternatives
+@dataclass(frozen=True)
+class PoetryDependency:
+    """One dependency of a project, as Poetry understands it."""
+
+    #: In the standard syntax.
+    requirement: str
+    #: The name of the index that the package must come from.
+    source: str | None
+    #: An optional dependency is installed only with one of the extras in ``in_extras``.
+    is_optional: bool
+    in_extras: frozenset[str]
 
 
 def allows(constraint: str, version: str) -> bool:
-    """Say whether a version meets a constraint."""
-    alternatives = specifiers(constraint)
-    return any(alternative.contains(version, prereleases=True) for alternative in alternatives)
+    """Say whether a version meets a constraint, in the standard syntax or in Poetry's."""
+    with contextlib.suppress(InvalidSpecifier):
+        return SpecifierSet(constraint).contains(version, prereleases=True)
+
+    from poetry.core.constraints.version import Version, parse_constraint
+
+    with _as_value_error():
+        return parse_constraint(constraint).allows(Version.parse(version))
 
 
-def _standard_clause(operator: str, version: str) -> str:
-    """Translate one operator of Poetry, with its version."""
-    if operator in ("", "=", "=="):
-        return f"=={version}"
-    if operator == "!=":
-        return f"!={version}"
+def dependency_groups(file: Path, data: Mapping[str, Any]) -> dict[str, list[PoetryDependency]]:
+    """Return the dependencies of each group in a ``pyproject.toml``. One group is "main"."""
+    from poetry.core.factory import Factory
+    from poetry.core.pyproject.toml import PyProjectTOML
 
-    # Poetry accepts ">=3.6.*", but the standard allows a wildcard only after == and !=.
-    version = version.removesuffix(".*")
-    if operator == "^":
-        return f">={version},<{_caret_limit(Version(version).release)}"
-    if operator == "~":
-        # The major and the minor version stay as they are: ~1.2.3 ends at 1.3, and ~1 ends at 2.
-        major_and_minor = Version(version).release[:2]
-        return f">={version},<{_next_release(major_and_minor)}"
-    return operator + version
+    # The other keys are left out, because they may name files that a Docker build lacks.
+    tables = {
+        "project": _only(data.get("project", {}), _STANDARD_KEYS),
+        "dependency-groups": data.get("dependency-groups", {}),
+        "tool": {"poetry": _only(data.get("tool", {}).get("poetry", {}), _POETRY_KEYS)},
+    }
 
+    class DependencyTables(PyProjectTOML):
+        @property
+        def data(self) -> dict[str, Any]:
+            return tables
 
-def _caret_limit(release: Sequence[int]) -> str:
-    """Return the first version that ``^`` excludes: 2 for ``^1.2.3``, and 0.3 for ``^0.2.3``."""
-    fixed_numbers = []
-    for number in release:
-        fixed_numbers.append(number)
-        if number != 0:
-            break
-    return _next_release(fixed_numbers)
-
-
-def _next_release(release: Sequence[int]) -> str:
-    """Return a version whose last number is higher by one."""
-    *leading, last = release
-    return ".".join(str(number) for number in [*leading, last + 1])
+    groups: dict[str, list[PoetryDependency]] = {}
+    with _as_value_error():
+        package = Factory.get_package("project", "0")
+        Factory.configure_package(package, DependencyTables(file), file.absolute().parent)
+        for name in package.dependency_group_names(include_optional=True):
+            dependencies = package.dependency_group(name).dependencies_for_locking
+            groups[name] = [
+                _convert(dependency)
+                for dependency in dependencies
+                if not dependency.marker.is_empty()
+            ]
+    return groups
 
 
-def dependencies(table: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """Return the name and the table of each entry in a table of dependencies."""
-    found = []
+def locked_requirements(table: Mapping[str, Any]) -> list[str]:
+    """Return the ``[package.dependencies]`` of a ``poetry.lock`` as requirements."""
+    from poetry.core.factory import Factory
+
+    lines = []
     for name, value in table.items():
-        if name.lower() == "python":
-            continue
         # A package may have several entries, each for other systems or versions of Python.
         entries = value if isinstance(value, list) else [value]
         for entry in entries:
-            if isinstance(entry, str):
-                found.append((name, {"version": entry}))
-            else:
-                found.append((name, entry))
-    return found
+            constraint = entry if isinstance(entry, str) else _only(entry, _LOCKED_KEYS)
+            with _as_value_error():
+                dependency = Factory.create_dependency(name, constraint)
+            if not dependency.marker.is_empty():
+                lines.append(_requirement(dependency))
+    return lines
 
 
-def requirement(name: str, entry: Mapping[str, Any], home: Path) -> str:
-    """Return an entry as a requirement. A path in the entry is relative to ``home``."""
-    line = name
-    if entry.get("extras"):
-        line += f"[{','.join(entry['extras'])}]"
+@contextlib.contextmanager
+def _as_value_error() -> Iterator[None]:
+    """Give one type to poetry-core's errors, which include those of the parser that it vendors."""
+    try:
+        yield
+    except RecursionError:
+        raise ValueError("some groups include each other") from None
+    except Exception as error:
+        raise ValueError(str(error).strip()) from None
 
-    url = location(entry, home)
-    if url:
-        line += f" @ {url}"
+
+def _only(table: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: table[key] for key in keys if key in table}
+
+
+def _convert(dependency: Dependency) -> PoetryDependency:
+    # poetry-core calls a dependency with ``extra != "gpu"`` optional, but only its marker decides.
+    tests_extras = dependency.marker != dependency.marker.without_extras()
+    is_left_to_marker = tests_extras and not dependency.in_extras
+    return PoetryDependency(
+        requirement=_requirement(dependency),
+        source=dependency.source_name,
+        is_optional=dependency.is_optional() and not is_left_to_marker,
+        in_extras=frozenset(dependency.in_extras),
+    )
+
+
+def _requirement(dependency: Dependency) -> str:
+    """Return a dependency in the standard syntax. ``to_pep_508`` does not, for ``^1 || ^2``."""
+    if dependency.is_direct_origin():
+        line = dependency.base_pep_508_name
     else:
-        # The standard syntax has no alternatives, so the highest range of versions is taken.
-        alternatives = specifiers(entry.get("version", "*"))
-        line += str(max(alternatives, key=_highest_bound))
+        clauses = _clauses(dependency.constraint)
+        if dependency.allows_prereleases():
+            # An installer takes pre-releases of a package if one of its bounds is a pre-release.
+            clauses.append(">=0.dev0")
+        line = dependency.complete_name + ",".join(clauses)
 
-    marker = _marker(entry)
-    if marker:
-        line += f" ; {marker}"
-    return line
-
-
-def _highest_bound(bounds: SpecifierSet) -> Version:
-    versions = [Version(bound.version.removesuffix(".*")) for bound in bounds]
-    return max(versions, default=Version("0"))
+    if dependency.marker.is_any():
+        return line
+    return f"{line} ; {dependency.marker}"
 
 
-def _marker(entry: Mapping[str, Any]) -> str:
-    """Return one marker for an entry's keys ``markers``, ``platform`` and ``python``."""
-    markers = [entry.get("markers")]
-    if "platform" in entry:
-        markers.append(f"sys_platform == {entry['platform']!r}")
-    markers.append(_python_marker(entry.get("python", "*")))
-    return join_markers(markers)
+def _clauses(constraint: VersionConstraint) -> list[str]:
+    """Return the standard clauses for a constraint.
 
+    The standard syntax can exclude a release or a series, but has no alternatives. Of ranges with
+    any other gap between them, the highest is taken.
+    """
+    from poetry.core.constraints.version import Version, VersionRange, VersionUnion
 
-def _python_marker(constraint: str) -> str:
-    """Translate a constraint on Python's version into a marker, which may be empty."""
-    markers = []
-    for alternative in specifiers(constraint):
-        if not alternative:
-            # An alternative without bounds allows every version.
-            return ""
-        tests = []
-        for bound in alternative:
-            has_patch_number = bound.version.count(".") > 1
-            variable = "python_full_version" if has_patch_number else "python_version"
-            tests.append(f"{variable} {bound.operator} {bound.version!r}")
-        markers.append(" and ".join(tests))
-    return " or ".join(markers)
+    if constraint.is_empty():
+        raise ValueError("a constraint allows no version at all")
+    ranges = constraint.flatten()
+    first, last = ranges[0], ranges[-1]
+    exclusions = []
+    for lower, upper in itertools.pairwise(ranges):
+        around_gap = VersionUnion(
+            VersionRange(max=lower.max, include_max=lower.include_max),
+            VersionRange(min=upper.min, include_min=upper.include_min),
+        )
+        if around_gap.excludes_single_version or around_gap.excludes_single_wildcard_range:
+            exclusions.append(str(around_gap))
+        else:
+            first = upper
+            exclusions = []
 
-
-def location(entry: Mapping[str, Any], home: Path) -> str | None:
-    """Return the URL of a repository, file or folder. uv and PDM have the same keys as Poetry."""
-    if "git" in entry:
-        url = _git_url(entry)
-    elif "path" in entry:
-        url = Path(home, entry["path"]).resolve().as_uri()
-    elif "url" in entry:
-        url = str(entry["url"])
-    else:
-        return None
-
-    if entry.get("subdirectory"):
-        url += f"#subdirectory={entry['subdirectory']}"
-    return url
-
-
-def _git_url(entry: Mapping[str, Any]) -> str:
-    """Return pip's URL for a repository, with the revision if the entry names one."""
-    repository = _SHORT_SSH_HOST.sub(r"ssh://\1/", entry["git"]).removeprefix("git+")
-    for key in _REVISION_KEYS:
-        if entry.get(key):
-            return f"git+{repository}@{entry[key]}"
-    return f"git+{repository}"
+    if first is last and isinstance(last, Version):
+        return [f"=={last}"]
+    span = VersionRange(first.min, last.max, first.include_min, last.include_max)
+    if span.is_any():
+        return exclusions
+    return [str(span), *exclusions]

@@ -25,6 +25,8 @@ from wheelguard.text import toml
 
 #: In the order in which a project's folder is searched.
 _LOCK_NAMES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
+#: Where an environment has its packages. A shared folder may hold the .venv of another system.
+_SITE_PACKAGES = ("lib*/*/site-packages", "Lib/site-packages")
 #: A new environment may have these packages, before anything is installed.
 _SEED_PACKAGES = ("pip", "setuptools", "wheel")
 #: What may follow a requirement on its line: a comment, an option or a backslash.
@@ -89,10 +91,11 @@ class Project:
         venv = self.venv
         if venv is None:
             return False
-        for info in venv.glob("lib*/*/site-packages/*-info"):
-            name, _, _ = info.name.partition("-")
-            if name not in _SEED_PACKAGES:
-                return True
+        for site_packages in _SITE_PACKAGES:
+            for info in venv.glob(f"{site_packages}/*-info"):
+                name, _, _ = info.name.partition("-")
+                if name not in _SEED_PACKAGES:
+                    return True
         return False
 
     def file(self) -> Path | None:

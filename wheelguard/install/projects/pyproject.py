@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import glob
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,15 +36,20 @@ def reading(file: Path) -> Iterator[None]:
 class Pyproject:
     """The contents of a ``pyproject.toml``.
 
-    The values are not validated, so use this class inside :func:`reading`.
+    The values are not validated, so use this class inside :func:`reading`. With ``only_tool``,
+    the tables of the other tools are left out, as that tool would leave them out.
     """
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, only_tool: str | None = None) -> None:
         self.file = file
         self.folder = file.absolute().parent
 
         data = toml.load(file)
         tools = data.get("tool", {})
+        if only_tool:
+            tools = {only_tool: tools.get(only_tool, {})}
+        #: The whole file.
+        self.data = data
         self.project: dict[str, Any] = data.get("project", {})
         self.poetry: dict[str, Any] = tools.get("poetry", {})
         self.pdm: dict[str, Any] = tools.get("pdm", {})
@@ -57,21 +65,55 @@ class Pyproject:
             self.pdm.get("dev-dependencies", {}),
             {"dev": self.uv.get("dev-dependencies", [])},
         )
-        #: The table of each of Poetry's groups. ``dev-dependencies`` is the older form of "dev".
-        self.poetry_groups: dict[str, dict[str, Any]] = {
-            "dev": {"dependencies": self.poetry.get("dev-dependencies", {})}
-        }
+        #: The table of each of Poetry's groups.
+        self.poetry_groups: dict[str, dict[str, Any]] = {}
         for name, group in self.poetry.get("group", {}).items():
             self.poetry_groups[canonicalize_name(name)] = group
 
     @classmethod
-    def in_folder(cls, folder: Path) -> Pyproject | None:
+    def in_folder(cls, folder: Path, only_tool: str | None = None) -> Pyproject | None:
         """Read the ``pyproject.toml`` in a folder, if there is one."""
         file = file_kinds.find_ignoring_case(folder, "pyproject.toml")
         if file is None:
             return None
         with reading(file):
-            return cls(file)
+            return cls(file, only_tool)
+
+    @functools.cached_property
+    def poetry_dependencies(self) -> dict[str, list[poetry_syntax.PoetryDependency]]:
+        """The dependencies of each group, if Poetry's own tables have any. One group is "main"."""
+        if not any(self.poetry.get(key) for key in ("dependencies", "dev-dependencies", "group")):
+            return {}
+        return poetry_syntax.dependency_groups(self.file, self.data)
+
+    @functools.cached_property
+    def workspace_root(self) -> Pyproject:
+        """The root of the uv workspace that has the project as a member, or else the project."""
+        folder = self.folder.resolve()
+        if "workspace" in self.uv:
+            return self
+        for parent in folder.parents:
+            file = parent / "pyproject.toml"
+            # A file that mentions no workspace is not parsed, so its errors stop nothing.
+            if not os.access(file, os.R_OK) or b"workspace" not in file.read_bytes():
+                continue
+            root = Pyproject(file)
+            return root if folder in root.workspace_members() else self
+        return self
+
+    def workspace_members(self) -> list[Path]:
+        """Return the folders that ``[tool.uv.workspace]`` names."""
+        workspace = self.uv.get("workspace", {})
+        members = self._matching_folders(workspace.get("members", ()))
+        return sorted(members - self._matching_folders(workspace.get("exclude", ())))
+
+    def _matching_folders(self, patterns: Iterable[str]) -> set[Path]:
+        folders = set()
+        for pattern in patterns:
+            for match in glob.glob(pattern, root_dir=self.folder, recursive=True):
+                if os.path.isdir(self.folder / match):
+                    folders.add((self.folder / match).resolve())
+        return folders
 
     @property
     def extras(self) -> set[str]:
@@ -83,8 +125,11 @@ class Pyproject:
         """The names of the dependency groups that are not empty."""
         names = {name for name, entries in self.group_entries.items() if entries}
         for name, group in self.poetry_groups.items():
-            if group.get("dependencies"):
+            if group.get("dependencies") or group.get("include-groups"):
                 names.add(name)
+        # This is the older form of Poetry's group "dev".
+        if self.poetry.get("dev-dependencies"):
+            names.add("dev")
         return names
 
     @property
@@ -103,12 +148,7 @@ class Pyproject:
         """Whether the project lists any dependency that is always installed."""
         if self.project.get("dependencies") or self.requirement_files:
             return True
-        return bool(poetry_syntax.dependencies(self.poetry.get("dependencies", {})))
-
-    @property
-    def direct_dependencies(self) -> list[str]:
-        """The requirements in ``project.dependencies``."""
-        return [self.expand(line) for line in self.project.get("dependencies", [])]
+        return any(name.lower() != "python" for name in self.poetry.get("dependencies", {}))
 
     @property
     def requirement_files(self) -> list[str]:
@@ -121,6 +161,13 @@ class Pyproject:
     def is_dynamic(self) -> bool:
         """Whether only a build can tell the project's dependencies."""
         return "dependencies" in self.project.get("dynamic", ()) and not self.has_dependencies
+
+    @property
+    def is_only_for_tools(self) -> bool:
+        """Whether the project is described in a ``setup.py`` or ``setup.cfg``, and not here."""
+        if self.project or self.poetry:
+            return False
+        return any(os.path.isfile(self.folder / name) for name in ("setup.py", "setup.cfg"))
 
     def expand(self, text: str) -> str:
         """Fill in the variable by which PDM or Hatch refer to the project's folder."""

@@ -1,37 +1,49 @@
 """Copy requirements files for uv, so that they mean what they mean to pip.
 
-uv parses the copies. Requirements keep their text and line number, so uv's messages stay valid.
+uv parses the copies. Requirements keep their line number, so uv's messages stay valid.
 """
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
+import tokenize
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
+from wheelguard.environment import wheels
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.install.projects.markers import applies
-from wheelguard.install.projects.pip_options import GlobalPipOptions, parse_option, parse_options
+from wheelguard.install.projects.pip_options import GlobalPipOptions, PipOption, parse_options
 from wheelguard.install.projects.source_trees import private_copy
 
 #: A line, with the lines that backslashes join to it. A backslash does not continue a comment.
 _LOGICAL_LINE = re.compile(r"(?m)^(?:(?![ \t]*#).*\\\n)*.*")
 _COMMENT = re.compile(r"(?m)(^|[ \t])#.*")
 
-#: The start of an option that follows a requirement, such as ``--hash``.
-_TRAILING_OPTION = re.compile(r"\s--[a-z]")
+#: The only form of a variable that pip fills in.
+_VARIABLE = re.compile(r"\$\{(?P<name>[A-Z0-9_]+)\}")
+_UNFILLED_VARIABLE = re.compile(r"\$\{\w+\}|^\$\w+")
+#: How PDM exports a path below the project's folder. uv takes the working folder for it.
+_PROJECT_ROOT_URL = "file:///${PROJECT_ROOT}"
+_REMOTE_URL = re.compile(r"(?:https?|ssh|git)://\S*")
+
+#: Where a line's options start: after the requirement, if there is one.
+_FIRST_OPTION = re.compile(r"(?:^|\s)(?=-)")
+#: An editable requirement may have a marker, whose quotes must stay.
+_EDITABLE = re.compile(r"(?:-e|--editable)[\s=]+(?=[^\s\"'])")
 #: A semicolon without a space beside it may be part of a URL.
 _MARKER_SEPARATOR = re.compile(r"\s+;|;\s+")
 #: As in ``name[extra] @ location``.
 _NAME_AT_LOCATION = re.compile(r"(?P<name>[\w.-]+)\s*(?:\[[^]]*\])?\s*@\s*(?P<location>.+)")
 #: The start of a path or a URL, or the whole name of a source archive.
-_BARE_LOCATION = re.compile(r"[.~$]|[^\s<>=!~;@]*[/:]|[\w.+-]+\.(?:zip|tgz|tar(?:\.\w+)?)$")
+_BARE_LOCATION = re.compile(r"[.~]|[^\s<>=!~;@]*[/:]|[\w.+-]+\.(?:zip|tgz|tar(?:\.\w+)?)$")
 _WHEEL_SUFFIX = re.compile(r"\.whl(?:$|[#?\[;])")
 _EGG_NAME = re.compile(r"[#&]egg=(?P<name>[\w.-]+)")
 _CREDENTIALS = re.compile(r"(?<=://)[^/]*@")
@@ -58,6 +70,8 @@ class RequirementsCopier:
         #: The copy of each file, by the file's real path and by whether it holds constraints.
         self._copies: dict[tuple[Path, bool], Path] = {}
         self._global_options = GlobalPipOptions()
+        #: The values of the variables that were filled in, by the text that stood for each.
+        self._variables: dict[str, str] = {}
 
     def copy(self, file: Path, *, is_constraint: bool = False) -> Path:
         """Copy a file and the files that it includes, and return the copy."""
@@ -70,65 +84,125 @@ class RequirementsCopier:
         self._copies[key] = copy
         self.originals[copy] = file
 
+        contents = _read(file)
+
         def rewrite(logical_line: re.Match[str]) -> str:
             text = logical_line.group()
-            line = _COMMENT.sub("", text).replace("\\\n", " ").strip()
-            replacement = self._replace_line(line, file.parent, is_constraint=is_constraint)
-            if replacement is None:
-                return text
+            line = _COMMENT.sub("", text).replace("\\\n", "").strip()
+            try:
+                replacement = self._replace_line(line, file.parent, is_constraint=is_constraint)
+            except ValueError as error:
+                number = contents.count("\n", 0, logical_line.start()) + 1
+                raise WheelguardError(f"{file}, line {number}: {error}") from None
             # Empty lines keep the numbers of the lines that follow.
             return replacement + "\n" * text.count("\n")
 
-        copy.write_text(_LOGICAL_LINE.sub(rewrite, _read(file)), "utf-8")
+        copy.write_text(_LOGICAL_LINE.sub(rewrite, contents), "utf-8")
         return copy
+
+    @property
+    def prefers_wheels(self) -> bool:
+        """Whether one of the files has ``--prefer-binary``."""
+        return self._global_options.prefers_wheels
 
     def uv_arguments(self) -> list[str]:
         """Return uv's arguments for the options in the files that have been copied."""
         return self._global_options.uv_arguments(self._folder / "options.txt")
 
-    def _replace_line(self, line: str, home: Path, *, is_constraint: bool) -> str | None:
-        """Return the replacement for a line, or None to keep the line."""
-        first_option = parse_option(line)
-        if first_option is None:
-            source = _parse_source(line, is_editable=False)
-            # A constraint alone installs nothing.
-            if source is None or is_constraint:
-                return None
-            return self._replace_source(source)
+    def _replace_line(self, written: str, home: Path, *, is_constraint: bool) -> str:
+        """Return what uv is to read in place of a line. Raises ``ValueError`` for a bad line."""
+        line = self._fill_in_variables(written)
+        is_editable = False
+        if editable := _EDITABLE.match(line):
+            line = line[editable.end() :]
+            is_editable = True
+        requirement, *rest = _FIRST_OPTION.split(line, maxsplit=1)
+        options = parse_options("".join(rest))
 
-        if first_option.name in ("-e", "--editable"):
-            source = _parse_source(first_option.value, is_editable=True)
-            if source is None:
-                return None
-            return self._replace_source(source)
+        for option in options:
+            if option.name == "--editable" and not requirement:
+                requirement = option.value
+                is_editable = True
+        if requirement:
+            return self._replace_requirement(
+                requirement.strip(), options, is_editable=is_editable, is_constraint=is_constraint
+            )
 
-        return self._replace_options(line, home, is_constraint=is_constraint)
-
-    def _replace_options(self, line: str, home: Path, *, is_constraint: bool) -> str:
-        """Return the options of a line that stay in the copy, each on a line of its own."""
         kept = []
-        for option in parse_options(line):
-            if option.is_local_include:
-                has_constraints = is_constraint or option.includes_constraints
-                included = self.copy(option.path(home), is_constraint=has_constraints)
-                kept.append(f"{option.name} {included.name}")
-            elif option.name in GlobalPipOptions.NAMES:
-                self._global_options.add(option, home)
-            elif option.name in ("--no-binary", "--only-binary") and not self._builds:
-                # Without builds, every package must come from a wheel.
-                continue
-            else:
+        for option in options:
+            if option.name in ("--requirement", "--constraint"):
+                kept.append(self._replace_include(option, home, is_constraint=is_constraint))
+            elif option.name not in ("--no-binary", "--only-binary"):
+                self._global_options.add(option, home, may_be_secret=line != written)
+            elif self._builds:
+                # Without builds, every package must come from a wheel in any case.
                 kept.append(str(option))
         return "\n".join(kept)
 
-    def _replace_source(self, source: _SourceRequirement) -> str | None:
-        """Return the replacement for a line that names source code, or None to keep the line."""
-        if not applies(source.marker, self._interpreter):
+    def _fill_in_variables(self, line: str) -> str:
+        """Fill in the variables that are set and not empty. pip leaves the others as they are."""
+        if "PROJECT_ROOT" not in os.environ:
+            line = line.replace(_PROJECT_ROOT_URL, Path.cwd().as_uri())
+        for variable in _VARIABLE.finditer(line):
+            value = os.environ.get(variable["name"])
+            if value:
+                self._variables[variable.group()] = value
+                line = line.replace(variable.group(), value)
+        return line.strip()
+
+    def _replace_include(self, option: PipOption, home: Path, *, is_constraint: bool) -> str:
+        has_constraints = option.name == "--constraint"
+        included = option.value
+        if option.is_local_include:
+            included = str(self.copy(option.path(home), is_constraint=has_constraints))
+        if is_constraint and not has_constraints:
+            # pip installs these packages, but uv would take them for further constraints.
+            self._global_options.add_argument(f"--requirement={included}")
             return ""
-        if self._builds:
-            return self._with_private_copy(source)
-        self._record_left_out(source)
-        return ""
+        if option.is_local_include:
+            included = Path(included).name
+        return f"{option.name} {included}"
+
+    def _replace_requirement(
+        self, text: str, options: list[PipOption], *, is_editable: bool, is_constraint: bool
+    ) -> str:
+        """Return a requirement with its hashes, or "" if the requirement is left out."""
+        source = _parse_source(text, is_editable=is_editable)
+        if source and not applies(source.marker, self._interpreter):
+            return ""
+        # A URL may lack its password, and still be good enough to be listed as skipped.
+        unknown = _UNFILLED_VARIABLE.search(_REMOTE_URL.sub("", text))
+        if unknown:
+            raise ValueError(
+                f"{unknown.group()} has no value. As in pip, a variable must be set, and be "
+                "written as ${NAME} in capital letters."
+            )
+
+        line = f"-e {text}" if is_editable else text
+        # A constraint alone installs nothing.
+        if source and not is_constraint:
+            if not self._builds:
+                self._record_left_out(source)
+                return ""
+            line = self._with_private_copy(source) or line
+
+        # pip ignores all other options on the line of a requirement.
+        for option in options:
+            if option.name == "--hash":
+                line += f" --hash={option.value}"
+            elif option.name == "--config-settings" and self._builds:
+                self._add_build_setting(text, option.value)
+            elif option.name in ("--global-option", "--install-option") and self._builds:
+                raise ValueError(f"only an old pip can build with {option.name}")
+        return line
+
+    def _add_build_setting(self, requirement: str, setting: str) -> None:
+        name = None if _BARE_LOCATION.match(requirement) else wheels.requirement_name(requirement)
+        if name:
+            self._global_options.add_argument(f"--config-settings-package={name}:{setting}")
+        else:
+            # Only the build tells the name, so every build gets the setting.
+            self._global_options.add_argument(f"--config-setting={setting}")
 
     def _with_private_copy(self, source: _SourceRequirement) -> str | None:
         """Return a line that names a copy of a local folder, or None for any other source."""
@@ -137,7 +211,7 @@ class RequirementsCopier:
         path = path_as_written
         if path.startswith("file:"):
             path = unquote(path.removeprefix("file:").removeprefix("//"))
-        tree = Path(os.path.expanduser(os.path.expandvars(path)))
+        tree = Path(os.path.expanduser(path))
         if not tree.is_dir():
             return None
 
@@ -148,6 +222,9 @@ class RequirementsCopier:
     def _record_left_out(self, source: _SourceRequirement) -> None:
         # The location appears in the report, which must not hold a password.
         location = _CREDENTIALS.sub("", source.location)
+        if _REMOTE_URL.search(location):
+            for variable, value in self._variables.items():
+                location = location.replace(_CREDENTIALS.sub("", value), variable)
         if source.name:
             self.named_sources[canonicalize_name(source.name)] = location
         elif egg := _EGG_NAME.search(location):
@@ -169,9 +246,8 @@ class _SourceRequirement:
     is_editable: bool
 
 
-def _parse_source(line: str, *, is_editable: bool) -> _SourceRequirement | None:
+def _parse_source(text: str, *, is_editable: bool) -> _SourceRequirement | None:
     """Parse a requirement. Returns None for a wheel, or for a release on an index."""
-    text = _TRAILING_OPTION.split(line)[0]
     marker = ""
     if _MARKER_SEPARATOR.search(text):
         text, marker = _MARKER_SEPARATOR.split(text, maxsplit=1)
@@ -194,11 +270,14 @@ def _parse_source(line: str, *, is_editable: bool) -> _SourceRequirement | None:
 
 
 def _read(file: Path) -> str:
-    """Read a requirements file in the encoding that its byte order mark gives, or in UTF-8."""
+    """Read a file in the encoding of its byte order mark or ``# coding:`` line, or in UTF-8."""
     try:
-        encoding = json.detect_encoding(file.read_bytes())
-        return file.read_text(encoding)
+        data = file.read_bytes()
+        encoding: str = json.detect_encoding(data)
+        if encoding == "utf-8":
+            encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        return "\n".join(data.decode(encoding).splitlines())
     except OSError as error:
         raise WheelguardError(f"cannot read {file}: {error.strerror}") from None
-    except UnicodeError as error:
+    except (UnicodeError, SyntaxError) as error:
         raise WheelguardError(f"{file} must be saved as UTF-8: {error}") from None
