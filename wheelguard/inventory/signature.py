@@ -63,6 +63,7 @@ class Signature:
     stateless: str | None = None
     unstable: str | None = None
     needs_state: str | None = None
+    may_need_state: str | None = None
     defines: tuple[str, ...] = ()
     renamed: tuple[str, ...] = ()
     exports: tuple[str, ...] = ()

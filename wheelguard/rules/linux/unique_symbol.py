@@ -48,6 +48,14 @@ class _MergeKey(NamedTuple):
     is_runtime: bool
 
 
+class _StateUsers(NamedTuple):
+    """The objects that visibly use the merged state of the C++ runtime."""
+
+    paths: list[str]
+    #: How likely that use is to fail.
+    risk: Risk
+
+
 def claims(process: ProcessView) -> Iterator[NameClaim]:
     """Yield the unique variables of the file that defines each of them first."""
     defined: set[str] = set()
@@ -144,10 +152,10 @@ def _hazard(process: ProcessView, key: _MergeKey, merged: list[_MergedSymbol]) -
     library = RUNTIME if key.is_runtime else _library_that_owns(example)
     subject = library or f"{namespace(example.name) or 'C++'} code"
 
-    state_users = _users_of_runtime_state(process, user, provider) if key.is_runtime else []
+    state_users = _users_of_runtime_state(process, user, provider) if key.is_runtime else None
     if state_users and user.owner is None:
         # The system's library is loaded on behalf of one package, and harms the ones that use it.
-        affected = state_users
+        affected = state_users.paths
     else:
         affected = [symbol.user.path for symbol in merged]
     victims = list(dict.fromkeys(process.loader_of(path) for path in affected))
@@ -161,7 +169,7 @@ def _hazard(process: ProcessView, key: _MergeKey, merged: list[_MergedSymbol]) -
 
     return SharedStateHazard(
         rule="unique-symbol",
-        risk=_risk(process, key, user, is_state_used=bool(state_users)),
+        risk=_risk(process, key, user, state_users),
         summary=_summary(example, subject),
         explanation=(
             f"There are two builds of {subject}: in {user.label}, and in {provider.label}, which "
@@ -200,13 +208,24 @@ def _library_that_owns(symbol: _MergedSymbol) -> str | None:
 
 def _users_of_runtime_state(
     process: ProcessView, runtime: BinaryFile, provider: BinaryFile
-) -> list[str]:
-    """List the objects that visibly use the state of a runtime whose variables were merged."""
-    needs_state = signatures()[RUNTIME].needs_state
-    if not needs_state:
-        return []
-    pattern = re.compile(needs_state)
+) -> _StateUsers | None:
+    """Find the objects that are most at risk from a runtime whose variables were merged."""
+    signature = signatures()[RUNTIME]
+    uses = [(signature.needs_state, Risk.LIKELY), (signature.may_need_state, Risk.POSSIBLE)]
+    for pattern, risk in uses:
+        paths = _objects_that_refer_to(pattern, process, runtime, provider) if pattern else []
+        if risk is Risk.POSSIBLE and runtime.path in paths:
+            paths.remove(runtime.path)  # the runtime's streams always refer to each other
+        if paths:
+            return _StateUsers(paths, risk)
+    return None
 
+
+def _objects_that_refer_to(
+    symbols: str, process: ProcessView, runtime: BinaryFile, provider: BinaryFile
+) -> list[str]:
+    """List the users of a runtime that refer to a symbol which fits a regular expression."""
+    pattern = re.compile(symbols)
     users = []
     for path in process.reached:
         file = process.catalog.get(path)
@@ -223,12 +242,14 @@ def _users_of_runtime_state(
     return users
 
 
-def _risk(process: ProcessView, key: _MergeKey, user: BinaryFile, *, is_state_used: bool) -> Risk:
+def _risk(
+    process: ProcessView, key: _MergeKey, user: BinaryFile, state_users: _StateUsers | None
+) -> Risk:
     # The interpreter or the standard library has loaded the provider, so no package is at fault.
     if key.first is None:
         return Risk.LOW
-    if is_state_used:
-        return Risk.LIKELY
+    if state_users:
+        return state_users.risk
     # It is harmless when the system's runtime takes over variables that a wheel has not used.
     if user.owner is None:
         return Risk.LOW
