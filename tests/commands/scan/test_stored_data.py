@@ -190,3 +190,15 @@ def test_a_pipe_or_a_link_in_the_cache_does_no_harm(lab, reported, cache):
 
     assert reported("scan", environment) == first
     assert source.read_text() == text
+
+
+def test_only_entries_are_removed_from_a_full_cache(cache):
+    other = cache / "steps/notes.txt"
+    other.parent.mkdir(parents=True)
+    other.touch()
+    os.utime(other, (0, 0))
+    for key in range(22):
+        CacheFile("steps", key).store(bytes)
+
+    assert other.exists()
+    assert len(list(other.parent.iterdir())) == 1 + 20

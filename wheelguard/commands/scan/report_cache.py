@@ -13,6 +13,7 @@ import hashlib
 import importlib.util
 import logging
 import os
+import re
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,6 +32,8 @@ CacheKind = Literal["scans", "steps"]
 _MOST_ENTRIES: dict[CacheKind, int] = {"scans": 200, "steps": 20}
 #: The first line of a damaged file may have any length.
 _LONGEST_HEADER = 200
+#: The name of an entry, or of a draft that a killed scan has left.
+_OWN_NAME = re.compile(r"[0-9a-f]{64}$|\.wheelguard-")
 #: The stamps of the files that a scan has looked for, and its report.
 _STAMPS_AND_REPORT = codec_for(tuple[dict[str, str], Report])
 
@@ -81,7 +84,9 @@ class CacheFile:
                     file.write(self._header_for(content))
                     file.write(content)
                 draft.replace(self._path)
-            entries = sorted(self._path.parent.iterdir(), key=os.path.getmtime)
+            # The folder may be a link to one that has other files too.
+            entries = [path for path in self._path.parent.iterdir() if _OWN_NAME.match(path.name)]
+            entries.sort(key=os.path.getmtime)
             for old_entry in entries[: -self._most_entries]:
                 old_entry.unlink()
 
