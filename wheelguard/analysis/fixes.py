@@ -84,9 +84,16 @@ def with_best_fixes_first(conclusions: Sequence[Conclusion]) -> list[Conclusion]
 
 
 def _best_first(fixes: Iterable[ProposedFix], reach: Counter[FixAction]) -> list[ProposedFix]:
-    def rank(fix: ProposedFix) -> tuple[bool, int, int, Cost]:
+    def rank(fix: ProposedFix) -> tuple[bool, int, bool, int, Cost]:
         status = _BEST_STATUS_FIRST.index(fix.ruling.status)
-        return not fix.is_for_users, status, -reach[fix.action], fix.action.cost
+        # An order that only moves the conflict has not failed, but any untried fix is better.
+        return (
+            not fix.is_for_users,
+            status,
+            fix.ruling.is_refuted,
+            -reach[fix.action],
+            fix.action.cost,
+        )
 
     return sorted(fixes, key=rank)
 

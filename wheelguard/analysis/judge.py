@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import deque
 from collections.abc import Collection, Hashable, Sequence
 
 from wheelguard.actions.action import FixAction
-from wheelguard.analysis import promises
+from wheelguard.analysis import moved_causes, promises
 from wheelguard.analysis.cases import Case, Cause
 from wheelguard.analysis.history import History
 from wheelguard.analysis.rulings import Comparison, FailedStep, Ruling
-from wheelguard.analysis.series import ExperimentRunner, JobVariant, RunSeries, Trial
+from wheelguard.analysis.series import ExperimentRunner, JobVariant, RunSeries, Trial, failures_in
 from wheelguard.analysis.statistics import RandomizedTest, keeps_passing, passes_needed
 from wheelguard.execution.executor import CannotRunError, Executor
 from wheelguard.execution.records import Failure, Job, Order, Step
@@ -154,6 +155,13 @@ class Judge:
         ruling = self._try(case, failures, RunSeries(self._runner, variant, case.excused))
         if ruling.is_verified:
             ruling = self._try_with_all_targets(case, failures, variant, ruling)
+        # These fixes choose which of two copies wins. The others keep the copies apart.
+        if ruling.is_verified and action.kind in ("reorder", "preload"):
+            ruling = self._unless_moved(case, variant, ruling)
+        if ruling.is_verified and action.kind == "reorder":
+            doubt = moved_causes.describe_blind_order(case)
+            if doubt:
+                ruling = Ruling("untested", (doubt,), is_refuted=True, order=ruling.order)
         if ruling.is_verified and not experiment.parts():
             ruling = self._with_stdlib_remark(case, variant.job.order, ruling)
         if action.caveat:
@@ -179,7 +187,29 @@ class Judge:
         for module in loading:
             if moved := self._stdlib_moved_by(module, experiment):
                 return Ruling("failed", (moved,), is_refuted=True)
+        if loading:
+            return self._unless_moved(first, JobVariant(title, first.job, experiment), ruling)
         return ruling
+
+    def verify_loading(self, groups: Sequence[Order], experiment: Experiment) -> Ruling:
+        """Test that each module which can be imported alone still can with an experiment.
+
+        The modules of one group share a process for as long as they pass.
+        """
+        pending = deque(groups)
+        try:
+            while pending:
+                group = pending.popleft()
+                failure = self._import_failure(group, experiment)
+                if failure is None:
+                    continue
+                if len(group) > 1:
+                    pending.extend(_split_at(group, failure))
+                elif objection := self._blame_for_import(group[0], failure, experiment):
+                    return objection
+        except CannotRunError as error:
+            return Ruling("untested", (f"it could not be tried: {error}",))
+        return Ruling("verified")
 
     @staticmethod
     def compare_checks(
@@ -196,6 +226,44 @@ class Judge:
                 comparison = _compare_step(name, run, earlier.get(run.order), changed)
                 steps.append(FailedStep(run.order, name, detail, comparison))
         return steps
+
+    def _import_failure(self, order: Order, experiment: Experiment) -> Failure | None:
+        """Import some modules in a new process, and return the first failure."""
+        how = (
+            "without the fix" if experiment in (NO_CHANGE, experiment.placebo()) else "with the fix"
+        )
+        title = f"Importing {listing(order)} {how}"
+        failures = failures_in(self._runner.run(JobVariant(title, Job(order), experiment)))
+        return failures[0] if failures else None
+
+    def _blame_for_import(
+        self, module: str, failure: Failure, experiment: Experiment
+    ) -> Ruling | None:
+        """Rule on a module that fails with an experiment. None if that is not the reason."""
+        before = self._import_failure((module,), NO_CHANGE)
+        # A module that only crashes at exit has loaded, and has to go on loading.
+        if before and (before.step.kind != "exit" or failure.step.kind == "exit"):
+            return None
+        if not self._import_failure((module,), experiment):
+            return None  # it fails at random
+        if not before and self._import_failure((module,), experiment.placebo()):
+            remark = f"import {module} fails in any copy of the environment, so it was not tested"
+            return Ruling("untested", (remark,))
+        return Ruling(
+            "failed", (f"it breaks import {module} ({failure.summary})",), is_refuted=True
+        )
+
+    def _unless_moved(self, case: Case, fixed: JobVariant, ruling: Ruling) -> Ruling:
+        """Take a verified fix back if a trace shows that another package now has the cause."""
+        causes = moved_causes.movable_causes(case)
+        if not causes:
+            return ruling
+        earlier = [trial for trial in self.trials(fixed) if any(run.bindings for run in trial)]
+        trial = earlier[0] if earlier else self.trace(fixed.title, fixed.job, fixed.experiment)
+        if move := moved_causes.describe_move(causes, trial):
+            # No step has failed, so the fix is not "failed". But no wheel may carry it.
+            return Ruling("untested", (move,), is_refuted=True, order=ruling.order)
+        return ruling
 
     def _job_for(self, case: Case, action: FixAction) -> Job:
         """Return the action's imports, with the probes of the failing job."""
@@ -345,6 +413,17 @@ class Judge:
 
 def _refused(error: CannotRunError) -> Ruling:
     return Ruling("untested", (f"it could not be tried: {error}",))
+
+
+def _split_at(group: Order, failure: Failure) -> list[Order]:
+    """Take the module that failed out of a group. If that is not known, halve the group."""
+    if failure.step.target in group:
+        position = group.index(failure.step.target)
+        parts = [group[position : position + 1], group[position + 1 :]]
+    else:
+        middle = len(group) // 2
+        parts = [group[:middle], group[middle:]]
+    return [part for part in parts if part]
 
 
 def _compare_step(name: str, run: Run, before: Run | None, changed: Collection[str]) -> Comparison:

@@ -16,7 +16,8 @@ class Ruling:
     status: FixStatus = "untested"
     #: The reasons for the status, for the reader.
     remarks: tuple[str, ...] = ()
-    #: The error's own failure stayed, or a step broke. No second fix can make up for that.
+    #: The error's own failure stayed, a step broke, or the cause was only moved. No second fix
+    #: can make up for that.
     is_refuted: bool = False
     #: The experiment has side effects that decide the result, so no fix of its kind can be tested.
     is_inconclusive: bool = False

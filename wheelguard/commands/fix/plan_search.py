@@ -8,6 +8,7 @@ from pathlib import Path
 from wheelguard import guard
 from wheelguard.actions.action import Cost, WheelFix
 from wheelguard.analysis.budget import Budget
+from wheelguard.analysis.exposed_modules import exposed_modules
 from wheelguard.analysis.history import History
 from wheelguard.analysis.judge import Judge
 from wheelguard.analysis.rulings import Comparison
@@ -190,12 +191,27 @@ class _ErrorTrials:
             experiment,
             loading=list(dict.fromkeys(loading)),
         )
+        if ruling.is_verified and added:
+            ruling = self._judge.verify_loading(self._exposed_to(added), experiment)
         if ruling.is_verified:
             return ""
         reason = "; ".join(ruling.remarks)
         if ruling.order and ruling.status == "failed":
             reason += f" (import {', '.join(ruling.order)})"
         return reason
+
+    def _exposed_to(self, fixes: Sequence[WheelFix]) -> list[Order]:
+        """List the modules that some fixes can break. The whole check has each target alone."""
+        assert self._checked.runs is not None
+        environment = self._checked.runs.executor.environment
+        changed = [fix.repaired for fix in fixes if fix.repaired]
+        hooked: set[str] = set()
+        for fix in fixes:
+            hooked.update(hook.module.partition(".")[0] for hook in fix.hooks)
+        for name, dist in sorted(environment.site.distributions.items()):
+            if hooked.intersection(dist.top_names):
+                changed.append(name)
+        return exposed_modules(environment, dict.fromkeys(changed))
 
 
 def _deserving_credit(

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from wheelguard.analysis.exposed_modules import exposed_modules
+from wheelguard.analysis.history import History
+from wheelguard.analysis.judge import Judge
+from wheelguard.analysis.statistics import RandomizedTest
 from wheelguard.commands.check import command as check
 from wheelguard.commands.check.entry_points import EntryPoints
 from wheelguard.commands.repair.failures import unrelated_failures
@@ -18,9 +23,13 @@ from wheelguard.environment.installed import installed
 from wheelguard.environment.interpreter import Interpreter, find_interpreter
 from wheelguard.environment.platforms import Platform
 from wheelguard.errors import WheelguardError
+from wheelguard.execution.order_executor import OrderExecutor
+from wheelguard.experiments.wheels import InstallWheels
 from wheelguard.host import progress
 from wheelguard.install import scratch
 from wheelguard.install.download import Download
+from wheelguard.inventory.catalog import Catalog
+from wheelguard.loader.hosts import search_of
 from wheelguard.model import Report, Run
 from wheelguard.repair.building import build_repaired, check_contents
 from wheelguard.repair.plan import RepairPlan
@@ -84,10 +93,28 @@ class RepairJob:
             for run in report.runs:
                 runs[run.order] = run
 
+        self._refuse_broken_modules(draft)
+
         passed = [run for run in runs.values() if run.outcome == "ok"]
         if passed:
             lines.insert(0, _describe_passed(passed))
         return list(dict.fromkeys(lines))
+
+    def _refuse_broken_modules(self, draft: Path) -> None:
+        """Raise unless each module that loads with the original wheel loads with the draft."""
+        interpreter = find_interpreter(str(self.folder / "original"), isolated=True)
+        environment = Environment(interpreter, installed(interpreter))
+        executor = OrderExecutor(
+            environment=environment,
+            search=search_of(interpreter, Catalog(environment.site)),
+            scratch=self.folder,
+            is_scratch=True,
+        )
+        judge = Judge(executor, History([]), RandomizedTest(), deadline=math.inf)
+        modules = exposed_modules(environment, [self.original.wheel.name])
+        ruling = judge.verify_loading(modules, InstallWheels((str(draft),)))
+        if not ruling.is_verified:
+            raise WheelguardError(f"the repair is not safe: {ruling.remarks[0]}")
 
     def _install(self, kind: _WheelKind, wheel: Path) -> Interpreter:
         """Make an environment with a wheel and the other packages, and return its interpreter."""
