@@ -13,7 +13,6 @@ from wheelguard.execution.records import CommandRecord, Failure
 from wheelguard.host.facilities import FACILITIES
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.names import symbol_listing
-from wheelguard.text.escapes import shell_word
 from wheelguard.text.prose import counted, listing
 
 NO_FIX_IS_VERIFIED = "No fix for users is verified."
@@ -261,14 +260,6 @@ def _next_step(case: Case, ranked: RankedFailure, *, can_test: bool) -> str:
             text += " --rerun also tests for causes that no rule foresees."
         return text
     return "It fails in every order that was run."
-
-
-def how_to_keep_a_fix(case: Case) -> str:
-    """Name the command that turns a verified fix into a wheel."""
-    if not case.is_about_a_command:
-        return "To make a fix last, run wheelguard fix --wheel-dir DIR with the same targets."
-    targets = " ".join(shell_word(module) for module in case.job.order)
-    return f"To make a fix last, run wheelguard fix {targets} --wheel-dir DIR."
 
 
 def no_fix_is_verified(case: Case, *, pins_tried: int | None) -> str:

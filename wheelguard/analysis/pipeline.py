@@ -11,6 +11,7 @@ from wheelguard.analysis.attribution import Attribution, attributions
 from wheelguard.analysis.case_builder import CaseBuilder
 from wheelguard.analysis.cases import Case
 from wheelguard.analysis.diagnosis import Diagnosis
+from wheelguard.analysis.fix_hint import FixHint
 from wheelguard.analysis.fix_search import FixSearch
 from wheelguard.analysis.fixes import Conclusion, ProposedFix
 from wheelguard.analysis.history import History
@@ -45,6 +46,8 @@ class Analysis:
     def __init__(self, diagnosis: Diagnosis | None = None, *, is_parallel: bool = False) -> None:
         """``is_parallel`` says that several import orders run at the same time."""
         self.diagnosis = diagnosis or Diagnosis()
+        #: The command that collects the records says how ``fix`` can collect the same.
+        self.fix_hint = FixHint()
         self._is_parallel = is_parallel
         self._hazards: dict[ObservedRecord, tuple[Hazard, ...]] = {}
         self._predicted: list[FoundHazard] = []
@@ -145,7 +148,7 @@ class Analysis:
         search = self.diagnosis.search_for(error)
         closing = ""
         if any(fix.is_for_users and fix.ruling.is_verified for fix in proposed):
-            closing = messages.how_to_keep_a_fix(error.case)
+            closing = self.fix_hint.text(error.case)
         elif search and error.hazard:
             closing = self._what_else_was_tried(search)
             # Private names cannot help with a failure that stays when every hazard is undone.

@@ -77,7 +77,9 @@ def _fix(arguments: Arguments, display: ProgressDisplay) -> int:
 
     given = _options_of_check_and_fix(arguments)
     settings = configuration.settings_for(given, has_requirements=bool(given.requirements))
-    chosen, provenance = configuration.for_check(given, settings, orders="auto")
+    chosen, provenance = configuration.for_check(
+        given, settings, orders=arguments[options.ORDERS] or "auto"
+    )
     with display.showing():
         result = fix(chosen, Path(arguments[options.WHEEL_DIR]), settings, provenance)
     steps = install_lines.instructions(result.written, chosen, result.after.host, result.python)

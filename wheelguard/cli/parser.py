@@ -71,6 +71,7 @@ COMMANDS = (
             options.GROUP,
             options.PROBE,
             options.SAMPLE,
+            options.ORDERS,
             options.REPEAT,
             options.WHEEL_DIR,
             options.BUDGET,

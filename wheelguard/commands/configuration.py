@@ -93,6 +93,7 @@ def for_check(
         probes=given.probes or settings.probes,
         require=given.require or settings.require,
         orders=orders,
+        given=given,
     )
     return _select_with_provenance(
         options,

@@ -2,6 +2,7 @@
 
 from wheelguard.model.findings import (
     BINDING_RULES,
+    CODE_INDENT,
     SEVERITIES,
     Apply,
     Audience,
@@ -40,6 +41,7 @@ from wheelguard.model.runs import ExperimentRun, Outcome, ProbeResult, Process, 
 
 __all__ = [
     "BINDING_RULES",
+    "CODE_INDENT",
     "SCHEMA_VERSION",
     "SEVERITIES",
     "Apply",

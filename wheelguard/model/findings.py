@@ -61,6 +61,8 @@ BINDING_RULES: tuple[RuleName, ...] = (
     "split-library",
     "interposed-library",
 )
+#: A line of a message that starts with this is to be pasted, and so is never wrapped.
+CODE_INDENT = "    "
 #: Most severe first.
 SEVERITIES: tuple[Severity, ...] = typing.get_args(Severity)
 

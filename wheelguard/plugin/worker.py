@@ -169,7 +169,7 @@ def _script_failed(
     result: OrderResult, code: Script, modules: Sequence[str], options: PluginOptions
 ) -> WorkerResult:
     # Only the imports and the test's code decide this test, so no setting may accept a finding.
-    report = finish(_check(options, modules, [code.file]), Settings())
+    report = finish(_check(options, modules, [code.file], is_test=True), Settings())
     report = from_document(code.translate_data(as_document(report)))
 
     errors = _errors_in_orders(report, lambda failed_order: _is_part_of(failed_order, modules))
@@ -205,10 +205,17 @@ def _check(
     modules: Sequence[str],
     probes: Sequence[str],
     require: Sequence[str] = (),
+    *,
+    is_test: bool = False,
 ) -> Report:
     """Check the modules in all orders, because causes and fixes come from comparing orders."""
     check_options = check.CheckOptions(
-        modules, options.python, probes=probes, require=require, timeout=options.timeout
+        modules,
+        options.python,
+        probes=probes,
+        require=require,
+        timeout=options.timeout,
+        has_temporary_probe=is_test,
     )
     return check.check(check_options)
 

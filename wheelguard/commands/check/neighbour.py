@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelguard.analysis.attribution import attributions
+from wheelguard.analysis.fix_hint import FixHint
+from wheelguard.commands.check.fix_arguments import fix_arguments
 from wheelguard.commands.check.order_runs import NoSuchModuleError, OrderRuns
 from wheelguard.commands.check.setup import CheckSetup
 from wheelguard.commands.check.workspace import Workspace
@@ -93,6 +95,15 @@ class NeighbourChecker:
             modules[name] = dists[dist.name] if dist else None
         modules[neighbour.module] = dists[neighbour.name]
         runs = self.setup.order_runs(workspace, modules, folder)
+        # fix has no --with-popular, so it gets the neighbour as one more target.
+        options = self.setup.options
+        release = f"{neighbour.name}=={dists[neighbour.name].version}"
+        with_neighbour = dataclasses.replace(
+            options,
+            targets=[*options.targets, neighbour.module] if options.targets else (),
+            requirements=[*options.requirements, release],
+        )
+        runs.analysis.fix_hint = FixHint(fix_arguments(with_neighbour))
 
         runs.readers = dataclasses.replace(runs.readers, is_foreign=self._is_among_neighbours)
         if neighbour.global_libraries:

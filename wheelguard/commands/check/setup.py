@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,8 +10,10 @@ from pathlib import Path
 
 from wheelguard.analysis.budget import Budget
 from wheelguard.analysis.diagnosis import Diagnosis
+from wheelguard.analysis.fix_hint import FixHint
 from wheelguard.analysis.pipeline import Analysis
 from wheelguard.analysis.severity import Readers
+from wheelguard.commands.check.fix_arguments import fix_arguments
 from wheelguard.commands.check.order_runs import OrderRuns
 from wheelguard.commands.check.probe_files import script_steps
 from wheelguard.commands.check.workspace import Workspace, prepare
@@ -51,6 +54,10 @@ class CheckOptions(Selection):
     #: The environment is wheelguard's own, even if nothing is to be installed.
     is_scratch: bool = False
     with_popular: bool = False
+    #: The options as the user gave them, before a project or its settings completed them.
+    given: CheckOptions | None = None
+    #: The last probe is a temporary file, which no later command can be given.
+    has_temporary_probe: bool = False
 
 
 class CheckSetup:
@@ -66,6 +73,15 @@ class CheckSetup:
         """Prepare the environment under test. A scratch environment is made in ``folder``."""
         options = self.options
         return prepare(options, options.requirements, folder / "env", is_scratch=options.is_scratch)
+
+    def fix_hint(self) -> FixHint:
+        """Say how ``fix`` can repeat this check."""
+        options = self.options
+        # fix completes the given options in the same way, except for the orders of the settings.
+        given = dataclasses.replace(options.given or options, orders=options.orders)
+        if options.has_temporary_probe:
+            given = dataclasses.replace(given, probes=given.probes[:-1])
+        return FixHint(fix_arguments(given), lacks_probe=options.has_temporary_probe)
 
     def order_runs(
         self, workspace: Workspace, modules: Mapping[str, Dist | None], folder: Path
@@ -89,9 +105,11 @@ class CheckSetup:
         named: set[str] = set()
         if options.targets:
             named = {dist.name for dist in modules.values() if dist}
+        analysis = Analysis(self.diagnosis, is_parallel=jobs > 1)
+        analysis.fix_hint = self.fix_hint()
         return OrderRuns(
             executor=executor,
-            analysis=Analysis(self.diagnosis, is_parallel=jobs > 1),
+            analysis=analysis,
             readers=Readers(named=named, published=workspace.published),
             parallel=jobs,
             repeat=options.repeat,

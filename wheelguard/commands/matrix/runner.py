@@ -72,6 +72,7 @@ def _check_case(case: ScenarioCase, *, timeout: float | None, jobs: int | None) 
             probe_file.write_text(case.probe, encoding="utf-8")
             probes.append(str(probe_file))
         options = CheckOptions(
+            has_temporary_probe=bool(probes),
             targets=case.modules,
             python=str(python),
             probes=probes,

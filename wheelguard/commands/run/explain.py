@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wheelguard.analysis.budget import Budget
 from wheelguard.analysis.diagnosis import Diagnosis
+from wheelguard.analysis.fix_hint import FixHint
 from wheelguard.analysis.pipeline import Analysis
 from wheelguard.analysis.ranking import rank_command
 from wheelguard.analysis.severity import Readers
@@ -21,7 +22,7 @@ from wheelguard.errors import WheelguardError
 from wheelguard.execution.command.executor import CommandExecutor
 from wheelguard.execution.command.session import Session
 from wheelguard.execution.command.session_reader import SessionReader, unwatched
-from wheelguard.execution.records import CommandRecord
+from wheelguard.execution.records import CommandRecord, ObservedRecord
 from wheelguard.host import progress
 from wheelguard.host.disk import reporting_full_disk, require_room
 from wheelguard.loader.search import LibrarySearch
@@ -78,6 +79,7 @@ class CommandExplainer:
         failure = rank_command(self._analysis.hazards)
         if failure is None or self.is_interrupted:
             return
+        self._analysis.fix_hint = self._fix_hint(failure.record)
         reproduce(self._analysis, failure, self._scratch, self._options.timeout)
         if self._options.rerun and session.failed:
             self._executor = CommandExecutor(
@@ -96,6 +98,16 @@ class CommandExplainer:
             text = "The setting require was not tested, since no Python process was seen."
             self._report.add_notes([Note(text, kind="untested")])
             self._report.mark_incomplete()
+
+    def _fix_hint(self, failed: ObservedRecord) -> FixHint:
+        """Say how ``fix`` can repeat the program that a failed process is, or works for."""
+        arguments: tuple[str, ...] = ()
+        if self._options.timeout:
+            arguments = ("--timeout", f"{self._options.timeout:g}")
+        for record in (failed, *self._watched_records()):
+            if isinstance(record, CommandRecord) and record.role.kind == "main":
+                return FixHint(arguments, program=record.process.command)
+        return FixHint(arguments)
 
     def _note_early_stop(self, cause: str) -> None:
         self._report.add_notes([Note(f"The analysis stopped early: {cause}", kind="untested")])

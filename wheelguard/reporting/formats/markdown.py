@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from wheelguard import __version__
-from wheelguard.model import Distribution, Finding, Fix, Origin, Report, Run
+from wheelguard.model import CODE_INDENT, Distribution, Finding, Fix, Origin, Report, Run
 from wheelguard.reporting.formats import alerts, bundled, markup, words
 from wheelguard.text.prose import listing, versioned
 
@@ -78,7 +78,10 @@ def _headline(finding: Finding) -> str:
 def _finding_paragraphs(finding: Finding) -> Iterator[str]:
     yield f"### {markup.text(_headline(finding), _LONGEST_HEADLINE)}"
     for paragraph in words.explanation(finding):
-        yield markup.text(paragraph)
+        if paragraph.startswith(CODE_INDENT):
+            yield markup.code(paragraph.removeprefix(CODE_INDENT))
+        else:
+            yield markup.text(paragraph)
     yield markup.text(f"Evidence: {finding.evidence}. Id: {finding.id}.")
     if finding.symbols:
         yield markup.text(f"Symbols: {listing(finding.symbols, _MOST_SYMBOLS)}.")

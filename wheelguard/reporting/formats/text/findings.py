@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from wheelguard.model import Finding, Fix, Origin, Report, Run
+from wheelguard.model import CODE_INDENT, Finding, Fix, Origin, Report, Run
 from wheelguard.reporting.formats import words
 from wheelguard.reporting.formats.causes import CauseGroup
 from wheelguard.reporting.formats.terminal import plain, verbatim
@@ -70,7 +70,7 @@ class FindingRenderer:
 
     def finding(self, finding: Finding, related: Sequence[Text] = ()) -> RenderableType:
         """Explain one finding. ``related`` has lines on the other findings of its cause."""
-        blocks = [indented(block) for block in self._explanation(finding)]
+        blocks = list(self._explanation(finding))
         if related:
             blocks.append(indented(titled("The same cause also gives", related)))
         if finding.reproduction and finding.reproduction not in self._shown_code:
@@ -122,14 +122,19 @@ class FindingRenderer:
         return tuple(dict.fromkeys(chosen))
 
     def _explanation(self, finding: Finding) -> Iterator[RenderableType]:
+        blocks: list[RenderableType] = []
         for paragraph in words.explanation(finding):
-            yield plain(paragraph)
+            if blocks and paragraph.startswith(CODE_INDENT):
+                blocks[-1] = Group(blocks[-1], verbatim(paragraph, "cyan"))
+            else:
+                blocks.append(indented(plain(paragraph)))
+        yield from blocks
         if finding.accepted:
-            yield plain(f"Accepted: {finding.accepted}")
+            yield indented(plain(f"Accepted: {finding.accepted}"))
         if output := _last_output(finding, self._report.runs):
-            yield plain(output, "dim")
+            yield indented(plain(output, "dim"))
         if finding.origins:
-            yield _origins(finding.origins)
+            yield indented(_origins(finding.origins))
 
 
 def _count_the_rest(group: CauseGroup, *, named: Sequence[Finding]) -> list[Text]:

@@ -1,0 +1,102 @@
+"""Spell out the ``fix`` command that finds the error of a report again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wheelguard.analysis.cases import Case
+from wheelguard.model import CODE_INDENT
+from wheelguard.text.escapes import shell_word
+
+_PROBE_FILE = "wheelguard_probe.py"
+#: The options of Python whose value is the next word.
+_OPTIONS_WITH_A_VALUE = ("-W", "-X", "--check-hash-based-pycs")
+
+
+@dataclass(frozen=True)
+class FixHint:
+    """What ``fix`` has to be told in order to repeat a ``check`` or a ``run``."""
+
+    #: The targets and the options. A ``run`` has only options, since each error has its targets.
+    arguments: tuple[str, ...] = ()
+    #: For a ``run``, the command line of the Python program that failed.
+    program: tuple[str, ...] = ()
+    #: The probe was a temporary file, so the user has to write it again.
+    lacks_probe: bool = False
+
+    def text(self, case: Case) -> str:
+        """Return a sentence, and the lines to paste below it."""
+        arguments = list(self.arguments)
+        lines = []
+        lacks_probe = self.lacks_probe
+        if case.is_about_a_command:
+            arguments = [*case.job.order, *_python_option(case), *arguments]
+        # Imports that fail just as the program did need no probe, and are much quicker to run.
+        if case.is_about_a_command and not (case.command and case.is_same_failure):
+            words = _without_interpreter(self.program)
+            if len(words) == 1 and os.path.isfile(words[0]):
+                arguments += option("--probe", words[0])
+            elif source := _source_that_runs(words):
+                lines.append(f"printf '%s\\n' {shell_word(source)} > {_PROBE_FILE}")
+                arguments += option("--probe", _PROBE_FILE)
+            else:
+                lacks_probe = True
+
+        sentence = "To make a fix last, run:"
+        if lacks_probe:
+            sentence = f"To make a fix last, save the code that fails as {_PROBE_FILE}, and run:"
+            arguments += option("--probe", _PROBE_FILE)
+        command = ["wheelguard", "fix", *arguments, "--wheel-dir", "DIR"]
+        lines.append(" ".join(shell_word(word) for word in command))
+        return "\n".join([sentence, *(CODE_INDENT + line for line in lines)])
+
+
+def option(name: str, value: str) -> list[str]:
+    """Return the words of an option, such that its value cannot be taken for another option."""
+    if value.startswith("-"):
+        return [f"{name}={value}"]
+    return [name, value]
+
+
+def _python_option(case: Case) -> list[str]:
+    environment = case.holder.environment
+    if environment is None:
+        return []
+    return option("--python", environment.interpreter.executable)
+
+
+def _without_interpreter(program: Sequence[str]) -> list[str]:
+    """Return the script, or -m or -c with its value, and then the program's own arguments."""
+    words = list(program[1:])
+    while words and words[0].startswith("-") and words[0] != "-":
+        word = words.pop(0)
+        if word in _OPTIONS_WITH_A_VALUE:
+            del words[:1]
+        elif not word.startswith(("--", "-W", "-X")):
+            # Short options can be joined to each other and to a value, as in -umpytest.
+            for position, letter in enumerate(word):
+                if letter in "cm":
+                    value = word[position + 1 :]
+                    if value:
+                        words.insert(0, value)
+                    return [f"-{letter}", *words]
+    return words
+
+
+def _source_that_runs(words: Sequence[str]) -> str:
+    """Return one line of Python that runs a program. Empty if the program's code is not at hand."""
+    if len(words) > 1 and words[0] == "-c":
+        return f"import sys; sys.argv[:] = {['-c', *words[2:]]!a}; exec({words[1]!a})"
+    if len(words) > 1 and words[0] == "-m":
+        call = f"runpy.run_module({words[1]!a}, run_name='__main__', alter_sys=True)"
+        return f"import runpy, sys; sys.argv[1:] = {list(words[2:])!a}; {call}"
+    if words and os.path.exists(words[0]):
+        script = os.path.abspath(words[0])
+        return (
+            f"import runpy, sys; sys.argv[1:] = {list(words[1:])!a}; "
+            f"sys.path[0] = {os.path.dirname(script)!a}; "
+            f"runpy.run_path({script!a}, run_name='__main__')"
+        )
+    return ""
