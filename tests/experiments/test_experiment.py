@@ -30,5 +30,8 @@ def test_a_placebo_keeps_only_the_side_effects(tmp_path):
     restoring = RunAroundImport("kit", snippets.around("restore-signal", name="SIGINT"))
     placebo = overrides_of(combine([restoring, SetVariable("A", "1")]).placebo(), tmp_path)
 
-    assert (placebo.around, placebo.env) == ((("kit", "import ctypes, signal", ""),), {})
+    assert (placebo.around, placebo.env) == (
+        (("kit", "import contextlib, ctypes, signal", ""),),
+        {},
+    )
     assert InstallWheels(("kit==2",)).placebo() == InstallWheels(())

@@ -2,12 +2,11 @@
 
 import os
 import subprocess
-import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
+from tests.support.guards import LOAD_OLD_LOCALLY, guarded, python_id, pythons
 from tests.support.lab import Package, module, record_line, site_packages
 from tests.support.specimens import extension, gauge, split_pair, tally
 from wheelguard.actions import snippets
@@ -15,37 +14,8 @@ from wheelguard.actions.action import Hook
 from wheelguard.guard.record import GuardFix
 from wheelguard.guard.wheel import write_guard
 
-LOAD_OLD_LOCALLY = Hook("old", "load_locally('ctypes', 'old')")
 
-
-def guarded(lab, packages, *hooks, releases=None, python=sys.executable, advice="a fix"):
-    """Return a function that runs some source in an environment with the packages and a guard."""
-    environment = lab.environment(*packages, python=python)
-    wheel = write_guard([GuardFix(advice, hooks, (), releases or {})], lab.folder)
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(site_packages(environment))
-
-    def run(source, *flags):
-        command = [environment / "bin/python", *flags, "-c", source]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        assert result.returncode == 0, result.stderr
-        return result.stdout.strip(), result.stderr
-
-    return run
-
-
-def pythons():
-    """List this interpreter, and one of each minor version that pyenv has."""
-    root = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
-    found = [sys.executable]
-    for minor in range(7, 20):
-        releases = sorted(root.glob(f"versions/3.{minor}.*/bin/python"))
-        if releases:
-            found.append(str(releases[0]))
-    return found
-
-
-@pytest.mark.parametrize("python", pythons(), ids=lambda path: Path(path).parent.parent.name)
+@pytest.mark.parametrize("python", pythons(), ids=python_id)
 def test_it_cures_on_every_python_and_waits_until_then(lab, python):
     run = guarded(lab, split_pair(lab), LOAD_OLD_LOCALLY, python=python)
 

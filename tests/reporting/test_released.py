@@ -129,7 +129,28 @@ def test_scan_accepts_what_a_guard_removes(lab, reported, guard):
     assert result.errors == guard.predicted
     for error in result.findings("error"):
         assert error["accepted"].startswith("wheelguard-guard ")
-    assert not [note for note in result["notes"] if "wheelguard-guard" in note]
+    [note] = [note for note in result["notes"] if "wheelguard-guard" in note]
+    assert note.startswith("An earlier release")
+
+
+def test_the_owner_of_a_guard_is_told_to_renew_it(lab, cli):
+    guard = GUARDS[0]
+    environment = lab.environment(*guard.packages(lab))
+    guard.install(environment)
+    for command in ("check", "scan"):
+        result = cli(command, "--python", environment)
+        assert result.status == 0
+        assert "Run wheelguard fix again." in " ".join(result.out.split())
+
+    result = cli("fix", "--python", environment, "--wheel-dir=wheels")
+    assert result.status == 0
+    assert "a current guard in place of" in " ".join(result.out.split())
+    [wheel] = Path("wheels").iterdir()
+    install = [find_uv_bin(), "pip", "install", "--quiet", "--python", environment, wheel]
+    subprocess.run(install, check=True, timeout=60)
+
+    assert passes(environment, guard.program)
+    assert "wheelguard fix" not in " ".join(cli("check", "--python", environment).out.split())
 
 
 @for_every_guard

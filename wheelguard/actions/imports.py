@@ -172,7 +172,7 @@ class LoadLocally(AroundImport):
         return f"import {self.module} with RTLD_GLOBAL turned off"
 
     def snippet(self) -> Snippet:
-        return snippets.around(self.route, change="& ~os.RTLD_GLOBAL")
+        return snippets.around(self.route, change=snippets.WITHOUT_GLOBAL)
 
     def wheel_fixes(self, context: ErrorContext) -> list[WheelFix]:
         if not self.callers:
@@ -198,7 +198,7 @@ class BindDeeply(AroundImport):
 
     def snippet(self) -> Snippet:
         name = "set-flags" if self.route == "import" else self.route
-        return snippets.around(name, change="| os.RTLD_DEEPBIND")
+        return snippets.around(name, change=snippets.WITH_DEEPBIND)
 
     def owners(self, context: ErrorContext) -> Sequence[Dist]:
         # The package that is harmed is bound deeply, and an error names that package last.

@@ -14,6 +14,10 @@ from pathlib import Path
 from wheelguard.experiments.process import Snippet
 from wheelguard.text import toml
 
+#: Changes to the flags of dlopen. Windows has neither flag, and only glibc has the second.
+WITHOUT_GLOBAL = "& ~getattr(os, 'RTLD_GLOBAL', 0)"
+WITH_DEEPBIND = "| getattr(os, 'RTLD_DEEPBIND', 0)"
+
 _SNIPPETS = toml.load(Path(__file__).with_suffix(".toml"))
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
 _REQUIREMENT = re.compile(rf"({_NAME})(?:[<>]=?|==)[0-9][A-Za-z0-9.!+_-]*")

@@ -48,6 +48,8 @@ class Interpreter:
     variables: Mapping[str, str] = field(repr=False, compare=False)
     #: If set, no ``.pth`` file and no ``sitecustomize`` is run, so part of the path is predicted.
     inert: bool
+    #: The folders whose ``.pth`` files Python reads by itself, in that order.
+    site_folders: tuple[str, ...] = ()
 
     @property
     def system(self) -> System:
@@ -168,6 +170,7 @@ def find_interpreter(
         mapped=tuple(answer["mapped"]),
         variables=variables,
         inert=inert,
+        site_folders=tuple(answer["site_folders"]),
     )
 
 

@@ -66,6 +66,19 @@ def _add_site_folders() -> None:
     site.main()
 
 
+def _site_folders() -> "list[str]":
+    """Return the folders whose ``.pth`` files Python reads at its start."""
+    import site
+
+    # The site.py of virtualenv before release 20 lacks these functions.
+    if not hasattr(site, "getsitepackages"):
+        return [entry for entry in sys.path if entry.endswith("site-packages")]
+    folders = site.getsitepackages()
+    if site.ENABLE_USER_SITE:
+        folders.insert(0, site.getusersitepackages())
+    return folders
+
+
 def _locate(names: "list[str]") -> "dict[str, list[str]]":
     """Return the file or the folders of each top-level module that exists."""
     import importlib.util
@@ -114,6 +127,7 @@ def main() -> None:
         "machine": platform.machine(),
         "stdlib": _slashed(os.path.dirname(os.__file__)),
         "path": [_slashed(entry) for entry in sys.path],
+        "site_folders": [_slashed(folder) for folder in _site_folders()],
         "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
         "mapped": mapped,
         "located": located,

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wheelguard.actions.action import FixAction, Hook
 from wheelguard.actions.imports import ImportFirst
-from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
-from wheelguard.errors import WheelguardError
-from wheelguard.guard import NAME, RECORD, start_up_files
+from wheelguard.guard import RECORD, migration
 from wheelguard.model import Finding
 
 _FORMAT = 1
-_ORDER_HOOK_OF_0_1 = re.compile(r"import_first\('([^']+)'\)")
+#: Counts the changes to the guard's own code for which its owner should write it again.
+_GENERATION = 2
+_VERSION_HASH_LENGTH = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class GuardFix:
     is_indirect: bool = False
     #: The pairs of modules of which the fix imports the first before the second.
     orders: tuple[tuple[str, str], ...] = ()
+    #: The ``sys.platform`` on which the fix was verified, and on which it runs. Empty for any.
+    platform: str = ""
 
     def covers(self, finding: Finding, actions: Sequence[FixAction]) -> bool:
         """Say whether the fix removes a finding. ``actions`` are the fixes that the finding has."""
@@ -83,6 +85,15 @@ class GuardFix:
         return False
 
 
+@dataclass(frozen=True)
+class GuardRecord:
+    """What a guard's record says."""
+
+    fixes: Sequence[GuardFix]
+    #: An earlier release of wheelguard has written the guard, whose code has known faults.
+    is_outdated: bool = False
+
+
 def _top_level(module: str) -> str:
     return module.partition(".")[0]
 
@@ -107,43 +118,37 @@ def guarded_modules(fixes: Sequence[GuardFix]) -> list[str]:
 
 def to_json(fixes: Sequence[GuardFix]) -> str:
     """Return the record of some fixes."""
-    document = {"format": _FORMAT, "fixes": [_to_entry(fix) for fix in fixes]}
+    entries = [_to_entry(fix) for fix in fixes]
+    document = {"format": _FORMAT, "generation": _GENERATION, "fixes": entries}
     return json.dumps(document, indent=2) + "\n"
 
 
-def from_json(text: bytes) -> list[GuardFix]:
-    """Return the fixes in a record. Raises ``ValueError`` if the record cannot be read."""
+def from_json(text: bytes) -> GuardRecord:
+    """Parse a record. Raises ``ValueError`` if it cannot be read."""
     try:
         document = json.loads(text)
         if document["format"] != _FORMAT:
             raise ValueError("a later release of wheelguard has written it")
-        return [_from_entry(entry) for entry in document["fixes"]]
+        fixes = [_from_entry(entry) for entry in document["fixes"]]
+        if document.get("generation", 1) >= _GENERATION:
+            return GuardRecord(fixes)
+        renewed = [replace(fix, hooks=migration.renewed_hooks(fix.hooks)) for fix in fixes]
+        return GuardRecord(renewed, is_outdated=True)
     except KeyError as error:
         raise ValueError(f"{RECORD} has no {error}") from None
     except (TypeError, AttributeError, RecursionError) as error:
         raise ValueError(str(error)) from None
 
 
-def installed_fixes(site: Site) -> list[GuardFix]:
-    """Return the fixes of a site's guard. Raises ``WheelguardError`` if the guard is damaged."""
-    dist = site.distributions.get(NAME)
-    if dist is None:
-        return []
-    try:
-        return _read_fixes(site, dist)
-    except (OSError, ValueError, TypeError, AttributeError) as error:
-        reason = str(error)
-    raise WheelguardError(f"{NAME} {dist.version} cannot be used: {reason}")
+def version_of(files: Mapping[str, str]) -> str:
+    """Return a version with a hash of a guard's files, so that an installer replaces any other.
 
-
-def _read_fixes(site: Site, dist: Dist) -> list[GuardFix]:
-    if RECORD not in dist.files:
-        raise ValueError(f"{RECORD} is missing")
-    fixes = from_json(site.read_text(site.path(dist, RECORD)))
-    for file, text in start_up_files(guarded_modules(fixes)).items():
-        if file not in dist.files or site.read_text(site.path(dist, file)) != text.encode():
-            raise ValueError(f"{file} is missing or changed")
-    return fixes
+    The hash makes it a local version, which no public index may hold. It also shows whether an
+    installed guard is unchanged, so every release has to compute it in this way.
+    """
+    digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()
+    # A letter comes first, or installers would drop the zeros before a hash that has only digits.
+    return f"1+h{digest[:_VERSION_HASH_LENGTH]}"
 
 
 def _to_entry(fix: GuardFix) -> dict[str, Any]:
@@ -159,12 +164,13 @@ def _to_entry(fix: GuardFix) -> dict[str, Any]:
         "causes": fix.causes,
         "is_indirect": fix.is_indirect,
         "orders": fix.orders,
+        "platform": fix.platform,
     }
 
 
 def _from_entry(entry: dict[str, Any]) -> GuardFix:
     hooks = tuple(Hook(**hook) for hook in entry["hooks"])
-    orders = entry["orders"] if "orders" in entry else _migrated_orders(hooks)
+    orders = entry["orders"] if "orders" in entry else migration.orders_of(hooks)
     return GuardFix(
         advice=str(entry["advice"]),
         hooks=hooks,
@@ -174,13 +180,5 @@ def _from_entry(entry: dict[str, Any]) -> GuardFix:
         causes=tuple(entry["causes"]),
         is_indirect=bool(entry["is_indirect"]),
         orders=tuple((str(first), str(later)) for first, later in orders),
+        platform=str(entry.get("platform", "")),
     )
-
-
-def _migrated_orders(hooks: Sequence[Hook]) -> list[tuple[str, str]]:
-    """Recover the orders of a record from wheelguard 0.1, which stored them only as hooks."""
-    orders = []
-    for hook in hooks:
-        if match := _ORDER_HOOK_OF_0_1.fullmatch(hook.before):
-            orders.append((match[1], hook.module))
-    return orders

@@ -9,15 +9,14 @@ import stat
 import textwrap
 import zipfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from wheelguard.guard import NAME, PACKAGE, RECORD, start_up_files
-from wheelguard.guard.record import GuardFix, guarded_modules, to_json, with_packages
+from wheelguard.guard import NAME, PACKAGE, RECORD, START_UP_FILES
+from wheelguard.guard.record import GuardFix, guarded_modules, to_json, version_of, with_packages
 from wheelguard.text.escapes import one_line
 
 _RUNTIME = Path(__file__).with_name("runtime")
-_VERSION_HASH_LENGTH = 8
 #: A zip file has the Unix mode in the upper half of an entry's attributes.
 _FILE_ATTRIBUTES = (stat.S_IFREG | 0o644) << 16
 
@@ -46,14 +45,14 @@ def {name}():
 {body}
 
 
-FIXES.append(VerifiedFix({name}, modules={modules}, verified_on={releases}))
+FIXES.append(VerifiedFix({name}, modules={modules}, verified_on={releases}, platform={platform}))
 """
 
 
 def write_guard(fixes: Sequence[GuardFix], folder: Path) -> Path:
     """Write the guard's wheel into a folder, and return its path."""
     files = _installed_files(fixes)
-    version = _version_of(files)
+    version = version_of(files)
 
     dist_info = f"{PACKAGE}-{version}.dist-info"
     files[f"{dist_info}/METADATA"] = _METADATA.format(name=NAME, version=version)
@@ -79,7 +78,7 @@ def _installed_files(fixes: Sequence[GuardFix]) -> dict[str, str]:
         "__init__.py": _MODULES.format(modules=tuple(modules)),
         "verified_fixes.py": _source_of_fixes(fixes),
     }
-    files = start_up_files(modules)
+    files = dict(START_UP_FILES)
     for path in sorted(_RUNTIME.glob("*.py")):
         ending = generated_endings.get(path.name, "")
         files[f"{PACKAGE}/{path.name}"] = path.read_text("utf-8") + ending
@@ -103,19 +102,10 @@ def _source_of_fixes(fixes: Sequence[GuardFix]) -> str:
                 body=textwrap.indent(body, "    "),
                 modules=json.dumps(with_packages(modules)),
                 releases=json.dumps(fix.releases),
+                platform=json.dumps(fix.platform),
             )
             functions.append(function)
     return "".join(functions)
-
-
-def _version_of(files: Mapping[str, str]) -> str:
-    """Return a version with a hash of the files, so that an installer replaces any other guard.
-
-    The hash makes it a local version, which no public index may hold.
-    """
-    digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()
-    # A letter comes first, or installers would drop the zeros before a hash that has only digits.
-    return f"1+h{digest[:_VERSION_HASH_LENGTH]}"
 
 
 def _record_line(name: str, text: str) -> str:

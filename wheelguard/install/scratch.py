@@ -92,4 +92,16 @@ def install(folder: Path, requirements: Sequence[str]) -> None:
         return
     failure = f"could not install {', '.join(requirements)}"
     python = folder / layout.PYTHON
-    uv("pip", "install", "--python", python, "--", *requirements, failure=failure)
+    uv("pip", "install", "--python", python, "--", *map(for_uv, requirements), failure=failure)
+
+
+def for_uv(requirement: str) -> str:
+    """Return a requirement unchanged, and the absolute path of a wheel as ``NAME @ URL``.
+
+    uv reads a path as a requirement, in which a ``#`` or a ``;`` ends the path.
+    """
+    path = Path(requirement)
+    if path.suffix != ".whl" or not path.is_absolute():
+        return requirement
+    name, _, _ = path.name.partition("-")
+    return f"{name} @ {path.as_uri()}"

@@ -62,7 +62,7 @@ class StandInBuilder:
         """Install one wheel without its dependencies, and return the wheel's metadata."""
         infos_before = set(self._root.glob("*.dist-info"))
         options = ["--no-deps", "--only-binary=:all:", f"--python={self._folder / layout.PYTHON}"]
-        scratch.uv("pip", "install", *options, "--", requirement, failure="")
+        scratch.uv("pip", "install", *options, "--", scratch.for_uv(requirement), failure="")
         [new_info] = set(self._root.glob("*.dist-info")) - infos_before
         return read_metadata(new_info)
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.lab import Package
+from tests.support.guards import unpack_guard
+from tests.support.lab import site_packages
 from tests.support.specimens import with_libraries
-from wheelguard.guard import NAME, RECORD, start_up_files
-from wheelguard.guard import record as guard_record
+from wheelguard.guard.record import GuardFix
 from wheelguard.inventory import license_notices
 from wheelguard.inventory.signature import signatures
 from wheelguard.model import Distribution, Host, Library, Report
@@ -94,9 +94,8 @@ def test_deny_holds_for_an_unnamed_package_under_check_and_beside_a_guard(lab, r
     found = reported("scan", "--python", python)["findings"]
 
     ids = tuple(finding["id"] for finding in found)
-    record = guard_record.to_json([guard_record.GuardFix("a fix", (), ids, {}, True, ids)])
-    guard = Package(NAME, {**start_up_files([]), RECORD: record})
-    result = reported("scan", "--python", lab.environment(package, guard))
+    unpack_guard(lab, GuardFix("a fix", (), ids, {}, True, ids), site_packages(python))
+    result = reported("scan", "--python", python)
     assert result.status == 1
     assert {(finding["rule"], finding["accepted"]) for finding in result["findings"]} == {
         ("denied-library", ""),

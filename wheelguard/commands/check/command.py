@@ -20,6 +20,7 @@ from wheelguard.host.disk import scratch_folder
 from wheelguard.loader.bindings import Bindings
 from wheelguard.model import Note, Report, Skipped
 from wheelguard.reporting.builder import ReportBuilder
+from wheelguard.reporting.guarded import notes_on_guard
 from wheelguard.reporting.runs import runs_of_orders
 from wheelguard.rules import missing_capability
 from wheelguard.text.prose import listing
@@ -91,6 +92,7 @@ def _start_report(options: CheckOptions, workspace: Workspace) -> ReportBuilder:
         named = {dist.name for dist in workspace.target_dists}
     report = ReportBuilder(named=named, hashes=options.hashes)
     report.add_skipped(workspace.skipped)
+    report.add_notes(notes_on_guard(workspace.environment.site))
     for target in workspace.targets:
         if not target.imports:
             reason = "it has no module to import, so it was only listed"

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from wheelguard.commands.check.workspace import Workspace
 from wheelguard.errors import WheelguardError
-from wheelguard.guard.record import GuardFix, installed_fixes
+from wheelguard.guard.installed import installed_record
+from wheelguard.guard.record import GuardFix
 
 
 @dataclass(frozen=True)
@@ -19,29 +20,31 @@ class InstalledGuard:
     #: The fixes whose packages have other releases now, and are all checked. They are found anew.
     retried: Sequence[GuardFix] = ()
     is_damaged: bool = False
+    #: An earlier release of wheelguard has written the guard.
+    is_outdated: bool = False
 
     @classmethod
     def of(cls, workspace: Workspace) -> InstalledGuard:
         """Read a workspace's guard."""
         site = workspace.environment.site
         try:
-            fixes = installed_fixes(site)
+            record = installed_record(site)
         except WheelguardError:
             return cls(is_damaged=True)
         unchecked = _unchecked_distributions(workspace)
         kept = []
         retried = []
-        for installed in fixes:
+        for installed in record.fixes:
             if installed.changes(site) and unchecked.isdisjoint(installed.releases):
                 retried.append(installed)
             else:
                 kept.append(installed)
-        return cls(kept=kept, retried=retried)
+        return cls(kept=kept, retried=retried, is_outdated=record.is_outdated)
 
     @property
     def is_current(self) -> bool:
-        """Whether the environment has just the fixes that are kept."""
-        return not self.retried and not self.is_damaged
+        """Whether the environment has the guard that the kept fixes would give."""
+        return not self.retried and not self.is_damaged and not self.is_outdated
 
 
 def _unchecked_distributions(workspace: Workspace) -> set[str]:

@@ -28,9 +28,8 @@ def describe_other_guards(written: Sequence[Path]) -> list[str]:
             continue
         for other in sorted(new_guard.parent.glob(_WHEEL_NAMES)):
             if other.name != new_guard.name:
-                remarks.append(
-                    f"Another guard is in this folder: {other}. {_advice(other, new_guard)}"
-                )
+                advice = _advice(other, new_guard)
+                remarks.append(f"Another guard is in this folder: {other}. {advice}")
     return remarks
 
 
@@ -50,6 +49,6 @@ def _advice(other: Path, new_guard: Path) -> str:
     )
 
 
-def _fixes_in(wheel: Path) -> list[GuardFix]:
+def _fixes_in(wheel: Path) -> Sequence[GuardFix]:
     with zipfile.ZipFile(wheel) as archive:
-        return from_json(archive.read(guard.RECORD))
+        return from_json(archive.read(guard.RECORD)).fixes

@@ -79,6 +79,8 @@ def _what_was_done(result: FixResult) -> str:
     if not result.written:
         return "no errors with the installed guard" if result.old_guard.kept else "no errors"
     removed = removed_ids(result.plan)
+    if not removed and result.old_guard.is_outdated and not result.dropped:
+        return "a current guard in place of the one from an earlier release"
     if not removed:
         return "a guard without the fixes that are no longer needed"
     return f"{counted(len(result.written), 'wheel')} for {counted(len(removed), 'error')}"

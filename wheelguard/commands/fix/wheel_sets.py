@@ -9,8 +9,10 @@ from pathlib import Path
 
 from wheelguard import guard
 from wheelguard.actions.action import Cost, OrderHook, WheelFix
+from wheelguard.binary.native_file import System
 from wheelguard.commands.check.workspace import Workspace
 from wheelguard.environment.archive import Archive, find_problems
+from wheelguard.environment.distribution import MARKERS
 from wheelguard.environment.site import Site
 from wheelguard.errors import WheelguardError
 from wheelguard.guard.record import GuardFix
@@ -54,11 +56,12 @@ class WheelSets:
 
     def wheels(self, plan: FixPlan) -> list[Path]:
         """Return the guard, if any, and the repaired wheels. Raises if a repair is not possible."""
+        system = self._workspace.environment.interpreter.system
         guard_fixes = list(self._kept)
         wheels = []
         for fix, errors in plan.items():
             if fix.hooks:
-                guard_fixes.append(_for_guard(fix, errors, self.site))
+                guard_fixes.append(_for_guard(fix, errors, self.site, system))
             if fix.repaired:
                 wheels.append(self._repair(fix.repaired))
         if guard_fixes:
@@ -102,7 +105,7 @@ class WheelSets:
         return draft
 
 
-def _for_guard(fix: WheelFix, errors: Sequence[Finding], site: Site) -> GuardFix:
+def _for_guard(fix: WheelFix, errors: Sequence[Finding], site: Site, system: System) -> GuardFix:
     """Return the guard's record of a fix that was seen to remove some errors."""
     parties: set[str] = set()
     for error in errors:
@@ -126,4 +129,5 @@ def _for_guard(fix: WheelFix, errors: Sequence[Finding], site: Site) -> GuardFix
         causes=tuple(sorted(causes)),
         is_indirect=fix.cost is Cost.GUARDS_ONE_IMPORTER,
         orders=tuple(orders),
+        platform=MARKERS[system]["sys_platform"],
     )

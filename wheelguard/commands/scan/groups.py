@@ -92,7 +92,7 @@ def _add_findings(
     groups: Sequence[ScanGroup],
 ) -> None:
     """Add the findings, with the wheels that each is in and the guard's fix that removes it."""
-    guards = [SiteGuard(group.site) for group in groups]
+    guards = [SiteGuard(group.site, group.interpreter) for group in groups]
     descriptions = report.distributions
     findings = []
     for conclusion in conclusions:
