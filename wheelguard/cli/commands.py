@@ -72,7 +72,7 @@ def _check(arguments: Arguments, display: ProgressDisplay) -> int:
 
 
 def _fix(arguments: Arguments, display: ProgressDisplay) -> int:
-    from wheelguard.commands.fix import install_lines, summary
+    from wheelguard.commands.fix import install_lines, repair_limits, summary
     from wheelguard.commands.fix.command import fix
 
     given = _options_of_check_and_fix(arguments)
@@ -82,8 +82,11 @@ def _fix(arguments: Arguments, display: ProgressDisplay) -> int:
     )
     with display.showing():
         result = fix(chosen, Path(arguments[options.WHEEL_DIR]), settings, provenance)
-    steps = install_lines.instructions(result.written, chosen, result.after.host, result.python)
-    Output().write(summary.render(result, steps if result.written else ()))
+    steps = []
+    if result.written:
+        steps = install_lines.instructions(result.written, chosen, result.after.host, result.python)
+    limits = list(repair_limits.describe_limits(result.written, chosen, result.after.host))
+    Output().write(summary.render(result, steps, limits))
     return result.exit_status
 
 

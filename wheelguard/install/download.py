@@ -6,12 +6,20 @@ uv unpacks the wheel into a cache of its own, and the files are packed again fro
 
 from __future__ import annotations
 
+import json
+import os
+import re
+import tempfile
 import zipfile
 import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from wheelguard.environment import wheels
 from wheelguard.environment.archive import Archive
@@ -20,14 +28,20 @@ from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.wheel_selection import best_wheel
 from wheelguard.errors import WheelguardError
 from wheelguard.install import scratch
-from wheelguard.install.projects.declared import declared_requirements
-from wheelguard.install.projects.markers import ProjectParts
-from wheelguard.install.projects.pyproject import Pyproject, reading
-from wheelguard.install.uv_settings import absolute_location
+from wheelguard.install.origins import (
+    OneFile,
+    OneIndex,
+    PackageOrigin,
+    SearchedIndexes,
+    find_origins,
+)
+from wheelguard.install.projects.pip_options import PipOption, parse_options
+from wheelguard.install.projects.requirement_files import RequirementsCopier
 from wheelguard.text import toml
 
 #: A zip entry keeps a file's Unix mode in the upper half of its external attributes.
 _ZIP_MODE_SHIFT = 16
+_INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url")
 
 
 @dataclass(frozen=True)
@@ -39,22 +53,54 @@ class Download:
     sha256: str | None = None
 
 
-def installed_wheel(dist: Dist, interpreter: Interpreter, folder: Path, home: Path) -> Download:
+@dataclass(frozen=True)
+class _UvRequest:
+    """What makes uv take a package from one origin."""
+
+    #: For ``uv pip compile``.
+    arguments: list[str]
+    #: The indexes whose names or URLs give uv the credentials.
+    indexes: Sequence[str] = ()
+    #: The index that takes the place of PyPI, even if uv's own settings name another.
+    default_index: str | None = None
+
+
+def installed_wheel(
+    dist: Dist, interpreter: Interpreter, folder: Path, home: Path, files: Sequence[str] = ()
+) -> Download:
     """Find or fetch the wheel that a distribution was installed from."""
+
+    def require_same_files(found: Download) -> None:
+        different_file = _first_difference(dist, Archive(found.wheel))
+        if different_file:
+            raise WheelguardError(
+                f"the installed {dist.name} does not come from {found.wheel.path.name}: "
+                f"{different_file} differs. Give wheelguard repair the wheel that was installed."
+            )
+
     if dist.origin.endswith(".whl") and Path(dist.origin).is_file():
         found = Download(wheels.parse_wheel_path(Path(dist.origin)))
-    elif dist.is_on_indexes:
-        found = download(f"{dist.name}=={dist.version}", interpreter, folder, home)
-    else:
+        require_same_files(found)
+        return found
+    if not dist.is_on_indexes:
         raise WheelguardError(f"{dist.name} was not installed from a wheel")
 
-    different_file = _first_difference(dist, Archive(found.wheel))
-    if different_file:
-        raise WheelguardError(
-            f"the installed {dist.name} does not come from {found.wheel.path.name}: "
-            f"{different_file} differs. Give wheelguard repair the wheel that was installed."
-        )
-    return found
+    requirement = _parse(f"{dist.name}=={dist.version}")
+    origins = _recorded_origins(dist) or find_origins(requirement, interpreter, home, files)
+    return _first_download(requirement, origins, interpreter, folder, home, require_same_files)
+
+
+def _recorded_origins(dist: Dist) -> list[PackageOrigin]:
+    """Return the URL or the source code that the installer has recorded, if there is any."""
+    if not dist.origin or not dist.metadata_folder:
+        return []
+    try:
+        url = json.loads(Path(dist.metadata_folder, "direct_url.json").read_bytes())["url"]
+    except (OSError, ValueError, KeyError):
+        return []
+    if url.startswith("file:") and dist.origin.endswith(".whl"):
+        return []  # the file is gone, and may have been a download from an index
+    return [OneFile(url)]
 
 
 def _first_difference(dist: Dist, archive: Archive) -> str | None:
@@ -77,22 +123,73 @@ def download(requirement: str, interpreter: Interpreter, folder: Path, home: Pat
 
     ``home`` is the folder of the project whose indexes apply.
     """
-    failure = f"could not fetch a wheel of {requirement} for Python {interpreter.version}"
-    options = [
-        "--no-deps",
-        "--only-binary=:all:",
-        f"--python={interpreter.executable}",
-        *_index_options(requirement, home),
-    ]
+    parsed = _parse(requirement)
+    origins = find_origins(parsed, interpreter, home, named_files=())
+    return _first_download(parsed, origins, interpreter, folder, home)
 
-    requirement_file = folder / "wanted.in"
-    requirement_file.write_text(requirement, "utf-8")
+
+def _parse(requirement: str) -> Requirement:
+    try:
+        return Requirement(requirement)
+    except InvalidRequirement as error:
+        raise WheelguardError(f"{requirement!r} is not a valid requirement: {error}") from None
+
+
+def _first_download(
+    requirement: Requirement,
+    origins: Sequence[PackageOrigin],
+    interpreter: Interpreter,
+    folder: Path,
+    home: Path,
+    validate: Callable[[Download], None] | None = None,
+) -> Download:
+    """Return the first wheel that can be fetched and is valid, or raise the first error."""
+    errors = []
+    for origin in origins:
+        attempt = Path(tempfile.mkdtemp(dir=folder))
+        try:
+            found = _download_from(origin, requirement, interpreter, attempt, home)
+            if validate:
+                validate(found)
+        except WheelguardError as error:
+            errors.append(error)
+        else:
+            return found
+    raise errors[0]
+
+
+def _download_from(
+    origin: PackageOrigin,
+    requirement: Requirement,
+    interpreter: Interpreter,
+    folder: Path,
+    home: Path,
+) -> Download:
+    failure = f"could not fetch a wheel of {requirement} for Python {interpreter.version}"
+    options = ["--no-deps", "--only-binary=:all:", f"--python={interpreter.executable}"]
+    match origin:
+        case OneIndex():
+            request = _request_for_index(origin, requirement, folder)
+        case OneFile():
+            request = _request_for_file(origin, requirement, folder)
+        case SearchedIndexes():
+            request = _request_for_search(origin, requirement, interpreter, folder)
+
+    # Other users could read the credentials in an argument, and the lock file will have none.
+    variables = dict(os.environ)
+    if request.indexes:
+        variables["UV_INDEX"] = " ".join([*request.indexes, os.environ.get("UV_INDEX", "")]).strip()
+    if request.default_index:
+        variables["UV_DEFAULT_INDEX"] = request.default_index
+
     lock_file = folder / "pylock.toml"
-    arguments = [str(requirement_file), f"--output-file={lock_file}", *options]
-    scratch.uv("pip", "compile", *arguments, failure=failure, home=home.absolute())
+    arguments = [*request.arguments, f"--output-file={lock_file}", *options]
+    scratch.uv("pip", "compile", *arguments, failure=failure, env=variables, home=home.absolute())
 
     lock = toml.load(lock_file)
-    if not lock.get("packages"):
+    name = canonicalize_name(requirement.name)
+    lock["packages"] = [package for package in lock.get("packages", []) if package["name"] == name]
+    if not lock["packages"]:
         raise WheelguardError(f"{failure}: its marker does not apply")
     [package] = lock["packages"]
     chosen = _keep_best_wheel(package, interpreter, folder)
@@ -102,11 +199,12 @@ def download(requirement: str, interpreter: Interpreter, folder: Path, home: Pat
     arguments = [
         f"--requirement={lock_file}",
         *options,
+        *[option for option in request.arguments if option.startswith("--allow-insecure-host")],
         f"--target={links}",
         f"--cache-dir={folder / 'cache'}",
         "--link-mode=symlink",
     ]
-    scratch.uv("pip", "install", *arguments, failure=failure, home=home.absolute())
+    scratch.uv("pip", "install", *arguments, failure=failure, env=variables, home=home.absolute())
 
     # The link leads into uv's cache, where the files are still laid out as in the wheel.
     metadata = next(links.glob("*.dist-info/METADATA")).resolve()
@@ -114,21 +212,74 @@ def download(requirement: str, interpreter: Interpreter, folder: Path, home: Pat
     return chosen
 
 
-def _index_options(requirement: str, home: Path) -> list[str]:
-    """Return uv's option for the index that a project ties a package to, if there is one."""
-    file = home / "pyproject.toml"
-    try:
-        with reading(file):
-            pyproject = Pyproject(file)
-            all_parts = ProjectParts(extras=tuple(pyproject.extras), groups=tuple(pyproject.groups))
-            for line, index in declared_requirements(pyproject, all_parts).indexes.items():
-                if wheels.requirement_name(line) == wheels.requirement_name(requirement):
-                    url = absolute_location(index["url"], home.absolute())
-                    return [f"--index={index['name']}={url}"]
-    except WheelguardError:
-        # Without a readable project, uv's own settings choose the index.
-        pass
-    return []
+def _request_for_index(index: OneIndex, requirement: Requirement, folder: Path) -> _UvRequest:
+    # Poetry allows characters in the name of an index that uv refuses.
+    name = re.sub(r"[^\w.-]", "-", index.name)
+    table = {"name": name, "url": index.url, "explicit": True}
+    if index.is_flat:
+        table["format"] = "flat"
+    # With an option, uv would go on to the next index if this one lacked the package.
+    document = {
+        "project": {
+            "name": "wheelguard-wanted",
+            "version": "0",
+            "dependencies": [str(requirement)],
+        },
+        "tool": {"uv": {"sources": {requirement.name: {"index": name}}, "index": [table]}},
+    }
+    file = folder / "pyproject.toml"
+    file.write_text(toml.dumps(document), "utf-8")
+    is_remote = index.url.startswith(("http://", "https://"))
+    return _UvRequest([str(file)], indexes=[f"{name}={index.url}"] if is_remote else [])
+
+
+def _request_for_file(origin: OneFile, requirement: Requirement, folder: Path) -> _UvRequest:
+    if not urlsplit(origin.location).path.endswith(".whl"):
+        raise WheelguardError(f"{requirement.name} is built from source code, so it has no wheel")
+    url = origin.location if "://" in origin.location else Path(origin.location).as_uri()
+    line = f"{requirement.name} @ {url}"
+    if requirement.marker:
+        line += f" ; {requirement.marker}"
+    file = folder / "wanted.in"
+    file.write_text(line, "utf-8")
+    return _UvRequest([str(file)])
+
+
+def _request_for_search(
+    origin: SearchedIndexes, requirement: Requirement, interpreter: Interpreter, folder: Path
+) -> _UvRequest:
+    file = folder / "wanted.in"
+    file.write_text(str(requirement), "utf-8")
+    options_file = folder / "indexes.in"
+    options_file.write_text("\n".join(origin.option_lines), "utf-8")
+
+    # The copier collects the options of the files, and of all the files that they include.
+    copier = RequirementsCopier(folder, interpreter, builds=False)
+    for original in (options_file, *origin.requirement_files):
+        copier.copy(original)
+
+    arguments = [str(file)]
+    pip_options: list[PipOption] = []
+    for argument in copier.uv_arguments():
+        if not argument.startswith("--requirement="):
+            arguments.append(argument)
+            continue
+        # uv pip compile takes its files without an option.
+        included = argument.removeprefix("--requirement=")
+        arguments.append(included)
+        if os.path.isfile(included):
+            for line in Path(included).read_text("utf-8").splitlines():
+                if line.startswith(_INDEX_OPTIONS):
+                    pip_options += parse_options(line)
+
+    indexes = []
+    default_index = None
+    for option in pip_options:
+        if option.name == "--extra-index-url":
+            indexes.append(os.path.expandvars(option.value))
+        else:
+            default_index = os.path.expandvars(option.value)
+    return _UvRequest(arguments, indexes, default_index)
 
 
 def _keep_best_wheel(package: dict[str, Any], interpreter: Interpreter, folder: Path) -> Download:

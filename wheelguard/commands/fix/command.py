@@ -64,7 +64,13 @@ def fix(
         setup = CheckSetup(options, folder)
         workspace = setup.prepare(folder)
         old_guard = InstalledGuard.of(workspace)
-        sets = WheelSets(workspace, folder, project=project_folder(options), kept=old_guard.kept)
+        sets = WheelSets(
+            workspace,
+            folder,
+            project=project_folder(options),
+            kept=old_guard.kept,
+            files=options.requirement_files,
+        )
 
         def check(wheels: Sequence[Path], where: Workspace) -> Checked:
             report, runs = check_workspace(setup, where, sets.new_folder())

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,16 +14,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelguard import guard
+from wheelguard.commands.fix.local_wheel import LocalWheel
 from wheelguard.commands.selection import Selection, project_folder
 from wheelguard.environment import wheels
+from wheelguard.environment.interpreter import find_interpreter
 from wheelguard.errors import WheelguardError
+from wheelguard.install.origins import entries_for, poetry_tables
 from wheelguard.install.projects.file_kinds import find_ignoring_case, kind_of
+from wheelguard.install.projects.written_lines import read_lines, split_line
 from wheelguard.model import Host
 from wheelguard.text import toml
 from wheelguard.text.escapes import shell_word
+
+#: A source of uv, or a constraint of Poetry.
+_Entry = dict[str, Any]
+
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+_HASH_OPTION = re.compile(r"(?:^|\s)--(?:hash|require-hashes)\b")
 
 
 class Instruction(NamedTuple):
@@ -29,29 +42,6 @@ class Instruction(NamedTuple):
 
     sentence: str
     lines: list[str]
-
-
-@dataclass(frozen=True)
-class _LocalWheel:
-    """A wheel that ``fix`` has written, as a project refers to it."""
-
-    name: str
-    version: str
-    #: Relative to the project's folder, if that is possible.
-    path: str
-    #: The value that each marker variable must have where the wheel can be installed. Other
-    #: machines keep the release from the index.
-    conditions: Mapping[str, str]
-
-    @property
-    def marker(self) -> str:
-        """The marker for the machines that can install the wheel. Empty if all can."""
-        return " and ".join(f"{name} == '{value}'" for name, value in self.conditions.items())
-
-    @property
-    def opposite_marker(self) -> str:
-        """The marker for the machines that cannot install the wheel."""
-        return " or ".join(f"{name} != '{value}'" for name, value in self.conditions.items())
 
 
 @dataclass(frozen=True)
@@ -88,6 +78,14 @@ class _PyprojectFile:
             return set()
         return {wheels.requirement_name(str(requirement)) for requirement in requirements}
 
+    def url_requirements(self, name: str) -> list[str]:
+        """Return the requirements in ``[project]`` that take a package from a URL."""
+        lines = list(self.table("project").get("dependencies", []))
+        for extra_lines in self.table("project", "optional-dependencies").values():
+            lines += extra_lines
+        own = [line for line in lines if wheels.requirement_name(line) == name]
+        return [line for line in own if Requirement(line).url]
+
 
 def instructions(
     paths: Sequence[Path], chosen: Selection, host: Host, python: str | None
@@ -96,85 +94,161 @@ def instructions(
     folder = project_folder(chosen)
     pyproject = _PyprojectFile.find(folder)
     if pyproject:
-        local_wheels = [_local_wheel(path, folder, host) for path in paths]
+        local_wheels = [LocalWheel.at(path, folder, host) for path in paths]
         # A lock file shows which tool is in use. The settings of a tool are only a hint.
         if find_ignoring_case(folder, "uv.lock"):
-            return list(_for_uv(local_wheels, pyproject))
+            return list(_for_uv(local_wheels, pyproject, chosen))
         if find_ignoring_case(folder, "poetry.lock"):
             return list(_for_poetry(local_wheels, pyproject))
         if "uv" in pyproject.table("tool"):
-            return list(_for_uv(local_wheels, pyproject))
+            return list(_for_uv(local_wheels, pyproject, chosen))
         if "poetry" in pyproject.table("tool"):
             return list(_for_poetry(local_wheels, pyproject))
 
     # pip takes paths from the current folder, even those in a requirements file.
-    local_wheels = [_local_wheel(path, Path(), host) for path in paths]
-    files = [file for file in chosen.requirement_files if kind_of(file) == "requirements"]
-    return [_pip_command(local_wheels, python), _requirement_lines(local_wheels, files)]
-
-
-def _local_wheel(path: Path, folder: Path, host: Host) -> _LocalWheel:
-    wheel = wheels.parse_wheel_path(path)
-    conditions = {}
-    if wheel.name != guard.NAME:  # the guard is pure Python, and the repairs are for Linux
-        conditions["sys_platform"] = "linux"
-        conditions["platform_machine"] = host.machine
-    fits_many_pythons = any(tag.startswith("py") or abi == "abi3" for tag, abi in wheel.pythons)
-    if not fits_many_pythons:
-        conditions["python_version"] = ".".join(host.python.split(".")[:2])
-    return _LocalWheel(
-        name=wheel.name,
-        version=wheel.version,
-        path=_seen_from(folder, path).as_posix(),
-        conditions=conditions,
-    )
-
-
-def _seen_from(folder: Path, path: Path) -> Path:
-    # On Windows, no relative path leads to another drive.
-    if path.absolute().drive.lower() != folder.absolute().drive.lower():
-        return path
-    return Path(os.path.relpath(path, folder))
+    local_wheels = [LocalWheel.at(path, Path(), host) for path in paths]
+    files = _requirement_files(chosen, folder)
+    lines_by_file = read_lines(files, find_interpreter(None, inert=True)) if files else {}
+    # Once one requirement has a hash, pip demands a hash for all of them.
+    needs_hashes = any(_HASH_OPTION.search("\n".join(lines)) for lines in lines_by_file.values())
+    return [
+        _pip_command(local_wheels, python),
+        _requirement_lines(local_wheels, files, needs_hashes=needs_hashes),
+        *_narrowed_lines(local_wheels, lines_by_file),
+    ]
 
 
 def _for_uv(
-    local_wheels: Sequence[_LocalWheel], pyproject: _PyprojectFile
+    local_wheels: Sequence[LocalWheel], pyproject: _PyprojectFile, chosen: Selection
 ) -> Iterator[Instruction]:
-    yield from _new_dependencies(local_wheels, pyproject)
-    entries = {wheel.name: _uv_entry(wheel) for wheel in local_wheels}
-    yield _table_entries(pyproject, "tool.uv.sources", entries)
+    project = _file_with_project_table(pyproject, chosen)
+    member = _member_file(pyproject, chosen)
+    undeclared = []
+    in_root = {}
+    in_member = {}
+    for wheel in local_wheels:
+        # A member's own source takes the place of the workspace's.
+        if member and (old := entries_for(wheel.name, member.table("tool", "uv", "sources"))):
+            path = os.path.relpath(pyproject.path.parent / wheel.path, member.path.parent)
+            seen_from_member = dataclasses.replace(wheel, path=Path(path).as_posix())
+            in_member[wheel.name] = _uv_sources(seen_from_member, old, chosen)
+        else:
+            old = entries_for(wheel.name, pyproject.table("tool", "uv", "sources"))
+            in_root[wheel.name] = _uv_sources(wheel, old, chosen)
+        # A package with a source is declared already. A line in [project] would escape a source
+        # that is only for an extra or a group.
+        if not old or wheel.name == guard.NAME:
+            undeclared.append(wheel)
+
+    yield from _new_dependencies(undeclared, project, with_markers=True)
+    if in_root:
+        yield _table_entries(pyproject, ("tool", "uv", "sources"), in_root)
+    if member and in_member:
+        yield _table_entries(member, ("tool", "uv", "sources"), in_member)
     yield Instruction("Then run", ["uv sync"])
 
 
-def _uv_entry(wheel: _LocalWheel) -> str:
+def _uv_sources(wheel: LocalWheel, old: Sequence[Any], chosen: Selection) -> list[_Entry]:
+    """Return a package's sources: the wheel, and the old sources for all other machines."""
+    own: _Entry = {"path": wheel.path}
     if not wheel.marker:
-        return _inline_table(path=wheel.path)
-    return _inline_table(path=wheel.path, marker=wheel.marker)
+        return [own]
+    own["marker"] = wheel.marker
+    old = [source for source in old if isinstance(source, dict)]
+
+    # Each extra or group may have a build of its own, and only the chosen one was repaired.
+    scopes = [("extra", name) for name in chosen.extras] + [
+        ("group", name) for name in chosen.groups
+    ]
+    scopes = [scope for scope in scopes if any(_has_scope(source, *scope) for source in old)]
+    sources = [{**own, key: name} for key, name in scopes] or [own]
+    for source in old:
+        if scopes and not any(_has_scope(source, *scope) for scope in scopes):
+            sources.append(source)
+        elif marker := wheel.rest_of(source.get("marker", "")):
+            sources.append({**source, "marker": marker})
+    return sources
+
+
+def _has_scope(source: _Entry, key: str, name: str) -> bool:
+    return canonicalize_name(source.get(key, "")) == canonicalize_name(name)
 
 
 def _for_poetry(
-    local_wheels: Sequence[_LocalWheel], pyproject: _PyprojectFile
+    local_wheels: Sequence[LocalWheel], pyproject: _PyprojectFile
 ) -> Iterator[Instruction]:
+    tables = poetry_tables(pyproject.table("tool", "poetry"))
+    main = ("dependencies",)
+    changes: dict[tuple[str, ...], dict[str, list[_Entry]]] = {}
+    in_main = []
+    for wheel in local_wheels:
+        if wheel.marker and (with_urls := pyproject.url_requirements(wheel.name)):
+            # Poetry refuses a path for a requirement that has a URL, so the requirement is split.
+            for line in with_urls:
+                yield from _split_requirement(line, wheel, pyproject.path)
+            changes.setdefault(main, {})[wheel.name] = _poetry_entries(wheel, old=[])
+            continue
+        homes = [keys for keys, table in tables.items() if entries_for(wheel.name, table)]
+        for keys in homes or [main]:
+            old = entries_for(wheel.name, tables[keys])
+            if not old:
+                # A constraint in [project] still applies beside this entry.
+                is_declared = wheel.name in pyproject.dependency_names()
+                old = [{"version": "*" if is_declared else wheel.version}]
+            changes.setdefault(keys, {})[wheel.name] = _poetry_entries(wheel, old)
+        if not homes or wheel.name == guard.NAME:
+            in_main.append(wheel)
+
     if "dependencies" in pyproject.table("project"):
-        yield from _new_dependencies(local_wheels, pyproject)
-    entries = {wheel.name: _poetry_entry(wheel) for wheel in local_wheels}
-    yield _table_entries(pyproject, "tool.poetry.dependencies", entries)
+        yield from _new_dependencies(in_main, pyproject, with_markers=False)
+    for keys, entries in changes.items():
+        yield _table_entries(pyproject, ("tool", "poetry", *keys), entries)
     yield Instruction("Then run", ["poetry lock", "poetry install"])
 
 
-def _poetry_entry(wheel: _LocalWheel) -> str:
+def _split_requirement(line: str, wheel: LocalWheel, file: Path) -> Iterator[Instruction]:
+    """Say how to keep a requirement's URL for only the machines that cannot install a wheel."""
+    requirement = Requirement(line)
+    old_marker = _take_marker(requirement)
+    marker = wheel.rest_of(old_marker)
+    if marker == old_marker:
+        return
+    lines = [f"{requirement} ; {marker}"] if marker else []
+    requirement.url = None
+    lines.append(f"{requirement}; {wheel.marker}")
+    sentence = f"In {file}, replace the requirement that starts with {requirement} @ by"
+    yield Instruction(sentence, [f"{_quoted(new_line)}," for new_line in lines])
+
+
+def _take_marker(requirement: Requirement) -> str:
+    """Remove a requirement's marker, and return it with the quotes that a wheel's marker has."""
+    marker = str(requirement.marker or "").replace('"', "'")
+    requirement.marker = None
+    return marker
+
+
+def _poetry_entries(wheel: LocalWheel, old: Sequence[Any]) -> list[_Entry]:
+    """Return a package's constraints: the wheel, and the old ones for all other machines."""
+    own: _Entry = {"path": wheel.path}
     if not wheel.marker:
-        return _inline_table(path=wheel.path)
-    from_file = _inline_table(path=wheel.path, markers=wheel.marker)
-    from_index = _inline_table(version=wheel.version, markers=wheel.opposite_marker)
-    return f"[\n  {from_file},\n  {from_index},\n]"
+        return [own]
+    own["markers"] = wheel.marker
+    entries = [own]
+    for written in old:
+        entry = written if isinstance(written, dict) else {"version": written}
+        for key in ("extras", "optional"):
+            if key in entry:
+                own[key] = entry[key]
+        marker = wheel.rest_of(entry.get("markers", ""))
+        if marker:
+            entries.append({**entry, "markers": marker})
+    return entries
 
 
 def _new_dependencies(
-    local_wheels: Sequence[_LocalWheel], pyproject: _PyprojectFile
+    local_wheels: Sequence[LocalWheel], project: _PyprojectFile | None, *, with_markers: bool
 ) -> Iterator[Instruction]:
     """Say which dependencies to add, if any. A source counts only for a direct dependency."""
-    project = _file_with_project_table(pyproject)
     place = str(project.path) if project else "a member's pyproject.toml"
     known = project.dependency_names() if project else set()
 
@@ -187,49 +261,62 @@ def _new_dependencies(
             if guard.NAME in known:
                 sentence += f", in place of the old {guard.NAME}"
         elif wheel.name not in known:
-            requirements.append(wheel.name)
+            # Other machines may not need the package, or may get it from another place.
+            requirements.append(f"{wheel.name}; {wheel.marker}" if with_markers else wheel.name)
     if requirements:
         yield Instruction(sentence, [f"{_quoted(requirement)}," for requirement in requirements])
 
 
-def _file_with_project_table(pyproject: _PyprojectFile) -> _PyprojectFile | None:
+def _file_with_project_table(pyproject: _PyprojectFile, chosen: Selection) -> _PyprojectFile | None:
     """Return the file that lists the dependencies. The root of a workspace may have none."""
     if "project" in pyproject.document:
         return pyproject
-    member = _PyprojectFile.find(Path())
-    if member and "project" in member.document:
-        return member
-    return None
+    return _member_file(pyproject, chosen)
+
+
+def _member_file(root: _PyprojectFile, chosen: Selection) -> _PyprojectFile | None:
+    """Return the file of the workspace's member that the user has named, or works in."""
+    member = _PyprojectFile.find(chosen.home or Path())
+    if member is None or "project" not in member.document:
+        return None
+    is_below_root = root.path.resolve().parent in member.path.resolve().parent.parents
+    return member if is_below_root else None
 
 
 def _table_entries(
-    pyproject: _PyprojectFile, table: str, entries: Mapping[str, str]
+    pyproject: _PyprojectFile, keys: Sequence[str], entries: Mapping[str, Sequence[_Entry]]
 ) -> Instruction:
     """Say how to get some entries into a table, which the file may or may not have."""
-    *parents, last = table.split(".")
-    lines = [f"{name} = {value}" for name, value in entries.items()]
-    if last not in pyproject.table(*parents):
+    table = ".".join(key if _BARE_KEY.fullmatch(key) else _quoted(key) for key in keys)
+    lines = [f"{name} = {_one_or_list(values)}" for name, values in entries.items()]
+    if keys[-1] not in pyproject.table(*keys[:-1]):
         return Instruction(f"In {pyproject.path}, add this table", [f"[{table}]", *lines])
 
-    old_names = pyproject.table(*parents, last)
-    if any(canonicalize_name(name) in entries for name in old_names):
+    if any(canonicalize_name(name) in entries for name in pyproject.table(*keys)):
         sentence = f"put these entries into [{table}], in place of the old ones"
     else:
         sentence = f"add to [{table}]"
     return Instruction(f"In {pyproject.path}, {sentence}", lines)
 
 
-def _inline_table(**values: str) -> str:
-    pairs = ", ".join(f"{key} = {_quoted(value)}" for key, value in values.items())
+def _one_or_list(entries: Sequence[_Entry]) -> str:
+    if len(entries) == 1:
+        return _inline_table(entries[0])
+    lines = [f"  {_inline_table(entry)},\n" for entry in entries]
+    return f"[\n{''.join(lines)}]"
+
+
+def _inline_table(entry: _Entry) -> str:
+    pairs = ", ".join(f"{key} = {_quoted(value)}" for key, value in entry.items())
     return f"{{ {pairs} }}"
 
 
-def _quoted(text: str) -> str:
-    """Return a TOML string. TOML understands the escapes of JSON."""
-    return json.dumps(text, ensure_ascii=False)
+def _quoted(value: object) -> str:
+    """Return a string, a boolean or a list in TOML, which writes them as JSON does."""
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _pip_command(local_wheels: Sequence[_LocalWheel], python: str | None) -> Instruction:
+def _pip_command(local_wheels: Sequence[LocalWheel], python: str | None) -> Instruction:
     if not python:
         words = ["pip", "install"]
     elif shutil.which("pip", path=os.path.dirname(python)):
@@ -247,9 +334,43 @@ def _pip_command(local_wheels: Sequence[_LocalWheel], python: str | None) -> Ins
     return Instruction("Install with", [command])
 
 
-def _requirement_lines(local_wheels: Sequence[_LocalWheel], files: Sequence[str]) -> Instruction:
-    # Once one requirement has a hash, pip demands a hash for all of them.
-    needs_hashes = any(b"--hash" in Path(file).read_bytes() for file in files)
+def _requirement_files(chosen: Selection, folder: Path) -> list[str]:
+    """Return the files that were checked, or else the project's own file."""
+    files = [file for file in chosen.requirement_files if kind_of(file) == "requirements"]
+    if not files and (own := find_ignoring_case(folder, "requirements.txt")):
+        return [str(own)]
+    return files
+
+
+def _narrowed_lines(
+    local_wheels: Sequence[LocalWheel], lines_by_file: Mapping[Path, Sequence[str]]
+) -> Iterator[Instruction]:
+    """Keep a line with a URL or a hash for the other machines. It would contradict the wheel."""
+    by_name = {wheel.name: wheel for wheel in local_wheels if wheel.marker}
+    for file, lines in lines_by_file.items():
+        for line in lines:
+            requirement, options = split_line(line)
+            if requirement is None:
+                continue
+            wheel = by_name.get(canonicalize_name(requirement.name))
+            if wheel is None or not (requirement.url or options):
+                continue
+            old_marker = _take_marker(requirement)
+            marker = wheel.rest_of(old_marker)
+            if marker == old_marker:
+                continue
+            if marker is None:
+                yield Instruction(
+                    f"In {file}, remove the line that starts with", [str(requirement)]
+                )
+                continue
+            narrowed = " \\\n    ".join([f"{requirement} ; {marker}", *options])
+            yield Instruction(f"In {file}, replace the line of {wheel.name} with", [narrowed])
+
+
+def _requirement_lines(
+    local_wheels: Sequence[LocalWheel], files: Sequence[str], *, needs_hashes: bool
+) -> Instruction:
     lines = []
     for wheel in local_wheels:
         line = _path_for_pip(wheel)
@@ -263,7 +384,7 @@ def _requirement_lines(local_wheels: Sequence[_LocalWheel], files: Sequence[str]
     return Instruction(f"For new environments, add to {place}", lines)
 
 
-def _path_for_pip(wheel: _LocalWheel) -> str:
+def _path_for_pip(wheel: LocalWheel) -> str:
     """Return a wheel's path in a form that cannot be taken for a name or an option."""
     if wheel.path.startswith(".") or os.path.isabs(wheel.path):
         return wheel.path

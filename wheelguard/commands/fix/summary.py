@@ -28,13 +28,17 @@ _VERIFIED_LABEL = "verified  "
 _REMOVED_ERROR_INDENT = _INDENT + len(_VERIFIED_LABEL)
 
 
-def render(result: FixResult, instructions: Sequence[Instruction]) -> RenderableType:
+def render(
+    result: FixResult, instructions: Sequence[Instruction], limits: Sequence[str] = ()
+) -> RenderableType:
     """Lay the result out in blocks, with an empty line after each."""
     blocks = [_opening(result)]
     for path in result.written:
         blocks.append(_written_wheel(path, result))
     for instruction in instructions:
         blocks.append(_instruction(instruction))
+    if limits:
+        blocks.append(Group(*(plain(sentence, "yellow") for sentence in limits)))
     shown_code: set[str] = set()
     for error in result.remaining:
         blocks.append(_remaining_error(error, result, shown_code))

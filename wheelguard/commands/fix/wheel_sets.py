@@ -39,13 +39,20 @@ class WheelSets:
     """Makes the wheels for one workspace. Each distribution is repaired at most once."""
 
     def __init__(
-        self, workspace: Workspace, folder: Path, *, project: Path, kept: Sequence[GuardFix]
+        self,
+        workspace: Workspace,
+        folder: Path,
+        *,
+        project: Path,
+        kept: Sequence[GuardFix],
+        files: Sequence[str] = (),
     ) -> None:
-        """``project`` names the indexes. ``kept`` are an earlier guard's fixes, which stay."""
+        """``project`` and ``files`` name the indexes. ``kept`` are an earlier guard's fixes."""
         self.site = workspace.environment.site
         self._workspace = workspace
         self._folder = folder
         self._project = project
+        self._files = files
         self._kept = kept
         self._stand_ins = StandIns(workspace.environment, folder)
         self._repaired: dict[str, Path | WheelguardError] = {}
@@ -94,7 +101,7 @@ class WheelSets:
         progress.show(f"Fetching the wheel of {name}")
         interpreter = self._workspace.environment.interpreter
         dist = self.site.distributions[name]
-        original = installed_wheel(dist, interpreter, self.new_folder(), self._project)
+        original = installed_wheel(dist, interpreter, self.new_folder(), self._project, self._files)
         if problems := find_problems(original.wheel):
             raise WheelguardError(f"{problems[0].file} is refused: {problems[0].reason}")
         check_contents(Archive(original.wheel))

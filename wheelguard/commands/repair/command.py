@@ -53,7 +53,7 @@ def repair(options: RepairOptions) -> list[str]:
 
     with scratch_folder() as folder:
         if original is None:
-            original = _fetch(options.wheel, interpreter, folder / "download")
+            original = _fetch(options.wheel, interpreter, folder / "download", options.python)
         wheel = original.wheel
         path = delivery.destination(wheel.path, wheel_dir)
         neighbours = [name for name in names if name != wheel.name]
@@ -97,11 +97,13 @@ def _name_of(requirement: str) -> str:
     )
 
 
-def _fetch(requirement: str, interpreter: Interpreter, folder: Path) -> Download:
+def _fetch(
+    requirement: str, interpreter: Interpreter, folder: Path, python: str | None
+) -> Download:
     """Fetch a requirement's wheel. A bare name stands for the installed release, if any."""
     progress.show(f"Fetching the wheel of {requirement}")
     folder.mkdir()
-    project = project_folder(Selection())
+    project = project_folder(Selection(python=python))
     dist = installed(interpreter).distributions.get(canonicalize_name(requirement))
     if dist:
         return installed_wheel(dist, interpreter, folder, project)
