@@ -46,7 +46,7 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 
 @pytest.fixture
 def write(lab, monkeypatch):
-    """Write files that name indexes by URL. Each index has another `old`, and one is the default."""
+    """Write files that name indexes by URL. Each index has another `old`."""
     for index in ("public", "own", "secret"):
         folder = lab.folder / "www" / index / "old"
         folder.mkdir(parents=True)
@@ -103,6 +103,38 @@ def test_uv_keeps_other_machines_on_the_packages_own_source(write, source):
     assert "/own" in str(own)
     assert local == {"path": str(REPAIRED)}
     assert printed()[0] == entries  # a second fix changes nothing
+
+
+def test_the_build_of_another_extra_is_not_replaced():
+    Path("pyproject.toml").write_text(
+        f"{PROJECT}{OWN_INDEX}[tool.uv.sources]\n"
+        'old = [{ index = "own", extra = "cpu" }, { index = "other", extra = "gpu" }]'
+    )
+    Path("uv.lock").write_text(
+        '[[package]]\nname = "old"\nversion = "1.0"\nsource = { registry = "URL/own" }'
+    )
+    entries, _ = printed()
+
+    assert toml.loads(entries.lines[0])["old"] == [
+        {"path": str(REPAIRED), "marker": HERE, "extra": "cpu"},
+        {"index": "own", "extra": "cpu", "marker": ELSEWHERE},
+        {"index": "other", "extra": "gpu"},
+    ]
+
+
+def test_a_workspace_members_own_source_is_changed_in_its_own_file():
+    Path("member").mkdir()
+    Path("pyproject.toml").write_text("[tool.uv.workspace]")
+    Path("member/pyproject.toml").write_text(
+        f'{PROJECT}[tool.uv.sources]\nold = {{ index = "own" }}'
+    )
+    entries, _ = printed(Selection(python=".venv", home=Path("member")))
+
+    assert entries.sentence.startswith("In member/pyproject.toml")
+    assert toml.loads(entries.lines[0])["old"] == [
+        {"path": f"../{REPAIRED}", "marker": HERE},
+        {"index": "own", "marker": ELSEWHERE},
+    ]
 
 
 def test_poetry_keeps_the_source_the_group_and_the_extras():

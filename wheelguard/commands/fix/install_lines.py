@@ -131,10 +131,11 @@ def _for_uv(
         if member and (old := entries_for(wheel.name, member.table("tool", "uv", "sources"))):
             path = os.path.relpath(pyproject.path.parent / wheel.path, member.path.parent)
             seen_from_member = dataclasses.replace(wheel, path=Path(path).as_posix())
-            in_member[wheel.name] = _uv_sources(seen_from_member, old, chosen)
+            scopes = _scopes_of(wheel, old, pyproject, chosen)
+            in_member[wheel.name] = _uv_sources(seen_from_member, old, scopes)
         else:
             old = entries_for(wheel.name, pyproject.table("tool", "uv", "sources"))
-            in_root[wheel.name] = _uv_sources(wheel, old, chosen)
+            in_root[wheel.name] = _uv_sources(wheel, old, _scopes_of(wheel, old, pyproject, chosen))
         # A package with a source is declared already. A line in [project] would escape a source
         # that is only for an extra or a group.
         if not old or wheel.name == guard.NAME:
@@ -148,19 +149,14 @@ def _for_uv(
     yield Instruction("Then run", ["uv sync"])
 
 
-def _uv_sources(wheel: LocalWheel, old: Sequence[Any], chosen: Selection) -> list[_Entry]:
+def _uv_sources(
+    wheel: LocalWheel, old: Sequence[Any], scopes: Sequence[tuple[str, str]]
+) -> list[_Entry]:
     """Return a package's sources: the wheel, and the old sources for all other machines."""
     own: _Entry = {"path": wheel.path}
     if not wheel.marker:
         return [own]
     own["marker"] = wheel.marker
-    old = [source for source in old if isinstance(source, dict)]
-
-    # Each extra or group may have a build of its own, and only the chosen one was repaired.
-    scopes = [("extra", name) for name in chosen.extras] + [
-        ("group", name) for name in chosen.groups
-    ]
-    scopes = [scope for scope in scopes if any(_has_scope(source, *scope) for source in old)]
     sources = [{**own, key: name} for key, name in scopes] or [own]
     for source in old:
         if scopes and not any(_has_scope(source, *scope) for scope in scopes):
@@ -168,6 +164,42 @@ def _uv_sources(wheel: LocalWheel, old: Sequence[Any], chosen: Selection) -> lis
         elif marker := wheel.rest_of(source.get("marker", "")):
             sources.append({**source, "marker": marker})
     return sources
+
+
+def _scopes_of(
+    wheel: LocalWheel, old: Sequence[_Entry], pyproject: _PyprojectFile, chosen: Selection
+) -> list[tuple[str, str]]:
+    """Return the extras and groups whose build was repaired, where each has a source of its own."""
+    named = [("extra", name) for name in chosen.extras]
+    named += [("group", name) for name in chosen.groups]
+    scopes = [scope for scope in named if any(_has_scope(source, *scope) for source in old)]
+    if scopes:
+        return scopes
+
+    # An environment does not say which extra it was made for, but the release often does.
+    indexes = _indexes_with_release(wheel, pyproject)
+    for source in old:
+        for key in ("extra", "group"):
+            if key in source and source.get("index") in indexes:
+                scopes.append((key, source[key]))
+    return list(dict.fromkeys(scopes))
+
+
+def _indexes_with_release(wheel: LocalWheel, pyproject: _PyprojectFile) -> set[str]:
+    """Name the project's indexes from which ``uv.lock`` takes a wheel's release."""
+    try:
+        packages = toml.load(pyproject.path.with_name("uv.lock")).get("package", [])
+    except WheelguardError:
+        return set()
+    urls = set()
+    for package in packages:
+        if package.get("name") == wheel.name and package.get("version") == wheel.version:
+            urls.add(package.get("source", {}).get("registry", "").rstrip("/"))
+    names = set()
+    for index in pyproject.table("tool", "uv").get("index", []):
+        if "name" in index and index.get("url", "").rstrip("/") in urls:
+            names.add(index["name"])
+    return names
 
 
 def _has_scope(source: _Entry, key: str, name: str) -> bool:
