@@ -148,10 +148,10 @@ def test_idle_threads_neither_fail_nor_hold_a_run(check):
     ("source", "name"),
     [
         ("import a\ndef test_sum():\n    assert False", "test_sum"),
-        ("import unittest\nclass Sums(unittest.TestCase):\n    def test(self): 1 / 0", "Sums"),
+        ("import unittest\nclass Sums(unittest.TestCase):\n    def test(self): 1 / 0", "Sums.test"),
         ("import sys\nsys.path.append('x')\nasync def test_one(): pass", "test_one"),
         (
-            "import pytest\ntry:\n    @pytest.mark.slow\n    def test_two(): pass\nfinally: pass",
+            "from unittest import mock\n@mock.patch('os.sep')\ndef test_two(sep): pass",
             "test_two",
         ),
         ("def main():\n    assert False", "main"),
@@ -178,9 +178,20 @@ def test_a_probe_that_runs_its_tests_is_run(check, end):
 
 
 @pytest.mark.parametrize("call", ["pytest.main([__file__])", "unittest.main(exit=False)"])
-def test_a_probe_that_drops_its_test_runners_result_is_refused(lab, cli, call):
-    probe = lab.file("mine.py", f"def test_it(): 1 / 0\nif __name__ == '__main__':\n    {call}")
-    assert "ignores the result of" in cli("check", "--probe", probe).err
+def test_a_probe_that_drops_its_test_runners_result_fails(lab, reported, call):
+    source = f"""
+        import pytest, unittest
+        class Sums(unittest.TestCase):
+            def test_it(self): 1 / 0
+        if __name__ == "__main__":
+            {call}
+    """
+    probe = lab.file("mine.py", source)
+    result = reported(
+        "check", "zlib", "--python", sys.executable, "--probe", probe, "--no-diagnose"
+    )
+
+    assert "reported a failure, and the script ignored that" in result.run("zlib")["detail"]
 
 
 def behind(package, name):

@@ -26,6 +26,18 @@ _HIDDEN_FRAME = re.compile(
 #: A frame as ``traceback`` or ``faulthandler`` prints it.
 _PRINTED_FRAME = re.compile(r'(?m)^ +File "(.*)", line (\d+),? in (.*)$')
 _WINDOWS_DUMP_START = re.compile(r"(?m)^(Windows fatal exception: |Timeout \()")
+#: On Windows, the code of the exception that has ended a process is its exit status.
+_FIRST_WINDOWS_EXCEPTION = 0x80000000
+_WINDOWS_EXCEPTIONS = {
+    0x80000003: "a breakpoint",
+    0xC0000005: "an access violation",
+    0xC000001D: "an illegal instruction",
+    0xC0000094: "a division by zero",
+    0xC00000FD: "a stack overflow",
+    0xC0000374: "heap corruption",
+    0xC0000409: "abort or a failed security check",
+    0xE06D7363: "an uncaught C++ exception",
+}
 
 
 def from_exception(
@@ -56,9 +68,14 @@ def _shown_frames(recorded: Iterable[Sequence[Any]]) -> tuple[Frame, ...]:
     frames = []
     for file, line, function, span in recorded:
         frame = Frame(file=paths.slashed(file), line=line, function=function, span=span)
-        if not _HIDDEN_FRAME.search(frame.file):
+        if not is_hidden(frame.file):
             frames.append(frame)
     return tuple(frames)
+
+
+def is_hidden(file: str) -> bool:
+    """Say whether a file is a part of wheelguard's hooks or probes, or of the import system."""
+    return _HIDDEN_FRAME.search(paths.slashed(file)) is not None
 
 
 def _format_traceback(message: str, frames: Sequence[Frame], sources: Mapping[str, str]) -> str:
@@ -108,7 +125,7 @@ def _shown_stacks(dump: str) -> str:
 
     stacks, _, _ = dump.partition("\nExtension mod")
     lines = stacks.splitlines(keepends=True)
-    return "".join(line for line in lines if not _HIDDEN_FRAME.search(paths.slashed(line)))
+    return "".join(line for line in lines if not is_hidden(line))
 
 
 def _failing_thread(stacks: str) -> str:
@@ -134,6 +151,16 @@ def signal_name(number: int) -> str:
         return signal.Signals(number).name
     except ValueError:
         return f"signal {number}"
+
+
+def crash_detail(status: int) -> str | None:
+    """Say what has killed a process with some exit status. None if the process has exited."""
+    if status < 0:
+        return f"killed by {signal_name(-status)}"
+    if status >= _FIRST_WINDOWS_EXCEPTION:
+        cause = _WINDOWS_EXCEPTIONS.get(status, "an unhandled exception")
+        return f"killed by {cause} (0x{status:08X})"
+    return None
 
 
 def with_site(failure: Failure, log: EventLog, native: Sequence[str] = ()) -> Failure:

@@ -44,6 +44,8 @@ _CAN_FORK = sys.platform not in ("win32", "darwin")
 _NO_OVERRIDES = RunOverrides()
 #: The free space, in bytes, that the cache must have before bytecode is written into it.
 _ROOM_FOR_BYTECODE = 64 * 1024 * 1024
+#: The first removes every assert. With the second, ``sys.exit`` does not give its status.
+_VARIABLES_THAT_WEAKEN_SCRIPTS = ("PYTHONOPTIMIZE", "PYTHONINSPECT")
 
 
 class _LostTraceError(Exception):
@@ -245,7 +247,12 @@ class OrderExecutor:
         if FACILITIES == "windows":
             # A console takes any text, but the child's output goes to a file.
             variables["PYTHONIOENCODING"] = "utf-8"
-        variables["PYTHONDONTWRITEBYTECODE"] = "" if self.is_scratch else "1"
+        # The child writes bytecode itself, in a form that cannot outlive its source.
+        variables["PYTHONDONTWRITEBYTECODE"] = "1"
+        if self.scripts:
+            # The controls lose these too, so that only the imports differ between the runs.
+            for name in _VARIABLES_THAT_WEAKEN_SCRIPTS:
+                variables.pop(name, None)
         if python_path := variables.get("PYTHONPATH"):
             # A child has another working folder, so a relative entry would mean something else.
             folders = [os.path.abspath(folder) for folder in python_path.split(os.pathsep)]
@@ -309,6 +316,7 @@ class OrderExecutor:
             "insist": insist,
             "bytecode": self._bytecode_folder,
             "events": str(files["events"]),
+            "journal": str(files["journal"]),
             "output": str(files["output"]),
             "stacks": str(files["stacks"]),
             "trace": str(files["trace"]),

@@ -143,6 +143,8 @@ class Failure:
     missing: str | None = None
     signal: int | None = None
     site: FailureSite = FailureSite()
+    #: The script ended well, but without calling its tests.
+    is_empty_probe: bool = False
 
     @property
     def text(self) -> str:

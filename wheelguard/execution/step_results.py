@@ -10,22 +10,11 @@ import numpy as np
 
 from wheelguard.execution import failures
 from wheelguard.execution.events import Event, EventLog
+from wheelguard.execution.hidden_failures import HiddenFailures
 from wheelguard.execution.records import EXIT, START, Failure, StateChange, Step, StepResult
 from wheelguard.execution.supervisor import MOST_OUTPUT, ChildEnding, ChildFiles
 from wheelguard.model import Outcome
 
-#: On Windows, the code of the exception that has ended a process is its exit status.
-_FIRST_WINDOWS_EXCEPTION = 0x80000000
-_WINDOWS_EXCEPTIONS = {
-    0x80000003: "a breakpoint",
-    0xC0000005: "an access violation",
-    0xC000001D: "an illegal instruction",
-    0xC0000094: "a division by zero",
-    0xC00000FD: "a stack overflow",
-    0xC0000374: "heap corruption",
-    0xC0000409: "abort or a failed security check",
-    0xE06D7363: "an uncaught C++ exception",
-}
 _MEGABYTE = 1024 * 1024
 _IMPORT_STATEMENT = re.compile(r"import ([\w.]+)")
 
@@ -60,7 +49,7 @@ def step_results(
 
     has_begun_exit = step is EXIT and len(begins) > number
     if has_begun_exit and ending.status == 0 and not ending.stopped:
-        failure = reader.exception(number, EXIT, output)
+        failure = reader.failure(number, EXIT, output)
         yield StepResult(EXIT, failure=failure, output=output)
     else:
         yield reader.cut_short_step(number, step, output, ending=ending, timeout=timeout)
@@ -79,12 +68,13 @@ class _StepResultReader:
         self._files = files
         self._prelude = prelude
         self._exceptions = log.all("exception")
+        self._hidden = HiddenFailures(files["journal"], log)
         self._unclaimed_changes = log.changes()
 
     def finished_step(self, number: int, step: Step, *, begin: Event, end: Event) -> StepResult:
         """Make the result of a step that the process survived."""
         output = self._files.printed(begin["printed"], end["printed"])
-        failure = self.exception(number, step, output)
+        failure = self.failure(number, step, output)
         distance = None
         if failure is None:
             mismatch = end.get("mismatch")
@@ -119,6 +109,14 @@ class _StepResultReader:
             dump=self._files["stacks"].read_text("utf-8", "replace"),
             signal_number=-ending.status if ending.status < 0 else None,
         )
+        death = self._hidden.death(number, step, output)
+        if death and outcome == "timeout":
+            # A pool waits for ever for the task of a worker that has died.
+            failure = dataclasses.replace(
+                failure,
+                detail=f"{failure.detail}, after this failure: {death.summary}",
+                stack=f"{death.stack}\n{failure.stack}",
+            )
         return StepResult(
             step,
             failure=self._located(failure),
@@ -127,7 +125,24 @@ class _StepResultReader:
             forks=self._log.forks(number),
         )
 
-    def exception(self, number: int, step: Step, output: str) -> Failure | None:
+    def failure(self, number: int, step: Step, output: str) -> Failure | None:
+        """Return the failure of a step that the process survived, if there was one."""
+        own = self._exception(number, step, output)
+        death = self._hidden.death(number, step, output)
+        if own and death and death.outcome == "crash":
+            # The script may have seen no more than that its pool is broken.
+            return dataclasses.replace(
+                own,
+                stack=f"{death.detail}:\n{death.stack}\n{own.stack}",
+                causes=f"{own.causes}\n{death.detail}",
+            )
+        if own:
+            return own
+        if death:
+            return self._located(death)
+        return self._hidden.untested(number, step, output)
+
+    def _exception(self, number: int, step: Step, output: str) -> Failure | None:
         """Return the failure for an exception during a step, if there was one."""
         events = [event for event in self._exceptions if event["step"] == number]
         if not events:
@@ -170,10 +185,7 @@ def _describe_ending(ending: ChildEnding, timeout: float) -> tuple[Outcome, str]
         return "timeout", f"still running after {timeout:g} {unit}"
     if ending.stopped == "flood":
         return "error", f"stopped after printing {MOST_OUTPUT // _MEGABYTE} MB"
-    if ending.status < 0:
-        return "crash", f"killed by {failures.signal_name(-ending.status)}"
-    if ending.status >= _FIRST_WINDOWS_EXCEPTION:
-        cause = _WINDOWS_EXCEPTIONS.get(ending.status, "an unhandled exception")
-        return "crash", f"killed by {cause} (0x{ending.status:08X})"
+    if detail := failures.crash_detail(ending.status):
+        return "crash", detail
     outcome: Outcome = "crash" if ending.status else "error"
     return outcome, f"the process ended abruptly with status {ending.status}"

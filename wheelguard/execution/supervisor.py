@@ -45,7 +45,9 @@ class ChildFiles:
     folder: Path
     keeps_all_output: bool = False
 
-    def __getitem__(self, name: Literal["plan", "events", "output", "stacks", "trace"]) -> Path:
+    def __getitem__(
+        self, name: Literal["plan", "events", "journal", "output", "stacks", "trace"]
+    ) -> Path:
         return self.folder / name
 
     def pixels(self, number: int) -> Path:

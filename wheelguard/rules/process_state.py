@@ -131,8 +131,9 @@ def _floats_hazard(
 def _dlopen_flags_hazard(
     process: ProcessView, target: str, dist: Dist, change: StateChange
 ) -> Hazard:
-    position = process.order.index(target)
-    later_targets = process.order[position + 1 :]
+    later_targets: tuple[str, ...] = ()  # a module that only a script imports comes after them all
+    if target in process.order:
+        later_targets = process.order[process.order.index(target) + 1 :]
     # With several later targets, importing one of them earlier would not protect the others.
     reorder = (later_targets[0], target) if len(later_targets) == 1 else None
     explanation = (

@@ -14,6 +14,7 @@ from wheelguard.analysis.pipeline import Analysis
 from wheelguard.analysis.ranking import RankedFailure, rank_orders
 from wheelguard.analysis.severity import Readers
 from wheelguard.commands.check.job_runner import JobRunner
+from wheelguard.commands.check.probe_files import refuse_empty_probes
 from wheelguard.environment.distribution import Dist
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.order_executor import OrderExecutor
@@ -127,6 +128,7 @@ class OrderRuns:
         """Hand records to the analysis. Raises if a record shows that the input was wrong."""
         for record in records:
             _reject_bad_input(record)
+            refuse_empty_probes(record)
             self.analysis.add(record)
 
     def forget(self, order: Order) -> None:

@@ -14,16 +14,19 @@ if TYPE_CHECKING:
     from typing import Any
 
     from wheelguard.execution.inside import child_systems
+    from wheelguard.execution.inside import wheelguard_bytecode as bytecode
     from wheelguard.execution.inside import wheelguard_events as events
     from wheelguard.execution.inside import wheelguard_hooks as hooks
     from wheelguard.execution.inside import wheelguard_os as system
     from wheelguard.execution.inside import wheelguard_overrides as overrides
+    from wheelguard.execution.inside.wheelguard_probe import ProbeWatcher
 else:
     HERE = os.path.dirname(os.path.realpath(__file__))
     bytecode_setting = sys.dont_write_bytecode
     sys.path.insert(0, HERE)
     sys.dont_write_bytecode = True  # wheelguard may be installed in the environment under test
     import child_systems
+    import wheelguard_bytecode as bytecode
     import wheelguard_events as events
     import wheelguard_hooks as hooks
     import wheelguard_os as system
@@ -36,7 +39,8 @@ else:
 STDIN = 0
 #: The global names of each probe file that has been run, by its path.
 PROBE_NAMESPACES: dict[str, dict[str, Any]] = {}
-#: Python does not wait for daemon threads, and some never end. Those of a script get this long.
+#: Python does not wait for daemon threads, and some never end. Those of a script get this long,
+#: and so do the processes that a script has not waited for.
 DAEMON_SECONDS = 1.0
 #: An error with one of these words is about a native file, and not about an old release's API.
 LOADER_WORDS = (".so", ".dylib", "DLL load failed")
@@ -59,6 +63,7 @@ class StepRecorder(events.Recorder):
         self.thread_steps: dict[Any, int] = {}
         #: Those of the watched modules that the imports have loaded.
         self.imported: set[str] = set()
+        self.probe_watcher: ProbeWatcher | None = None
         self.open_stacks_file()
 
     @property
@@ -98,8 +103,7 @@ class StepRecorder(events.Recorder):
         """Record what the targets' imports change. An inspection adds the imports of scripts."""
         is_import_step = self.step < self.plan["imports"]
         # Only an inspection knows which packages are being imported.
-        is_inspected_import = self.packages.is_inside_package and kind != "flags"
-        if is_import_step or is_inspected_import:
+        if is_import_step or self.packages.is_inside_package:
             super().record_change(kind, name, before=before, value=value, **origin)
 
     def record_exception(self, error: BaseException, **fields: object) -> None:
@@ -108,6 +112,16 @@ class StepRecorder(events.Recorder):
             thread = sys.modules["threading"].current_thread()
             fields["step"] = self.thread_steps.get(thread, self.step)
         super().record_exception(error, **fields)
+
+    def watch_probes(self) -> ProbeWatcher:
+        """Return the watcher of the user's scripts. A run with no script does not pay for one."""
+        if self.probe_watcher is None:
+            watcher: ProbeWatcher = import_own("wheelguard_probe").ProbeWatcher(
+                self.plan["journal"]
+            )
+            watcher.install(self.stacks_descriptor)
+            self.probe_watcher = watcher
+        return self.probe_watcher
 
     def begin_step(self) -> None:
         self.note_new_threads()
@@ -151,6 +165,18 @@ class StepRecorder(events.Recorder):
         self.send("images", files=files)
 
 
+def import_own(name: str) -> Any:
+    """Import a module from this folder, and leave the path and the bytecode setting as they are."""
+    setting = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
+    sys.path.insert(0, hooks.HERE)
+    try:
+        return __import__(name)
+    finally:
+        sys.path.remove(hooks.HERE)
+        sys.dont_write_bytecode = setting
+
+
 def leads_to(descriptor: int, path: str) -> bool:
     """Say whether a descriptor is still open on a file."""
     try:
@@ -159,66 +185,44 @@ def leads_to(descriptor: int, path: str) -> bool:
         return False
 
 
-def guard_bytecode(folder: str) -> None:
-    """Write bytecode, into ``folder`` if there is one, and never fail an import because of it.
-
-    On a full disk, many Pythons keep half a .pyc file, which then fails every later import.
-    """
-    machinery: Any = sys.modules["_frozen_importlib_external"]
-    real_write = machinery._write_atomic
-    real_get_code = machinery.SourceFileLoader.get_code
-
-    def write_whole(path: str, data: bytes, mode: int = 0o666) -> None:
-        draft = f"{path}.{os.getpid()}.{id(data)}"
-        real_write(draft, data, mode)
-        if system.file_size(draft) == len(data):
-            os.replace(draft, path)
-        else:
-            os.unlink(draft)
-
-    def get_code(loader: Any, name: str) -> Any:
-        try:
-            return real_get_code(loader, name)
-        except (EOFError, TypeError, ValueError):  # the bytecode is damaged
-            if folder:
-                events.quietly(os.unlink)(machinery.cache_from_source(loader.path))
-        return loader.source_to_code(loader.get_data(loader.path), loader.path)
-
-    machinery._write_atomic = write_whole
-    machinery.SourceFileLoader.get_code = get_code
-    sys.dont_write_bytecode = False
-    sys.pycache_prefix = folder or None
-
-
-def execute(path: str, namespace: dict[str, Any], *, is_test: bool = False) -> None:
-    """Run a file in a namespace. The asserts of a test show their values."""
+def compile_file(path: str, namespace: dict[str, Any], *, is_test: bool = False) -> Any:
+    """Compile a file that is to run in a namespace. The asserts of a test show their values."""
     namespace["__file__"] = path
     with open(path, "rb") as file:
         source = file.read()
-    if is_test:
-        rewriter: dict[str, Any] = {"__name__": "wheelguard_assert_values"}
-        execute(os.path.join(os.path.dirname(events.__file__), "assert_values.py"), rewriter)
-        exec(rewriter["compile_test"](source, path, namespace), namespace)
-    else:
-        exec(compile(source, path, "exec", dont_inherit=True), namespace)
+    if not is_test:
+        return compile(source, path, "exec", dont_inherit=True, optimize=0)
+    rewriter: dict[str, Any] = {"__name__": "wheelguard_assert_values"}
+    exec(compile_file(os.path.join(hooks.HERE, "assert_values.py"), rewriter), rewriter)
+    return rewriter["compile_test"](source, path, namespace)
 
 
 def run_import(step: dict[str, Any]) -> None:
     __import__(step["target"])
 
 
-def run_script(step: dict[str, Any]) -> None:
+def run_script(step: dict[str, Any], recorder: StepRecorder) -> None:
     """Run a file as ``python FILE`` would."""
     module_type = type(sys)
     module = module_type("__main__")
     sys.modules["__main__"] = module
     sys.argv[:] = [step["file"]]
     sys.path.insert(0, os.path.dirname(step["file"]))
+    # A .pth file or an import may have set the variable, and the script's workers would get it.
+    if "PYTHONOPTIMIZE" in os.environ:
+        del os.environ["PYTHONOPTIMIZE"]
+
+    code = compile_file(step["file"], vars(module), is_test=step["is_test"])
+    watcher = recorder.watch_probes()
+    watcher.begin_script(recorder.step, code)
     try:
-        execute(step["file"], vars(module), is_test=step["is_test"])
+        exec(code, vars(module))
     except SystemExit as stop:
         if stop.code not in (None, 0):
             raise
+    finally:
+        if not recorder.is_in_fork:
+            watcher.end_script(code, vars(module))
 
 
 def probe_function(step: dict[str, Any]) -> Any:
@@ -226,7 +230,7 @@ def probe_function(step: dict[str, Any]) -> Any:
     file = step["file"]
     if file not in PROBE_NAMESPACES:
         PROBE_NAMESPACES[file] = {"__name__": "wheelguard_probe"}
-        execute(file, PROBE_NAMESPACES[file])
+        exec(compile_file(file, PROBE_NAMESPACES[file]), PROBE_NAMESPACES[file])
     return PROBE_NAMESPACES[file][step["function"]]
 
 
@@ -296,10 +300,15 @@ def run_exit(recorder: StepRecorder) -> None:
         if thread.daemon and recorder.plan["steps"][number]["kind"] == "script":
             events.quietly(thread.join)(max(deadline - time.monotonic(), 0))
 
+    watcher = recorder.probe_watcher
+    if watcher:
+        watcher.step = recorder.step
     try:
         atexit._run_exitfuncs()
     except Exception as error:  # before Python 3.10
         recorder.record_exception(error)
+    if watcher:
+        events.quietly(watcher.finish)(DAEMON_SECONDS)
 
 
 def wait_for_supervisor(plan: dict[str, Any]) -> None:
@@ -317,7 +326,7 @@ def start_recording(plan: dict[str, Any]) -> StepRecorder:
     for name in ("LD_DEBUG", "LD_DEBUG_OUTPUT"):  # programs that the packages start are not traced
         os.environ.pop(name, None)
     if plan["bytecode"] is not None:
-        guard_bytecode(plan["bytecode"])
+        bytecode.BytecodeCache(plan["bytecode"]).install()
     sys.path += plan["own_code"]
 
     recorder = StepRecorder(plan)
@@ -349,7 +358,7 @@ def main() -> None:
             if step["kind"] == "import":
                 run_import(step)
             elif step["kind"] == "script":
-                run_script(step)
+                run_script(step, recorder)
             elif is_needed(step, recorder.imported):
                 if step["compares"]:
                     result = run_comparison(step, is_control=plan["imports"] == 1)

@@ -98,14 +98,14 @@ class OsFunctionReplacement:
     Like the built-in original, it can be pickled, and it does not become a method in a class.
     """
 
-    def __init__(self, name: str, function: Callable[..., None]) -> None:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self.function = function
         self.__module__ = "os"
         self.__name__ = name
 
-    def __call__(self, *arguments: Any, **options: Any) -> None:
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
         try:
-            self.function(*arguments, **options)
+            return self.function(*arguments, **options)
         except BaseException as error:
             hide_own_frames(error)
             raise
@@ -114,7 +114,7 @@ class OsFunctionReplacement:
         return self.__name__
 
 
-def replace_os_function(name: str, function: Callable[..., None]) -> None:
+def replace_os_function(name: str, function: Callable[..., Any]) -> None:
     setattr(os, name, OsFunctionReplacement(name, function))
 
 

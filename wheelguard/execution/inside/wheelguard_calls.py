@@ -1,0 +1,195 @@
+"""Record which tests a probe defines, and which of them run."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from types import CodeType, FrameType
+    from typing import Any, TypeAlias
+
+    from wheelguard.execution.inside import wheelguard_hooks as hooks
+
+    #: A function's name and first line. They stay the same when a worker or pytest compiles the
+    #: file again.
+    Place: TypeAlias = tuple[str, int]
+else:
+    import wheelguard_hooks as hooks
+
+#: A function has this flag, and the body of a class does not.
+CO_NEWLOCALS = 0x2
+MOST_WRAPPERS = 20
+FUNCTION_TYPE = type(lambda: None)
+
+
+class CallTracer:
+    """Traces calls only while a function of a probe is still awaited, since tracing is slow."""
+
+    def __init__(self, send: Callable[..., None]) -> None:
+        self.send = send
+        #: For each probe file, the functions that have not run yet.
+        self.awaited: dict[str, set[Place]] = {}
+        self.trace_function = self.on_call
+
+    def still_awaited(self) -> dict[str, set[Place]]:
+        return {file: set(places) for file, places in list(self.awaited.items())}
+
+    def begin_script(self, code: CodeType) -> None:
+        """Await each test of a script, or any function if the script has no tests."""
+        functions = {place_of(function) for function in functions_in(code)}
+        tests = {(name, line) for name, line in functions if is_test_name(name)}
+        if functions:
+            self.trace({code.co_filename: tests or functions})
+
+    def trace(self, awaited: dict[str, set[Place]]) -> None:
+        self.awaited.update(awaited)
+        if not self.awaited or sys.gettrace() not in (None, self.trace_function):
+            return
+        hooks.patch_after_import("threading", lambda module: module.settrace(self.trace_function))
+        sys.settrace(self.trace_function)
+
+    def on_call(self, frame: FrameType, event: str, argument: object) -> None:
+        if not self.awaited:
+            sys.settrace(None)
+            return
+        file = frame.f_code.co_filename
+        places = self.awaited.get(file)
+        if places is None:
+            return
+        place = place_of(frame.f_code)
+        if place not in places:
+            return
+        self.send("called", file=file, function=place, runner=runner_above(frame))
+        places.discard(place)
+        if not places or not is_test_name(frame.f_code.co_name):
+            self.awaited.pop(file, None)
+
+    def end_script(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        """Record what the script has defined, unless all that was awaited has run."""
+        if code.co_filename not in self.awaited:
+            return
+        loaded_names = names_loaded_by(code)
+
+        defined = []
+        for name, function in defined_functions(namespace, code.co_filename):
+            entry = {
+                "name": name,
+                "function": place_of(function),
+                "is_test": is_test_name(function.co_name),
+                "is_named": function.co_name in loaded_names,
+                "asserts": has_assert(function),
+            }
+            defined.append(entry)
+        makes_calls = any(step.opname.startswith("CALL") for step in instructions(code))
+        self.send(
+            "defined",
+            file=code.co_filename,
+            functions=defined,
+            asserts=has_assert(code),
+            makes_calls=makes_calls,
+        )
+
+    def finish(self) -> None:
+        """Stop tracing. Calls may have been missed if a debugger or the like has taken over."""
+        if sys.gettrace() is self.trace_function:
+            sys.settrace(None)
+        elif self.awaited:
+            self.send("calls missed")
+
+
+def is_test_name(name: str) -> bool:
+    return name.lower().startswith("test")
+
+
+def place_of(code: CodeType) -> Place:
+    return code.co_name, code.co_firstlineno
+
+
+def code_in(code: CodeType) -> Iterator[CodeType]:
+    """Yield the code of all that is defined inside some code, at any depth."""
+    for constant in code.co_consts:
+        if isinstance(constant, type(code)):
+            yield constant
+            yield from code_in(constant)
+
+
+def functions_in(code: CodeType) -> Iterator[CodeType]:
+    for inner in code_in(code):
+        # The names of lambdas and comprehensions are in angle brackets.
+        if inner.co_flags & CO_NEWLOCALS and inner.co_name.isidentifier():
+            yield inner
+
+
+def instructions(code: CodeType) -> Iterator[Any]:
+    import dis
+
+    return dis.get_instructions(code)
+
+
+def names_loaded_by(code: CodeType) -> set[object]:
+    names = set()
+    for part in (code, *code_in(code)):
+        for instruction in instructions(part):
+            if instruction.opname in ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
+                names.add(instruction.argval)
+    return names
+
+
+def has_assert(code: CodeType) -> bool:
+    for instruction in instructions(code):
+        if instruction.opname == "LOAD_ASSERTION_ERROR" or "AssertionError" in instruction.argrepr:
+            return True
+    return False
+
+
+def defined_functions(namespace: dict[str, Any], file: str) -> Iterator[tuple[str, CodeType]]:
+    """Yield the functions of a script, and the methods of its test classes, each with its name."""
+    candidates = []
+    for name, value in list(namespace.items()):
+        candidates.append((name, value))
+        if issubclass(type(value), type) and is_test_class(value):
+            for method_name, method in vars(value).items():
+                if is_test_name(method_name):
+                    candidates.append((f"{name}.{method_name}", method))
+
+    for name, value in candidates:
+        code = own_code_of(value, file)
+        if code is not None:
+            yield name, code
+
+
+def is_test_class(candidate: type) -> bool:
+    if is_test_name(candidate.__name__):
+        return True
+    return any(base.__name__.endswith("TestCase") for base in candidate.__mro__)
+
+
+def own_code_of(value: Any, file: str) -> CodeType | None:
+    """Return the code of a function in a file, from behind any decorators.
+
+    A JIT compiler's object is no function, and rightly so: its Python code never runs.
+    """
+    if type(value) in (staticmethod, classmethod):
+        value = value.__func__
+    code = None
+    for _ in range(MOST_WRAPPERS):
+        if type(value) is not FUNCTION_TYPE:
+            break
+        code = value.__code__
+        value = vars(value).get("__wrapped__")
+    if code is None or code.co_filename != file or not code.co_name.isidentifier():
+        return None
+    return code
+
+
+def runner_above(frame: FrameType | None) -> str | None:
+    """Name the test runner that has made a call, if any. pytest can run unittest's tests."""
+    packages = set()
+    while frame is not None:
+        packages.add(str(frame.f_globals.get("__name__")).partition(".")[0])
+        frame = frame.f_back
+    if "_pytest" in packages:
+        return "pytest"
+    return "unittest" if "unittest" in packages else None

@@ -1,0 +1,254 @@
+"""Record the processes that a probe starts, how they end, and what the probe does about that."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType, ModuleType
+    from typing import Any
+
+    from wheelguard.execution.inside import wheelguard_events as events
+    from wheelguard.execution.inside import wheelguard_hooks as hooks
+else:
+    import wheelguard_events as events
+    import wheelguard_hooks as hooks
+
+POLL_SECONDS = 0.01
+#: The methods of an integer through which a program can act on an exit status.
+EXAMINING_METHODS = ("eq", "ne", "lt", "le", "gt", "ge", "bool", "hash", "neg", "abs")
+#: These packages look at a worker's status without telling the program.
+SILENT_PACKAGES = ("multiprocessing", "concurrent")
+
+
+class WatchedStatus(int):
+    """An exit status other than 0, which reports when the program tests its value."""
+
+    on_examined: Callable[[], None]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return int, (int(self),)
+
+
+def examining(name: str) -> Callable[..., Any]:
+    """Make a method of ``WatchedStatus`` from the method of ``int`` with that name."""
+
+    def method(status: WatchedStatus, *others: object) -> Any:
+        if package_of(sys._getframe(1)) not in SILENT_PACKAGES:
+            status.on_examined()
+        return getattr(int, name)(status, *others)
+
+    return method
+
+
+for short_name in EXAMINING_METHODS:
+    setattr(WatchedStatus, f"__{short_name}__", examining(f"__{short_name}__"))
+
+
+class ReturnCodeWatcher:
+    """Sees each assignment to ``returncode``, in subprocess and in multiprocessing alike.
+
+    It has no ``__get__``, so the attribute is read from the object as usual.
+    """
+
+    def __init__(self, on_end: Callable[[int, int], int]) -> None:
+        self.on_end = on_end
+
+    def __set__(self, popen: Any, status: int | None) -> None:
+        if type(status) is int:
+            status = self.on_end(popen.pid, status)
+        vars(popen)["returncode"] = status
+
+
+class WorkerHooks:
+    """Reports the children of this process, from their start to their end."""
+
+    def __init__(self, send: Callable[..., None]) -> None:
+        self.send = send
+        #: The children that were made with a plain ``os.fork``.
+        self.forks: set[int] = set()
+        #: The children that the probe may never wait for.
+        self.uncollected: set[int] = set()
+
+    def install(self) -> None:
+        hooks.patch_after_import("subprocess", events.quietly(self.watch_programs))
+        hooks.patch_after_import("multiprocessing.process", events.quietly(self.watch_workers))
+        self.watch_signals("kill")
+        if os.name != "posix":
+            return
+        self.watch_signals("killpg")
+        self.watch_forks()
+        self.watch_shell()
+        for name in ("wait", "waitpid", "wait3", "wait4"):
+            self.watch_waits(name)
+
+    def on_start(self, pid: int, kind: str, **fields: object) -> None:
+        is_in_import = events.is_importing()
+        self.send(
+            "started", child=pid, kind=kind, stack=events.stack(), in_import=is_in_import, **fields
+        )
+        if kind in ("fork", "python") and not is_in_import:
+            self.uncollected.add(pid)
+
+    def on_end(self, pid: int, status: int) -> int:
+        """Record how a child ended. Return the status that the program is to get."""
+        self.uncollected.discard(pid)
+        if status == 0:
+            return status
+        self.send("ended", child=pid, status=status)
+        watched = WatchedStatus(status)
+        watched.on_examined = lambda: self.send("examined", child=pid)
+        return watched
+
+    def watch_programs(self, subprocess: ModuleType) -> None:
+        def on_started(popen: Any, *_arguments: object, **_options: object) -> None:
+            # asyncio collects the status itself, and hands the program a copy.
+            if not is_called_from("asyncio"):
+                self.on_program_start(popen.pid, popen.args)
+
+        def on_terminated(popen: Any) -> None:
+            self.send("signalled", child=popen.pid, signal=None)
+
+        popen_class = subprocess.Popen
+        real_initialise = popen_class.__init__
+        popen_class.__init__ = hooks.after_call(real_initialise, events.quietly(on_started))
+        vars(popen_class.__init__)["__wrapped__"] = real_initialise
+        popen_class.returncode = ReturnCodeWatcher(self.on_end)
+        if os.name == "nt":  # there, neither method uses os.kill
+            popen_class.terminate = hooks.after_call(popen_class.terminate, on_terminated)
+            popen_class.kill = popen_class.terminate
+
+    def on_program_start(self, pid: int, command: Any) -> None:
+        if isinstance(command, (str, bytes)):
+            command = command.split()
+        program = command[0] if isinstance(command, (list, tuple)) else command
+        name = os.path.basename(os.fsdecode(program)).strip("'\"")
+        is_python = name.startswith(("python", "pytest"))
+        self.on_start(pid, "python" if is_python else "program", name=name)
+
+    def watch_workers(self, process_module: ModuleType) -> None:
+        def on_started(process: Any) -> None:
+            # multiprocessing waits for its own workers, at the latest at exit.
+            self.forks.discard(process.pid)
+            self.uncollected.discard(process.pid)
+            type(process._popen).returncode = ReturnCodeWatcher(self.on_end)
+            self.on_start(process.pid, "worker")
+
+        process_class = process_module.BaseProcess
+        process_class.start = hooks.after_call(process_class.start, events.quietly(on_started))
+
+    def watch_forks(self) -> None:
+        real = os.fork
+
+        def fork() -> int:
+            pid = real()
+            if pid != 0:
+                self.forks.add(pid)
+                events.quietly(self.on_start)(pid, "fork")
+            return pid
+
+        hooks.replace_os_function("fork", fork)
+
+    def watch_shell(self) -> None:
+        real = os.system
+        # The shell's process id is not known, so each call gets a number that no process has.
+        numbers = iter(range(os.getpid() << 32, sys.maxsize))
+
+        def system(command: Any) -> int:
+            status = real(command)
+            number = next(numbers)
+            events.quietly(self.on_program_start)(number, command)
+            events.quietly(self.on_wait_status)(number, status)
+            return status
+
+        hooks.replace_os_function("system", system)
+
+    def watch_waits(self, name: str) -> None:
+        real = getattr(os, name)
+
+        def wait(*arguments: Any, **options: Any) -> Any:
+            result = real(*arguments, **options)
+            pid, status = result[:2]
+            if pid in self.forks:
+                events.quietly(self.on_wait_status)(pid, status)
+            return result
+
+        hooks.replace_os_function(name, wait)
+
+    def on_wait_status(self, pid: int, wait_status: int) -> None:
+        """Record a status that a function of ``os`` is about to return to the program."""
+        status = exit_status(wait_status)
+        if status is None:
+            return
+        self.on_end(pid, status)
+        if status != 0 and not is_result_dropped():
+            self.send("examined", child=pid)
+
+    def watch_signals(self, name: str) -> None:
+        real = getattr(os, name)
+
+        def kill(pid: int, signal: int) -> None:
+            # The event comes first, so that it stands before whatever the signal causes.
+            is_group = name == "killpg" or pid <= 0
+            if signal != 0 and (is_group or pid != os.getpid()):
+                self.send("signalled", child=None if is_group else int(pid), signal=int(signal))
+            real(pid, signal)
+
+        hooks.replace_os_function(name, kill)
+
+    def collect_remaining(self, seconds: float) -> None:
+        """Learn how the children end that nobody has waited for. Some never end."""
+        if os.name != "posix":
+            return
+        posix = sys.modules["posix"]  # its functions have no hooks
+        deadline = time.monotonic() + seconds
+        while True:
+            for pid in list(self.uncollected):
+                try:
+                    ended, wait_status = posix.waitpid(pid, os.WNOHANG)
+                except OSError:  # other code has waited for it
+                    self.uncollected.discard(pid)
+                    continue
+                if ended:
+                    self.on_end(pid, exit_status(wait_status) or 0)
+            if not self.uncollected or time.monotonic() > deadline:
+                return
+            time.sleep(POLL_SECONDS)
+
+
+def exit_status(wait_status: int) -> int | None:
+    """Convert a status of ``os.wait`` to one of ``subprocess``. None if the child has not ended."""
+    if os.WIFSIGNALED(wait_status):
+        return -os.WTERMSIG(wait_status)
+    if os.WIFEXITED(wait_status):
+        return os.WEXITSTATUS(wait_status)
+    return None
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def is_called_from(package: str) -> bool:
+    """Say whether a package has made the running call of ``subprocess``."""
+    frame = sys._getframe()
+    while frame.f_back and (hooks.is_own_frame(frame) or package_of(frame) == "subprocess"):
+        frame = frame.f_back
+    return package_of(frame) == package
+
+
+def is_result_dropped() -> bool:
+    """Say whether the program will throw away the result of the call that it is making."""
+    import dis
+
+    frame = sys._getframe()
+    while frame.f_back and hooks.is_own_frame(frame):
+        frame = frame.f_back
+    for instruction in dis.get_instructions(frame.f_code):
+        if instruction.offset > frame.f_lasti:
+            return instruction.opname == "POP_TOP"
+    return False
