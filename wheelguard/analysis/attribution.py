@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from wheelguard.analysis import failure_gist
 from wheelguard.analysis.cases import Case, Cause
 from wheelguard.analysis.ranking import RankedFailure
 from wheelguard.execution.records import Failure
@@ -22,6 +23,8 @@ class Attribution:
     hazard: Hazard | None = None
     #: The proof, if the experiments showed that the hazard causes the failure.
     cause: Cause | None = None
+    #: The further unexplained failures that the same finding stands for.
+    alongside: tuple[Failure, ...] = ()
 
     @property
     def modules(self) -> tuple[str, ...]:
@@ -35,7 +38,18 @@ class Attribution:
 
     @property
     def id(self) -> str:
-        """The id of the finding. It depends on no line or number, since those change."""
+        """The id of the finding. It depends on no line or number, since those change.
+
+        An unexplained failure's id has its message, so that an ``ignore`` accepts no other failure.
+        """
+        if self.hazard or self.ranked.record.is_command:
+            return self.cause_id
+        gists = {_gist(failure) for failure in (self.ranked.failure, *self.alongside)}
+        return identifier("unexplained-failure", self.cause_id, gists)
+
+    @property
+    def cause_id(self) -> str:
+        """The id of the hazard, or else of the failing step with its imports."""
         if self.hazard:
             return self.hazard.id
 
@@ -52,6 +66,13 @@ class Attribution:
         for cause in self.case.causes:
             explained.update(failure.key for failure in cause.left_in.failures)
         return [failure for failure in self.case.failures if failure.key not in explained]
+
+
+def _gist(failure: Failure) -> str:
+    parts = [failure.step.name, failure.outcome]
+    if failure.outcome != "timeout":
+        parts += [failure_gist.words(failure.summary), failure_gist.of_stack(failure.stack)]
+    return "\n".join(parts)
 
 
 def _command_subjects(failure: Failure) -> tuple[str, ...]:
@@ -78,9 +99,12 @@ def attributions(cases: Sequence[Case]) -> list[list[Attribution]]:
             groups.setdefault(_finding_id(attribution, groups), []).append(attribution)
 
     for group in groups.values():
-        # In a group of unexplained failures, the first gives the finding its id and must stay.
         if group[0].hazard:
             group.sort(key=_most_informative_first)
+        else:
+            # The first gives the finding its id, and must stay.
+            others = tuple(attribution.ranked.failure for attribution in group[1:])
+            group[0] = dataclasses.replace(group[0], alongside=others)
     return list(groups.values())
 
 
@@ -97,7 +121,7 @@ def _finding_id(attribution: Attribution, groups: Mapping[str, Sequence[Attribut
     for finding_id, group in groups.items():
         if _repeats(attribution, group[0]):
             return finding_id
-    return attribution.id
+    return attribution.cause_id
 
 
 def _repeats(attribution: Attribution, earlier: Attribution) -> bool:

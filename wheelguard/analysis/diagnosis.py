@@ -56,7 +56,7 @@ class Diagnosis:
 
     def search_for(self, error: Attribution) -> FixSearch | None:
         """Return the search for an error's fixes, if any were tried."""
-        return self._searches.get((error.id, error.case))
+        return self._searches.get((error.cause_id, error.case))
 
     def _find_causes(self, cases: Sequence[Case], judge: Judge, find_hazards: FindHazards) -> None:
         """Search each case whose suspects no earlier search has proven."""
@@ -76,7 +76,7 @@ class Diagnosis:
     def _try_fixes(self, errors: Sequence[Attribution], judge: Judge) -> None:
         searches = [FixSearch(error, judge) for error in errors if error.case.can_be_tested]
         for search in searches:
-            self._searches[search.error.id, search.error.case] = search
+            self._searches[search.error.cause_id, search.error.case] = search
             search.try_for_users()
 
         # Collected first, so that one error's joint fix does not become a part of the next one's.

@@ -209,7 +209,7 @@ def _unexplained(
         location=site.location if case.is_about_a_command else None,
         orders=tuple(dict.fromkeys(orders)),
         reproduction=case.reproduction,
-        cause=error.id,
+        cause=error.cause_id,
     )
     return Conclusion(finding, fixes)
 

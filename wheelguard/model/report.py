@@ -66,6 +66,8 @@ class Report:
     untested: tuple[str, ...] = ()
     #: The note which says where the packages were taken from, if wheelguard has chosen that.
     source: str = ""
+    #: The probes that never ran, because a step before them failed.
+    unreached: tuple[str, ...] = ()
     #: The lowest severity that fails the job, from ``--fail-on`` or the project's settings.
     fail_on: str = "error"
 

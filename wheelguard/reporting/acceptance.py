@@ -9,12 +9,16 @@ from wheelguard import guard
 from wheelguard.analysis import promises
 from wheelguard.model import SEVERITIES, Distribution, Finding, Report
 from wheelguard.reporting.changes import changes, counterparts
+from wheelguard.reporting.recorded_failures import failures_in
 from wheelguard.reporting.settings import Ignore
 from wheelguard.rules.finding_ids import identifier
+from wheelguard.text.prose import listing
 
 IN_BASELINE = "It is in the baseline."
 #: How the reason starts for a finding that the installed guard removes.
 BY_GUARD = f"{guard.NAME} "
+_UNEXPLAINED = "unexplained-failure"
+_MOST_PROBES_NAMED = 4
 
 
 def accept(report: Report, ignores: Sequence[Ignore], baseline: Report | None) -> Report:
@@ -27,8 +31,24 @@ def accept(report: Report, ignores: Sequence[Ignore], baseline: Report | None) -
     findings = tuple(
         replace(finding, accepted=_reason(finding, ignores, known)) for finding in report.findings
     )
+    has_error = any(finding.severity == "error" and not finding.accepted for finding in findings)
+    if report.unreached and not has_error:
+        report = _as_incomplete(report)
     verdict = promises.verdict(findings, is_complete=report.is_complete)
     return replace(report, verdict=verdict, findings=findings)
+
+
+def _as_incomplete(report: Report) -> Report:
+    """Keep a job from passing whose probes have not run. Accepting a failure does not run them."""
+    note = (
+        f"{listing(report.unreached, _MOST_PROBES_NAMED)} did NOT run, because an earlier step "
+        "failed. Leave out the target that fails, or choose an order that works."
+    )
+    if note in report.notes:  # a saved report has been here before
+        return report
+    return replace(
+        report, is_complete=False, notes=(*report.notes, note), untested=(*report.untested, note)
+    )
 
 
 def _reason(finding: Finding, ignores: Sequence[Ignore], known: _KnownFindings | None) -> str:
@@ -59,7 +79,8 @@ class _KnownFindings:
         self._baseline = baseline
         self._report = report
         # A finding that only the guard kept from failing is new again when the guard is lost.
-        self._by_id = {old.id: old for old in baseline.findings if not _is_guarded(old)}
+        self._by_id = {_lasting_id(old): old for old in baseline.findings if not _is_guarded(old)}
+        self._failures = list(failures_in(baseline.runs))
 
     def includes(self, finding: Finding) -> bool:
         """Tell whether the baseline has a finding, and the finding has not become worse."""
@@ -68,8 +89,32 @@ class _KnownFindings:
         for form in _with_earlier_names(finding):
             old = self._by_id.get(form.id)
             if old is not None and not self._has_become_worse(form, old):
+                return not self._fails_in_a_new_way(finding, old)
+        return False
+
+    def _fails_in_a_new_way(self, finding: Finding, old: Finding) -> bool:
+        """Tell whether the runs of a finding have a failure that the baseline has not recorded."""
+        # A scan runs nothing, so it has predicted whatever failure the hazard gives.
+        if not _is_failure(finding) or not self._baseline.runs:
+            return False
+
+        # A new failure that has a finding of its own says nothing about this finding.
+        orders = set(finding.orders)
+        for other in self._report.findings:
+            if other.severity == "error" and not self._has_id_of(other):
+                orders.difference_update(other.orders)
+
+        has_known_cause = old.rule != _UNEXPLAINED
+        for failure in failures_in(run for run in self._report.runs if run.order in orders):
+            if not any(
+                failure.is_same_as(known, has_known_cause=has_known_cause)
+                for known in self._failures
+            ):
                 return True
         return False
+
+    def _has_id_of(self, finding: Finding) -> bool:
+        return any(form.id in self._by_id for form in _with_earlier_names(finding))
 
     def _has_become_worse(self, finding: Finding, old: Finding) -> bool:
         if SEVERITIES.index(finding.severity) < SEVERITIES.index(old.severity):
@@ -108,6 +153,20 @@ class _KnownFindings:
         return False
 
 
+def _is_failure(finding: Finding) -> bool:
+    """Tell whether a finding stands for the failures of its orders, and not just for a hazard."""
+    if finding.severity == "error" or finding.evidence == "proven":
+        return True
+    return finding.rule == _UNEXPLAINED
+
+
+def _lasting_id(finding: Finding) -> str:
+    """Return the id by which a baseline knows a finding. The failures are compared separately."""
+    if finding.rule == _UNEXPLAINED and finding.cause:
+        return finding.cause
+    return finding.id
+
+
 def _affected_wheels(finding: Finding, report: Report) -> list[Distribution]:
     """Return the wheels that have a finding."""
     affected = []
@@ -120,7 +179,9 @@ def _affected_wheels(finding: Finding, report: Report) -> list[Distribution]:
 
 
 def _with_earlier_names(finding: Finding) -> list[Finding]:
-    """Return a finding, and its forms from before its library had a signature.
+    """Return a finding, and its forms with the ids that earlier releases gave it.
+
+    Release 0.1.0 gave an unexplained failure the id that is now its ``cause``.
 
     A library with no signature is named after its file, and the name is part of the finding's id.
     An ignore or a baseline with that name must still apply when wheelguard gains the signature.
@@ -129,7 +190,7 @@ def _with_earlier_names(finding: Finding) -> list[Finding]:
     from wheelguard.inventory.signature import stem
 
     own_copies = [copy for copy in finding.copies if copy.library == finding.library]
-    forms = [finding]
+    forms = [finding, replace(finding, id=_lasting_id(finding))]
     for name in sorted({stem(copy.file) for copy in own_copies}):
         copies = tuple(
             replace(copy, library=name) if copy in own_copies else copy for copy in finding.copies

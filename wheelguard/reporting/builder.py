@@ -41,6 +41,7 @@ class ReportBuilder:
         self._runs: list[Run] = []
         self._skipped: list[Skipped] = []
         self._notes: list[Note] = []
+        self._unreached: list[str] = []
         self._experiments: list[ExperimentRun] = []
         #: By the distribution's name and the wheel that it came from.
         self._distributions: dict[tuple[str, str | None], Distribution] = {}
@@ -80,6 +81,10 @@ class ReportBuilder:
     def add_notes(self, notes: Iterable[Note]) -> None:
         """Add notes. The report has each note once."""
         self._notes.extend(notes)
+
+    def add_unreached(self, probes: Iterable[str]) -> None:
+        """Add the names of the probes that a failure has kept from running."""
+        self._unreached.extend(probes)
 
     def add_skipped(self, skipped: Iterable[Skipped]) -> None:
         """Add inputs that were left out, each with its reason."""
@@ -145,6 +150,7 @@ class ReportBuilder:
             notes=tuple(note.text for note in notes),
             experiments=tuple(self._experiments),
             is_complete=self._is_complete,
+            unreached=tuple(self._unreached),
             untested=tuple(note.text for note in notes if note.kind == "untested"),
         )
 

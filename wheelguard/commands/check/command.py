@@ -12,6 +12,7 @@ from wheelguard.commands.check.full_orders import run_full_orders
 from wheelguard.commands.check.order_runs import OrderRuns
 from wheelguard.commands.check.orders import check_feasible
 from wheelguard.commands.check.setup import CheckOptions, CheckSetup
+from wheelguard.commands.check.unreached import unreached_probes
 from wheelguard.commands.check.with_popular import check_beside_popular
 from wheelguard.commands.check.workspace import Workspace
 from wheelguard.errors import WheelguardError
@@ -125,6 +126,7 @@ def _add_results(report: ReportBuilder, workspace: Workspace, runs: OrderRuns) -
 
     report.add_findings(runs.analysis.findings(runs.readers))
     report.add_runs(runs_of_orders(runs.records))
+    report.add_unreached(unreached_probes(runs.records, runs.broken_targets()))
     report.add_notes(_notes_on_traces(runs))
     report.add_notes(untested.values())
 

@@ -29,11 +29,11 @@ def run_full_orders(runs: OrderRuns, mode: OrdersSetting) -> str:
     broken = runs.broken_targets()
     # An import that always fails would end every order before its probes.
     healthy = tuple(name for name in modules if name not in broken)
-    chosen = healthy if healthy and mode != "given" else modules
+    chosen = healthy or modules
 
     plan = plan_orders(chosen, mode, find_suspects=lambda: _suspect_pairs(runs, chosen))
     orders = [*plan.orders, *plan.suspects]
-    if 1 < len(modules) <= MOST_FOR_ALL_ORDERS:
+    if len(modules) > 1 and (mode == "given" or len(modules) <= MOST_FOR_ALL_ORDERS):
         # A broken target may work after another target, and the user may rely on that.
         orders.append(modules)
     if len(chosen) == 1 and len(modules) > 1 and runs.executor.scripts:
@@ -48,6 +48,8 @@ def run_full_orders(runs: OrderRuns, mode: OrdersSetting) -> str:
         # The first two orders, the given one and its reverse, have each pair both ways round.
         _go_past_failed_imports(runs, [*plan.orders[:2], *plan.suspects])
         _reduce_long_orders(runs)
+    elif mode == "given":
+        _go_past_failed_imports(runs, plan.orders)
 
     sentences = [plan.coverage]
     if chosen != modules:

@@ -126,9 +126,8 @@ def _probes_cut_off(job: Job, records: Sequence[OrderRecord]) -> tuple[Step, ...
     if not failed:
         return ()
     last = failed[0].results[-1]
-    is_hanging_script = last.outcome == "timeout" and last.step.kind == "script"
-    if last.outcome != "crash" and not is_hanging_script:
-        return ()
+    if last.outcome == "timeout" and last.step.kind != "script":
+        return ()  # the next built-in probe would probably take as long
 
     names = [probe.name for probe in job.probes]
     if last.step.name not in names:
