@@ -120,6 +120,8 @@ for options in ({"check": True}, {"timeout": 0.001}):
     except subprocess.SubprocessError:
         pass
 subprocess.run(["false"])
+assert b"Zero" in subprocess.run(python("1 / 0"), capture_output=True).stderr
+forgotten = subprocess.Popen(python("pass"))
 async def ask():
     process = await asyncio.create_subprocess_exec(*python("1 / 0"))
     assert await process.wait() == 1

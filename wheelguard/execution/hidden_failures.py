@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import signal
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,6 +31,8 @@ _FAULTS = {
 _REQUESTS_TO_STOP = ("SIGTERM", "SIGINT", "SIGHUP", "SIGPIPE")
 #: A shell adds this to the number of the signal that has killed its command.
 _SHELL_SIGNAL_OFFSET = 128
+#: What Python 3.7 prints for the exception of a finalizer: the frames, and the message.
+_PRINTED_FINALIZER = re.compile(r"Exception ignored in: .*\n(Traceback .*\n(?: .*\n)+(.*))")
 _PLACES = {
     "thread": "a thread",
     "finalizer": "a finalizer or callback",
@@ -78,9 +81,24 @@ class HiddenFailures:
             if self._counts(failure, event, start):
                 yield _with_place(failure, _place_of_exception(event, start))
 
+        if step.kind in ("script", "exit") and self._log.environment.interpreter.version.startswith(
+            "3.7."
+        ):
+            yield from self._printed_finalizers(step, output)
+
         for start in self._starts.values():
             if start["step"] == number and (failure_of_child := self._ending(start, step, output)):
                 yield failure_of_child
+
+    def _printed_finalizers(self, step: Step, output: str) -> Iterator[Failure]:
+        """Read the exceptions of the user's finalizers from the output, where no hook gets them."""
+        for stack, message in _PRINTED_FINALIZER.findall(output):
+            frames = failures.frames_in(stack)
+            if self._has_users_code(frames):
+                failure = Failure(
+                    step, outcome="error", detail=message, output=output, stack=stack, frames=frames
+                )
+                yield _with_place(failure, _PLACES["finalizer"])
 
     def _exceptions_before_signals(self) -> Iterator[Event]:
         """Yield the exceptions, but none that a worker had after it was told to stop."""
@@ -165,7 +183,9 @@ class HiddenFailures:
         is_examined = any(event["child"] == pid for event in self._all("examined"))
         if failures.crash_detail(status) is None:
             # Many programs other than Python give an answer through their status, as grep does.
-            return is_examined or bool(sent) or start["kind"] == "program"
+            # A probe that reads what a program prints may judge it by that.
+            is_judged_otherwise = start["kind"] == "program" or start.get("is_read", False)
+            return is_examined or bool(sent) or is_judged_otherwise
         if -status in sent or failures.signal_name(-status) in _REQUESTS_TO_STOP:
             return True
         return is_examined and _is_program(start)

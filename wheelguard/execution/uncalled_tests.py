@@ -34,8 +34,7 @@ def _may_have_missed_calls(journal: Sequence[Event], step: int) -> bool:
         if event["event"] == "calls missed":
             return True
         # Another Python, which is not watched, may have run the tests.
-        is_python = event["event"] == "started" and event["kind"] == "python"
-        if is_python and event["step"] == step and not event["in_import"]:
+        if event.get("is_unwatched") and event["step"] == step and not event["in_import"]:
             return True
     return False
 

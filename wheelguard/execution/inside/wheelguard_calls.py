@@ -7,7 +7,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-    from types import CodeType, FrameType
+    from types import CodeType, FrameType, ModuleType
     from typing import Any, TypeAlias
 
     from wheelguard.execution.inside import wheelguard_hooks as hooks
@@ -32,6 +32,10 @@ class CallTracer:
         #: For each probe file, the functions that have not run yet.
         self.awaited: dict[str, set[Place]] = {}
         self.trace_function = self.on_call
+        #: "trace" costs less than "profile", but coverage or a debugger may be using that already.
+        self.slot = "trace" if sys.gettrace() is None else "profile"
+        self.get_function = getattr(sys, f"get{self.slot}")
+        self.set_function = getattr(sys, f"set{self.slot}")
 
     def still_awaited(self) -> dict[str, set[Place]]:
         return {file: set(places) for file, places in list(self.awaited.items())}
@@ -45,18 +49,21 @@ class CallTracer:
 
     def trace(self, awaited: dict[str, set[Place]]) -> None:
         self.awaited.update(awaited)
-        if not self.awaited or sys.gettrace() not in (None, self.trace_function):
+        if not self.awaited or self.get_function() not in (None, self.trace_function):
             return
-        hooks.patch_after_import("threading", lambda module: module.settrace(self.trace_function))
-        sys.settrace(self.trace_function)
+        hooks.patch_after_import("threading", self.trace_new_threads)
+        self.set_function(self.trace_function)
+
+    def trace_new_threads(self, threading: ModuleType) -> None:
+        getattr(threading, f"set{self.slot}")(self.trace_function)
 
     def on_call(self, frame: FrameType, event: str, argument: object) -> None:
         if not self.awaited:
-            sys.settrace(None)
+            self.set_function(None)
             return
         file = frame.f_code.co_filename
         places = self.awaited.get(file)
-        if places is None:
+        if places is None or event != "call":
             return
         place = place_of(frame.f_code)
         if place not in places:
@@ -93,8 +100,8 @@ class CallTracer:
 
     def finish(self) -> None:
         """Stop tracing. Calls may have been missed if a debugger or the like has taken over."""
-        if sys.gettrace() is self.trace_function:
-            sys.settrace(None)
+        if self.get_function() is self.trace_function:
+            self.set_function(None)
         elif self.awaited:
             self.send("calls missed")
 

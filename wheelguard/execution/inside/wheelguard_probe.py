@@ -48,6 +48,16 @@ class SpawnedStart:
         return exec, (START_IN_WORKER, self.names)
 
 
+def noting_exception(real: Callable[[], str], record: Callable[..., None]) -> Callable[[], str]:
+    """Wrap the function that formats the exception of a thread."""
+
+    def format_exception() -> str:
+        record(sys.exc_info()[1], "thread")
+        return real()
+
+    return format_exception
+
+
 class ProbeWatcher:
     """Watches one process of a probe. A fork goes on with its parent's watcher."""
 
@@ -133,7 +143,8 @@ class ProbeWatcher:
         description = events.describe(error)
         _message, frames = description["chain"][0]
         # A finalizer may raise without end.
-        key = (os.getpid(), self.step, self.is_script_running, type(error), tuple(frames))
+        step = fields.get("step", self.step)
+        key = (os.getpid(), step, self.is_script_running, type(error), tuple(frames))
         if key in self.known_exceptions:
             return
         self.known_exceptions.add(key)
@@ -150,6 +161,10 @@ class ProbeWatcher:
 
     def watch_threads(self, threading: Any) -> None:
         """Record the exception that ends a thread, whatever ``threading.excepthook`` is by then."""
+        record = events.quietly(self.record_exception)
+        if hasattr(threading, "_format_exc"):  # Python 3.7 has no hook
+            threading._format_exc = noting_exception(threading._format_exc, record)
+            return
         real_make = threading._make_invoke_excepthook
 
         def make_hook() -> Callable[[object], None]:
@@ -158,7 +173,7 @@ class ProbeWatcher:
             origin = {"step": self.step, "is_for_script": self.is_script_running}
 
             def hook(thread: object) -> None:
-                events.quietly(self.record_exception)(sys.exc_info()[1], "thread", **origin)
+                record(sys.exc_info()[1], "thread", **origin)
                 real_hook(thread)
 
             return hook

@@ -59,7 +59,8 @@ class ReturnCodeWatcher:
         self.on_end = on_end
 
     def __set__(self, popen: Any, status: int | None) -> None:
-        if type(status) is int:
+        # subprocess takes the largest integer for a child whose status it could not learn.
+        if type(status) is int and status != sys.maxsize and hasattr(popen, "pid"):
             status = self.on_end(popen.pid, status)
         vars(popen)["returncode"] = status
 
@@ -108,7 +109,8 @@ class WorkerHooks:
         def on_started(popen: Any, *_arguments: object, **_options: object) -> None:
             # asyncio collects the status itself, and hands the program a copy.
             if not is_called_from("asyncio"):
-                self.on_program_start(popen.pid, popen.args)
+                is_read = popen.stdout is not None or popen.stderr is not None
+                self.on_program_start(popen.pid, popen.args, is_read=is_read)
 
         def on_terminated(popen: Any) -> None:
             self.send("signalled", child=popen.pid, signal=None)
@@ -122,13 +124,15 @@ class WorkerHooks:
             popen_class.terminate = hooks.after_call(popen_class.terminate, on_terminated)
             popen_class.kill = popen_class.terminate
 
-    def on_program_start(self, pid: int, command: Any) -> None:
+    def on_program_start(self, pid: int, command: Any, *, is_read: bool = False) -> None:
+        """Record a program. ``is_read`` says that the probe takes what the program prints."""
         if isinstance(command, (str, bytes)):
             command = command.split()
         program = command[0] if isinstance(command, (list, tuple)) else command
         name = os.path.basename(os.fsdecode(program)).strip("'\"")
         is_python = name.startswith(("python", "pytest"))
-        self.on_start(pid, "python" if is_python else "program", name=name)
+        kind = "python" if is_python else "program"
+        self.on_start(pid, kind, name=name, is_read=is_read, is_unwatched=is_python)
 
     def watch_workers(self, process_module: ModuleType) -> None:
         def on_started(process: Any) -> None:
@@ -136,7 +140,9 @@ class WorkerHooks:
             self.forks.discard(process.pid)
             self.uncollected.discard(process.pid)
             type(process._popen).returncode = ReturnCodeWatcher(self.on_end)
-            self.on_start(process.pid, "worker")
+            # Other packages, such as loky, have their own ways to spawn a worker.
+            is_foreign = not type(process._popen).__module__.startswith("multiprocessing.")
+            self.on_start(process.pid, "worker", is_unwatched=is_foreign)
 
         process_class = process_module.BaseProcess
         process_class.start = hooks.after_call(process_class.start, events.quietly(on_started))
