@@ -137,3 +137,11 @@ def test_pylock(doubts_after):
     Path("pylock.toml").write_text('[[packages]]\nname = "kit"\nversion = "1.0"')
     assert doubts_after("pylock.toml", "", "") == ""
     assert "so old was" in doubts_after("pylock.toml", '"kit"', '"kit", "old"')
+
+
+def test_a_file_that_setuptools_reads(interpreter):
+    dynamic = '[tool.setuptools.dynamic]\ndependencies = {file = "needs.txt"}'
+    Path("pyproject.toml").write_text(f'{PROJECT}dynamic = ["dependencies"]\n{dynamic}')
+    Path("pdm.lock").write_text(PDM_LOCK)
+    Path("needs.txt").write_text("# ours\nkit\nold  # added later\n")
+    assert "so old was" in caveats(Path("pdm.lock"), interpreter)[0]

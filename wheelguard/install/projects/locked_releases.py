@@ -168,13 +168,20 @@ class UvLock:
         edges: list[dict[str, Any]] = list(package.get("dependencies", ()))
         for group in parts.groups:
             edges += package.get("dev-dependencies", {}).get(group, ())
-        extras = set(parts.extras)
-        for edge in edges:
-            if edge["name"] == project:
-                extras.update(edge.get("extra", ()))
-        for extra in extras:
-            edges += package.get("optional-dependencies", {}).get(extra, ())
-        return edges
+
+        # An edge to the project itself stands for the edges of some of its extras.
+        seen: set[str] = set()
+        pending = set(parts.extras)
+        while True:
+            for edge in edges:
+                if edge["name"] == project:
+                    pending.update(edge.get("extra", ()))
+            pending -= seen
+            if not pending:
+                return edges
+            for extra in pending:
+                edges += package.get("optional-dependencies", {}).get(extra, ())
+            seen |= pending
 
     def _release(self, package: dict[str, Any]) -> LockedRelease:
         source = package.get("source", {})

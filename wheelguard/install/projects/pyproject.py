@@ -37,7 +37,7 @@ class Pyproject:
     """The contents of a ``pyproject.toml``.
 
     The values are not validated, so use this class inside :func:`reading`. With ``only_tool``,
-    the tables of the other tools are left out, as that tool would leave them out.
+    the tables of the other installers are left out, as that tool would leave them out.
     """
 
     def __init__(self, file: Path, only_tool: str | None = None) -> None:
@@ -47,7 +47,7 @@ class Pyproject:
         data = toml.load(file)
         tools = data.get("tool", {})
         if only_tool:
-            tools = {only_tool: tools.get(only_tool, {})}
+            tools = {name: tools[name] for name in (only_tool, "setuptools") if name in tools}
         #: The whole file.
         self.data = data
         self.project: dict[str, Any] = data.get("project", {})

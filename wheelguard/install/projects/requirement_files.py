@@ -84,7 +84,7 @@ class RequirementsCopier:
         self._copies[key] = copy
         self.originals[copy] = file
 
-        contents = _read(file)
+        contents = read_requirements(file)
 
         def rewrite(logical_line: re.Match[str]) -> str:
             text = logical_line.group()
@@ -269,7 +269,7 @@ def _parse_source(text: str, *, is_editable: bool) -> _SourceRequirement | None:
     )
 
 
-def _read(file: Path) -> str:
+def read_requirements(file: Path) -> str:
     """Read a file in the encoding of its byte order mark or ``# coding:`` line, or in UTF-8."""
     try:
         data = file.read_bytes()

@@ -6,12 +6,14 @@ own checks are no substitute: they need the tool and its indexes, and may build 
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelguard.environment.interpreter import Interpreter
@@ -25,6 +27,7 @@ from wheelguard.install.projects.file_kinds import FileKind
 from wheelguard.install.projects.locked_releases import LockedRelease, UvLock
 from wheelguard.install.projects.markers import ProjectParts, applies, normalized
 from wheelguard.install.projects.pyproject import Pyproject, reading
+from wheelguard.install.projects.requirement_files import read_requirements
 from wheelguard.install.projects.resolver_settings import REPLACING_KEYS, names_in, requirements_in
 from wheelguard.install.projects.tool_locks import ToolLock
 from wheelguard.text import toml
@@ -176,12 +179,27 @@ def _declared(
     pyproject: Pyproject, parts: ProjectParts, without: Collection[str] = ()
 ) -> list[DeclaredDependency]:
     with reading(pyproject.file):
-        dependencies = declared_dependencies(pyproject, parts)
+        dependencies = declared_dependencies(pyproject, parts) + _in_requirement_files(pyproject)
     return [
         dependency
         for dependency in dependencies
         if canonicalize_name(dependency.requirement.name) not in without
     ]
+
+
+def _in_requirement_files(pyproject: Pyproject) -> list[DeclaredDependency]:
+    """Return the dependencies that setuptools reads from files, which have one on each line."""
+    dependencies = []
+    for name in pyproject.requirement_files:
+        file = pyproject.folder / name
+        # A Docker build may have copied only the lock file and the pyproject.toml.
+        if not os.access(file, os.R_OK):
+            continue
+        for line in read_requirements(file).splitlines():
+            with contextlib.suppress(InvalidRequirement):
+                requirement = Requirement(line.partition(" #")[0].strip())
+                dependencies.append(DeclaredDependency(str(requirement)))
+    return dependencies
 
 
 def _unmet(
