@@ -310,11 +310,11 @@ def test_import(import_order):
 def test_a_failure_shows_where_the_code_was_written(suite, pytester, monkeypatch):
     real_check = worker._check
 
-    def check_only_bad_syntax(options, modules, probes):
+    def check_only_bad_syntax(options, modules, probes, **keywords):
         # Only a whole check finds a syntax error. For the others, it would just take time.
         [script] = probes
         if "def (" in Path(script).read_text():
-            return real_check(options, modules, probes)
+            return real_check(options, modules, probes, **keywords)
         return Report("clean", Host("", "", "", ""))
 
     monkeypatch.setattr(worker, "_check", check_only_bad_syntax)
