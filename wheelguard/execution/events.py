@@ -11,11 +11,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 from wheelguard.environment.distribution import Dist, Owner
 from wheelguard.environment.environment import Environment
-from wheelguard.execution.load_reasons import read_bindings
 from wheelguard.execution.records import StateChange, Step
 from wheelguard.execution.stack_lines import StackLine, stack_of
 from wheelguard.host import paths
@@ -129,10 +128,6 @@ class EventLog:
         if self.is_import_order:
             return [self._target_of_step(event["step"]) for event in self.events]
         return [self._target_on_stack(event) for event in self.events]
-
-    def bindings(self, stream: BinaryIO) -> Bindings | None:
-        """Read the loader's trace, and give each load its reason. None if there is no trace."""
-        return read_bindings(stream, self)
 
     def changes(self) -> defaultdict[str, tuple[StateChange, ...]]:
         """Return what each target's import left changed, after all that it did and took back.

@@ -9,15 +9,13 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import re
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
+from wheelguard.execution.events import Event, EventLog
 from wheelguard.execution.own_code import register_own_code
 from wheelguard.host import paths
 from wheelguard.loader.bindings import Bindings, LoadReason
 from wheelguard.loader.linux import trace
-
-if TYPE_CHECKING:
-    from wheelguard.execution.events import Event, EventLog
 
 #: The loader writes this, and the program's name, when it has loaded a program.
 _PROGRAM_STARTS = b"\ttransferring control: "

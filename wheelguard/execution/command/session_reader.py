@@ -20,6 +20,7 @@ from wheelguard.execution.command.process_environments import ProcessEnvironment
 from wheelguard.execution.command.roles import role_of
 from wheelguard.execution.command.session import Session
 from wheelguard.execution.events import EventLog
+from wheelguard.execution.load_reasons import read_bindings
 from wheelguard.execution.records import (
     CommandRecord,
     Failure,
@@ -84,7 +85,7 @@ class SessionReader:
             loaded = environment.site.owners_with_dependencies(file.path for file in opened)
             with search.catalog.reading_ahead(loaded):
                 if traced and needs_trace:
-                    bindings = log.bindings(io.BytesIO(journal.whole_trace()))
+                    bindings = read_bindings(io.BytesIO(journal.whole_trace()), log)
             process = _WatchedProcess(journal, log, bindings)
             records.append(process.record(session, search, own_failures))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from wheelguard.execution.events import EventLog
+from wheelguard.execution.load_reasons import read_bindings
 from wheelguard.execution.tracing.tracer import LoadTracer
 from wheelguard.loader.bindings import Bindings
 from wheelguard.loader.linux.trace import LD_DEBUG
@@ -20,6 +21,6 @@ class LdDebugTracer(LoadTracer):
     def bindings(self, log: EventLog, pid: int, search: LibrarySearch) -> Bindings | None:
         try:
             with open(f"{self.prefix}.{pid}", "rb") as stream:
-                return log.bindings(stream)
+                return read_bindings(stream, log)
         except FileNotFoundError:
             return None
