@@ -183,8 +183,8 @@ def test_a_pure_wrapper_that_opens_another_packages_library_is_a_target(lab, rep
     assert reported("check", environment, "old", "new").status == 0
 
 
-def test_a_pure_wrapper_that_fails_alone_is_counted_as_not_tested(lab, reported):
-    wrapper = module("wrapper", "import ctypes\nctypes.CDLL('libfor-another-system.so')")
+def test_a_pure_wrapper_for_another_system_is_counted_as_not_tested(lab, reported):
+    wrapper = module("wrapper", "import ctypes\nctypes.CDLL('for-another-system.dll')")
     result = reported("check", lab.environment(split_pair(lab)[1], wrapper))
     assert (result.status, result.outcomes) == (0, {"new": "ok"})
     assert "import wrapper fails alone" in str(result["untested"])

@@ -155,7 +155,7 @@ important = imports = 1
         ImportStatement("g.h", ("*",), level=2),
         ImportStatement("i"),
         ImportStatement("j", is_optional=True),
-        ImportStatement("k"),
-        ImportStatement("l"),
+        ImportStatement("k", is_conditional=True),
+        ImportStatement("l", is_conditional=True),
         ImportStatement("m", ("n", "o")),
     ]

@@ -102,6 +102,8 @@ class FailureLinks:
 
     def _is_stated(self, hazard: Hazard) -> bool:
         failure = self._failure
+        if failure.step.name in hazard.signs.failed_steps:
+            return True
         if failure.classes and failure.step.kind == "script":
             # An earlier message that a program survived is not the cause of its exception.
             return _has_clue(f"{failure.detail}\n{failure.causes}", hazard)

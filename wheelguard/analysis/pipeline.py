@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
+from wheelguard.actions.packages import Reinstall
 from wheelguard.analysis import findings, fixes, messages
 from wheelguard.analysis.attribution import Attribution, attributions
 from wheelguard.analysis.case_builder import CaseBuilder
@@ -21,12 +23,20 @@ from wheelguard.analysis.untraced import as_suspects, is_worth_reporting
 from wheelguard.environment.distribution import Dist
 from wheelguard.execution.executor import Executor
 from wheelguard.execution.records import ObservedRecord, Order, PredictedRecord
+from wheelguard.imports.needs import Need
 from wheelguard.loader.search import LibrarySearch
 from wheelguard.model import Finding
 from wheelguard.rules import noisy_fallback, registry
+from wheelguard.rules.accounting import failed_loads
+from wheelguard.rules.accounting import hazards as unloadable_hazards
+from wheelguard.rules.accounting.ledger import Ledger, Unloadable
+from wheelguard.rules.accounting.obstacle import Fault
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.publisher.distribution_view import DistributionView
+
+#: Takes what one distribution seems unable to load, and returns what real imports confirm.
+Confirmation = Callable[[Sequence[Unloadable]], Sequence[Unloadable]]
 
 
 def predicted_hazards(record: PredictedRecord) -> list[FoundHazard]:
@@ -52,6 +62,7 @@ class Analysis:
         self._hazards: dict[ObservedRecord, tuple[Hazard, ...]] = {}
         self._predicted: list[FoundHazard] = []
         self._audits: dict[Dist, tuple[Hazard, ...]] = {}
+        self._ledgers: dict[LibrarySearch, Ledger] = {}
 
     @property
     def hazards(self) -> Mapping[ObservedRecord, Sequence[Hazard]]:
@@ -80,6 +91,17 @@ class Analysis:
     def add_from_files(self, hazards: Iterable[Hazard]) -> None:
         """Add hazards that need no process."""
         self._predicted += [FoundHazard(hazard) for hazard in hazards]
+
+    def account_for_files(self, confirm: Confirmation | None = None) -> None:
+        """Add what the real processes' targets cannot load, apart from what has failed in them."""
+        records: dict[Ledger, list[ObservedRecord]] = defaultdict(list)
+        for record in self._hazards:
+            if record.search and record.bindings:
+                records[self._ledger(record)].append(record)
+        for ledger, processes in records.items():
+            for dist, entries in _beyond_the_imports(processes, ledger):
+                confirmed = confirm(entries) if confirm else entries
+                self.add_from_files(unloadable_hazards.find(dist, confirmed))
 
     @cached_property
     def cases(self) -> list[Case]:
@@ -126,15 +148,23 @@ class Analysis:
         noise = list(noisy_fallback.find(record.results, record.targets))
         if not record.bindings or not record.search:
             return tuple(noise)
+        failed = list(failed_loads.find(record, self._ledger(record))) if record.failures else []
         if record.is_command and not record.targets:
-            return tuple(noise)
-        hazards = [*registry.find_hazards(record.shared(ProcessView.of)), *noise]
+            return (*noise, *failed)
+        hazards = [*registry.find_hazards(record.shared(ProcessView.of)), *noise, *failed]
         for dist in _audited_distributions(record):
             if dist not in self._audits:
                 self._audits[dist] = audit(dist, record.search, record.bindings.objects)
             known = {hazard.id for hazard in hazards}  # these say more about the process
             hazards += [hazard for hazard in self._audits[dist] if hazard.id not in known]
         return as_suspects(hazards, record)
+
+    def _ledger(self, record: ObservedRecord) -> Ledger:
+        assert record.search is not None
+        if record.search not in self._ledgers:
+            interpreter = record.environment.interpreter if record.environment else None
+            self._ledgers[record.search] = Ledger(record.search, interpreter)
+        return self._ledgers[record.search]
 
     def _hazards_by_id(self, trial: Trial) -> dict[str, Hazard]:
         hazards = {}
@@ -147,8 +177,11 @@ class Analysis:
         proposed = self.fixes_of(error)
         search = self.diagnosis.search_for(error)
         closing = ""
-        if any(fix.is_for_users and fix.ruling.is_verified for fix in proposed):
-            closing = self.fix_hint.text(error.case)
+        verified = [fix.action for fix in proposed if fix.is_for_users and fix.ruling.is_verified]
+        if verified:
+            # A reinstall lasts by itself, and no wheel can carry it.
+            if not all(isinstance(action, Reinstall) for action in verified):
+                closing = self.fix_hint.text(error.case)
         elif search and error.hazard:
             closing = self._what_else_was_tried(search)
             # Private names cannot help with a failure that stays when every hazard is undone.
@@ -181,6 +214,33 @@ class Analysis:
                         is_observed=True,
                         is_modelled=record.trace_level == "model",
                     )
+
+
+def _beyond_the_imports(
+    records: Sequence[ObservedRecord], ledger: Ledger
+) -> Iterator[tuple[Dist, list[Unloadable]]]:
+    """Yield what each target cannot load. The runs have shown what its imports really need."""
+    imports: dict[Dist, set[str]] = defaultdict(set)
+    loaded: set[str] = set()
+    passed: set[str] = set()
+    for record in records:
+        loaded.update(record.bindings.objects if record.bindings else ())
+        failed = {failure.step.target for failure in record.failures}
+        passed.update(set(record.targets) - failed)
+        for module, dist in record.targets.items():
+            if dist and dist.kind == "distribution":
+                imports[dist].add(module)
+
+    for dist, modules in imports.items():
+        if passed.isdisjoint(modules):
+            continue  # the failure of the import is a finding, and no other module can be tried
+        entries = []
+        for entry in ledger.unloadable(dist, sorted(modules & passed), loaded=loaded):
+            if entry.obstacle.fault is Fault.LEFTOVER and entry.path in loaded:
+                entries.append(dataclasses.replace(entry, need=Need.UNSURE))
+            else:
+                entries.append(dataclasses.replace(entry, need=min(entry.need, Need.OPTIONAL)))
+        yield dist, entries
 
 
 def _audited_distributions(record: ObservedRecord) -> list[Dist]:

@@ -304,10 +304,14 @@ class _Ranker:
 
     def _plausible_hazards(self) -> list[Hazard]:
         """List the hazards that the failure points to, and that no other run rules out."""
-        # No hazard removes a module, or sends a signal such as SIGKILL.
-        if self._failure.missing is not None or symptoms.is_from_outside(self._failure):
+        # No hazard sends a signal such as SIGKILL.
+        if symptoms.is_from_outside(self._failure):
             return []
-        return [hazard for hazard in self._hazards[self._record] if self._is_plausible(hazard)]
+        hazards = self._hazards[self._record]
+        if self._failure.missing is not None:
+            # Only a broken installation removes a module, and its rule has checked that it did.
+            hazards = [hazard for hazard in hazards if hazard.signs.failed_steps]
+        return [hazard for hazard in hazards if self._is_plausible(hazard)]
 
     def _is_plausible(self, hazard: Hazard) -> bool:
         links = self._links

@@ -111,6 +111,17 @@ SYSTEM = Owner("the system", kind="system")
 USER_CODE = Owner("your code", kind="user")
 
 
+@dataclass(frozen=True)
+class Leftover:
+    """A native file that has stayed when another release was written over its package."""
+
+    file: str
+    #: The release that the file is from, or an empty string if no ``RECORD`` lists the file.
+    version: str = ""
+    #: The release that was written over the others, if metadata names it.
+    replaced_by: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class Dist(Owner):
     """An owner whose files are known: a distribution, or a module of the user's own."""
@@ -141,6 +152,9 @@ class Dist(Owner):
     metadata_folder: str = ""
     #: The platform to scan for, if that is not left to the tags.
     scanned_for: Platform | None = None
+    #: The native files and the Python sources that ``RECORD`` lists, and that are not on disk.
+    missing_files: tuple[str, ...] = ()
+    leftovers: tuple[Leftover, ...] = ()
 
     @cached_property
     def platform(self) -> Platform:
@@ -204,6 +218,11 @@ class Dist(Owner):
         return tuple(file for file in self.files if is_native(file, system))
 
     @cached_property
+    def missing_native_files(self) -> tuple[str, ...]:
+        """The shared libraries and extension modules that are listed, but are not on disk."""
+        return tuple(file for file in self.missing_files if not file.endswith(".py"))
+
+    @cached_property
     def top_names(self) -> frozenset[str]:
         """The top-level files and folders in every import folder, without their suffixes."""
         tops = {file.partition("/")[0] for file in self.files}
@@ -211,6 +230,11 @@ class Dist(Owner):
             for file in self.files:
                 tops.update(path.partition("/")[0] for path in self.import_paths(file))
         return frozenset(top.partition(".")[0] for top in tops)
+
+    @cached_property
+    def missing_top_names(self) -> frozenset[str]:
+        """The same as :attr:`top_names`, for the files that are not on disk."""
+        return frozenset(re.split("[/.]", file)[0] for file in self.missing_files)
 
     def import_paths(self, file: str) -> list[str]:
         """Return a file's path from the root, and then from each import folder that holds it."""
@@ -266,7 +290,8 @@ class Dist(Owner):
         Modules with native code, public modules and the module with the distribution's own name
         are preferred. In a namespace package the first regular package counts as the top.
         """
-        top_of = self.package_of
+        # A package that is gone is still the one that a user would import.
+        top_of = self.package_of or self.top_modules(self.missing_files)
         all_modules = sorted(set(top_of.values()))
         native_files = [file for file in self.native_files if file in top_of]
         with_native_code = sorted({top_of[file] for file in native_files})

@@ -32,6 +32,8 @@ class FileOwners:
         self._root = root
         #: Each file has one owner. Native files that nobody claims get made-up metadata.
         self.files: dict[InstalledMetadata, list[str]] = {claim: [] for claim in claims}
+        #: The files under the claimed top-level names, whoever owns them.
+        self.on_disk: set[str] = set()
         self._overlaps: dict[InstalledMetadata, dict[str, list[str]]] = defaultdict(dict)
 
         claims_by_top = defaultdict(list)
@@ -52,6 +54,7 @@ class FileOwners:
     def _assign(self, top: str, claims: Sequence[InstalledMetadata]) -> None:
         """Give an owner to the files at or under one top-level name."""
         on_disk = _files_on_disk(self._root, top, claims)
+        self.on_disk |= on_disk
         if len(claims) == 1:
             # The only claimant also gets the files that its list leaves out, unless none of its
             # listed files is there.

@@ -12,6 +12,7 @@ from pathlib import Path
 from wheelguard.environment import conda_meta
 from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.environment.file_owners import FileOwners
+from wheelguard.environment.install_damage import InstallDamage
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.metadata import InstalledMetadata, read_metadata
 from wheelguard.environment.site import Site
@@ -65,12 +66,16 @@ def _distributions(
     located = interpreter.locate(editable_names)
 
     dists = []
+    damage = InstallDamage(root, owners)
     for claim in _leftovers_last(owners.files):
+        leftovers = damage.leftovers(claim)
+        # An import finds a leftover, though its owner is the metadata of the other release.
+        files = dict.fromkeys([*owners.files[claim], *(leftover.file for leftover in leftovers)])
         dist = Dist(
             name=claim.name,
             version=claim.version,
             root=root,
-            files=tuple(owners.files[claim]),
+            files=tuple(files),
             requirements=claim.requirements,
             platforms=claim.platforms,
             overlaps=owners.overlaps(claim),
@@ -79,6 +84,8 @@ def _distributions(
             is_on_indexes=claim.is_on_indexes,
             origin=claim.origin,
             metadata_folder=f"{root}/{claim.info}" if claim.info else "",
+            missing_files=damage.missing_files(claim),
+            leftovers=leftovers,
         )
         if claim.editable_names:
             dist = _with_editable_files(dist, claim, located)

@@ -18,6 +18,7 @@ SYSTEM_NAMES: dict[System, str] = {"linux": "Linux", "macos": "macOS", "windows"
 LEGACY_MANYLINUX = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 
 _LINUX_TAG = re.compile(r"(?P<kind>many|musl)?linux(?:\d+|_\d+_\d+)?_(?P<architecture>.+)")
+_MANYLINUX_RELEASE = re.compile(r"manylinux_(\d+)_(\d+)_")
 _MACOS_TAG = re.compile(r"macosx_\d+_\d+_(?P<binary_format>.+)")
 
 _WINDOWS_ARCHITECTURES = {"win32": "i686", "win_amd64": "x86_64", "win_arm64": "aarch64"}
@@ -50,6 +51,18 @@ def platforms_of(tags: Iterable[str]) -> tuple[Platform, ...]:
     for tag in sorted(tags):
         platforms.extend(_platforms_of_tag(tag))
     return tuple(sorted(dict.fromkeys(platforms), key=_preference))
+
+
+def glibc_of(tags: Iterable[str]) -> tuple[int, int] | None:
+    """Return the oldest glibc that some tags promise to work with. None without a manylinux tag."""
+    releases = []
+    for tag in tags:
+        name = tag.partition("_")[0]
+        if name in LEGACY_MANYLINUX:
+            releases.append(LEGACY_MANYLINUX[name])
+        elif match := _MANYLINUX_RELEASE.match(tag):
+            releases.append((int(match[1]), int(match[2])))
+    return min(releases, default=None)
 
 
 def host_architecture() -> str:

@@ -41,7 +41,7 @@ class SiteState:
         self._providers: dict[str, list[str]] = defaultdict(list)
         for name, dist in site.distributions.items():
             self._digests[name] = _digest_of_distribution(dist, stamps)
-            for top in dist.top_names:
+            for top in dist.top_names | dist.missing_top_names:
                 self._providers[top].append(name)
 
     def of(self, name: str) -> str:
@@ -92,6 +92,9 @@ def _digest_of_distribution(dist: Dist, known_stamps: Mapping[str, str]) -> str:
         "platforms": sorted(dist.platforms),
         "overlaps": dist.overlaps,
         "import_folders": dist.import_folders,
+        "missing_files": dist.missing_files,
+        "leftovers": dist.leftovers,
+        "origin": dist.origin,
         "places": dist.places,
         "files": "\0".join(dist.files),
         "stamps": "".join(file_stamps),

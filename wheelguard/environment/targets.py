@@ -53,7 +53,7 @@ def resolve(
         return [
             for_distribution(dist)
             for _, dist in sorted(site.distributions.items())
-            if dist.native_files
+            if dist.native_files or _has_lost_native_code(dist)
         ]
 
     located = interpreter.locate(_top_level(name) for name in names if _is_module_name(name))
@@ -65,6 +65,14 @@ def resolve(
         # A distribution's name and its module's name can lead to the same target.
         targets[target.module, target.dist] = target
     return list(targets.values())
+
+
+def _has_lost_native_code(dist: Dist) -> bool:
+    """Say whether native files of a distribution's own packages are listed, but are gone."""
+    if not dist.missing_native_files:
+        return False
+    # A RECORD can also list whole packages that were never in the wheel.
+    return not dist.package_of or not dist.top_names.isdisjoint(dist.missing_top_names)
 
 
 def _is_module_name(name: str) -> bool:
@@ -90,6 +98,8 @@ def _find_target(name: str, site: Site, located: Mapping[str, Sequence[str]]) ->
         if dist is None or not dist.modules:
             # The module is in the standard library or in the user's own code.
             return Target(name, dist=None, is_typed=True)
+        if top in dist.missing_top_names and top not in dist.top_names:
+            return for_distribution(dist)  # only an empty folder is left of the package
         if name in dist.modules:
             raise WheelguardError(
                 f"import {name} finds {located[top][0]}, and not the installed "
@@ -97,8 +107,12 @@ def _find_target(name: str, site: Site, located: Mapping[str, Sequence[str]]) ->
             )
 
     if dist is None:
+        # The module may be gone from the disk, while its distribution is still installed.
+        for other in site.distributions.values():
+            if other.missing_files and name in other.modules:
+                return Target(name, other, is_typed=True)
         return None
-    if not dist.files and not dist.requirements:
+    if not dist.files and not dist.missing_files and not dist.requirements:
         raise WheelguardError(
             f"the metadata of {dist.name} does not say which files it has. Name its module instead."
         )

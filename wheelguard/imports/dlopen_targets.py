@@ -94,6 +94,21 @@ def files_named(texts: set[str], dist: Dist, site: Site) -> list[str]:
     return []
 
 
+def missing_files_named(texts: set[str], dist: Dist, site: Site) -> list[str]:
+    """Return the paths of the caller's own libraries that match, but are gone from the disk."""
+    clues = _NameClues(texts, dist.system)
+    if any(basename(file) in clues.file_names for file in dist.native_files):
+        return []
+
+    def matches(file: str) -> bool:
+        is_named = basename(file) in clues.file_names
+        return is_named or clues.matches_pattern(file) or clues.matches_stem(file)
+
+    if any(matches(file) for file in dist.native_files):
+        return []
+    return [site.path(dist, file) for file in dist.missing_native_files if matches(file)]
+
+
 def _files_by_name(names: set[str], site: Site) -> dict[Dist, list[str]]:
     """Return the native files that have one of the base names, by distribution."""
     dists = set()

@@ -22,6 +22,8 @@ class DlopenCall(NamedTuple):
     is_optional: bool = False
     #: The strings in the conditions around the call. They may pick a file from a folder.
     hints: frozenset[str] = frozenset()
+    #: The call is under a condition that the source does not decide, so it may not run at all.
+    is_conditional: bool = False
 
 
 class SetFlagsCall(NamedTuple):

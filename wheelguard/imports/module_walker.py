@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,6 +48,8 @@ WINDOWS_WORDS = (b"add_dll_directory", b"LoadLibrary")
 _OPENER_WORDS = (b"DLL(", b"dlopen", b"LoadLibrary(", b"load_library(", b"RTLD_")
 #: The fields in which a node of the syntax tree holds blocks of statements.
 _BLOCK_FIELDS = ("body", "handlers", "cases", "orelse", "finalbody")
+#: The expressions of which a part may not be evaluated.
+_CHOICES = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.comprehension)
 _MAX_CALL_DEPTH = 6
 
 
@@ -88,33 +90,40 @@ class ModuleWalker:
         self, body: Sequence[ast.stmt], scope: NameScope, depth: int
     ) -> Iterator[ModuleEvent]:
         self.evaluator.spend(len(body))
+        may_have_returned = False
         for statement in body:
+            events: Iterable[ModuleEvent] = ()
+            always_returns = False
             match statement:
                 case ast.Import(aliases):
-                    for alias in aliases:
-                        yield ImportStatement(alias.name)
+                    events = [ImportStatement(alias.name) for alias in aliases]
                 case ast.ImportFrom(module, aliases, level):
                     origin = scope.module.absolute(module or "", level)
-                    yield ImportStatement(origin, names=tuple(alias.name for alias in aliases))
+                    events = [ImportStatement(origin, names=tuple(alias.name for alias in aliases))]
                 case ast.If():
                     branches = self._possible_branches(statement, scope)
-                    yield from self._walk_if(statement.test, branches, scope, depth)
-                    if len(branches) == 1 and _ends_with(branches[0], ast.Return):
-                        return
+                    events = self._walk_if(statement.test, branches, scope, depth)
+                    always_returns = len(branches) == 1 and _ends_with(branches[0], ast.Return)
                 case ast.Try():
-                    yield from self._walk_try(statement, scope, depth)
+                    events = self._walk_try(statement, scope, depth)
                 case ast.With():
-                    yield from self._walk_with(statement, scope, depth)
+                    events = self._walk_with(statement, scope, depth)
                 case ast.For() | ast.While():
                     scope.record(statement)  # the body needs the loop variable
-                    yield from self._walk_block(statement.body, scope, depth)
+                    events = _conditional(self._walk_block(statement.body, scope, depth))
                 case ast.ClassDef():
                     class_scope = NameScope(scope.module, parent=scope)
-                    yield from self._walk_block(statement.body, class_scope, depth)
+                    events = self._walk_block(statement.body, class_scope, depth)
                 case ast.FunctionDef() | ast.AsyncFunctionDef():
                     pass  # the body runs only when the function is called
                 case _:
-                    yield from self._walk_calls(statement, scope, depth)
+                    events = self._walk_calls(statement, scope, depth)
+            if may_have_returned:
+                events = _conditional(events)
+            yield from events
+            if always_returns:
+                return
+            may_have_returned = may_have_returned or (depth > 0 and _may_return(statement))
             scope.record(statement)
 
     def _possible_branches(self, statement: ast.If, scope: NameScope) -> list[list[ast.stmt]]:
@@ -131,7 +140,10 @@ class ModuleWalker:
     ) -> Iterator[ModuleEvent]:
         yield from self._walk_calls(test, scope, depth)
         statements = list(itertools.chain.from_iterable(branches))
-        for event in self._walk_block(statements, scope, depth):
+        events = self._walk_block(statements, scope, depth)
+        if len(branches) > 1:
+            events = _conditional(events)
+        for event in events:
             if isinstance(event, DlopenCall):
                 yield event._replace(hints=event.hints | _strings_in(test))
             else:
@@ -145,7 +157,9 @@ class ModuleWalker:
                 yield event._replace(is_optional=True)
             else:
                 yield event
-        yield from self._walk_block([*statement.orelse, *statement.finalbody], scope, depth)
+        after_success = self._walk_block(statement.orelse, scope, depth)
+        yield from _conditional(after_success) if is_caught else after_success
+        yield from self._walk_block(statement.finalbody, scope, depth)
 
     def _raises(self, body: Sequence[ast.stmt], scope: NameScope) -> bool:
         """Tell whether a block ends with ``raise``, in every branch that the system may take."""
@@ -169,7 +183,10 @@ class ModuleWalker:
             yield event
             if isinstance(event, SetFlagsCall):
                 break
-        yield from self._walk_block(statement.body, scope, depth)
+        events = self._walk_block(statement.body, scope, depth)
+        if any(_is_suppressing(item.context_expr) for item in statement.items):
+            events = _conditional(events)
+        yield from events
         yield from remaining
 
     def _walk_calls(self, node: ast.AST, scope: NameScope, depth: int) -> Iterator[ModuleEvent]:
@@ -183,9 +200,11 @@ class ModuleWalker:
             # delvewheel's patch names its folder in an assignment expression.
             if is_windows and isinstance(part, ast.NamedExpr):
                 scope.record(part)
+        has_choice = any(isinstance(part, _CHOICES) for part in parts)
         for part in reversed(parts):  # arguments before the call that takes them
             if isinstance(part, ast.Call):
-                yield from self._walk_call(part, scope, depth)
+                events = self._walk_call(part, scope, depth)
+                yield from _conditional(events) if has_choice else events
 
     def _walk_call(self, call: ast.Call, scope: NameScope, depth: int) -> Iterator[ModuleEvent]:
         may_open = _may_open_on_windows if _is_for_windows(scope.module) else _may_open
@@ -282,6 +301,36 @@ class ModuleWalker:
         if has_double_star and b"RTLD_GLOBAL" in scope.module.source:
             flags |= RTLD_GLOBAL  # the flags may be in the unpacked dictionary
         return flags
+
+
+def _conditional(events: Iterable[ModuleEvent]) -> Iterator[ModuleEvent]:
+    """Mark imports and loads as ones that may not run."""
+    for event in events:
+        if isinstance(event, (ImportStatement, DlopenCall)):
+            yield event._replace(is_conditional=True)
+        else:
+            yield event
+
+
+def _may_return(statement: ast.stmt) -> bool:
+    """Tell whether a statement has a ``return`` in any of its blocks."""
+    pending: list[ast.AST] = [statement]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Return):
+            return True
+        if not isinstance(node, ast.FunctionDef):
+            for field in _BLOCK_FIELDS:
+                pending.extend(getattr(node, field, ()))
+    return False
+
+
+def _is_suppressing(manager: ast.expr) -> bool:
+    """Tell whether a context manager is ``contextlib.suppress``."""
+    match manager:
+        case ast.Call(ast.Name("suppress") | ast.Attribute(attr="suppress")):
+            return True
+    return False
 
 
 def _is_for_windows(module: Module) -> bool:

@@ -76,6 +76,11 @@ class Module(Memo):
         return _join_name(*parts[:kept], name)
 
 
+def is_public(name: str) -> bool:
+    """Say whether a dotted name has no part that is private or belongs to the tests."""
+    return not any(part.startswith(("_", "test", "conftest")) for part in name.split("."))
+
+
 def _join_name(*parts: str) -> str:
     """Join the parts of a module's name, and leave out the empty ones."""
     return ".".join([part for part in parts if part])
@@ -85,29 +90,59 @@ class Modules:
     """Every module of a site, by name."""
 
     def __init__(
-        self, site: Site, suffixes: Sequence[str] = (), dists: Sequence[Dist] | None = None
+        self,
+        site: Site,
+        suffixes: Sequence[str] = (),
+        dists: Sequence[Dist] | None = None,
+        *,
+        with_absent: bool = False,
     ) -> None:
         """Index the modules of ``dists``, which are all of the site's by default.
 
-        Without ``suffixes``, extensions for any Python version count.
+        Without ``suffixes``, extensions for any Python version count. ``with_absent`` adds the
+        modules that an import cannot find, since their files are gone or are for another Python.
         """
         self.site = site
         self._suffixes = suffixes
+        self._with_absent = with_absent
         if dists is None:
             dists = list(site.distributions.values())
         self._providers: dict[str, list[Dist]] = {}
         for dist in dists:
-            for top_name in dist.top_names:
+            for top_name in dist.top_names | dist.missing_top_names:
                 self._providers.setdefault(top_name, []).append(dist)
 
     def get(self, name: str) -> Module | None:
         """Return the module with this name, or None. A namespace package also gives None."""
-        top_name, _, _ = name.partition(".")
-        depend_on(f"module:{top_name}")
-        for dist in self._providers.get(top_name, ()):
+        providers = self.providers(name)
+        for dist in providers:
             if module := self._by_name(dist).get(name):
                 return module
+        if self._with_absent:
+            for dist in providers:
+                if module := self.absent(dist).get(name):
+                    return module
         return None
+
+    def providers(self, name: str) -> Sequence[Dist]:
+        """Return the distributions that have or list files under a module's top-level name."""
+        top_name, _, _ = name.partition(".")
+        depend_on(f"module:{top_name}")
+        return self._providers.get(top_name, ())
+
+    @cached_method
+    def absent(self, dist: Dist) -> dict[str, Module]:
+        """Return a distribution's modules that have no file which this Python would import."""
+        present = self._by_name(dist)
+        modules: dict[str, Module] = {}
+        for file in (*dist.missing_files, *dist.native_files):
+            for import_path in dist.import_paths(file):
+                candidate = self._module_file(dist, file, import_path, suffixes=())
+                if candidate and candidate.name not in present:
+                    modules.setdefault(
+                        candidate.name, Module(candidate.name, dist, file, self.site)
+                    )
+        return modules
 
     def of(self, dist: Dist) -> list[Module]:
         """Return a distribution's modules."""
@@ -115,10 +150,12 @@ class Modules:
 
     @cached_method
     def _by_name(self, dist: Dist) -> dict[str, Module]:
+        # A wheel that is not installed may be for another Python than the interpreter.
+        suffixes = () if dist.wheel and self._with_absent else self._suffixes
         candidates = []
         for file in dist.files:
             for import_path in dist.import_paths(file):
-                if candidate := self._module_file(dist, file, import_path):
+                if candidate := self._module_file(dist, file, import_path, suffixes):
                     candidates.append(candidate)
         # Of the files with one name, the file that an import prefers is sorted last, and wins.
         modules = {}
@@ -126,7 +163,9 @@ class Modules:
             modules[candidate.name] = Module(candidate.name, dist, candidate.file, self.site)
         return modules
 
-    def _module_file(self, dist: Dist, file: str, import_path: str) -> _ModuleFile | None:
+    def _module_file(
+        self, dist: Dist, file: str, import_path: str, suffixes: Sequence[str]
+    ) -> _ModuleFile | None:
         """Describe a file as a module, or return None if it cannot be imported from that path."""
         folder, _, file_name = import_path.rpartition("/")
         if "." in folder or "-" in folder:  # such as numpy.libs, which is no package
@@ -141,7 +180,7 @@ class Modules:
                 return None
             stem = extension[1]
             abi_tag = extension[2]
-            if self._suffixes and file_name.removeprefix(stem) not in self._suffixes:
+            if suffixes and file_name.removeprefix(stem) not in suffixes:
                 return None
             file_type = _FileType.TAGGED_EXTENSION if abi_tag else _FileType.PLAIN_EXTENSION
         else:

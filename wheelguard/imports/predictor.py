@@ -32,6 +32,8 @@ class _SimulatedInterpreter:
     flags: int = 0
     flags_location: Location | None = None
     opens: list[OpenCall] = field(default_factory=list)
+    #: What the import statements have asked for, whether or not such a module exists.
+    requested: set[str] = field(default_factory=set)
 
     def set_flags(self, call: SetFlagsCall) -> None:
         """Record a call of ``sys.setdlopenflags``."""
@@ -53,7 +55,7 @@ class _SimulatedInterpreter:
     def dlopen(self, call: DlopenCall, *, is_optional: bool) -> None:
         """Record a call that opens libraries."""
         cause = LoadReason(self.target, call.location, route=call.route, is_optional=is_optional)
-        files = _files_opened_by(call)
+        files = files_opened_by(call)
         if not files:
             self._open(None, call.flags, cause)
         for file in files:
@@ -77,9 +79,18 @@ class ImportPredictor:
 
     def opens(self, target: str, names: Sequence[str]) -> list[OpenCall]:
         """Return the ``dlopen`` calls that importing some modules makes, in order."""
+        return self._imported(target, tuple(names)).opens.copy()
+
+    def requested_packages(self, target: str, names: Sequence[str]) -> set[str]:
+        """Return the top-level names that importing some modules asks for, installed or not."""
+        requested = self._imported(target, tuple(names)).requested
+        return {name.partition(".")[0] for name in requested}
+
+    @cached_method
+    def _imported(self, target: str, names: tuple[str, ...]) -> _SimulatedInterpreter:
         interpreter = _SimulatedInterpreter(target)
         self._run([ImportStatement(name) for name in names], interpreter)
-        return interpreter.opens
+        return interpreter
 
     def other_global_opens(self, target: str, dist: Dist) -> list[OpenCall]:
         """Return the global loads in a distribution's code, even if no import runs them."""
@@ -124,6 +135,7 @@ class ImportPredictor:
                 case None:
                     stack.pop()
                 case ImportStatement() as statement:
+                    interpreter.requested.add(statement.module)
                     modules = self._new_modules(statement, interpreter.imported)
                     stack.append((modules, is_optional or statement.is_optional))
                 case Module() as module if module.is_extension:
@@ -142,13 +154,13 @@ class ImportPredictor:
 
         This must be lazy, because the code of one module may import the next.
         """
-        for module in self._modules_named(statement.module, statement.names):
+        for module in self.modules_named(statement.module, statement.names):
             if module.name not in imported:
                 imported.add(module.name)
                 yield module
 
     @cached_method
-    def _modules_named(self, origin: str, names: tuple[str, ...]) -> list[Module]:
+    def modules_named(self, origin: str, names: tuple[str, ...]) -> list[Module]:
         """Return the modules that ``from origin import names`` runs, in order."""
         modules = list(self._with_packages(origin))
         for name in names:
@@ -188,6 +200,20 @@ class ImportPredictor:
             return imports
         self._walked.add(module)
         return events
+
+    @cached_method
+    def exact_events_of(self, module: Module) -> Sequence[ModuleEvent]:
+        """Return the events of a module, and also tell which handlers raise again. This is slow."""
+        events = self._events_of(module)
+        has_try = any(isinstance(event, ImportStatement) and event.is_optional for event in events)
+        if not has_try or module in self._walked or b"raise" not in module.source:
+            return events
+        if module.tree is None:
+            return events
+        try:
+            return self._walker.import_events(module)
+        except (StepLimitError, RecursionError):
+            return events
 
     def _needs_walk(self, module: Module, source: bytes, imports: list[ImportStatement]) -> bool:
         """Tell whether a module may do more to load libraries than its import lines show."""
@@ -235,7 +261,7 @@ class ImportPredictor:
         return calls
 
 
-def _files_opened_by(call: DlopenCall) -> list[str]:
+def files_opened_by(call: DlopenCall) -> list[str]:
     """Return the paths or the system library's name that a call opens, if the source tells."""
     dist = call.module.dist
     site = call.module.site

@@ -31,6 +31,8 @@ _MAX_COLUMN = 500
 #: In place of the offset of a line, where there is no such line.
 _NO_LINE = -1
 
+_CONDITIONAL_HEADER = re.compile(rb"(?:if|elif|else|except|for|while|case|with .*suppress)\b")
+
 _SYSTEM_NAME = rb"(?:sys\.platform|os\.name|platform\.system\(\))"
 
 
@@ -64,6 +66,8 @@ class ImportStatement(NamedTuple):
     level: int = 0
     #: The import is in a ``try`` block, so it may fail without harm.
     is_optional: bool = False
+    #: The import is under a condition or in a handler, so it may not run at all.
+    is_conditional: bool = False
 
 
 class _LineContext(enum.Enum):
@@ -71,6 +75,7 @@ class _LineContext(enum.Enum):
 
     SKIPPED = enum.auto()
     IN_TRY = enum.auto()
+    CONDITIONAL = enum.auto()
     PLAIN = enum.auto()
 
 
@@ -83,16 +88,18 @@ def module_level_imports(source: bytes, system: System = "linux") -> Iterator[Im
         if context is _LineContext.SKIPPED:
             continue
         is_optional = context is _LineContext.IN_TRY
+        is_conditional = context is _LineContext.CONDITIONAL
         names = tuple(name.decode() for name in _NAME.findall(statement["names"]) if name)
         if statement["module"] is None:
             for name in names:
-                yield ImportStatement(name, is_optional=is_optional)
+                yield ImportStatement(name, is_optional=is_optional, is_conditional=is_conditional)
         else:
             yield ImportStatement(
                 module=statement["module"].decode(),
                 names=names,
                 level=len(statement["dots"]),
                 is_optional=is_optional,
+                is_conditional=is_conditional,
             )
 
 
@@ -148,6 +155,8 @@ class _BlockStructure:
                 return _LineContext.SKIPPED
             if header.startswith(b"try:"):
                 context = _LineContext.IN_TRY
+            elif context is _LineContext.PLAIN and _CONDITIONAL_HEADER.match(header):
+                context = _LineContext.CONDITIONAL
         return context
 
     def _headers(self, start: int) -> Iterator[bytes]:

@@ -27,6 +27,7 @@ FixKind = Literal[
 ]
 RuleName = Literal[
     "binding-registry",
+    "broken-install",
     "denied-library",
     "duplicate-class",
     "file-overlap",

@@ -60,6 +60,8 @@ class FailureSigns:
     is_stated: bool = False
     #: The clues name exactly this mechanism, so a match decides the cause.
     is_decisive: bool = False
+    #: The steps whose failure the rule itself has traced to the hazard.
+    failed_steps: frozenset[str] = frozenset()
     #: The sample formats whose decoding uses the affected library.
     formats: frozenset[str] = frozenset()
     #: The only outcomes that the hazard can cause. Empty means any outcome.

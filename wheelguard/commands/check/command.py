@@ -12,6 +12,7 @@ from wheelguard.commands.check.full_orders import run_full_orders
 from wheelguard.commands.check.order_runs import OrderRuns
 from wheelguard.commands.check.orders import check_feasible
 from wheelguard.commands.check.setup import CheckOptions, CheckSetup
+from wheelguard.commands.check.unloadable import ImportConfirmer
 from wheelguard.commands.check.unreached import unreached_probes
 from wheelguard.commands.check.with_popular import check_beside_popular
 from wheelguard.commands.check.workspace import Workspace
@@ -74,11 +75,13 @@ def check_workspace(
     capabilities = missing_capability.validate(options.require)
     lacking = missing_capability.find_required(capabilities, workspace.target_dists, catalog)
     runs.analysis.add_from_files(lacking)
+    confirmer = ImportConfirmer(runs)
+    runs.analysis.account_for_files(confirmer.confirm)
     if options.diagnose:
         runs.diagnose()
 
     report.add_notes(Note(text) for text in workspace.notes)
-    report.add_notes(controls.notes)
+    report.add_notes([*controls.notes, *confirmer.notes])
     _add_results(report, workspace, runs)
     if options.with_popular:
         coverage += " " + check_beside_popular(setup, workspace, runs, report)

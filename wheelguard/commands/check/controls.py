@@ -8,15 +8,24 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from wheelguard.commands.check.entry_points import MOST_CANDIDATES, EntryPoints, is_public
+from wheelguard.commands.check.entry_points import MOST_CANDIDATES, EntryPoints
 from wheelguard.commands.check.order_runs import OrderRuns
 from wheelguard.environment.distribution import Dist
+from wheelguard.environment.platforms import HOST
 from wheelguard.execution.records import Failure, Job, OrderRecord
+from wheelguard.imports.modules import is_public
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.model import Note
 from wheelguard.rules import binding_registry
 
 _LOADER_ERROR = re.compile(r"\.(so|dylib|dll)\b|DLL load failed")
+_OTHER_SYSTEMS = {
+    "linux": r"\.(dll|dylib|framework)\b|windll|oledll|winfunctype|windows|win32|macos|darwin|os x",
+    "macos": r"\.(dll|so)\b|windll|oledll|winfunctype|windows|win32|linux",
+    "windows": r"\.(dylib|so|framework)\b|macos|darwin|os x|linux",
+}
+#: What the import of a package for another system says.
+_OTHER_SYSTEM = re.compile(_OTHER_SYSTEMS[HOST], re.IGNORECASE)
 
 
 class Controls:
@@ -36,7 +45,7 @@ class Controls:
         self._runs.run_controls(modules)
         for name in self._runs.broken_targets():
             if name in wrappers:
-                self._drop_wrapper(name)
+                self._drop_foreign_wrapper(name)
             else:
                 self._replace_back_end(name)
         for name in untested_targets(self._runs):
@@ -79,12 +88,17 @@ class Controls:
                 runs.set_targets({**runs.targets, name: file.owner})
                 runs.run_controls([name])
 
-    def _drop_wrapper(self, name: str) -> None:
-        """Drop a wrapper whose import fails. It may be for another system, and nobody named it."""
+    def _drop_foreign_wrapper(self, name: str) -> None:
+        """Drop a wrapper that is for another system, or for a package that is not installed."""
+        failure = next(self._failures_of_control(name))
+        dist = self._runs.targets[name]
+        lacks_other_package = failure.missing is not None and not (dist and dist.missing_files)
+        if not lacks_other_package and not _OTHER_SYSTEM.search(failure.summary):
+            return
         self._remove_target(name)
         text = (
-            f"import {name} fails alone, so the libraries that it opens were NOT tested. "
-            "Name it as a target to see why."
+            f"import {name} fails alone ({failure.summary}), so the libraries that it opens "
+            "were NOT tested."
         )
         self.notes.append(Note(text, kind="untested"))
 
@@ -133,24 +147,38 @@ class Controls:
         if dist is None or dist in runs.loaded():
             return  # a module that was added for another target has loaded it
         package = name.partition(".")[0]
-        for candidate in self._entry_points.candidates(package, dist):
-            if self._is_fair_test(candidate, dist):
-                self._insert_target(candidate, after=name)
-                if name not in runs.targets:
-                    runs.forget((name,))
-                runs.run_controls([candidate])
-                return
+        chosen, failures = self._first_fair_test(self._entry_points.candidates(package, dist), dist)
+        if chosen is None:
+            # No way to the native code works, so a crash or a refused file is the result.
+            fatal = [module for module, failure in failures.items() if _is_native_failure(failure)]
+            chosen = fatal[0] if fatal else None
+        for module, failure in failures.items():
+            if module != chosen:
+                text = f"import {module} was tried alone, and failed: {failure.summary}"
+                self.notes.append(
+                    Note(text, "untested" if _is_native_failure(failure) else "general")
+                )
+        if chosen:
+            self._insert_target(chosen, after=name)
+            if name not in runs.targets:
+                runs.forget((name,))
+            runs.run_controls([chosen])
 
-    def _is_fair_test(self, module: str, dist: Dist) -> bool:
-        """Say whether importing a module loads the native code, and is a fair test of that code."""
-        record = self._try_imports(module, traced=True)
-        # Nobody promises that a private module works alone.
-        if record.failures and not is_public(module):
-            return False
-        # The module may be for an optional dependency that is not installed.
-        if any(failure.missing for failure in record.failures):
-            return False
-        return dist in record.loaded
+    def _first_fair_test(
+        self, candidates: Sequence[str], dist: Dist
+    ) -> tuple[str | None, dict[str, Failure]]:
+        """Find a module that loads the native code, and return the failures on the way to it."""
+        failures: dict[str, Failure] = {}
+        for module in candidates:
+            record = self._try_imports(module, traced=True)
+            # Nobody promises that a private module works alone, and a public module may be for an
+            # optional dependency that is not installed.
+            is_fair = not record.failures or (is_public(module) and not record.failures[0].missing)
+            if is_fair and dist in record.loaded:
+                return module, failures
+            if record.failures:
+                failures[module] = record.failures[0]
+        return None, failures
 
     def _opened_top_level_extensions(self, control: OrderRecord) -> list[str]:
         """List the target's own extensions that a passing control has opened.
@@ -226,6 +254,11 @@ def untested_targets(runs: OrderRuns) -> dict[str, Note]:
             )
             notes[name] = Note(text, kind="untested")
     return notes
+
+
+def _is_native_failure(failure: Failure) -> bool:
+    """Say whether an import crashed or hung, or the loader refused a file."""
+    return failure.outcome != "error" or _LOADER_ERROR.search(failure.detail) is not None
 
 
 def _has_loaded(record: OrderRecord, file: BinaryFile) -> bool:

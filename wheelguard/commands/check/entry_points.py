@@ -10,9 +10,9 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.environment.environment import Environment
 from wheelguard.environment.targets import Target
 from wheelguard.execution import probe_registry
-from wheelguard.imports.module_walker import opens_libraries
-from wheelguard.imports.modules import Module, Modules
+from wheelguard.imports.modules import Module, Modules, is_public
 from wheelguard.imports.predictor import ImportPredictor
+from wheelguard.imports.wrappers import wrapper_module
 
 #: How many other modules are tried in place of one target. Each costs a process.
 MOST_CANDIDATES = 4
@@ -45,7 +45,7 @@ class EntryPoints:
         for _, dist in sorted(self.modules.site.distributions.items()):
             if dist.native_files:
                 continue
-            if name := self._module_that_opens_a_library(dist):
+            if name := wrapper_module(dist, self._predictor):
                 wrappers[name] = dist
         return wrappers
 
@@ -95,20 +95,6 @@ class EntryPoints:
                     return candidate
         return name
 
-    def _module_that_opens_a_library(self, dist: Dist) -> str | None:
-        """Find a public top-level module whose import opens a library from the own source."""
-        files = {module.file for module in self.modules.of(dist) if opens_libraries(module.source)}
-        if not files:
-            return None
-        for name in dist.modules:
-            if not is_public(name):
-                continue
-            for call in self._predictor.opens(name, [name]):
-                location = call.cause.location
-                if location and location.file in files:
-                    return name
-        return None
-
     def _outermost_loading_modules(self, modules: Sequence[Module], dist: Dist) -> list[Module]:
         """List the modules that load the native code, at the least depth at which any does."""
         by_depth = defaultdict(list)
@@ -120,11 +106,6 @@ class EntryPoints:
             if loading:
                 return loading
         return []
-
-
-def is_public(name: str) -> bool:
-    """Say whether a dotted name has no part that is private or belongs to the tests."""
-    return not any(part.startswith(("_", "test", "conftest")) for part in name.split("."))
 
 
 def _may_open_libraries(module: Module) -> bool:

@@ -75,6 +75,7 @@ class CommandExplainer:
         for record in self._reader.records(session):
             self._analysis.add(record)
         self._apply_require()
+        self._analysis.account_for_files()
 
         failure = rank_command(self._analysis.hazards)
         if failure is None or self.is_interrupted:

@@ -16,7 +16,7 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.environment.targets import Target
 from wheelguard.model import Note
 from wheelguard.reporting.builder import ReportBuilder
-from wheelguard.rules.hazard import Scope
+from wheelguard.rules.hazard import Hazard, Scope
 
 _MUSL_IS_NOT_MODELLED = (
     "The model of the loader does not cover musl, so no conflict of symbols or sonames was "
@@ -38,8 +38,11 @@ class GroupScan:
         self._target_dists = group.distributions
         self._is_musl = _is_for_musl(group)
 
-    def run(self) -> Analysis:
-        """Return the group's hazards, and add its distributions and notes to the report."""
+    def run(self, *, with_wrappers: bool) -> Analysis:
+        """Return the group's hazards, and add its distributions and notes to the report.
+
+        ``with_wrappers`` also looks at the pure-Python packages that open a library.
+        """
         target_calls = [_call_for_target(target) for target in self._group.targets]
         predictions: list[TargetPrediction] = self._runner.run("Reading the packages", target_calls)
 
@@ -62,6 +65,9 @@ class GroupScan:
         for audit in audits.values():
             analysis.add_from_files(audit.hazards)
 
+        if with_wrappers:
+            analysis.add_from_files(self._audit_wrappers())
+
         self._report_distributions(audits)
         if not suspects.is_exhaustive:
             self._report.add_notes([Note(_PAIRS_WERE_SAMPLED)])
@@ -82,18 +88,37 @@ class GroupScan:
 
     def _calls_for_audits(self, predictions: Sequence[TargetPrediction]) -> dict[Dist, StepCall]:
         """Return a call for each distribution that is a target, or that a target loads."""
-        other_names: set[str] = set()
-        for prediction in predictions:
-            other_names.update(prediction.loaded_distributions)
-        other_names -= {dist.name for dist in self._target_dists}
+        imports: dict[str, set[str]] = defaultdict(set)
+        for target, prediction in zip(self._group.targets, predictions, strict=True):
+            reached = [*prediction.loaded_distributions, *prediction.suspect_distributions]
+            if target.dist:
+                reached.append(target.dist.name)
+            for name in reached:
+                imports[name].update(target.imports)
+        other_names = imports.keys() - {dist.name for dist in self._target_dists}
         others = [self._group.site.distributions[name] for name in sorted(other_names)]
 
         loaded_files = self._loaded_files(predictions)
         calls = {}
         for dist in [*self._target_dists, *others]:
-            arguments = (dist.name, loaded_files.get(dist), self._report.hashes)
+            arguments = (
+                dist.name,
+                loaded_files.get(dist),
+                sorted(imports[dist.name]),
+                self._report.hashes,
+            )
             calls[dist] = StepCall(GroupSteps.audit, arguments, [dist])
         return calls
+
+    def _audit_wrappers(self) -> list[Hazard]:
+        calls = []
+        for name, dist in sorted(self._group.site.distributions.items()):
+            if not dist.native_files and dist not in self._target_dists:
+                calls.append(StepCall(GroupSteps.audit_wrapper, (name,), [dist]))
+        hazards: list[Hazard] = []
+        for found in self._runner.run("Reading the pure-Python packages", calls):
+            hazards += found
+        return hazards
 
     def _loaded_files(self, predictions: Sequence[TargetPrediction]) -> dict[Dist, list[str]]:
         """For each target, list what its own import loads, and its files that any import loads."""

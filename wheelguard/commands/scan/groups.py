@@ -69,7 +69,7 @@ def analyse(
         steps = GroupSteps(group, host)
         runner = StepRunner(steps, cache)
         with runner.running():
-            group_analysis = GroupScan(group, runner, report).run()
+            group_analysis = GroupScan(group, runner, report).run(with_wrappers=not has_targets)
         outside_stamps.update(runner.outside_stamps)
 
         missing = missing_capability.find_required(require, group.distributions, steps.catalog)

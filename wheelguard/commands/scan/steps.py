@@ -12,16 +12,23 @@ from wheelguard.analysis.severity import FoundHazard
 from wheelguard.analysis.suspect_pairs import TargetClaims
 from wheelguard.commands.scan.inputs import ScanGroup
 from wheelguard.commands.scan.predict import TargetLoads, predict, target_loads
-from wheelguard.environment.targets import Target
+from wheelguard.environment.distribution import Dist
+from wheelguard.environment.targets import Target, for_distribution
 from wheelguard.execution.records import PredictedRecord
+from wheelguard.host.memo import cached_method
 from wheelguard.imports.modules import Modules, standard_library
+from wheelguard.imports.needs import Need
 from wheelguard.imports.predictor import ImportPredictor
+from wheelguard.imports.wrappers import wrapper_module
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.file_details import describe_fully
+from wheelguard.loader.bindings import OpenCall
 from wheelguard.loader.hosts import Models
 from wheelguard.loader.search import LoaderModel
 from wheelguard.model import Distribution, Host
+from wheelguard.rules.accounting import hazards as unloadable_hazards
+from wheelguard.rules.accounting.ledger import Ledger
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.process_view import ProcessView
 
@@ -37,6 +44,8 @@ class TargetPrediction:
     loaded_distributions: list[str]
     #: The files without which the import fails.
     required_paths: list[str]
+    #: The distributions whose files the import may ask for in vain.
+    suspect_distributions: list[str]
 
 
 @dataclass(frozen=True)
@@ -78,6 +87,7 @@ class GroupSteps:
             exposure=TargetClaims.of(with_every_file.shared(ProcessView.of)),
             loaded_distributions=[owner.name for owner in after_import.loaded],
             required_paths=required_paths,
+            suspect_distributions=self._suspect_distributions(target, loads),
         )
 
     def predict_pair(self, first: TargetLoads, second: TargetLoads) -> list[FoundHazard]:
@@ -85,8 +95,13 @@ class GroupSteps:
         order = [first, second]
         return _hazards_of(predict(self._model_for(order), order))
 
-    def audit(self, name: str, loaded: Sequence[str] | None, hashes: bool) -> DistributionAudit:
-        """Describe a distribution. A target, whose ``loaded`` files are given, is also audited."""
+    def audit(
+        self, name: str, loaded: Sequence[str] | None, imports: Sequence[str], hashes: bool
+    ) -> DistributionAudit:
+        """Describe a distribution, and find what the ``imports`` that reach it cannot load.
+
+        A target, whose ``loaded`` files are given, is also audited.
+        """
         dist = self.site.distribution(name)
         assert dist is not None, "the name was taken from this site"
         self.catalog.mark_mistagged(dist)
@@ -97,11 +112,60 @@ class GroupSteps:
         hazards = []
         if loaded is not None:
             hazards = [_without_undo(hazard) for hazard in audit(dist, model.search, set(loaded))]
+        hazards += self._unloadable(dist, imports, is_target=loaded is not None)
         return DistributionAudit(
             description=description,
             hazards=hazards,
             assumptions=assumptions if libraries else "",
         )
+
+    def audit_wrapper(self, name: str) -> list[Hazard]:
+        """Find the libraries that the import of a pure-Python distribution opens in vain."""
+        dist = self.site.distribution(name)
+        assert dist is not None, "the name was taken from this site"
+        module = wrapper_module(dist, self._import_predictor)
+        return self._unloadable(dist, [module], is_target=True) if module else []
+
+    def _unloadable(self, dist: Dist, imports: Sequence[str], *, is_target: bool) -> list[Hazard]:
+        ledger = self._ledger()
+        entries = ledger.unloadable(dist, imports)
+        if not dist.wheel and self._opens_by_name(dist):
+            entries += ledger.unfound_libraries(dist, imports)
+        if not is_target:
+            entries = [entry for entry in entries if entry.need >= Need.UNSURE]
+        return list(unloadable_hazards.find(dist, entries))
+
+    def _opens_by_name(self, dist: Dist) -> bool:
+        """Say whether the quick prediction gives a reason to look at a package's own loads."""
+        target = for_distribution(dist)
+        calls = self._import_predictor.opens(target.module, target.imports)
+        return dist in self._openers_of_unfound(calls)
+
+    def _suspect_distributions(self, target: Target, loads: TargetLoads) -> list[str]:
+        """Name the distributions of which an import may need a file that is not loaded."""
+        predictor = self._import_predictor
+        dists = [self.site.owner(call.file) for call in loads.reached if call.file]
+        dists += self._openers_of_unfound(loads.reached)
+        for package in predictor.requested_packages(target.module, target.imports):
+            for dist in predictor.modules.providers(package):
+                if dist.missing_files or (dist.native_files and predictor.modules.absent(dist)):
+                    dists.append(dist)
+        return sorted({dist.name for dist in dists if dist})
+
+    def _openers_of_unfound(self, calls: Iterable[OpenCall]) -> list[Dist | None]:
+        """List the distributions whose code asks the system for a library that it lacks."""
+        openers = []
+        for call in calls:
+            location = call.cause.location
+            if not call.file or "/" in call.file or location is None or call.cause.is_optional:
+                continue
+            if self._ledger().search.find(call.file, chain=()) is None:
+                openers.append(self.site.author(location.file))
+        return openers
+
+    @cached_method
+    def _ledger(self) -> Ledger:
+        return Ledger(self._models.model_for(None).model.search, self._interpreter)
 
     @cached_property
     def _import_predictor(self) -> ImportPredictor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.inventory.binary_file import BinaryFile
@@ -29,14 +30,19 @@ def search_of(interpreter: Interpreter, catalog: Catalog) -> GlibcSearch:
 def model_of(interpreter: Interpreter, catalog: Catalog) -> GlibcModel:
     """Return the model of a real interpreter, with its libraries and those of ``LD_PRELOAD``."""
     search = search_of(interpreter, catalog)
+    return GlibcModel(search, startup_files(search, interpreter.variables))
+
+
+def startup_files(search: GlibcSearch, variables: Mapping[str, str]) -> list[BinaryFile]:
+    """List the interpreter's program and the files of ``LD_PRELOAD``."""
     chain = [search.executable] if search.executable else []
     startup = list(chain)
-    for name in re.split("[: ]", interpreter.variables.get("LD_PRELOAD", "")):
+    for name in re.split("[: ]", variables.get("LD_PRELOAD", "")):
         if not name:
             continue
         if preloaded := search.find(name, chain):
             startup.append(preloaded)
-    return GlibcModel(search, startup)
+    return startup
 
 
 def bare_model(

@@ -107,7 +107,9 @@ def _hazard(
         risk = Risk.POSSIBLE if is_on_this_system and dist.wheel is None else Risk.LIKELY
         consequence = "The import fails on every system that lacks the library."
     else:
-        risk = Risk.POSSIBLE
+        # For a package from an index, only a public module that cannot load is worth a warning.
+        is_from_index = dist.wheel is None and not dist.origin
+        risk = Risk.LOW if is_from_index and not is_on_this_system else Risk.POSSIBLE
         consequence = "No import that needs the library was found."
     explanation = (
         f"{name} is needed by {listing([file.label for file in users])}, and "

@@ -1,0 +1,122 @@
+"""Compare a ``RECORD`` with the disk: what is gone, and what is left from another release."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+
+from packaging.utils import canonicalize_name
+
+from wheelguard.environment.distribution import Leftover, extension_name, is_native, required_names
+from wheelguard.environment.file_owners import FileOwners
+from wheelguard.environment.metadata import InstalledMetadata, ListedFiles
+
+
+class InstallDamage:
+    """The differences between the metadata in one folder of the import path and its files."""
+
+    def __init__(self, root: str, owners: FileOwners) -> None:
+        self._root = root
+        self._owners = owners
+        self._claims: dict[str, list[InstalledMetadata]] = defaultdict(list)
+        for claim in owners.files:
+            self._claims[claim.name].append(claim)
+
+    def missing_files(self, claim: InstalledMetadata) -> tuple[str, ...]:
+        """Return the native files and the sources that are listed, but are not on disk."""
+        if claim.editable_names or self._other_releases(claim):
+            return ()  # an upgrade that leaves the old metadata behind still removes old files
+        missing = []
+        for top, listed in claim.tops.items():
+            absent = listed.keys() - self._owners.on_disk
+            if not absent or top in ("", "..") or self._is_foreign(top, claim):
+                continue
+            missing += [file for file in absent if self._is_lost_code(file, listed)]
+        return tuple(sorted(missing))
+
+    def leftovers(self, claim: InstalledMetadata) -> tuple[Leftover, ...]:
+        """Return the native files that do not belong to the release of the sources beside them."""
+        others = self._other_releases(claim)
+        if not others:
+            return tuple(self._shadowing_extensions(claim))
+        leftovers = []
+        for other in others:
+            leftovers += self._left_by(claim, newer=other)
+            leftovers += self._left_by(other, newer=claim)
+        return tuple(leftovers)
+
+    def _other_releases(self, claim: InstalledMetadata) -> list[InstalledMetadata]:
+        same_name = self._claims[claim.name]
+        return [other for other in same_name if other is not claim and other.lists_files]
+
+    def _is_foreign(self, top: str, claim: InstalledMetadata) -> bool:
+        """Say whether a top-level name is another distribution's, which a ``RECORD`` may list."""
+        name = canonicalize_name(top.partition(".")[0])
+        if name == claim.name:
+            return False
+        if name in self._claims:
+            # Variants such as onnxruntime-gpu share the package, and only one need be installed.
+            return not claim.name.startswith(name)
+        return name in required_names(claim.requirements)
+
+    def _is_lost_code(self, file: str, listed: ListedFiles) -> bool:
+        if not is_native(file):
+            # Packing tools drop empty files, and replace sources with their bytecode.
+            _hash, size = listed[file]
+            if not file.endswith(".py") or size == "0" or f"{file}c" in self._owners.on_disk:
+                return False
+        # The listing of the disk does not follow a link to a folder.
+        return not os.path.exists(f"{self._root}/{file}")
+
+    def _left_by(self, older: InstalledMetadata, *, newer: InstalledMetadata) -> list[Leftover]:
+        """List the native files of one release, if another release has replaced its sources."""
+        old_files = _listed_files(older)
+        new_files = _listed_files(newer)
+        is_overwritten = any(
+            file.endswith(".py") and self._has_other_size(file, old_files)
+            for file in old_files.keys() & new_files.keys()
+        )
+        if not is_overwritten or older.version == newer.version:
+            return []
+        only_old = (old_files.keys() - new_files.keys()) & self._owners.on_disk
+        return [
+            Leftover(file, version=older.version, replaced_by=newer.version)
+            for file in sorted(only_old)
+            if is_native(file)
+        ]
+
+    def _shadowing_extensions(self, claim: InstalledMetadata) -> list[Leftover]:
+        """List the extensions that an import prefers to a file which was installed after them."""
+        leftovers = []
+        for file in self._owners.files[claim]:
+            if not file.endswith((".so", ".pyd")):
+                continue
+            folder, slash, name = file.rpartition("/")
+            match = extension_name(name)
+            if match is None:
+                continue
+            stem = f"{folder}{slash}{match[1]}"
+            if file in claim.tops.get(file.partition("/")[0], {}):
+                source = f"{stem}.py"
+                if self._has_other_size(source, claim.tops.get(source.partition("/")[0], {})):
+                    leftovers.append(Leftover(file, version=claim.version))
+                continue
+            for shadowed in (f"{stem}.py", f"{stem}.abi3.so", f"{stem}.so"):
+                is_listed = shadowed in claim.tops.get(shadowed.partition("/")[0], {})
+                if is_listed and (match[2] or shadowed.endswith(".py")):
+                    leftovers.append(Leftover(file))
+                    break
+        return leftovers
+
+    def _has_other_size(self, file: str, listed: ListedFiles) -> bool:
+        _hash, size = listed.get(file, ("", ""))
+        if not size or file not in self._owners.on_disk:
+            return False
+        return size != str(os.path.getsize(f"{self._root}/{file}"))
+
+
+def _listed_files(claim: InstalledMetadata) -> ListedFiles:
+    files: ListedFiles = {}
+    for listed in claim.tops.values():
+        files.update(listed)
+    return files

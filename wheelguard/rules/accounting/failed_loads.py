@@ -1,0 +1,151 @@
+"""Explain the failures of a real process by the files that cannot be loaded."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from posixpath import basename
+
+from wheelguard.environment.distribution import Dist
+from wheelguard.execution.records import Failure, ObservedRecord
+from wheelguard.imports.needs import Need
+from wheelguard.rules.accounting import hazards
+from wheelguard.rules.accounting.ledger import Ledger, Unloadable
+from wheelguard.rules.accounting.obstacle import Fault, Obstacle
+from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
+
+_WORD = re.compile(r"\w+")
+_NOT_FOUND = re.compile(
+    r"(?<![\w/.+-])(?P<name>[\w.+-]+\.so[\w.]*): cannot open shared object file"
+)
+
+
+def find(record: ObservedRecord, ledger: Ledger) -> Iterator[Hazard]:
+    """Yield a hazard for each broken distribution, and each missing library, behind a failure."""
+    for failure in record.failures:
+        for dist in _involved(record, failure, ledger):
+            blocked = ledger.blocked(dist)
+            of_install = [entry for entry in blocked if entry.obstacle.fault.is_of_install]
+            named = [entry for entry in of_install if _is_named(entry, failure)]
+            tried = [entry for entry in blocked if _was_tried(entry, dist, failure, record, ledger)]
+            leftovers = [entry for entry in tried if entry.obstacle.fault is Fault.LEFTOVER]
+            if named or leftovers:
+                hazard = hazards.broken_install(dist, _needed(named or leftovers))
+                yield _explaining(hazard, failure, record, is_decisive=bool(named))
+            for entry in tried:
+                # Where the message names the library, the publishers' rule explains the failure.
+                is_hidden = entry.obstacle.library not in _message(failure)
+                if entry.obstacle.fault is Fault.MISSING_LIBRARY and is_hidden:
+                    yield _explaining(
+                        _hidden_failure(dist, entry), failure, record, is_decisive=False
+                    )
+        yield from _unfound_by_python(failure, record, ledger)
+
+
+def _involved(record: ObservedRecord, failure: Failure, ledger: Ledger) -> list[Dist]:
+    """List the distributions that the process has used, and those that a failure may be about."""
+    words = set(_WORD.findall(_message(failure)))
+    dists = [dist for dist in record.targets.values() if dist] + record.loaded
+    for dist in ledger.search.catalog.site.distributions.values():
+        if dist.missing_files or (dist.native_files and not words.isdisjoint(dist.top_names)):
+            dists.append(dist)
+    return [dist for dist in dict.fromkeys(dists) if dist.kind == "distribution"]
+
+
+def _message(failure: Failure) -> str:
+    if failure.classes:
+        # An earlier message that a program survived is not the cause of its exception.
+        return f"{failure.detail}\n{failure.causes}"
+    return failure.text
+
+
+def _is_named(entry: Unloadable, failure: Failure) -> bool:
+    """Say whether a failure's message is the one that a file's fault brings about."""
+    obstacle = entry.obstacle
+    if obstacle.fault is Fault.LEFTOVER:
+        return False  # a leftover loads, and then fails in any way
+    message = _message(failure)
+    if obstacle.library and obstacle.library in message:
+        return True
+    if not obstacle.file.endswith(".py") and basename(obstacle.file) in message:
+        return True
+    if entry.module is None:
+        return False
+    package, _, name = entry.module.rpartition(".")
+    return (
+        failure.missing == entry.module
+        or f"No module named '{entry.module}'" in message
+        or f"'{entry.module}' (unknown location)" in message
+        or (f"cannot import name '{name}'" in message and f"'{package}'" in message)
+    )
+
+
+def _was_tried(
+    entry: Unloadable, dist: Dist, failure: Failure, record: ObservedRecord, ledger: Ledger
+) -> bool:
+    """Say whether the process opened a file, and then failed in the code of the file's owner."""
+    if record.bindings is None or entry.path not in record.bindings.objects:
+        return False
+    if failure.missing is not None and entry.obstacle.fault is not Fault.LEFTOVER:
+        return False
+    if dist in failure.site.called or dist in failure.site.native.values():
+        return True
+    site = ledger.search.catalog.site
+    frames = [frame for frame in failure.frames if not frame.file.startswith("<")]
+    if not frames:
+        return record.targets.get(failure.step.target or "") is dist
+    if entry.obstacle.fault is not Fault.LEFTOVER:
+        frames = frames[-1:]  # the package itself must have raised, and not a callback of its user
+    return any(site.owner(site.resolve(frame.file)) is dist for frame in frames)
+
+
+def _needed(entries: Sequence[Unloadable]) -> list[Unloadable]:
+    return [dataclasses.replace(entry, need=Need.CERTAIN) for entry in entries]
+
+
+def _hidden_failure(dist: Dist, entry: Unloadable) -> Hazard:
+    explanation = f"{entry.obstacle}. The process had tried to load that file before it failed."
+    return dataclasses.replace(hazards.unmet_need(dist, [entry]), explanation=explanation)
+
+
+def _unfound_by_python(
+    failure: Failure, record: ObservedRecord, ledger: Ledger
+) -> Iterator[Hazard]:
+    """Explain the loader's message for a library that a package's Python code has opened."""
+    message = _NOT_FOUND.search(_message(failure))
+    if message is None or record.bindings is None:
+        return
+    name = message["name"]
+    catalog = ledger.search.catalog
+    for path in record.bindings.objects:
+        file = catalog.get(path)
+        if file and name in file.native.needed:
+            return  # the rules about that file explain the failure
+
+    site = catalog.site
+    for frame in reversed(failure.frames):
+        path = site.resolve(frame.file)
+        dist = site.owner(path)
+        if dist is None or dist.kind != "distribution":
+            continue
+        if any(basename(file) == name for file in (*dist.native_files, *dist.missing_files)):
+            return
+        reason = f"opens {name}, which the loader does not find"
+        obstacle = Obstacle(Fault.MISSING_LIBRARY, site.label(path), reason, library=name)
+        hazard = hazards.unmet_need(dist, [Unloadable(obstacle, name, need=Need.CERTAIN)])
+        yield _explaining(hazard, failure, record, is_decisive=True)
+        return
+
+
+def _explaining(
+    hazard: Hazard, failure: Failure, record: ObservedRecord, *, is_decisive: bool
+) -> Hazard:
+    """Tie a hazard to one failure. Unless that is decisive, a hazard with more signs wins."""
+    signs = FailureSigns(
+        affects=frozenset(record.targets),
+        failed_steps=frozenset([failure.step.name]),
+        is_stated=True,
+        is_decisive=is_decisive,
+    )
+    return dataclasses.replace(hazard, signs=signs, risk=Risk.LIKELY if is_decisive else Risk.LOW)

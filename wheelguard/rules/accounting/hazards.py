@@ -1,0 +1,168 @@
+"""Turn the files that cannot be loaded into hazards. The risk follows from who needs the file."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from wheelguard.actions.action import FixAction
+from wheelguard.environment.distribution import Dist
+from wheelguard.imports.needs import Need
+from wheelguard.inventory.signature import stem
+from wheelguard.rules import fixes
+from wheelguard.rules.accounting.ledger import Unloadable
+from wheelguard.rules.accounting.obstacle import Fault, Obstacle
+from wheelguard.rules.hazard import Hazard, Identity, Risk, Scope
+from wheelguard.text.prose import counted, listing, versioned
+
+_MOST_OBSTACLES = 3
+_MOST_MODULES = 8
+
+
+def find(dist: Dist, entries: Sequence[Unloadable]) -> Iterator[Hazard]:
+    """Yield the hazards for what a distribution cannot load."""
+    of_install = [entry for entry in entries if entry.obstacle.fault.is_of_install]
+    if of_install:
+        yield broken_install(dist, of_install)
+
+    by_library: dict[str, list[Unloadable]] = defaultdict(list)
+    public = []
+    for entry in entries:
+        if entry.obstacle.fault.is_of_install:
+            continue
+        if entry.public_modules:
+            public.append(entry)
+        elif entry.need >= Need.UNSURE or entry.obstacle.fault is not Fault.MISSING_LIBRARY:
+            # The publishers' rule has a note on each library that a plugin lacks.
+            by_library[entry.obstacle.library].append(entry)
+    for users in by_library.values():
+        yield unmet_need(dist, users)
+    if public:
+        yield _unloadable_modules(dist, public)
+
+
+def broken_install(dist: Dist, entries: Sequence[Unloadable]) -> Hazard:
+    """Describe the files that are gone, left over, or built for something else."""
+    entries = _worst_first(entries)
+    risk = _risk(entries[0])
+    if dist.wheel and (risk is Risk.POSSIBLE or _has_no_fitting_file(dist, entries)):
+        risk = Risk.LIKELY  # the tags are wrong, whichever import comes to need the file
+    only_overstated = all(entry.obstacle.fault is Fault.TAGS_PROMISE_MORE for entry in entries)
+    return Hazard(
+        rule="broken-install",
+        risk=risk,
+        summary=f"{versioned(dist.name, dist.version)} {entries[0].obstacle.fault.value}",
+        explanation=f"{_describe(entries)} {_consequence(entries)}".strip(),
+        distributions=(dist.name,),
+        location=entries[0].location,
+        fixes=(_fix_for_install(dist, entries),),
+        identity=Identity(subjects=(dist.name,)),
+        scope=Scope.WHEEL if only_overstated else Scope.PROCESS,
+    )
+
+
+def _has_no_fitting_file(dist: Dist, entries: Sequence[Unloadable]) -> bool:
+    unfit = {entry.obstacle.file for entry in entries}
+    return unfit.issuperset(dist.native_files)
+
+
+def _fix_for_install(dist: Dist, entries: Sequence[Unloadable]) -> FixAction:
+    if dist.wheel:
+        return fixes.rebuild(dist, "build the files for the wheel's tags, or correct the tags")
+    action = fixes.reinstall(dist)
+    at_fault = {entry.obstacle.file for entry in entries}
+    leftovers = [leftover for leftover in dist.leftovers if leftover.file in at_fault]
+    # An installer removes only the files of one release, so the release of the leftovers is taken.
+    versions = [leftover.version for leftover in leftovers if leftover.version]
+    stray_files = [dist.place(leftover.file) for leftover in leftovers if not leftover.version]
+    return dataclasses.replace(
+        action, version=versions[0] if versions else dist.version, stray_files=tuple(stray_files)
+    )
+
+
+def unmet_need(dist: Dist, entries: Sequence[Unloadable]) -> Hazard:
+    """Describe the files that lack one library, or that lack symbols."""
+    entries = _worst_first(entries)
+    obstacle = entries[0].obstacle
+    if obstacle.fault is Fault.MISSING_LIBRARY:
+        summary = f"{dist.name} needs {obstacle.library}, which is not installed"
+    else:
+        summary = f"{dist.name} {obstacle.fault.value}"
+    return Hazard(
+        rule="missing-library",
+        risk=_risk(entries[0]),
+        summary=summary,
+        explanation=f"{_describe(entries)} {_consequence(entries)}".strip(),
+        distributions=(dist.name,),
+        library=stem(obstacle.library) if obstacle.library else None,
+        location=entries[0].location,
+        fixes=tuple(_fixes_for_need(dist, obstacle)),
+        identity=Identity(subjects=(dist.name,)),
+        scope=Scope.PROCESS,
+    )
+
+
+def _fixes_for_need(dist: Dist, obstacle: Obstacle) -> list[FixAction]:
+    if obstacle.fault is Fault.UNDEFINED_SYMBOL:
+        return [
+            *fixes.pin([dist], "it fits this Python and the installed libraries"),
+            fixes.rebuild(dist, "link the library that defines the symbols"),
+        ]
+    return [
+        *fixes.pin([dist], f"it works with this system, or install {obstacle.library} for it"),
+        fixes.rebuild(dist, f"vendor {obstacle.library}, or depend on a wheel that ships it"),
+    ]
+
+
+def _unloadable_modules(dist: Dist, entries: Sequence[Unloadable]) -> Hazard:
+    modules = _public_modules(entries)
+    return Hazard(
+        rule="missing-library",
+        risk=Risk.POSSIBLE,
+        summary=f"{listing(modules, _MOST_MODULES)} cannot be imported",
+        explanation=f"{_describe(entries)} The imports of the targets do not need that.",
+        distributions=(dist.name,),
+        fixes=tuple(_fixes_for_need(dist, entries[0].obstacle)),
+        identity=Identity(subjects=(dist.name, "public modules")),
+        scope=Scope.PROCESS,
+    )
+
+
+def _risk(entry: Unloadable) -> Risk:
+    if entry.need is Need.CERTAIN:
+        return Risk.LIKELY
+    if entry.need is Need.UNSURE or entry.public_modules:
+        return Risk.POSSIBLE
+    return Risk.LOW
+
+
+def _worst_first(entries: Sequence[Unloadable]) -> list[Unloadable]:
+    return sorted(entries, key=lambda entry: (_risk(entry), entry.need), reverse=True)
+
+
+def _public_modules(entries: Sequence[Unloadable]) -> list[str]:
+    return sorted({name for entry in entries for name in entry.public_modules})
+
+
+def _describe(entries: Sequence[Unloadable]) -> str:
+    obstacles = list(dict.fromkeys(entry.obstacle for entry in entries))
+    sentences = [f"{obstacle}." for obstacle in obstacles[:_MOST_OBSTACLES]]
+    if len(obstacles) > _MOST_OBSTACLES:
+        others = counted(len(obstacles) - _MOST_OBSTACLES, "more file")
+        sentences.append(f"There are such faults in {others}.")
+    return " ".join(sentences)
+
+
+def _consequence(entries: Sequence[Unloadable]) -> str:
+    worst = entries[0]
+    name = worst.module or worst.path.rpartition("/")[2]
+    if worst.need is Need.CERTAIN:
+        return f"The import needs {name}."
+    if worst.need is Need.UNSURE:
+        if worst.obstacle.fault is Fault.LEFTOVER:
+            return f"The import loads {name}, which may not fit the other files."
+        return f"The import may need {name}."
+    if modules := _public_modules(entries):
+        return f"That affects every import of {listing(modules, _MOST_MODULES)}."
+    return "No import was found that has to load such a file."

@@ -1,0 +1,228 @@
+"""List the files of a distribution that cannot be loaded, each with whoever needs it."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from posixpath import basename
+
+from wheelguard.environment.distribution import Dist
+from wheelguard.environment.interpreter import Interpreter
+from wheelguard.host.memo import cached_method, depend_on
+from wheelguard.imports.modules import Module
+from wheelguard.imports.needs import ImportNeeds, Need, NeedFinder
+from wheelguard.inventory.binary_file import BinaryFile
+from wheelguard.loader.linux.search import GlibcSearch
+from wheelguard.loader.search import LibrarySearch
+from wheelguard.model import Location
+from wheelguard.rules.accounting.fitness import unfit_files
+from wheelguard.rules.accounting.linking import LinkCheck
+from wheelguard.rules.accounting.obstacle import Fault, Obstacle
+
+#: What the names of alternative builds end in, as in ``core7`` or ``kernels_avx2``.
+_VARIANT = re.compile(r"(?<=[a-zA-Z])(_[a-zA-Z\d]+|\d+)$")
+
+
+@dataclass(frozen=True)
+class Unloadable:
+    """A module or a library that cannot be loaded."""
+
+    obstacle: Obstacle
+    #: The path of the file, or the name of a library that Python code asks the system for.
+    path: str
+    module: str | None = None
+    #: How the imports of the targets depend on the file.
+    need: Need = Need.NONE
+    #: The public modules that need the file, if the targets do not.
+    public_modules: tuple[str, ...] = ()
+    #: The line of Python that opens the file.
+    location: Location | None = None
+
+
+class Ledger:
+    """Accounts for the files of one site, for one loader. Every command asks this class."""
+
+    def __init__(self, search: LibrarySearch, interpreter: Interpreter | None) -> None:
+        self.search = search
+        self._interpreter = interpreter
+        self._catalog = search.catalog
+        self._site = search.catalog.site
+
+    def unloadable(
+        self, dist: Dist, imports: Sequence[str], *, loaded: Collection[str] = ()
+    ) -> list[Unloadable]:
+        """List what cannot be loaded, and how importing some modules needs it.
+
+        ``loaded`` has the paths that a real process has opened, which no model may contradict.
+        """
+        blocked = self.blocked(dist, loaded)
+        if not blocked:
+            return []  # this is the usual case, and it has read no source
+        needs = self._finder.needs(tuple(imports))
+        entries = []
+        for found in blocked:
+            entry = self._with_users(found, dist, needs)
+            if not self._is_harmless(entry, dist, needs, blocked):
+                entries.append(entry)
+        return entries
+
+    def blocked(self, dist: Dist, loaded: Collection[str] = ()) -> list[Unloadable]:
+        """List the modules and the libraries that cannot be loaded, whoever may need them."""
+        if not dist.native_files and not dist.missing_files:
+            return []
+        unfit = self.unfit_files(dist)
+        modules = self._modules_by_file(dist)
+        entries = []
+        for name in (*dist.native_files, *dist.missing_files):
+            path = self._site.path(dist, name)
+            module = modules.get(name)
+            obstacle = unfit.get(name)
+            if obstacle is None and path not in loaded:
+                obstacle = self._link_obstacle(dist, path, is_module=module is not None)
+            if obstacle:
+                entries.append(Unloadable(obstacle, path, module.name if module else None))
+        return entries
+
+    def unfound_libraries(self, dist: Dist, imports: Sequence[str]) -> Iterator[Unloadable]:
+        """Yield the system's libraries that a distribution's Python code opens in vain."""
+        if dist.wheel or self._links is None:
+            return
+        needs = self._finder.needs(tuple(imports))
+        for name, need in needs.libraries.items():
+            call = needs.calls[name]
+            if "/" in name or call.module.dist is not dist or self.search.find(name, chain=()):
+                continue
+            reason = f"opens {name}, which is not installed"
+            obstacle = Obstacle(Fault.MISSING_LIBRARY, call.module.file, reason, library=name)
+            yield Unloadable(obstacle, name, need=need, location=call.location)
+
+    @cached_method
+    def unfit_files(self, dist: Dist) -> dict[str, Obstacle]:
+        """Return what is wrong with a distribution's own files, by their names."""
+        depend_on(f"dist:{dist.name}")
+        return unfit_files(dist, self._catalog, self._finder.modules, self._interpreter)
+
+    @cached_property
+    def _finder(self) -> NeedFinder:
+        return NeedFinder(self._site, self._interpreter.suffixes if self._interpreter else ())
+
+    @cached_property
+    def _links(self) -> LinkCheck | None:
+        """The check of what files need, where the system and its loader are known."""
+        search = self.search
+        if not isinstance(search, GlibcSearch) or search.executable is None:
+            return None
+        if self._interpreter is None or not self._interpreter.is_glibc:
+            return None
+        return LinkCheck(search, self._interpreter.variables, self.unfit_files)
+
+    @cached_method
+    def _modules_by_file(self, dist: Dist) -> dict[str, Module]:
+        modules = self._finder.modules
+        by_file = {}
+        for module in (*modules.of(dist), *modules.absent(dist).values()):
+            file = self._catalog.get(module.path) if module.file in dist.native_files else None
+            # A plain library only looks like a module.
+            if file is None or file.is_extension:
+                by_file[module.file] = module
+        return by_file
+
+    def _link_obstacle(self, dist: Dist, path: str, *, is_module: bool) -> Obstacle | None:
+        # For a wheel file, the system on which it will run is not known.
+        if dist.wheel or self._links is None:
+            return None
+        file = self._catalog.get(path)
+        if file is None or file.native.system != "linux":
+            return None
+        if not is_module and (file.is_extension or self._is_needed_by_another(file, dist)):
+            return None  # an alternative that is not chosen, or a part of another file's load
+        return self._links.obstacle(file, with_symbols=is_module)
+
+    def _is_needed_by_another(self, file: BinaryFile, dist: Dist) -> bool:
+        return not self._needed_names(dist).isdisjoint(file.names)
+
+    @cached_method
+    def _needed_names(self, dist: Dist) -> set[str]:
+        names: set[str] = set()
+        for file in self._catalog.files(dist):
+            names.update(file.native.needed)
+        return names
+
+    def _with_users(self, entry: Unloadable, dist: Dist, needs: ImportNeeds) -> Unloadable:
+        need = max(
+            needs.modules.get(entry.module or "", Need.NONE),
+            needs.libraries.get(entry.path, Need.NONE),
+        )
+        if need is Need.CERTAIN and _is_doubtful(entry.obstacle, dist, needs):
+            need = Need.UNSURE
+        if need is not Need.NONE:
+            call = needs.calls.get(entry.path)
+            return dataclasses.replace(entry, need=need, location=call.location if call else None)
+
+        if entry.path.endswith(".py") or entry.obstacle.fault is Fault.LEFTOVER:
+            return entry
+        module = self._finder.modules.get(entry.module) if entry.module else None
+        if module is None:
+            users = self._finder.public_openers(dist, entry.path)
+        elif module.name.partition(".")[0] in dist.top_names or "." not in module.name:
+            users = self._finder.public_users(module)
+        else:
+            users = []  # a RECORD can list whole packages that were never in the wheel
+        return dataclasses.replace(entry, public_modules=tuple(users))
+
+    def _is_harmless(
+        self, entry: Unloadable, dist: Dist, needs: ImportNeeds, blocked: Sequence[Unloadable]
+    ) -> bool:
+        """Say whether the file needs no mention, since nothing uses it or another file serves."""
+        fault = entry.obstacle.fault
+        if fault is Fault.OTHER_PYTHON and entry.path in needs.libraries:
+            return True  # it is opened by its path, whatever its name says
+        if entry.need is Need.CERTAIN or entry.public_modules:
+            return False
+        if entry.need is Need.NONE:
+            if entry.path.endswith(".py"):
+                return True  # tests and examples are often removed to save space
+            if fault is Fault.GONE and _top_name(entry.obstacle.file) not in dist.top_names:
+                return True  # the RECORD may be wrong about this whole package
+            if entry.module is None and fault.is_of_install and fault is not Fault.GONE:
+                # Beside files that fit, those for other systems are alternatives.
+                return fault is Fault.LEFTOVER or bool(self._working_files(dist, blocked))
+        if fault is Fault.LEFTOVER:
+            return False
+        return any(_are_variants(entry.path, path) for path in self._working_files(dist, blocked))
+
+    def _working_files(self, dist: Dist, blocked: Sequence[Unloadable]) -> list[str]:
+        """List the paths of the libraries and the importable extensions that would load."""
+        blocked_paths = {entry.path for entry in blocked}
+        modules = self._modules_by_file(dist)
+        return [
+            file.path
+            for file in self._catalog.files(dist)
+            if file.path not in blocked_paths and (file.label in modules or not file.is_extension)
+        ]
+
+
+def _are_variants(path: str, other_path: str) -> bool:
+    """Say whether the names of two files differ at most by a version or a last word."""
+    stem = _stem(path)
+    other = _stem(other_path)
+    return not {stem, _VARIANT.sub("", stem)}.isdisjoint({other, _VARIANT.sub("", other)})
+
+
+def _is_doubtful(obstacle: Obstacle, dist: Dist, needs: ImportNeeds) -> bool:
+    """Say whether a file may work in spite of its obstacle."""
+    if obstacle.fault is Fault.LEFTOVER:
+        # Without another release's metadata, the user may have compiled or edited on purpose.
+        return not any(leftover.replaced_by for leftover in dist.leftovers)
+    return not obstacle.fault.is_of_install and needs.has_unknown_symbols
+
+
+def _top_name(file: str) -> str:
+    return re.split("[/.]", file)[0]
+
+
+def _stem(path: str) -> str:
+    return basename(path).partition(".")[0]

@@ -1,0 +1,143 @@
+"""Find what would keep glibc's loader from loading one file of an installed distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from posixpath import basename
+
+from wheelguard.binary.elf.symbols import STB_WEAK
+from wheelguard.environment.distribution import Dist
+from wheelguard.host.memo import cached_method
+from wheelguard.inventory.binary_file import BinaryFile
+from wheelguard.inventory.signature import stem
+from wheelguard.loader.linux.hosts import startup_files
+from wheelguard.loader.linux.search import GlibcSearch
+from wheelguard.rules import manylinux
+from wheelguard.rules.accounting.obstacle import Fault, Obstacle
+from wheelguard.rules.linux import changed_soname
+from wheelguard.rules.names import symbol_listing
+
+_MOST_SYMBOLS = 2
+
+#: A file, the file that needs it, and so on.
+_Chain = tuple[BinaryFile, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class LinkCheck:
+    """Loads single files in a model. In doubt a file loads, since Python code may help it."""
+
+    search: GlibcSearch
+    variables: Mapping[str, str]
+    #: Gives what is wrong with the own files of a distribution.
+    unfit_files: Callable[[Dist], Mapping[str, Obstacle]]
+
+    def obstacle(self, root: BinaryFile, *, with_symbols: bool) -> Obstacle | None:
+        """Return the first reason why a file cannot be opened, or None if it would load."""
+        chains, unfound = self._closure(root)
+        for name, chain in unfound:
+            if obstacle := self._missing_library(name, chain):
+                return obstacle
+        by_name = {name: chain[0] for chain in chains for name in chain[0].names}
+        for chain in chains:
+            if chain[0].owner and (obstacle := self._old_library(chain[0], by_name)):
+                return obstacle
+        if with_symbols and not unfound:
+            return self._undefined_symbols(root, [chain[0] for chain in chains])
+        return None
+
+    @cached_method
+    def _startup(self) -> list[BinaryFile]:
+        """List the interpreter, the preloaded files, and all that those need."""
+        files: list[BinaryFile] = []
+        for file in startup_files(self.search, self.variables):
+            chains, _unfound = self._closure(file)
+            files += [chain[0] for chain in chains]
+        return files
+
+    def _closure(self, root: BinaryFile) -> tuple[list[_Chain], list[tuple[str, _Chain]]]:
+        """Return the files that come with a file, and the names that the loader does not find."""
+        chains: list[_Chain] = [(root,)]
+        unfound = []
+        known = set(root.names)
+        for chain in chains:  # the list grows during the loop
+            for name in chain[0].native.needed:
+                if name in known:
+                    continue
+                known.add(name)
+                if file := self.search.find(name, chain):
+                    chains.append((file, *chain))
+                else:
+                    unfound.append((name, chain))
+        return chains, unfound
+
+    def _missing_library(self, name: str, chain: _Chain) -> Obstacle | None:
+        user = chain[0]
+        dist = chain[-1].owner
+        assert dist is not None
+        if any(name in file.names for file in self._startup()) or manylinux.is_loader(name):
+            return None
+
+        for owner in self._related(dist):
+            for label, obstacle in self.unfit_files(owner).items():
+                if basename(label) == name and obstacle.fault is not Fault.LEFTOVER:
+                    return obstacle
+        # Python code can load a library by its path first, and the loader then reuses that file.
+        catalog = self.search.catalog
+        for owner, label in catalog.site.native_files_like(name):
+            if stem(label) == stem(name):
+                file = catalog.get(catalog.site.path(owner, label))
+                if basename(label) == name or (file and name in file.names):
+                    return None
+        if changed_soname.find_change(name, chain, self.search):
+            return None  # that rule knows the better fix
+        reason = f"needs {name}, which is not installed"
+        return Obstacle(Fault.MISSING_LIBRARY, user.label, reason, library=name)
+
+    def _related(self, dist: Dist) -> list[Dist]:
+        dependencies, _absent = self.search.catalog.site.dependencies(dist)
+        return [dist, *dependencies]
+
+    def _old_library(self, user: BinaryFile, by_name: Mapping[str, BinaryFile]) -> Obstacle | None:
+        for version in user.elf.needed_versions.values():
+            provider = by_name.get(version.file)
+            # Among the wheels, the copy that is used depends on the order of the imports.
+            if provider is None or provider.owner or version.is_weak:
+                continue
+            defined = provider.elf.defined_versions.values()
+            if not defined or version.name in defined:
+                continue
+            shipped = self.search.catalog.site.native_files_like(version.file)
+            if any(basename(label).startswith(version.file) for _owner, label in shipped):
+                continue  # Python code may load that copy first
+            reason = f"needs {version.name}, which {provider.path} does not have"
+            return Obstacle(Fault.OLD_LIBRARY, user.label, reason, library=version.file)
+        return None
+
+    def _undefined_symbols(
+        self, root: BinaryFile, closure: Sequence[BinaryFile]
+    ) -> Obstacle | None:
+        symbols = root.elf.symbols
+        wanted = symbols.select(
+            symbols.referenced & ~symbols.exported & (symbols.binding != STB_WEAK)
+        )
+        for provider in self._possible_providers(root, closure):
+            wanted = wanted - provider.native.exports
+            if not wanted:
+                return None
+        reason = f"needs {symbol_listing(sorted(wanted), _MOST_SYMBOLS)}, which no library defines"
+        return Obstacle(Fault.UNDEFINED_SYMBOL, root.label, reason)
+
+    def _possible_providers(
+        self, root: BinaryFile, closure: Sequence[BinaryFile]
+    ) -> Iterator[BinaryFile]:
+        """Yield the files in which a symbol may be found, the likeliest first."""
+        yield from self._startup()
+        yield from closure
+        # The package or a dependency may make any of its files global.
+        assert root.owner is not None
+        for owner in self._related(root.owner):
+            for file in self.search.catalog.files(owner):
+                chains, _unfound = self._closure(file)
+                yield from (chain[0] for chain in chains)

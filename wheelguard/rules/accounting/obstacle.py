@@ -1,0 +1,42 @@
+"""The reason why one file cannot be loaded."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+
+class Fault(enum.Enum):
+    """What is wrong. Each value completes a sentence that starts with a distribution's name."""
+
+    GONE = "lacks files that its RECORD lists"
+    OTHER_PYTHON = "has files for another Python"
+    OTHER_MACHINE = "has files for another machine"
+    OTHER_C_LIBRARY = "has files for another C library"
+    LEFTOVER = "has leftovers of another release"
+    #: The file works on only some of the systems that the wheel's tags promise.
+    TAGS_PROMISE_MORE = "has files that do not work wherever its tags say"
+    MISSING_LIBRARY = "needs a library that is not installed"
+    OLD_LIBRARY = "needs a newer library than the one that is installed"
+    UNDEFINED_SYMBOL = "needs a symbol that no library defines"
+
+    @property
+    def is_of_install(self) -> bool:
+        """Whether the distribution's own files are at fault, and not the libraries they need."""
+        return self not in (Fault.MISSING_LIBRARY, Fault.OLD_LIBRARY, Fault.UNDEFINED_SYMBOL)
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a file cannot be loaded."""
+
+    fault: Fault
+    #: The file at fault, as its wheel names it. That may be a library which another file needs.
+    file: str
+    #: Completes a sentence that starts with the file's name.
+    reason: str
+    #: The library that is missing or too old.
+    library: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file} {self.reason}"
