@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelguard.commands.matrix.host import interpreter_for
-from wheelguard.commands.matrix.scenario import ScenarioCase
+from wheelguard.commands.matrix.scenario import Overlay, ScenarioCase
+from wheelguard.environment import layout
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.host.cache import writable_folder
 from wheelguard.host.disk import reporting_full_disk, scratch_folder
@@ -59,17 +60,38 @@ def fill(folder: Path, case: ScenarioCase, python: str | None, wheels: list[str]
         scratch.create(folder, python)
     scratch.install(folder, [*wheels, *case.requirements])
     scratch.install(folder, case.then_install)
+    if case.overlay.requirements:
+        _copy_over(folder, case.overlay)
+
+
+def _copy_over(folder: Path, overlay: Overlay) -> None:
+    options = ["--no-deps", "--only-binary=:all:", f"--python={folder / layout.PYTHON}"]
+    if overlay.python:
+        options.append(f"--python-version={overlay.python}")
+    with scratch_folder() as unpacked:
+        options.append(f"--target={unpacked}")
+        failure = f"could not install {', '.join(overlay.requirements)}"
+        scratch.uv("pip", "install", *options, "--", *overlay.requirements, failure=failure)
+        site = layout.site_packages(folder)
+        shutil.copytree(unpacked, site, copy_function=_replace_file, dirs_exist_ok=True)
+
+
+def _replace_file(source: str, target: str) -> None:
+    # An installed file is a hard link into uv's cache, so writing to it would change the cache.
+    Path(target).unlink(missing_ok=True)
+    shutil.copy2(source, target)
 
 
 def _has_local_wheels(case: ScenarioCase) -> bool:
     if case.build:
         return True
-    return any(line.endswith(".whl") for line in (*case.requirements, *case.then_install))
+    lines = (*case.requirements, *case.then_install, *case.overlay.requirements)
+    return any(line.endswith(".whl") for line in lines)
 
 
 def _name_in_cache(case: ScenarioCase, python: Interpreter | None) -> str:
     """Return a name that is the same for all cases that install the same packages."""
-    recipe = (
+    recipe: tuple[object, ...] = (
         python.executable if python else None,
         python.version if python else None,
         case.python,
@@ -77,6 +99,8 @@ def _name_in_cache(case: ScenarioCase, python: Interpreter | None) -> str:
         case.requirements,
         *case.then_install,
     )
+    if case.overlay.requirements:
+        recipe += (case.overlay,)
     return hashlib.sha256(ascii(recipe).encode()).hexdigest()[:_NAME_LENGTH]
 
 

@@ -37,6 +37,15 @@ class HostNeeds:
 
 
 @dataclass(frozen=True)
+class Overlay:
+    """Wheels whose files are copied into an environment, without removing anything first."""
+
+    requirements: tuple[str, ...]
+    #: The Python that the wheels are chosen for, if that is not the environment's.
+    python: str | None
+
+
+@dataclass(frozen=True)
 class ScenarioCase:
     """One environment to check: a whole scenario, or one cell of its grid."""
 
@@ -47,6 +56,8 @@ class ScenarioCase:
     conda: tuple[str, ...]
     #: Installed after the requirements, and over their files.
     then_install: tuple[str, ...]
+    #: Unpacked over the installed packages at the end, as another installer or a copy would do.
+    overlay: Overlay
     build: Path | None
     modules: tuple[str, ...]
     probe: str | None
@@ -141,6 +152,7 @@ def _read_common_fields(table: Table, file: Path) -> ScenarioCase:
         description=(table.text("description") or "").strip(),
         conda=table.texts("conda"),
         then_install=_checked_requirements(table.texts("then_install"), table, file),
+        overlay=_read_overlay(table.table("overlay"), file),
         timeout=table.number("timeout"),
         diagnose=table.flag("diagnose", default=True),
         slow=table.flag("slow"),
@@ -157,6 +169,15 @@ def _read_host_needs(host: Table) -> HostNeeds:
     )
     host.finish()
     return needs
+
+
+def _read_overlay(table: Table, file: Path) -> Overlay:
+    overlay = Overlay(
+        requirements=_checked_requirements(table.texts("requirements"), table, file),
+        python=_read_python_version(table),
+    )
+    table.finish()
+    return overlay
 
 
 def _read_python_version(table: Table) -> str | None:
