@@ -146,6 +146,16 @@ def test_public_modules_that_cannot_load_give_one_warning(lab, reported, command
     assert result.findings("warning")[0]["message"].startswith("p.draw and p.io cannot be imported")
 
 
+@pytest.mark.parametrize("command", ["check", "scan"])
+def test_a_library_that_a_dependency_lacks_is_an_error(lab, reported, command):
+    needy = package(NEEDS, {f"_c{SUFFIX}": extension(lab, "_c", "", absent_library(lab))})
+    environment = lab.environment(module("front", "import p"), needy)
+    result = reported(command, "front", "--python", environment)
+
+    assert rules(result) == [("error", "missing-library")]
+    assert result.findings("error")[0]["distributions"][0] == "p"
+
+
 def test_a_real_import_overrules_the_model(lab, check):
     outside = lab.compile("liboutside.so", "int nothere(void) { return 1; }")
     init = f"import ctypes\nctypes.CDLL({str(outside)!r}, ctypes.RTLD_GLOBAL)\n{NEEDS}"

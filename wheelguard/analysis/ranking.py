@@ -318,6 +318,9 @@ class _Ranker:
         if hazard.for_publisher or hazard.signs.is_decisive:
             # The message alone decides, whatever the other runs did.
             return links.is_direct(hazard)
+        if hazard.signs.failed_steps and self._other_orders.passing:
+            # A file that cannot be loaded is the same in the run that passed.
+            return False
         if self._is_ruled_out(hazard):
             return False
         if self._other_orders.depends_on_order and not hazard.signs.is_stated:

@@ -60,7 +60,7 @@ def package(lab, name, dll, *calls, ships=True, folder="", before="", is_delayed
         extension = lab.dll(f"_{name}.pyd", source, dll, **options)
     files = {
         f"{name}/__init__.py": f"{before}\nfrom . import _{name}\n",
-        f"{name}/_{name}.cp311-win_amd64.pyd": extension,
+        f"{name}/_{name}.pyd": extension,
     }
     if ships:
         files[f"{name}/{folder}{dll.name}"] = dll

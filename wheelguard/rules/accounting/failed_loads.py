@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from posixpath import basename
 
 from wheelguard.environment.distribution import Dist
@@ -21,26 +21,38 @@ _NOT_FOUND = re.compile(
 )
 
 
-def find(record: ObservedRecord, ledger: Ledger) -> Iterator[Hazard]:
-    """Yield a hazard for each broken distribution, and each missing library, behind a failure."""
+def find(record: ObservedRecord, ledger: Ledger, audited: Container[Dist]) -> Iterator[Hazard]:
+    """Yield a hazard for each broken distribution, and each missing library, behind a failure.
+
+    For the ``audited`` distributions, the publishers' rule explains a message of the loader.
+    """
     for failure in record.failures:
         for dist in _involved(record, failure, ledger):
             blocked = ledger.blocked(dist)
-            of_install = [entry for entry in blocked if entry.obstacle.fault.is_of_install]
-            named = [entry for entry in of_install if _is_named(entry, failure)]
             tried = [entry for entry in blocked if _was_tried(entry, dist, failure, record, ledger)]
-            leftovers = [entry for entry in tried if entry.obstacle.fault is Fault.LEFTOVER]
-            if named or leftovers:
-                hazard = hazards.broken_install(dist, _needed(named or leftovers))
-                yield _explaining(hazard, failure, record, is_decisive=bool(named))
-            for entry in tried:
-                # Where the message names the library, the publishers' rule explains the failure.
-                is_hidden = entry.obstacle.library not in _message(failure)
-                if entry.obstacle.fault is Fault.MISSING_LIBRARY and is_hidden:
-                    yield _explaining(
-                        _hidden_failure(dist, entry), failure, record, is_decisive=False
-                    )
+            named = [entry for entry in blocked if _is_named(entry, failure)]
+
+            of_install = [entry for entry in named if entry.obstacle.fault.is_of_install]
+            leftovers = _with_fault(tried, Fault.LEFTOVER)
+            if of_install or leftovers:
+                hazard = hazards.broken_install(dist, _needed(of_install or leftovers))
+                yield _explaining(hazard, failure, record, is_decisive=bool(of_install))
+
+            lacking = _with_fault(named, Fault.MISSING_LIBRARY)
+            opened = record.bindings.objects if record.bindings else ()
+            refused = [entry for entry in lacking if entry.path in opened]
+            if refused and dist not in audited:
+                hazard = hazards.unmet_need(dist, _needed(refused))
+                yield _explaining(hazard, failure, record, is_decisive=True)
+            if not lacking:
+                for entry in _with_fault(tried, Fault.MISSING_LIBRARY):
+                    hazard = _hidden_failure(dist, entry)
+                    yield _explaining(hazard, failure, record, is_decisive=False)
         yield from _unfound_by_python(failure, record, ledger)
+
+
+def _with_fault(entries: Sequence[Unloadable], fault: Fault) -> list[Unloadable]:
+    return [entry for entry in entries if entry.obstacle.fault is fault]
 
 
 def _involved(record: ObservedRecord, failure: Failure, ledger: Ledger) -> list[Dist]:
@@ -68,6 +80,8 @@ def _is_named(entry: Unloadable, failure: Failure) -> bool:
     message = _message(failure)
     if obstacle.library and obstacle.library in message:
         return True
+    if not obstacle.fault.is_of_install:
+        return False
     if not obstacle.file.endswith(".py") and basename(obstacle.file) in message:
         return True
     if entry.module is None:

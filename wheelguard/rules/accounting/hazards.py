@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from wheelguard.actions.action import FixAction
+from wheelguard.actions.packages import InstallLibrary
 from wheelguard.environment.distribution import Dist
 from wheelguard.imports.needs import Need
 from wheelguard.inventory.signature import stem
@@ -110,7 +111,7 @@ def _fixes_for_need(dist: Dist, obstacle: Obstacle) -> list[FixAction]:
             fixes.rebuild(dist, "link the library that defines the symbols"),
         ]
     return [
-        *fixes.pin([dist], f"it works with this system, or install {obstacle.library} for it"),
+        InstallLibrary(obstacle.library, is_too_old=obstacle.fault is Fault.OLD_LIBRARY),
         fixes.rebuild(dist, f"vendor {obstacle.library}, or depend on a wheel that ships it"),
     ]
 
