@@ -187,6 +187,12 @@ def test_a_wrapper_whose_library_is_missing_is_an_error(lab, reported, command):
     assert rules(result) == [("error", "missing-library")]
 
 
+def test_a_wrapper_that_knows_its_folder_is_no_fault(lab, reported):
+    source = f"import ctypes\nctypes.CDLL({str(absent_library(lab))!r})"
+    environment = lab.environment(lab.native("good", "int good;"), module("wrapper", source))
+    assert loud(reported("scan", environment)) == []
+
+
 def test_a_crash_of_the_only_extension_is_an_error(lab, check):
     crashing = extension(lab, "_c", "*(volatile int *)0 = 1;")
     result = check(package(f"def f():\n    {NEEDS}", {f"_c{SUFFIX}": crashing}))

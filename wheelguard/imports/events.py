@@ -24,6 +24,8 @@ class DlopenCall(NamedTuple):
     hints: frozenset[str] = frozenset()
     #: The call is under a condition that the source does not decide, so it may not run at all.
     is_conditional: bool = False
+    #: The call's argument is one known string, and is not put together at run time.
+    is_exact: bool = False
 
 
 class SetFlagsCall(NamedTuple):

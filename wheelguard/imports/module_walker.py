@@ -276,7 +276,8 @@ class ModuleWalker:
         if file_argument is None:
             return None
         flags = self._flags_of(call, opener, scope)
-        if self.evaluator.value(file_argument, scope) is None:
+        name = self.evaluator.value(file_argument, scope)
+        if name is None:
             return None  # this opens the program itself
 
         route: Route | None = opener.route
@@ -288,6 +289,7 @@ class ModuleWalker:
             flags=flags,
             route=route,
             location=Location(scope.module.file, call.lineno),
+            is_exact=isinstance(name, str),
         )
 
     def _flags_of(self, call: ast.Call, opener: _Opener, scope: NameScope) -> int:

@@ -132,7 +132,9 @@ def _add_libraries(call: DlopenCall, need: Need, needs: ImportNeeds) -> None:
     is_from_outside = not any("/" in file for file in files)
     if call.flags & RTLD_GLOBAL and is_from_outside:
         needs.has_unknown_symbols = True
-    if is_from_outside and call.texts != set(files):
+    if is_from_outside and any(text.startswith("/") for text in call.texts):
+        need = Need.OPTIONAL  # the loader's search says nothing about a file in a given folder
+    elif is_from_outside and not (call.is_exact and call.texts == set(files)):
         # The name may be only a default, or a part of a path that a condition tests first.
         need = Need.UNSURE if need is Need.CERTAIN else Need.OPTIONAL
     elif len(files) > 1:
