@@ -142,7 +142,8 @@ def test_the_owner_of_a_guard_is_told_to_renew_it(lab, cli):
         assert result.status == 0
         assert "Run wheelguard fix again." in " ".join(result.out.split())
 
-    result = cli("fix", "--python", environment, "--wheel-dir=wheels")
+    # With one target the error does not come, so the fix is carried over and not found anew.
+    result = cli("fix", "old", "--python", environment, "--wheel-dir=wheels")
     assert result.status == 0
     assert "a current guard in place of" in " ".join(result.out.split())
     [wheel] = Path("wheels").iterdir()

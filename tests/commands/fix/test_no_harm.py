@@ -8,8 +8,12 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.support.lab import EXTENSION, Package, opens
+from tests.support.lab import EXTENSION, Package, opens, site_packages
 from tests.support.specimens import gauge, soname_pair, split_pair
+from wheelguard.actions.imports import ImportFirst
+from wheelguard.guard import record
+from wheelguard.guard.record import GuardFix
+from wheelguard.guard.wheel import write_guard
 
 NEEDS_OLD = "long old_add(long, long); long twice(long a) { return old_add(a, a); }"
 
@@ -39,15 +43,17 @@ def passes(environment, source):
 def fix(lab, cli, monkeypatch):
     """Fix the first two of some packages, install the wheels, and give the environment too."""
 
-    def run(*packages, options=()):
+    def run(*packages, installed=None):
         index = lab.folder / "index"
         index.mkdir()
         for package in packages:
             shutil.copy(lab.wheel(package), index)
         monkeypatch.setenv("UV_FIND_LINKS", str(index))
         environment = lab.environment(*packages)
+        if installed:
+            shutil.unpack_archive(installed, site_packages(environment), "zip")
         names = [package.name for package in packages[:2]]
-        result = cli("fix", *names, "--python", environment, "--wheel-dir=wheels", *options)
+        result = cli("fix", *names, "--python", environment, "--wheel-dir=wheels")
         if wheels := list(Path("wheels").glob("*.whl")):
             install = [find_uv_bin(), "-q", "pip", "install", "--no-deps", "--reinstall"]
             subprocess.run([*install, "--python", environment, *wheels], check=True)
@@ -91,6 +97,23 @@ def test_fix_goes_on_to_a_repair_where_an_order_swaps_the_roles(lab, fix):
     assert passes(environment, "import two, one; assert one.lib.works()")
 
 
+@pytest.mark.slow
+def test_an_older_guards_order_is_judged_anew(lab, check, fix, monkeypatch):
+    packages = shared_helper_pair(lab)
+    [error] = check(*packages).findings("error")
+    order = ImportFirst(("two", "one"))
+    verified = GuardFix(order.advice(), order.hooks(), (error["id"],), {"one": "1.0", "two": "1.0"})
+    with monkeypatch.context() as earlier:
+        earlier.setattr(record, "_GENERATION", 1)
+        old_guard = write_guard([verified], lab.folder)
+
+    result, environment = fix(*packages, installed=old_guard)
+
+    assert result.status == 0
+    assert "wheelguard-guard is no longer needed" in words(result)
+    assert passes(environment, "import one, two; assert one.lib.works()")
+
+
 def test_an_order_is_verified_if_one_copy_has_all_that_both_need(lab, check):
     [order] = orders_advised(check(*soname_pair(lab)))
 
@@ -115,7 +138,6 @@ def test_no_order_cures_a_crash_whose_cause_is_not_known(lab, fix):
     use = "def use():\n    if state != __name__:\n        ctypes.string_at(0)\n"
     early = lab.native("early", "int early;", then=share + use)
     late = lab.native("late", "int late;", then=share + use + "use()\n")
-    # The crash needs the library of `early` no more than anything else that could be undone.
     result, environment = fix(early, late)
 
     assert result.status == 1

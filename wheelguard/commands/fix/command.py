@@ -79,6 +79,11 @@ def fix(
         def check_with(wheels: Sequence[Path]) -> Checked:
             return check(wheels, sets.workspace_with(wheels))
 
+        if old_guard.is_outdated and old_guard.kept:
+            # Earlier releases also verified fixes that move a conflict, or break another module.
+            old_guard = old_guard.retrying({error.id for error in check_with([]).errors})
+            sets.kept = old_guard.kept
+
         kept_wheels = sets.wheels({})
         as_installed = check(kept_wheels, workspace)
         first = as_installed if old_guard.is_current else check_with(kept_wheels)
@@ -89,6 +94,7 @@ def fix(
         remaining = search.unaccounted(plan)
         remaining += [error for error in as_installed.errors if error.id not in removed]
         remaining += last.errors
+        needed = removed | {error.id for error in remaining}
         has_new_wheels = bool(plan) or not old_guard.is_current
         return FixResult(
             before=first.report,
@@ -98,7 +104,7 @@ def fix(
             remaining=list({error.id: error for error in remaining}.values()),
             rejected=search.rejected,
             old_guard=old_guard,
-            dropped=[old for old in old_guard.retried if removed.isdisjoint(old.findings)],
+            dropped=[old for old in old_guard.retried if needed.isdisjoint(old.findings)],
             is_out_of_time=search.is_out_of_time,
             # Status 0 says that the project has no error left, and a stale lock cannot show that.
             is_complete=last.report.is_complete and not provenance.doubts,

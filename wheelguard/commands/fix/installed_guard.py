@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
 
 from wheelguard.commands.check.workspace import Workspace
 from wheelguard.errors import WheelguardError
@@ -17,7 +17,8 @@ class InstalledGuard:
 
     #: The fixes that go into a new guard unchanged. They may be for other targets or probes.
     kept: Sequence[GuardFix] = ()
-    #: The fixes whose packages have other releases now, and are all checked. They are found anew.
+    #: The fixes that are found anew: their packages have other releases now and are all checked,
+    #: or an earlier release of wheelguard has verified them.
     retried: Sequence[GuardFix] = ()
     is_damaged: bool = False
     #: An earlier release of wheelguard has written the guard.
@@ -40,6 +41,17 @@ class InstalledGuard:
             else:
                 kept.append(installed)
         return cls(kept=kept, retried=retried, is_outdated=record.is_outdated)
+
+    def retrying(self, error_ids: Set[str]) -> InstalledGuard:
+        """Return the guard with those fixes to be found anew whose errors have all come again."""
+        kept = []
+        retried = list(self.retried)
+        for installed in self.kept:
+            if installed.findings and error_ids >= set(installed.findings):
+                retried.append(installed)
+            else:
+                kept.append(installed)
+        return replace(self, kept=kept, retried=retried)
 
     @property
     def is_current(self) -> bool:

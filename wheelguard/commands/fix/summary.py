@@ -160,8 +160,18 @@ def _closing(result: FixResult) -> Iterator[Text]:
             yield plain(f"If you gave the same probes as before, you can remove {guard.NAME}.")
     for remark in describe_other_guards(result.written):
         yield plain(remark, "yellow")
+    if _replaces_the_guard(result):
+        yield plain(f"The installed {guard.NAME} is no longer needed. Uninstall it.")
     if result.written:
         yield plain(_describe_last_check(result))
+
+
+def _replaces_the_guard(result: FixResult) -> bool:
+    """Say whether repaired wheels now remove every error that the installed guard was for."""
+    old_guard = result.old_guard
+    if not old_guard.retried or old_guard.kept or result.dropped or result.remaining:
+        return False
+    return not any(fix.hooks for fix in result.plan)
 
 
 def _describe_last_check(result: FixResult) -> str:

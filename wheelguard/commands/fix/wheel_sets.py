@@ -53,7 +53,7 @@ class WheelSets:
         self._folder = folder
         self._project = project
         self._files = files
-        self._kept = kept
+        self.kept = kept
         self._stand_ins = StandIns(workspace.environment, folder)
         self._repaired: dict[str, Path | WheelguardError] = {}
 
@@ -64,7 +64,7 @@ class WheelSets:
     def wheels(self, plan: FixPlan) -> list[Path]:
         """Return the guard, if any, and the repaired wheels. Raises if a repair is not possible."""
         system = self._workspace.environment.interpreter.system
-        guard_fixes = list(self._kept)
+        guard_fixes = list(self.kept)
         wheels = []
         for fix, errors in plan.items():
             if fix.hooks:
