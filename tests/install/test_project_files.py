@@ -329,3 +329,13 @@ def test_a_bad_version_of_python_is_blamed_on_its_own_file(cli):
     Path("pyproject.toml").write_text(f'{PROJECT}requires-python = ">=3.x"')
     result = cli("scan", "-r", "requirements.txt", "-r", "pyproject.toml")
     assert "pyproject.toml has a value that is not valid" in result.err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variable", ["UV_DEFAULT_INDEX", "UV_INDEX_URL"])
+def test_a_files_index_comes_before_a_variable(lab, reported, tmp_path, monkeypatch, variable):
+    urls = index_for_each_version(lab, lab.native("mine", "int f;"), tmp_path, ["1.0", "2.0"])
+    monkeypatch.setenv(variable, urls["2.0"])
+    Path("requirements.txt").write_text(f"--index-url {urls['1.0']}\nmine\n")
+
+    assert versions(reported("scan", "requirements.txt")) == {"mine": "1.0"}

@@ -133,7 +133,7 @@ class GlobalPipOptions:
             self._lines["index"] = line
             # Only an argument comes before uv's own settings, but other users can read arguments.
             if _URL_WITHOUT_SECRETS.fullmatch(option.value) and not may_be_secret:
-                self._index_argument = f"--index-url={option.value}"
+                self._index_argument = f"--default-index={option.value}"
             else:
                 self._index_argument = None
         elif option.name == "--extra-index-url":
