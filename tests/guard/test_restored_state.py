@@ -134,3 +134,19 @@ def test_the_hooks_of_an_earlier_release_get_todays_source():
         Hook("a", floats.before, floats.after),
         Hook("b", handler.before, handler.after),
     )
+
+
+def test_a_probe_may_expect_its_child_to_die_of_a_user_signal(lab, check):
+    probe = lab.file(
+        "usr1.py",
+        """
+        import os, signal
+        pid = os.fork()
+        if not pid:
+            signal.raise_signal(signal.SIGUSR1)
+            os._exit(0)
+        assert os.waitpid(pid, 0)[1]
+        """,
+    )
+
+    assert check(gauge(lab, "quiet", 1), options=["--probe", probe]).status == 0

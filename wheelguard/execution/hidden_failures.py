@@ -29,6 +29,8 @@ _FAULTS = {
 }
 #: These signals ask a process to stop. They are no accident, whoever has sent them.
 _REQUESTS_TO_STOP = ("SIGTERM", "SIGINT", "SIGHUP", "SIGPIPE")
+#: Only a program sends these, and a child may raise one for itself to test its handlers.
+_USER_SIGNALS = ("SIGUSR1", "SIGUSR2")
 #: A shell adds this to the number of the signal that has killed its command.
 _SHELL_SIGNAL_OFFSET = 128
 #: What Python 3.7 prints for the exception of a finalizer: the frames, and the message.
@@ -188,6 +190,8 @@ class HiddenFailures:
             return is_examined or bool(sent) or is_judged_otherwise
         if -status in sent or failures.signal_name(-status) in _REQUESTS_TO_STOP:
             return True
+        if failures.signal_name(-status) in _USER_SIGNALS:
+            return is_examined
         return is_examined and _is_program(start)
 
     def _is_started_by_user(self, start: Event) -> bool:
