@@ -102,7 +102,11 @@ def test_a_broken_dependency_that_the_import_needs_is_an_error(lab, reported, fa
     ("init", "expected"),
     [
         (f"try:\n    {NEEDS}\nexcept ImportError:\n    raise ImportError('no')", ["error"]),
-        (f"import os\nif os.getenv('FAST'):\n    {NEEDS}", ["warning"]),
+        (
+            f"try: SETUP\nexcept NameError: SETUP = False\nif SETUP: pass\nelse:\n {NEEDS}",
+            ["error"],
+        ),
+        (f"import os\nif os.path.exists('fast'):\n    {NEEDS}", ["warning"]),
         (f"try:\n    {NEEDS}\nexcept ImportError:\n    pass", ["note"]),
     ],
 )
@@ -239,3 +243,13 @@ def test_a_wheel_is_compared_with_its_tags(lab, reported, name, tag, is_error):
     result = reported("scan", lab.wheel(package(NEEDS, {name: data}), tag))
     severities = [finding["severity"] for finding in result.findings(rule="broken-install")]
     assert severities == (["error"] if is_error else [])
+
+
+def test_a_vendored_library_is_compared_with_the_tags_too(lab, reported):
+    vendored = absent_library(lab)
+    files = {
+        "_c.abi3.so": extension(lab, "_c", "", vendored, "-Wl,-rpath,$ORIGIN"),
+        vendored.name: for_risc_v(vendored.read_bytes()),
+    }
+    result = reported("scan", lab.wheel(package(NEEDS, files), f"cp38-abi3-{MANYLINUX}"))
+    assert result.errors == ["broken-install"]

@@ -193,6 +193,10 @@ class Analysis:
 
     def _what_else_was_tried(self, search: FixSearch) -> str:
         if not self.diagnosis.try_pins:
+            reinstalls = [action for action in search.actions if isinstance(action, Reinstall)]
+            can_be_tried = any(action.experiment() for action in reinstalls)
+            if can_be_tried and not search.error.case.is_about_a_command:
+                return f"{messages.NO_FIX_IS_VERIFIED} --try-pins tries the reinstall in a copy."
             return messages.no_fix_is_verified(search.error.case, pins_tried=None)
         if search.has_inconclusive_pin:  # its remark says why no release can be tested
             return messages.NO_FIX_IS_VERIFIED

@@ -129,6 +129,8 @@ class ModuleWalker:
     def _possible_branches(self, statement: ast.If, scope: NameScope) -> list[list[ast.stmt]]:
         """Return the branch that runs, or both branches if the condition cannot be decided."""
         condition = self.evaluator.value(statement.test, scope)
+        if condition is UNKNOWN and _is_build_flag(statement.test, scope.module):
+            return [statement.orelse]
         if condition is UNKNOWN:
             return [statement.body, statement.orelse]
         if condition:
@@ -312,6 +314,23 @@ def _conditional(events: Iterable[ModuleEvent]) -> Iterator[ModuleEvent]:
             yield event._replace(is_conditional=True)
         else:
             yield event
+
+
+def _is_build_flag(test: ast.expr, module: Module) -> bool:
+    """Tell whether a condition is a name that is false unless a build script has injected it.
+
+    The idiom is ``try: FLAG`` followed by ``except NameError: FLAG = False``.
+    """
+    if not isinstance(test, ast.Name):
+        return False
+    for statement in module.statements:
+        match statement:
+            case ast.Try(
+                body=[ast.Expr(ast.Name(tested))],
+                handlers=[ast.ExceptHandler(body=[ast.Assign(value=ast.Constant(False))])],
+            ) if tested == test.id:
+                return True
+    return False
 
 
 def _may_return(statement: ast.stmt) -> bool:

@@ -203,10 +203,14 @@ class ImportPredictor:
 
     @cached_method
     def exact_events_of(self, module: Module) -> Sequence[ModuleEvent]:
-        """Return the events of a module, and also tell which handlers raise again. This is slow."""
+        """Return the events of a module, with its conditions and handlers decided. This is slow."""
         events = self._events_of(module)
         has_try = any(isinstance(event, ImportStatement) and event.is_optional for event in events)
-        if not has_try or module in self._walked or b"raise" not in module.source:
+        has_condition = any(
+            isinstance(event, ImportStatement) and event.is_conditional for event in events
+        )
+        may_raise_again = has_try and b"raise" in module.source
+        if not (may_raise_again or has_condition) or module in self._walked:
             return events
         if module.tree is None:
             return events

@@ -113,7 +113,8 @@ class GroupScan:
     def _audit_wrappers(self) -> list[Hazard]:
         calls = []
         for name, dist in sorted(self._group.site.distributions.items()):
-            if not dist.native_files and dist not in self._target_dists:
+            # For a wheel file, it is not known which libraries the system will have.
+            if not dist.wheel and not dist.native_files and dist not in self._target_dists:
                 calls.append(StepCall(GroupSteps.audit_wrapper, (name,), [dist]))
         hazards: list[Hazard] = []
         for found in self._runner.run("Reading the pure-Python packages", calls):

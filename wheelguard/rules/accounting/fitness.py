@@ -150,6 +150,8 @@ def _against_tags(dist: Dist, catalog: Catalog) -> Iterator[Obstacle]:
     assert dist.wheel is not None
     pythons = parse_wheel_path(Path(dist.wheel)).pythons
     for files in _extensions_by_module(dist, catalog):
+        if not platforms and _has_files_for_other_systems(files, dist):
+            continue
         if obstacle := _against_python_tags(files, pythons, platforms):
             yield from (Obstacle(obstacle.fault, file.label, obstacle.reason) for file in files)
 
@@ -185,6 +187,13 @@ def _extensions_by_module(dist: Dist, catalog: Catalog) -> list[list[BinaryFile]
         if match and file.is_extension:
             groups[file.label.removesuffix(file.name) + match[1]].append(file)
     return [files for stem, files in groups.items() if f"{stem}.py" not in dist.package_of]
+
+
+def _has_files_for_other_systems(files: Sequence[BinaryFile], dist: Dist) -> bool:
+    """Say whether a wheel for any system has more builds of a module than this system can read."""
+    start = files[0].label.removesuffix(files[0].name) + files[0].name.partition(".")[0]
+    builds = [name for name in dist.files if name.startswith(f"{start}.")]
+    return sum(name.endswith((".so", ".pyd")) for name in builds) > len(files)
 
 
 def _against_python_tags(

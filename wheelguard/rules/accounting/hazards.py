@@ -64,7 +64,9 @@ def broken_install(dist: Dist, entries: Sequence[Unloadable]) -> Hazard:
 
 
 def _has_no_fitting_file(dist: Dist, entries: Sequence[Unloadable]) -> bool:
-    unfit = {entry.obstacle.file for entry in entries}
+    # An optional file may work on only some systems, as long as it works on one.
+    obstacles = [entry.obstacle for entry in entries]
+    unfit = {other.file for other in obstacles if other.fault is not Fault.TAGS_PROMISE_MORE}
     return unfit.issuperset(dist.native_files)
 
 

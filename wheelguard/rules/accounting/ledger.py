@@ -132,14 +132,38 @@ class Ledger:
 
     def _link_obstacle(self, dist: Dist, path: str, *, is_module: bool) -> Obstacle | None:
         # For a wheel file, the system on which it will run is not known.
-        if dist.wheel or self._links is None:
+        links = None if dist.wheel else self._links
+        if links is None and not self.unfit_files(dist):
             return None
         file = self._catalog.get(path)
-        if file is None or file.native.system != "linux":
+        if file is None:
             return None
         if not is_module and (file.is_extension or self._is_needed_by_another(file, dist)):
             return None  # an alternative that is not chosen, or a part of another file's load
-        return self._links.obstacle(file, with_symbols=is_module)
+        if links is None or file.native.system != "linux":
+            return self._unfit_library_of(file, dist)
+        return links.obstacle(file, with_symbols=is_module)
+
+    def _unfit_library_of(self, root: BinaryFile, dist: Dist) -> Obstacle | None:
+        """Follow a file's needs among the distribution's own files, by their names alone."""
+        unfit = self.unfit_files(dist)
+        spelling = root.native.spelling
+        obstacles = {spelling(basename(label)): obstacle for label, obstacle in unfit.items()}
+        fitting = {}
+        for file in self._catalog.files(dist):
+            if file.label not in unfit:
+                fitting.update(dict.fromkeys(file.names, file))
+
+        pending = [root]
+        while pending:
+            for needed in pending.pop().native.needed:
+                name = basename(needed)
+                if name in fitting:
+                    obstacles.pop(name, None)
+                    pending.append(fitting.pop(name))
+                elif name in obstacles:
+                    return obstacles[name]
+        return None
 
     def _is_needed_by_another(self, file: BinaryFile, dist: Dist) -> bool:
         return not self._needed_names(dist).isdisjoint(file.names)

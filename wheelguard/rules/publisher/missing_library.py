@@ -22,6 +22,8 @@ def find(view: DistributionView) -> Iterator[Hazard]:
     shipped.update(file.rpartition("/")[2] for file in view.dist.native_files)
     yield from _out_of_reach(view, shipped)
 
+    # A library that is gone from the disk is a broken installation, and no fault of the wheel.
+    shipped.update(file.rpartition("/")[2] for file in view.dist.missing_native_files)
     allowed = manylinux.allowed_libraries(view.dist.platforms)
     users_of: dict[str, list[BinaryFile]] = defaultdict(list)
     for file in view.files:
