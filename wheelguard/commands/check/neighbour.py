@@ -9,7 +9,6 @@ from pathlib import Path
 
 from wheelguard.analysis.attribution import attributions
 from wheelguard.analysis.fix_hint import FixHint
-from wheelguard.commands.check.fix_arguments import fix_arguments
 from wheelguard.commands.check.order_runs import NoSuchModuleError, OrderRuns
 from wheelguard.commands.check.setup import CheckSetup
 from wheelguard.commands.check.workspace import Workspace
@@ -103,7 +102,7 @@ class NeighbourChecker:
             targets=[*options.targets, neighbour.module] if options.targets else (),
             requirements=[*options.requirements, release],
         )
-        runs.analysis.fix_hint = FixHint(fix_arguments(with_neighbour))
+        runs.analysis.fix_hint = FixHint(with_neighbour.fix_arguments())
 
         runs.readers = dataclasses.replace(runs.readers, is_foreign=self._is_among_neighbours)
         if neighbour.global_libraries:

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from wheelguard.analysis.budget import Budget
 from wheelguard.analysis.diagnosis import Diagnosis
-from wheelguard.analysis.fix_hint import FixHint
+from wheelguard.analysis.fix_hint import FixHint, option
 from wheelguard.analysis.pipeline import Analysis
 from wheelguard.analysis.severity import Readers
-from wheelguard.commands.check.fix_arguments import fix_arguments
 from wheelguard.commands.check.order_runs import OrderRuns
 from wheelguard.commands.check.probe_files import script_steps
 from wheelguard.commands.check.workspace import Workspace, prepare
@@ -59,6 +58,38 @@ class CheckOptions(Selection):
     #: The last probe is a temporary file, which no later command can be given.
     has_temporary_probe: bool = False
 
+    def fix_arguments(self) -> tuple[str, ...]:
+        """Return the targets, and the options with which ``fix`` repeats this check."""
+        words = []
+        for target in self.targets:
+            words.append(f"./{target}" if target.startswith("-") else target)
+        if self.python:
+            words += option("--python", self.python)
+
+        repeatable = {
+            "--with": self.requirements,
+            "--requirement": self.requirement_files,
+            "--extra": self.extras,
+            "--group": self.groups,
+            "--probe": self.probes,
+            "--sample": self.samples,
+        }
+        for name, values in repeatable.items():
+            for value in values:
+                words += option(name, value)
+
+        if self.orders != "auto":
+            words += ["--orders", self.orders]
+        if self.repeat > 1:
+            words += ["--repeat", str(self.repeat)]
+        numbers = {"--timeout": self.timeout, "--budget": self.budget, "--jobs": self.jobs}
+        for name, number in numbers.items():
+            if number is not None:
+                words += [name, f"{number:g}"]
+        if self.try_pins:
+            words.append("--try-pins")
+        return tuple(words)
+
 
 class CheckSetup:
     """The probes, the samples and the diagnosis, which all environments of one check share."""
@@ -81,7 +112,7 @@ class CheckSetup:
         given = dataclasses.replace(options.given or options, orders=options.orders)
         if options.has_temporary_probe:
             given = dataclasses.replace(given, probes=given.probes[:-1])
-        return FixHint(fix_arguments(given), lacks_probe=options.has_temporary_probe)
+        return FixHint(given.fix_arguments(), lacks_probe=options.has_temporary_probe)
 
     def order_runs(
         self, workspace: Workspace, modules: Mapping[str, Dist | None], folder: Path
