@@ -13,7 +13,6 @@ from wheelguard.analysis.attribution import Attribution, attributions
 from wheelguard.analysis.case_builder import CaseBuilder
 from wheelguard.analysis.cases import Case
 from wheelguard.analysis.diagnosis import Diagnosis
-from wheelguard.analysis.fix_hint import FixHint
 from wheelguard.analysis.fix_search import FixSearch
 from wheelguard.analysis.fixes import Conclusion, ProposedFix
 from wheelguard.analysis.history import History
@@ -56,8 +55,6 @@ class Analysis:
     def __init__(self, diagnosis: Diagnosis | None = None, *, is_parallel: bool = False) -> None:
         """``is_parallel`` says that several import orders run at the same time."""
         self.diagnosis = diagnosis or Diagnosis()
-        #: The command that collects the records says how ``fix`` can collect the same.
-        self.fix_hint = FixHint()
         self._is_parallel = is_parallel
         self._hazards: dict[ObservedRecord, tuple[Hazard, ...]] = {}
         self._predicted: list[FoundHazard] = []
@@ -182,7 +179,7 @@ class Analysis:
         if verified:
             # A reinstall lasts by itself, and no wheel can carry it.
             if not all(isinstance(action, Reinstall) for action in verified):
-                closing = self.fix_hint.text(error.case)
+                closing = readers.fix_hint.text(error.case)
         elif search and error.hazard:
             closing = self._what_else_was_tried(search)
             # Private names cannot help with a failure that stays when every hazard is undone.

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wheelguard.actions.publishers import HideSymbols
 from wheelguard.analysis.cases import Case
+from wheelguard.analysis.fix_hint import FixHint
 from wheelguard.analysis.fixes import ProposedFix
 from wheelguard.execution.records import Order
 from wheelguard.model import Severity
@@ -15,7 +16,7 @@ from wheelguard.rules.hazard import CrossingHazard, Hazard, Risk
 
 @dataclass(frozen=True)
 class Readers:
-    """Whom a report is for, as far as that decides a severity."""
+    """Whom a report is for, as far as that decides a severity or the advice."""
 
     #: The distributions that the user named, and those of them that the user may publish.
     named: Container[str] = ()
@@ -30,6 +31,8 @@ class Readers:
     #: the distributions whose publishers the report is for.
     global_loaders: Container[str] = ()
     publishers: Container[str] = ()
+    #: How they can have ``fix`` collect the same records as the command that they ran.
+    fix_hint: FixHint = field(default_factory=FixHint)
 
 
 @dataclass(frozen=True)

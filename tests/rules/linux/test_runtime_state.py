@@ -68,7 +68,10 @@ def test_only_the_package_that_fails_is_a_victim(lab, check):
     result = check(cxx(lab, "pieces", ONCE_PIECES), idle, caller, options=["--orders=given"])
     [finding] = result.findings("error")
     assert finding["distributions"] == ["pieces", "caller"]
-    assert "idle" not in finding["message"].partition("\n")[2]
+    # The first line has the order of the imports, and the last has the command with all targets.
+    explanation = finding["message"].splitlines()[1:-1]
+    assert explanation
+    assert not any("idle" in line for line in explanation)
 
 
 @pytest.mark.parametrize(

@@ -102,9 +102,11 @@ class NeighbourChecker:
             targets=[*options.targets, neighbour.module] if options.targets else (),
             requirements=[*options.requirements, release],
         )
-        runs.analysis.fix_hint = FixHint(with_neighbour.fix_arguments())
-
-        runs.readers = dataclasses.replace(runs.readers, is_foreign=self._is_among_neighbours)
+        runs.readers = dataclasses.replace(
+            runs.readers,
+            is_foreign=self._is_among_neighbours,
+            fix_hint=FixHint(with_neighbour.fix_arguments()),
+        )
         if neighbour.global_libraries:
             runs.readers = dataclasses.replace(
                 runs.readers,

@@ -136,12 +136,10 @@ class CheckSetup:
         named: set[str] = set()
         if options.targets:
             named = {dist.name for dist in modules.values() if dist}
-        analysis = Analysis(self.diagnosis, is_parallel=jobs > 1)
-        analysis.fix_hint = self.fix_hint()
         return OrderRuns(
             executor=executor,
-            analysis=analysis,
-            readers=Readers(named=named, published=workspace.published),
+            analysis=Analysis(self.diagnosis, is_parallel=jobs > 1),
+            readers=Readers(named=named, published=workspace.published, fix_hint=self.fix_hint()),
             parallel=jobs,
             repeat=options.repeat,
         )

@@ -41,6 +41,7 @@ class CommandExplainer:
         self._reader = SessionReader()
         self._analysis = Analysis(Diagnosis(Budget(options.budget)))
         self._report = ReportBuilder(hashes=options.hashes)
+        self._fix_hint = FixHint()
         #: None unless the command is run again for experiments.
         self._executor: CommandExecutor | None = None
         #: Ctrl-C or another request to stop has cut the command or the analysis short.
@@ -80,7 +81,7 @@ class CommandExplainer:
         failure = rank_command(self._analysis.hazards)
         if failure is None or self.is_interrupted:
             return
-        self._analysis.fix_hint = self._fix_hint(failure.record)
+        self._fix_hint = self._fix_hint_for(failure.record)
         reproduce(self._analysis, failure, self._scratch, self._options.timeout)
         if self._options.rerun and session.failed:
             self._executor = CommandExecutor(
@@ -100,7 +101,7 @@ class CommandExplainer:
             self._report.add_notes([Note(text, kind="untested")])
             self._report.mark_incomplete()
 
-    def _fix_hint(self, failed: ObservedRecord) -> FixHint:
+    def _fix_hint_for(self, failed: ObservedRecord) -> FixHint:
         """Say how ``fix`` can repeat the program that a failed process is, or works for."""
         arguments: tuple[str, ...] = ()
         if self._options.timeout:
@@ -128,7 +129,8 @@ class CommandExplainer:
         _add_inventories(report, by_priority)
         for record in by_priority:
             report.add_imports(record.imports)
-        report.add_findings(analysis.findings(Readers(has_coped=not session.failed)))
+        readers = Readers(has_coped=not session.failed, fix_hint=self._fix_hint)
+        report.add_findings(analysis.findings(readers))
         report.add_runs(run_of_process(record) for record in records)
         # The import orders are of interest only if one of them fails, and stands for the command.
         if any(case.command for case in analysis.cases):
