@@ -123,7 +123,8 @@ class ModuleWalker:
             yield from events
             if always_returns:
                 return
-            may_have_returned = may_have_returned or (depth > 0 and _may_return(statement))
+            if depth > 0 and not may_have_returned:
+                may_have_returned = _may_return(statement)
             scope.record(statement)
 
     def _possible_branches(self, statement: ast.If, scope: NameScope) -> list[list[ast.stmt]]:

@@ -197,8 +197,10 @@ def uv_sources(pyproject: Pyproject, name: str) -> list[dict[str, Any]]:
         for key, value in owner.uv.get("sources", {}).items():
             if canonicalize_name(key) != canonicalize_name(name):
                 continue
+            # A package has a list of sources if they differ by platform.
+            listed = value if isinstance(value, list) else [value]
             sources = []
-            for source in value if isinstance(value, list) else [value]:
+            for source in listed:
                 entry = dict(source)
                 if "path" in entry:
                     entry["path"] = str(owner.folder / entry["path"])

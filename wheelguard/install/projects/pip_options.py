@@ -101,7 +101,8 @@ def _split_word(word: str) -> tuple[str, str]:
     if word.startswith("--"):
         name, _, value = word.partition("=")
     else:
-        name, value = word[:2], word[2:].removeprefix("=")
+        name = word[:2]
+        value = word[2:].removeprefix("=")
 
     known = [*_FLAGS, *_OPTIONS_WITH_VALUE, *_ALIASES]
     if name not in known:

@@ -150,7 +150,8 @@ def _clauses(constraint: VersionConstraint) -> list[str]:
     if constraint.is_empty():
         raise ValueError("a constraint allows no version at all")
     ranges = constraint.flatten()
-    first, last = ranges[0], ranges[-1]
+    first = ranges[0]
+    last = ranges[-1]
     exclusions = []
     for lower, upper in itertools.pairwise(ranges):
         around_gap = VersionUnion(

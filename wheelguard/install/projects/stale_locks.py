@@ -64,7 +64,8 @@ def _missing_from_poetry(
 def _missing_from_pdm(file: Path, pyproject: Pyproject, interpreter: Interpreter) -> Iterator[str]:
     lock = ToolLock(file, "pdm")
     metadata = lock.data["metadata"]
-    extras, groups = pyproject.extras, pyproject.groups
+    extras = pyproject.extras
+    groups = pyproject.groups
     locked_groups = normalized(metadata.get("groups") or ())
     left_out = _replaced_by_pdm(pyproject)
     if locked_groups:

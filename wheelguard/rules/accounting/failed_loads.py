@@ -60,7 +60,8 @@ def _involved(record: ObservedRecord, failure: Failure, ledger: Ledger) -> list[
     words = set(_WORD.findall(_message(failure)))
     dists = [dist for dist in record.targets.values() if dist] + record.loaded
     for dist in ledger.search.catalog.site.distributions.values():
-        if dist.missing_files or (dist.native_files and not words.isdisjoint(dist.top_names)):
+        is_mentioned = bool(dist.native_files) and not words.isdisjoint(dist.top_names)
+        if is_mentioned or dist.missing_files:
             dists.append(dist)
     return [dist for dist in dict.fromkeys(dists) if dist.kind == "distribution"]
 
