@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from wheelguard.commands.selection import Selection, project_folder
 from wheelguard.environment import wheels
 from wheelguard.environment.wheels import PythonTag, Wheel
 from wheelguard.errors import WheelguardError
-from wheelguard.install.projects.required_python import RequiredPython
+from wheelguard.install.projects.required_python import RequiredPython, pinned_pythons
 from wheelguard.model import Host
 from wheelguard.text.prose import listing
 
@@ -56,7 +55,7 @@ def fits_many_pythons(wheel: Wheel) -> bool:
 def _uncovered_pythons(wheel: Wheel, own: str, chosen: Selection) -> list[str]:
     """Name the project's Pythons that cannot install a wheel, the oldest first."""
     folder = project_folder(chosen)
-    versions = _pinned_pythons(folder)
+    versions = set(pinned_pythons(folder))
     allowed, is_open = _allowed_pythons(folder, chosen)
     versions.update(allowed)
     versions.discard(own)
@@ -85,12 +84,3 @@ def _allowed_pythons(folder: Path, chosen: Selection) -> tuple[list[str], bool]:
     except WheelguardError:
         # The wheels are written, and a file that the check did not need must not hide that.
         return [], False
-
-
-def _pinned_pythons(folder: Path) -> set[str]:
-    """Return the versions in ``.python-version``. For pyenv, the file may have several."""
-    try:
-        text = (folder / ".python-version").read_text("utf-8-sig")
-    except (OSError, UnicodeError):
-        return set()
-    return set(re.findall(r"(?<![\d.])3\.\d+", re.sub(r"#.*", "", text)))

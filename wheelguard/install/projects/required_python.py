@@ -55,17 +55,21 @@ class RequiredPython:
         return [version for version in versions if self.allows_any_patch(version)]
 
     def pinned_versions(self) -> list[str]:
-        """Return the version in each ``.python-version`` beside a file that has a constraint."""
+        """Return the versions that are pinned beside each file that has a constraint."""
         versions = []
         for file in self._constraints:
-            try:
-                text = (Path(file).parent / ".python-version").read_text("utf-8-sig")
-            except (OSError, UnicodeError):
-                continue
-            version = re.search(r"3\.\d+", text)
-            if version:
-                versions.append(version.group())
+            versions += pinned_pythons(Path(file).parent)
         return versions
+
+
+def pinned_pythons(folder: Path) -> list[str]:
+    """Return the versions in ``.python-version``. For pyenv, the file may have several."""
+    try:
+        text = (folder / ".python-version").read_text("utf-8-sig")
+    except (OSError, UnicodeError):
+        return []
+    without_comments = re.sub(r"#.*", "", text)
+    return re.findall(r"(?<![\d.])3\.\d+", without_comments)
 
 
 def _read_constraint(file: Path) -> str:
