@@ -17,6 +17,13 @@ def uncalled_tests(journal: Sequence[Event], step: int) -> list[str]:
     calls = [event for event in journal if event["event"] == "called"]
     calls = [call for call in calls if call["file"] == script["file"]]
     tests = [function for function in script["functions"] if function["is_test"]]
+    if _has_unwatched_worker(journal, step):
+        # Such a worker runs only what the script hands to it.
+        if script["looks_up_names"]:
+            return []
+        tests = [test for test in tests if not test["is_named"] and not test["is_decorated"]]
+        if not tests:
+            return []
     if not calls:
         return [function["name"] for function in tests or _meant_to_run(script)]
 
@@ -30,13 +37,22 @@ def uncalled_tests(journal: Sequence[Event], step: int) -> list[str]:
 
 
 def _may_have_missed_calls(journal: Sequence[Event], step: int) -> bool:
-    for event in journal:
-        if event["event"] == "calls missed":
-            return True
-        # Another Python, which is not watched, may have run the tests.
-        if event.get("is_unwatched") and event["step"] == step and not event["in_import"]:
-            return True
-    return False
+    if any(event["event"] == "calls missed" for event in journal):
+        return True
+    # A Python that ignores PYTHONPATH, as with -I, is not traced, and may have run the tests.
+    traced = {event["folder"] for event in journal if event["event"] == "tracing"}
+    pythons = [child for child in _children(journal, step) if child["kind"] == "python"]
+    return any(python["folder"] not in traced for python in pythons)
+
+
+def _has_unwatched_worker(journal: Sequence[Event], step: int) -> bool:
+    return any(child.get("is_unwatched") for child in _children(journal, step))
+
+
+def _children(journal: Sequence[Event], step: int) -> list[Event]:
+    """List the starts of the processes that a script has made, other than by an import."""
+    starts = [event for event in journal if event["event"] == "started"]
+    return [start for start in starts if start["step"] == step and not start["in_import"]]
 
 
 def _is_skipped(test: Event, runners: set[str | None]) -> bool:

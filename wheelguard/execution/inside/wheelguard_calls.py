@@ -21,6 +21,8 @@ else:
 #: A function has this flag, and the body of a class does not.
 CO_NEWLOCALS = 0x2
 MOST_WRAPPERS = 20
+#: Through these, a script can get at a function without naming it.
+LOOKUP_NAMES = ("globals", "locals", "vars", "eval", "getattr", "getmembers", "__dict__")
 FUNCTION_TYPE = type(lambda: None)
 
 
@@ -61,17 +63,23 @@ class CallTracer:
         if not self.awaited:
             self.set_function(None)
             return
-        file = frame.f_code.co_filename
-        places = self.awaited.get(file)
-        if places is None or event != "call":
+        call = self.awaited_call(frame) if event == "call" else None
+        if call is None:
             return
-        place = place_of(frame.f_code)
-        if place not in places:
-            return
+        file, place = call
         self.send("called", file=file, function=place, runner=runner_above(frame))
+        places = self.awaited.get(file, set())
         places.discard(place)
         if not places or not is_test_name(frame.f_code.co_name):
             self.awaited.pop(file, None)
+
+    def awaited_call(self, frame: FrameType) -> tuple[str, Place] | None:
+        """Return the file and the place of a frame's function, if that is awaited."""
+        file = frame.f_code.co_filename
+        places = self.awaited.get(file)
+        if places is None or place_of(frame.f_code) not in places:
+            return None
+        return file, place_of(frame.f_code)
 
     def end_script(self, code: CodeType, namespace: dict[str, Any]) -> None:
         """Record what the script has defined, unless all that was awaited has run."""
@@ -87,6 +95,7 @@ class CallTracer:
                 "is_test": is_test_name(function.co_name),
                 "is_named": function.co_name in loaded_names,
                 "asserts": has_assert(function),
+                "is_decorated": is_decorated(function, code),
             }
             defined.append(entry)
         makes_calls = any(step.opname.startswith("CALL") for step in instructions(code))
@@ -96,6 +105,7 @@ class CallTracer:
             functions=defined,
             asserts=has_assert(code),
             makes_calls=makes_calls,
+            looks_up_names=not loaded_names.isdisjoint(LOOKUP_NAMES),
         )
 
     def finish(self) -> None:
@@ -142,6 +152,18 @@ def names_loaded_by(code: CodeType) -> set[object]:
             if instruction.opname in ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
                 names.add(instruction.argval)
     return names
+
+
+def is_decorated(function: CodeType, script: CodeType) -> bool:
+    """Say whether a script does more with a new function than to give it its name."""
+    steps = list(instructions(script))
+    for index, step in enumerate(steps):
+        if step.argval is not function:
+            continue
+        for later in steps[index:]:
+            if later.opname.startswith(("CALL", "STORE")):
+                return bool(later.opname.startswith("CALL"))
+    return False
 
 
 def has_assert(code: CodeType) -> bool:

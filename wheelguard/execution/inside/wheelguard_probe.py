@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from wheelguard.execution.inside import wheelguard_calls as calls
     from wheelguard.execution.inside import wheelguard_events as events
     from wheelguard.execution.inside import wheelguard_hooks as hooks
+    from wheelguard.execution.inside import wheelguard_subprocesses as subprocesses
     from wheelguard.execution.inside import wheelguard_workers as workers
 else:
     import wheelguard_calls as calls
     import wheelguard_events as events
     import wheelguard_hooks as hooks
+    import wheelguard_subprocesses as subprocesses
     import wheelguard_workers as workers
 
 #: What a spawned worker runs first. It leaves the path and the bytecode setting as they were.
@@ -69,12 +71,19 @@ class ProbeWatcher:
         self.known_exceptions: set[object] = set()
         #: The failed assertions of the tasks whose result nobody has asked for, by the task's id.
         self.unread_tasks: dict[int, tuple[object, BaseException, int]] = {}
-        self.workers = workers.WorkerHooks(self.send)
+        self.workers = workers.WorkerHooks(self.send, self.start_folder)
         self.calls = calls.CallTracer(self.send)
 
     def send(self, event: str, **fields: object) -> None:
         record = {"event": event, "pid": os.getpid(), "step": self.step, **fields}
         events.quietly(events.append)(self.journal, record)
+
+    def start_folder(self) -> str | None:
+        """Make a folder that traces the calls of a new Python, if a test may still run there."""
+        awaited = self.calls.still_awaited()
+        if not awaited or os.name != "posix" or events.is_importing():
+            return None
+        return subprocesses.write_start_folder(self.journal, self.step, awaited)
 
     def install(self, stacks_descriptor: int) -> None:
         """Install the hooks. faulthandler is writing to ``stacks_descriptor``."""

@@ -14,9 +14,11 @@ if TYPE_CHECKING:
 
     from wheelguard.execution.inside import wheelguard_events as events
     from wheelguard.execution.inside import wheelguard_hooks as hooks
+    from wheelguard.execution.inside import wheelguard_subprocesses as subprocesses
 else:
     import wheelguard_events as events
     import wheelguard_hooks as hooks
+    import wheelguard_subprocesses as subprocesses
 
 POLL_SECONDS = 0.01
 #: The methods of an integer through which a program can act on an exit status.
@@ -68,8 +70,9 @@ class ReturnCodeWatcher:
 class WorkerHooks:
     """Reports the children of this process, from their start to their end."""
 
-    def __init__(self, send: Callable[..., None]) -> None:
+    def __init__(self, send: Callable[..., None], start_folder: Callable[[], str | None]) -> None:
         self.send = send
+        self.start_folder = start_folder
         #: The children that were made with a plain ``os.fork``.
         self.forks: set[int] = set()
         #: The children that the probe may never wait for.
@@ -106,33 +109,52 @@ class WorkerHooks:
         return watched
 
     def watch_programs(self, subprocess: ModuleType) -> None:
-        def on_started(popen: Any, *_arguments: object, **_options: object) -> None:
+        def on_started(popen: Any, folder: str | None) -> None:
             # asyncio collects the status itself, and hands the program a copy.
             if not is_called_from("asyncio"):
                 is_read = popen.stdout is not None or popen.stderr is not None
-                self.on_program_start(popen.pid, popen.args, is_read=is_read)
+                self.on_program_start(popen.pid, popen.args, folder, is_read=is_read)
 
         def on_terminated(popen: Any) -> None:
             self.send("signalled", child=popen.pid, signal=None)
 
         popen_class = subprocess.Popen
         real_initialise = popen_class.__init__
-        popen_class.__init__ = hooks.after_call(real_initialise, events.quietly(on_started))
+
+        def initialise(popen: Any, *arguments: Any, **options: Any) -> None:
+            command = arguments[0] if arguments else options.get("args")
+            folder = self.folder_for(command)
+            try:
+                if folder is None:
+                    real_initialise(popen, *arguments, **options)
+                else:
+                    subprocesses.start_with(folder, real_initialise, popen, *arguments, **options)
+            except BaseException as error:
+                hooks.hide_own_frames(error)
+                raise
+            events.quietly(on_started)(popen, folder)
+
+        popen_class.__init__ = initialise
         vars(popen_class.__init__)["__wrapped__"] = real_initialise
         popen_class.returncode = ReturnCodeWatcher(self.on_end)
         if os.name == "nt":  # there, neither method uses os.kill
             popen_class.terminate = hooks.after_call(popen_class.terminate, on_terminated)
             popen_class.kill = popen_class.terminate
 
-    def on_program_start(self, pid: int, command: Any, *, is_read: bool = False) -> None:
+    def folder_for(self, command: Any) -> str | None:
+        """Return the folder to put on the path of a command, if it is a Python to be traced."""
+        try:
+            return self.start_folder() if is_python(program_name(command)) else None
+        except (OSError, TypeError, IndexError):  # starting the command will say what is wrong
+            return None
+
+    def on_program_start(
+        self, pid: int, command: Any, folder: str | None, *, is_read: bool = False
+    ) -> None:
         """Record a program. ``is_read`` says that the probe takes what the program prints."""
-        if isinstance(command, (str, bytes)):
-            command = command.split()
-        program = command[0] if isinstance(command, (list, tuple)) else command
-        name = os.path.basename(os.fsdecode(program)).strip("'\"")
-        is_python = name.startswith(("python", "pytest"))
-        kind = "python" if is_python else "program"
-        self.on_start(pid, kind, name=name, is_read=is_read, is_unwatched=is_python)
+        name = program_name(command)
+        kind = "python" if is_python(name) else "program"
+        self.on_start(pid, kind, name=name, is_read=is_read, folder=folder)
 
     def watch_workers(self, process_module: ModuleType) -> None:
         def on_started(process: Any) -> None:
@@ -165,9 +187,14 @@ class WorkerHooks:
         numbers = iter(range(os.getpid() << 32, sys.maxsize))
 
         def system(command: Any) -> int:
-            status = real(command)
+            folder = self.folder_for(command)
+            status: int
+            if folder is None:
+                status = real(command)
+            else:
+                status = subprocesses.start_with(folder, real, command)
             number = next(numbers)
-            events.quietly(self.on_program_start)(number, command)
+            events.quietly(self.on_program_start)(number, command, folder)
             events.quietly(self.on_wait_status)(number, status)
             return status
 
@@ -224,6 +251,17 @@ class WorkerHooks:
             if not self.uncollected or time.monotonic() > deadline:
                 return
             time.sleep(POLL_SECONDS)
+
+
+def program_name(command: Any) -> str:
+    if isinstance(command, (str, bytes)):
+        command = command.split()
+    program = command[0] if isinstance(command, (list, tuple)) else command
+    return os.path.basename(os.fsdecode(program)).strip("'\"")
+
+
+def is_python(name: str) -> bool:
+    return name.startswith(("python", "pytest"))
 
 
 def exit_status(wait_status: int) -> int | None:
