@@ -69,6 +69,8 @@ class Bindings:
     bound: Mapping[str, Mapping[str, frozenset[str]]]
     #: user -> needed name -> the file that was used. Empty on Linux: see ``Loaded.name``.
     links: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    #: The names that the loader searched for, and loaded no file for. Only glibc's trace has them.
+    unfound: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,8 @@ class Hazard:
     scope: Scope = Scope.LOADER
     #: The hazard is so common that it is only a note, unless a failure suggests it.
     is_mild: bool = False
+    #: The dependencies that were not read, and whose files would decide whether there is a fault.
+    unread: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         # No name from a wheel may start a line of the report.

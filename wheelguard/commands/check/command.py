@@ -14,6 +14,7 @@ from wheelguard.commands.check.orders import check_feasible
 from wheelguard.commands.check.setup import CheckOptions, CheckSetup
 from wheelguard.commands.check.unloadable import ImportConfirmer
 from wheelguard.commands.check.unreached import unreached_probes
+from wheelguard.commands.check.wheel_tags import contradicted_tags
 from wheelguard.commands.check.with_popular import check_beside_popular
 from wheelguard.commands.check.workspace import Workspace
 from wheelguard.errors import WheelguardError
@@ -75,6 +76,7 @@ def check_workspace(
     capabilities = missing_capability.validate(options.require)
     lacking = missing_capability.find_required(capabilities, workspace.target_dists, catalog)
     runs.analysis.add_from_files(lacking)
+    runs.analysis.add_from_files(contradicted_tags(workspace))
     confirmer = ImportConfirmer(runs)
     runs.analysis.account_for_files(confirmer.confirm)
     if options.diagnose:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from wheelguard.commands.check.entry_points import MOST_CANDIDATES, EntryPoints
 from wheelguard.commands.check.order_runs import OrderRuns
-from wheelguard.environment.distribution import Dist
+from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.environment.platforms import HOST
 from wheelguard.execution.records import Failure, Job, OrderRecord
 from wheelguard.imports.modules import is_public
@@ -26,6 +26,9 @@ _OTHER_SYSTEMS = {
 }
 #: What the import of a package for another system says.
 _OTHER_SYSTEM = re.compile(_OTHER_SYSTEMS[HOST], re.IGNORECASE)
+#: How ctypes and cffi pass on a message of the loader.
+_REFUSED_LOAD = re.compile(r"^(?:OSError|FileNotFoundError): .*", re.MULTILINE)
+_FILE_NAME = re.compile(r"[\w.+-]*\w")
 
 
 class Controls:
@@ -93,7 +96,7 @@ class Controls:
         failure = next(self._failures_of_control(name))
         dist = self._runs.targets[name]
         lacks_other_package = failure.missing is not None and not (dist and dist.missing_files)
-        if not lacks_other_package and not _OTHER_SYSTEM.search(failure.summary):
+        if not lacks_other_package and not self._is_for_another_system(name, failure):
             return
         self._remove_target(name)
         text = (
@@ -101,6 +104,18 @@ class Controls:
             "were NOT tested."
         )
         self.notes.append(Note(text, kind="untested"))
+
+    def _is_for_another_system(self, name: str, failure: Failure) -> bool:
+        """Judge a wrapper by what its run did. Its message decides only if that shows nothing."""
+        if failure.outcome != "error":
+            return False
+        refused = _FILE_NAME.findall(" ".join(_REFUSED_LOAD.findall(failure.causes)))
+        for record in self._runs.records:
+            if record.order == (name,) and record.bindings:
+                refused += record.bindings.unfound
+        if any(is_native(file) for file in refused):
+            return False  # it has asked in vain for a library of this system
+        return _OTHER_SYSTEM.search(failure.summary) is not None
 
     def _replace_back_end(self, name: str) -> None:
         """Replace a back end that refuses a direct import with a package that imports it."""

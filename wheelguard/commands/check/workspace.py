@@ -34,8 +34,8 @@ class Workspace:
     is_scratch: bool = False
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
-    #: The distributions that were given as wheel files, presumably by their publisher.
-    published: frozenset[str] = frozenset()
+    #: By distribution, the wheel files that were given, presumably by their publisher.
+    published: Mapping[str, wheels.Wheel] = field(default_factory=dict)
     #: For a scratch environment made here, the requirements that keep what the user chose for it.
     held: tuple[str, ...] = ()
 
@@ -112,7 +112,7 @@ def prepare(
         is_scratch=is_scratch,
         skipped=tuple(given.skipped),
         notes=tuple(notes),
-        published=frozenset(chosen_wheels),
+        published=chosen_wheels,
         held=_exact_requirements(site, held_names, chosen_wheels),
     )
 

@@ -17,6 +17,7 @@ from wheelguard.environment.targets import Target
 from wheelguard.model import Note
 from wheelguard.reporting.builder import ReportBuilder
 from wheelguard.rules.hazard import Hazard, Scope
+from wheelguard.rules.publisher import unread_dependencies
 
 _MUSL_IS_NOT_MODELLED = (
     "The model of the loader does not cover musl, so no conflict of symbols or sonames was "
@@ -64,6 +65,7 @@ class GroupScan:
             analysis.add_predicted(self._covered_by_model(hazards))
         for audit in audits.values():
             analysis.add_from_files(audit.hazards)
+            self._report.add_notes(unread_dependencies.untested_notes(audit.hazards))
 
         if with_wrappers:
             analysis.add_from_files(self._audit_wrappers())

@@ -129,6 +129,7 @@ class GroupSteps:
     def _unloadable(self, dist: Dist, imports: Sequence[str], *, is_target: bool) -> list[Hazard]:
         ledger = self._ledger()
         entries = ledger.unloadable(dist, imports)
+        entries += ledger.unbound_files(dist, imports)
         if not dist.wheel and self._opens_by_name(dist):
             entries += ledger.unfound_libraries(dist, imports)
         if not is_target:

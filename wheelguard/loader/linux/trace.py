@@ -66,6 +66,7 @@ def parse(
         objects=loads.objects,
         global_loads=loads.global_loads(),
         bound=symbols.bound(),
+        unfound=frozenset(os.fsdecode(name) for name in loads.unfound),
     )
 
 
@@ -92,6 +93,8 @@ class _LoadParser:
                 cause=LoadReason(),
             )
         }
+        #: The names that were asked for, until a file is loaded for them.
+        self.unfound: set[bytes] = set()
         #: The paths that each ``dlopen`` added to the global scope, by the time of the first.
         self._additions: dict[int, list[str]] = {}
         #: The paths of the current run of additions. Any other event ends the run.
@@ -113,9 +116,11 @@ class _LoadParser:
             if event["how"]:
                 self._parent = self._path_of(event["parent"])
                 self._is_dlopen = event["how"] != b"needed"
+                self.unfound.add(event["name"])
             elif event["tried"]:
                 self._last_tried = event["tried"]
             elif event["mapped"]:
+                self.unfound.discard(event["name"])
                 self._add_object(event["name"], time=offset + event.start())
             elif event["lazy"]:
                 self._mark_lazy(event["lazy"])

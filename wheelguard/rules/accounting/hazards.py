@@ -107,7 +107,7 @@ def unmet_need(dist: Dist, entries: Sequence[Unloadable]) -> Hazard:
 
 
 def _fixes_for_need(dist: Dist, obstacle: Obstacle) -> list[FixAction]:
-    if obstacle.fault is Fault.UNDEFINED_SYMBOL:
+    if obstacle.fault.is_of_symbol:
         return [
             *fixes.pin([dist], "it fits this Python and the installed libraries"),
             fixes.rebuild(dist, "link the library that defines the symbols"),

@@ -99,6 +99,48 @@ class Ledger:
             obstacle = Obstacle(Fault.MISSING_LIBRARY, call.module.file, reason, library=name)
             yield Unloadable(obstacle, name, need=need, location=call.location)
 
+    def unbound_files(self, dist: Dist, imports: Sequence[str]) -> Iterator[Unloadable]:
+        """Yield the files that an import needs, and whose symbols it does not seem to load.
+
+        That is never certain, since native code may open the library that defines them.
+        """
+        links = self._links
+        if dist.wheel or links is None:
+            return
+        modules = self._modules_by_file(dist)
+        suspects = []
+        for file in self._catalog.files(dist):
+            is_opened = file.label in modules or not self._is_needed_by_another(file, dist)
+            if is_opened and file.native.system == "linux" and links.foreign_symbols(file):
+                suspects.append(file)
+        if not suspects:
+            return  # this is the usual case, and it has read no source
+
+        needs = self._finder.needs(tuple(imports))
+        if needs.has_unknown_symbols:
+            return
+        opened = self._opened_files(needs)
+        blocked_paths = {entry.path for entry in self.blocked(dist)}
+        for file in suspects:
+            if opened.get(file) is not Need.CERTAIN or file.path in blocked_paths:
+                continue
+            if obstacle := links.unloaded_symbols(file, opened):
+                module = modules[file.label].name if file.label in modules else None
+                yield Unloadable(obstacle, file.path, module, need=Need.UNSURE)
+
+    def _opened_files(self, needs: ImportNeeds) -> dict[BinaryFile, Need]:
+        """Return the extension modules and the packages' libraries that an import may open."""
+        by_path = {path: need for path, need in needs.libraries.items() if "/" in path}
+        for name, need in needs.modules.items():
+            module = self._finder.modules.get(name)
+            if module and module.is_extension:
+                by_path[module.path] = need
+        opened = {}
+        for path, need in by_path.items():
+            if file := self._catalog.get(path):
+                opened[file] = need
+        return opened
+
     @cached_method
     def unfit_files(self, dist: Dist) -> dict[str, Obstacle]:
         """Return what is wrong with a distribution's own files, by their names."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from posixpath import basename
 
@@ -43,9 +43,30 @@ class LinkCheck:
         for chain in chains:
             if chain[0].owner and (obstacle := self._old_library(chain[0], by_name)):
                 return obstacle
-        if with_symbols and not unfound:
-            return self._undefined_symbols(root, [chain[0] for chain in chains])
+        if with_symbols:
+            return self._undefined_symbols(root)
         return None
+
+    @cached_method
+    def foreign_symbols(self, root: BinaryFile) -> frozenset[str]:
+        """Return the symbols that a file takes neither from Python nor from its own libraries."""
+        chains, unfound = self._closure(root)
+        if unfound:
+            return frozenset()  # a library that is not found may define any symbol
+        symbols = root.elf.symbols
+        wanted = symbols.select(
+            symbols.referenced & ~symbols.exported & (symbols.binding != STB_WEAK)
+        )
+        return _not_defined(frozenset(wanted), [*self._startup(), *(chain[0] for chain in chains)])
+
+    def unloaded_symbols(self, root: BinaryFile, opened: Iterable[BinaryFile]) -> Obstacle | None:
+        """Return an obstacle if a file needs symbols that do not come with the opened files."""
+        wanted = _not_defined(self.foreign_symbols(root), self._with_libraries(opened))
+        if not wanted:
+            return None
+        names = symbol_listing(sorted(wanted), _MOST_SYMBOLS)
+        reason = f"needs {names}, which no library that the import is known to load defines"
+        return Obstacle(Fault.UNLOADED_SYMBOL, root.label, reason)
 
     @cached_method
     def _startup(self) -> list[BinaryFile]:
@@ -115,29 +136,29 @@ class LinkCheck:
             return Obstacle(Fault.OLD_LIBRARY, user.label, reason, library=version.file)
         return None
 
-    def _undefined_symbols(
-        self, root: BinaryFile, closure: Sequence[BinaryFile]
-    ) -> Obstacle | None:
-        symbols = root.elf.symbols
-        wanted = symbols.select(
-            symbols.referenced & ~symbols.exported & (symbols.binding != STB_WEAK)
-        )
-        for provider in self._possible_providers(root, closure):
-            wanted = wanted - provider.native.exports
+    def _undefined_symbols(self, root: BinaryFile) -> Obstacle | None:
+        assert root.owner is not None
+        wanted = self.foreign_symbols(root)
+        # The package or a dependency may make any of its files global.
+        for owner in self._related(root.owner):
             if not wanted:
-                return None
+                break
+            wanted = _not_defined(wanted, self._with_libraries(self.search.catalog.files(owner)))
+        if not wanted:
+            return None
         reason = f"needs {symbol_listing(sorted(wanted), _MOST_SYMBOLS)}, which no library defines"
         return Obstacle(Fault.UNDEFINED_SYMBOL, root.label, reason)
 
-    def _possible_providers(
-        self, root: BinaryFile, closure: Sequence[BinaryFile]
-    ) -> Iterator[BinaryFile]:
-        """Yield the files in which a symbol may be found, the likeliest first."""
-        yield from self._startup()
-        yield from closure
-        # The package or a dependency may make any of its files global.
-        assert root.owner is not None
-        for owner in self._related(root.owner):
-            for file in self.search.catalog.files(owner):
-                chains, _unfound = self._closure(file)
-                yield from (chain[0] for chain in chains)
+    def _with_libraries(self, files: Iterable[BinaryFile]) -> Iterator[BinaryFile]:
+        """Yield each file, and all that it needs."""
+        for file in files:
+            chains, _unfound = self._closure(file)
+            yield from (chain[0] for chain in chains)
+
+
+def _not_defined(wanted: frozenset[str], providers: Iterable[BinaryFile]) -> frozenset[str]:
+    for provider in providers:
+        if not wanted:
+            break
+        wanted = wanted - provider.native.exports
+    return wanted

@@ -19,11 +19,17 @@ class Fault(enum.Enum):
     MISSING_LIBRARY = "needs a library that is not installed"
     OLD_LIBRARY = "needs a newer library than the one that is installed"
     UNDEFINED_SYMBOL = "needs a symbol that no library defines"
+    UNLOADED_SYMBOL = "needs a symbol that its import does not seem to load"
 
     @property
     def is_of_install(self) -> bool:
         """Whether the distribution's own files are at fault, and not the libraries they need."""
-        return self not in (Fault.MISSING_LIBRARY, Fault.OLD_LIBRARY, Fault.UNDEFINED_SYMBOL)
+        return self not in (Fault.MISSING_LIBRARY, Fault.OLD_LIBRARY) and not self.is_of_symbol
+
+    @property
+    def is_of_symbol(self) -> bool:
+        """Whether all libraries are there, and only a symbol is not."""
+        return self in (Fault.UNDEFINED_SYMBOL, Fault.UNLOADED_SYMBOL)
 
 
 @dataclass(frozen=True)

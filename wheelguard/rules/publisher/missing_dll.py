@@ -97,6 +97,7 @@ def _hazard(
         library=stem(name),
         fixes=(_vendoring_fix(view, name, users), fixes.rebuild(view.dist, change)),
         signs=FailureSigns(clues=clues),
+        unread=tuple(unread) if view.dist.wheel or view.loads_any(users) else (),
     )
 
 

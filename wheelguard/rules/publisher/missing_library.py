@@ -140,6 +140,8 @@ def _hazard(
         library=stem(name),
         fixes=actions,
         signs=signs,
+        # For an installed package, this system's loader decides whether the library is there.
+        unread=tuple(unread) if dist.wheel else (),
     )
 
 

@@ -82,7 +82,8 @@ def _missing_hazard(
     folders = _outside_folders(users[0]) if path.startswith(RPATH) else []
     # No dependency can provide a file in an absolute folder.
     is_in_absolute_folder = path.startswith("/") or bool(folders)
-    if unread and not is_in_absolute_folder:
+    is_undecided = bool(unread) and not is_in_absolute_folder
+    if is_undecided:
         risk = Risk.LOW
         consequence = unread_dependencies.may_provide(unread)
     elif view.loads_any(users):
@@ -107,6 +108,7 @@ def _missing_hazard(
         library=stem(name),
         fixes=(delocate.vendor(view.dist, f"vendor {name}"),),
         signs=FailureSigns(clues=frozenset([f"Library not loaded: {path}"])),
+        unread=tuple(unread) if is_undecided and (view.dist.wheel or view.loads_any(users)) else (),
     )
 
 
