@@ -134,6 +134,12 @@ def test_what_cannot_be_interpreted_is_refused(cli, text, said):
     assert said in " ".join(result.err.split())
 
 
+def test_a_group_has_the_entries_of_poetry_and_of_uv(linux):
+    uv = '[tool.uv]\ndev-dependencies = ["b"]\n'
+    poetry = '[tool.poetry.group.dev.dependencies]\nc = "1"\n'
+    assert names(PROJECT + uv + poetry, linux, groups=frozenset(["dev"])) == {"b", "c"}
+
+
 def test_groups_do_not_stand_for_a_project_in_setup_py(cli):
     Path("setup.py").touch()
     Path("pyproject.toml").write_text('[dependency-groups]\ng = ["b"]')

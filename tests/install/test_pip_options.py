@@ -1,6 +1,7 @@
 """The variables and the options of a requirements file mean what they mean to pip."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -74,3 +75,13 @@ def test_every_option_of_pip_is_accepted(index, reported, command):
         "old -C key=value --config-settings='flags=-O2 -g'",
     )
     assert targets(reported(*command.split(), file)) == ["new", "old"]
+
+
+def test_links_may_be_relative_to_the_working_folder(lab, reported):
+    Path("wheels").mkdir()
+    shutil.copy(lab.wheel(lab.native("one", "int one;")), "wheels")
+    Path("lists").mkdir()
+    Path("lists/all.txt").write_text("--no-index\n-f absent\n-f wheels\none\n")
+
+    result = reported("scan", "-r", "lists/all.txt")
+    assert [dist["name"] for dist in result.report["distributions"]] == ["one"]

@@ -108,6 +108,7 @@ def test_a_broken_dependency_that_the_import_needs_is_an_error(lab, reported, fa
         ),
         (f"import os\nif os.path.exists('fast'):\n    {NEEDS}", ["warning"]),
         (f"try:\n    {NEEDS}\nexcept ImportError:\n    pass", ["note"]),
+        (f"from contextlib import suppress\nwith suppress(ImportError):\n    {NEEDS}", ["note"]),
     ],
 )
 def test_the_severity_follows_from_the_import(lab, reported, init, expected):
@@ -122,6 +123,37 @@ def test_alternatives_and_a_wrong_record_are_no_fault(lab, reported):
     lies = ["other/__init__.py,,9", f"other/core{SUFFIX},,9", "p/tests/test_it.py,,9"]
     environment = lab.environment(package(NEEDS, files, lies=lies))
     assert reported("scan", environment).findings(rule="broken-install") == []
+
+
+@pytest.mark.parametrize(("name", "expected"), [("ns-a", []), ("ns", ["error"])])
+def test_a_namespace_works_without_its_init_file(lab, reported, name, expected):
+    files = {
+        "ns/__init__.py": "__path__ = __import__('pkgutil').extend_path(__path__, __name__)",
+        "ns/a/__init__.py": NEEDS,
+        f"ns/a/_c{SUFFIX}": extension(lab, "_c"),
+    }
+    environment = lab.environment(Package(name, files))
+    (site_packages(environment) / "ns/__init__.py").unlink()
+
+    findings = reported("scan", environment).findings(rule="broken-install")
+    assert [finding["severity"] for finding in findings] == expected
+
+
+def test_a_removed_library_that_nothing_uses_is_a_note(lab, reported):
+    files = {f"_c{SUFFIX}": extension(lab, "_c"), "qt/libq.so": absent_library(lab, "libq.so")}
+    environment = lab.environment(package(NEEDS, files))
+    (site_packages(environment) / "p/qt/libq.so").unlink()
+
+    findings = reported("scan", environment).findings(rule="broken-install")
+    assert [finding["severity"] for finding in findings] == ["note"]
+
+
+def test_an_extension_that_was_renamed_is_no_leftover(lab, reported):
+    environment = lab.environment(package(NEEDS, {"_c.so": extension(lab, "_c")}))
+    file = site_packages(environment) / "p/_c.so"
+    file.rename(file.with_name(f"_c{SUFFIX}"))
+
+    assert rules(reported("scan", environment)) == []
 
 
 def test_the_cache_notices_a_file_that_goes_and_comes(lab, reported):

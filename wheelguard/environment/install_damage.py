@@ -31,7 +31,9 @@ class InstallDamage:
             absent = listed.keys() - self._owners.on_disk
             if not absent or top in ("", "..") or self._is_foreign(top, claim):
                 continue
-            missing += [file for file in absent if self._is_lost_code(file, listed)]
+            for file in absent:
+                if self._is_lost_code(file, listed) and not self._was_namespace(file, claim):
+                    missing.append(file)
         return tuple(sorted(missing))
 
     def leftovers(self, claim: InstalledMetadata) -> tuple[Leftover, ...]:
@@ -68,6 +70,19 @@ class InstallDamage:
         # The listing of the disk does not follow a link to a folder.
         return not os.path.exists(f"{self._root}/{file}")
 
+    def _was_namespace(self, file: str, claim: InstalledMetadata) -> bool:
+        """Say whether a lost file only declared a namespace, which Python imports without it.
+
+        Each distribution in the namespace lists the file, so uninstalling any one removes it.
+        """
+        folder, _, name = file.rpartition("/")
+        if name != "__init__.py" or canonicalize_name(folder.replace("/", "-")) == claim.name:
+            return False
+        for other in claim.tops[file.partition("/")[0]]:
+            if other != file and other.rpartition("/")[0] == folder:
+                return False
+        return os.path.isdir(f"{self._root}/{folder}")
+
     def _left_by(self, older: InstalledMetadata, *, newer: InstalledMetadata) -> list[Leftover]:
         """List the native files of one release, if another release has replaced its sources."""
         old_files = _listed_files(older)
@@ -103,7 +118,9 @@ class InstallDamage:
                 continue
             for shadowed in (f"{stem}.py", f"{stem}.abi3.so", f"{stem}.so"):
                 is_listed = shadowed in claim.tops.get(shadowed.partition("/")[0], {})
-                if is_listed and (match[2] or shadowed.endswith(".py")):
+                # Debian renames an extension after its RECORD is written, so that one file remains.
+                is_other_extension = bool(match[2]) and shadowed in self._owners.on_disk
+                if is_listed and (is_other_extension or shadowed.endswith(".py")):
                     leftovers.append(Leftover(file))
                     break
         return leftovers

@@ -155,11 +155,8 @@ class ModuleWalker:
     def _walk_try(self, statement: ast.Try, scope: NameScope, depth: int) -> Iterator[ModuleEvent]:
         # A load is still required if every handler turns its failure into another exception.
         is_caught = not all(self._raises(handler.body, scope) for handler in statement.handlers)
-        for event in self._walk_block(statement.body, scope, depth):
-            if is_caught and isinstance(event, (ImportStatement, DlopenCall)):
-                yield event._replace(is_optional=True)
-            else:
-                yield event
+        events = self._walk_block(statement.body, scope, depth)
+        yield from _optional(events) if is_caught else events
         after_success = self._walk_block(statement.orelse, scope, depth)
         yield from _conditional(after_success) if is_caught else after_success
         yield from self._walk_block(statement.finalbody, scope, depth)
@@ -188,7 +185,7 @@ class ModuleWalker:
                 break
         events = self._walk_block(statement.body, scope, depth)
         if any(_is_suppressing(item.context_expr) for item in statement.items):
-            events = _conditional(events)
+            events = _optional(events)
         yield from events
         yield from remaining
 
@@ -306,6 +303,15 @@ class ModuleWalker:
         if has_double_star and b"RTLD_GLOBAL" in scope.module.source:
             flags |= RTLD_GLOBAL  # the flags may be in the unpacked dictionary
         return flags
+
+
+def _optional(events: Iterable[ModuleEvent]) -> Iterator[ModuleEvent]:
+    """Mark imports and loads as ones that may fail without harm."""
+    for event in events:
+        if isinstance(event, (ImportStatement, DlopenCall)):
+            yield event._replace(is_optional=True)
+        else:
+            yield event
 
 
 def _conditional(events: Iterable[ModuleEvent]) -> Iterator[ModuleEvent]:

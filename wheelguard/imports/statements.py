@@ -31,7 +31,8 @@ _MAX_COLUMN = 500
 #: In place of the offset of a line, where there is no such line.
 _NO_LINE = -1
 
-_CONDITIONAL_HEADER = re.compile(rb"(?:if|elif|else|except|for|while|case|with .*suppress)\b")
+_CONDITIONAL_HEADER = re.compile(rb"(?:if|elif|else|except|for|while|case)\b")
+_CATCHING_HEADER = re.compile(rb"try:|with .*suppress\b")
 
 _SYSTEM_NAME = rb"(?:sys\.platform|os\.name|platform\.system\(\))"
 
@@ -153,7 +154,7 @@ class _BlockStructure:
         for header in self._headers(line_start):
             if self._skipped_header.match(header):
                 return _LineContext.SKIPPED
-            if header.startswith(b"try:"):
+            if _CATCHING_HEADER.match(header):
                 context = _LineContext.IN_TRY
             elif context is _LineContext.PLAIN and _CONDITIONAL_HEADER.match(header):
                 context = _LineContext.CONDITIONAL

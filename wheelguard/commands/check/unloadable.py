@@ -43,8 +43,10 @@ class ImportConfirmer:
     def _confirms(self, failure: Failure | None, entry: Unloadable) -> bool:
         if failure is None:
             return False
-        if failure.missing in (None, entry.module):
+        if failure.missing is None:
             return True
+        if f"{entry.module}.".startswith(f"{failure.missing}."):
+            return True  # the module is gone, perhaps with its whole package
         # The module is for an optional dependency, which may bring what the file needs.
         text = f"{failure.step.name} was NOT tested, since {failure.missing} is not installed."
         self.notes.append(Note(text, kind="untested"))

@@ -119,7 +119,7 @@ def _group_dependencies(
     if group in outer_groups:
         raise ValueError(f"the group {group!r} includes itself")
     if group in pyproject.poetry_dependencies:
-        return [_from_poetry(pyproject, entry) for entry in pyproject.poetry_dependencies[group]]
+        return _poetry_group(pyproject, group)
     if outer_groups and group not in pyproject.group_entries:
         raise ValueError(f"the group {outer_groups[-1]!r} includes {group!r}, which does not exist")
 
@@ -130,6 +130,18 @@ def _group_dependencies(
         else:
             included = canonicalize_name(entry["include-group"])
             dependencies += _group_dependencies(pyproject, included, (*outer_groups, group))
+    return dependencies
+
+
+def _poetry_group(pyproject: Pyproject, group: str) -> list[DeclaredDependency]:
+    """Return a group as Poetry reads it, and what the tables of other tools add to that group."""
+    entries = pyproject.poetry_dependencies[group]
+    dependencies = [_from_poetry(pyproject, entry) for entry in entries]
+    known = {canonicalize_name(dependency.requirement.name) for dependency in dependencies}
+    lines = [entry for entry in pyproject.group_entries.get(group, ()) if isinstance(entry, str)]
+    for dependency in _from_lines(pyproject, lines):
+        if canonicalize_name(dependency.requirement.name) not in known:
+            dependencies.append(dependency)
     return dependencies
 
 

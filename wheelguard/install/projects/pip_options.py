@@ -126,6 +126,16 @@ class GlobalPipOptions:
         #: Whether pre-releases are allowed, by the name of a package or ":all:".
         self._prereleases: dict[str, bool] = {}
 
+    def _add_links(self, option: PipOption, home: Path) -> None:
+        line = str(option)
+        # pip looks beside the file, then in the working folder, and skips what is in neither.
+        for path in (option.path(home), option.path(Path.cwd())):
+            if os.path.exists(path):
+                self._lines[line] = f"{option.name} {path.resolve().as_uri()}"
+                return
+        if urlsplit(option.value).scheme in ("http", "https"):
+            self._lines[line] = line
+
     def add(self, option: PipOption, home: Path, *, may_be_secret: bool) -> None:
         """Take over an option. Those that do not change which packages are taken are ignored."""
         line = str(option)
@@ -142,11 +152,7 @@ class GlobalPipOptions:
             # pip takes the best version of all indexes. uv would stop at the first index.
             self._other_arguments.append("--index-strategy=unsafe-best-match")
         elif option.name == "--find-links":
-            path = option.path(home)
-            if os.path.exists(path):
-                self._lines[line] = f"{option.name} {path.resolve().as_uri()}"
-            else:
-                self._lines[line] = line
+            self._add_links(option, home)
         elif option.name == "--no-index":
             self._lines[line] = line
         elif option.name == "--trusted-host":

@@ -24,6 +24,7 @@ from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 
 #: What the names of alternative builds end in, as in ``core7`` or ``kernels_avx2``.
 _VARIANT = re.compile(r"(?<=[a-zA-Z])(_[a-zA-Z\d]+|\d+)$")
+_PLAIN_LIBRARY = re.compile(r"lib[^.]+\.so")
 
 
 @dataclass(frozen=True)
@@ -235,6 +236,12 @@ class Ledger:
             users = self._finder.public_openers(dist, entry.path)
         elif module.name.partition(".")[0] in dist.top_names or "." not in module.name:
             users = self._finder.public_users(module)
+            if entry.obstacle.fault is Fault.GONE and _PLAIN_LIBRARY.fullmatch(
+                basename(entry.path)
+            ):
+                # A file that is gone cannot show that it was a module. Only an import of it can.
+                importers = [user for user in users if user != module.name]
+                users = importers or self._finder.public_openers(dist, entry.path)
         else:
             users = []  # a RECORD can list whole packages that were never in the wheel
         return dataclasses.replace(entry, public_modules=tuple(users))
