@@ -29,11 +29,11 @@ def exposed_modules(environment: Environment, changed: Iterable[str]) -> list[Or
     dists = [site.distributions[name] for name in changed if name in site.distributions]
 
     groups: list[Order] = []
-    for dist in _with_dependents(site, dists):
-        alone = [name for name in dist.modules if _is_for_import(name)]
+    for dist in with_dependents(site, dists):
+        alone = [name for name in dist.modules if is_for_import(name)]
         together = []
         for module in modules.of(dist):
-            if not _is_for_import(module.name):
+            if not is_for_import(module.name):
                 continue
             if _is_extension(module):
                 if dist in dists and _is_public(module.name):
@@ -48,7 +48,7 @@ def exposed_modules(environment: Environment, changed: Iterable[str]) -> list[Or
     return list(dict.fromkeys(groups))
 
 
-def _with_dependents(site: Site, dists: Sequence[Dist]) -> list[Dist]:
+def with_dependents(site: Site, dists: Sequence[Dist]) -> list[Dist]:
     """Return some distributions, and then those that require one, directly or not."""
     names = {dist.name for dist in dists}
     found = list(dists)
@@ -61,7 +61,8 @@ def _with_dependents(site: Site, dists: Sequence[Dist]) -> list[Dist]:
     return found
 
 
-def _is_for_import(name: str) -> bool:
+def is_for_import(name: str) -> bool:
+    """Say whether a dotted name belongs neither to tests nor to a program."""
     return not any(_NOT_FOR_IMPORT.fullmatch(part) for part in name.split("."))
 
 

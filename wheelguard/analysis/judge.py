@@ -211,6 +211,16 @@ class Judge:
             return Ruling("untested", (f"it could not be tried: {error}",))
         return Ruling("verified")
 
+    def verify_opening(self, jobs: Sequence[Job], experiment: Experiment) -> Ruling:
+        """Test that each library which the steps of some jobs open still opens with a fix."""
+        try:
+            for job in jobs:
+                if objection := self._blame_for_opening(job, experiment):
+                    return objection
+        except CannotRunError as error:
+            return _refused(error)
+        return Ruling("verified")
+
     @staticmethod
     def compare_checks(
         before: Sequence[Run], after: Sequence[Run], changed: Collection[str] = ()
@@ -252,6 +262,28 @@ class Judge:
         return Ruling(
             "failed", (f"it breaks import {module} ({failure.summary})",), is_refuted=True
         )
+
+    def _blame_for_opening(self, job: Job, experiment: Experiment) -> Ruling | None:
+        """Rule on the first library that opens only without an experiment, if there is one."""
+        fixed = JobVariant("Opening libraries with the fix", job, experiment)
+        [after] = self._runner.run(fixed)
+        lost = {step.name for step in job.probes} - after.passed
+        if lost:
+            [before] = self._runner.run(JobVariant("Opening libraries without the fix", job))
+            lost &= before.passed
+        if lost:  # it may fail at random
+            [after] = self._runner.run(fixed)
+            lost -= after.passed
+        if not lost:
+            return None
+
+        copied = JobVariant("Opening libraries in a copy", job, experiment.placebo())
+        [control] = self._runner.run(copied)
+        for failure in after.failures:
+            if failure.step.name in lost & control.passed:
+                remark = f"it breaks {failure.step.name} ({failure.summary})"
+                return Ruling("failed", (remark,), is_refuted=True)
+        return Ruling("untested", (f"{min(lost)} could not be tested in a copy",))
 
     def _unless_moved(self, case: Case, fixed: JobVariant, ruling: Ruling) -> Ruling:
         """Take a verified fix back if a trace shows that another package now has the cause."""

@@ -9,6 +9,7 @@ import pytest
 from uv import find_uv_bin
 
 from tests.support.lab import EXTENSION, Package, opens, site_packages
+from tests.support.sampling import EXHAUSTIVE
 from tests.support.specimens import gauge, soname_pair, split_pair
 from wheelguard.actions.imports import ImportFirst
 from wheelguard.guard import record
@@ -174,6 +175,60 @@ def test_a_guard_that_breaks_another_module_gives_way_to_the_next(lab, fix, modu
     assert result.status == 0
     assert passes(environment, f"import {module}")
     assert passes(environment, "import old, new")
+
+
+def opens_later(*names):
+    """Return a function that opens some libraries of its package, all globally."""
+    return (
+        f"import ctypes, os\ndef plug():\n    import old\n    for name in {names}:\n"
+        "        ctypes.CDLL(os.path.join(os.path.dirname(__file__), name), os.RTLD_GLOBAL)\n"
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind",
+    ["own", pytest.param("dependent", marks=EXHAUSTIVE), pytest.param("chain", marks=EXHAUSTIVE)],
+)
+def test_a_guard_that_breaks_a_library_which_a_function_opens_gives_way(lab, fix, kind):
+    old, new = split_pair(lab)
+    sources = {"libplug.so": NEEDS_OLD}
+    if kind == "chain":
+        uses_base = "int base(void); int f(void) { return base(); }"
+        sources = {
+            "libbase.so": "int base(void) { return 1; }",
+            "libplug.so": NEEDS_OLD + uses_base,
+        }
+    owner = "addon" if kind == "dependent" else "old"
+    files = {f"{owner}/{name}": lab.compile(name, source) for name, source in sources.items()}
+    files[f"{owner}/__init__.py"] = opens_later(*sources)
+    if kind == "dependent":
+        packages = [old, new, Package("addon", files, requires=["old"])]
+    else:
+        files["old/__init__.py"] += old.files["old/__init__.py"]
+        packages = [with_files(old, files), new]
+
+    result, environment = fix(*packages)
+
+    assert result.status == 0
+    assert passes(environment, f"import {owner}; {owner}.plug()")
+    assert passes(environment, "import old, new")
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_library_that_never_opened_does_not_stand_in_the_way_of_a_guard(lab, fix):
+    old, new = split_pair(lab)
+    source = NEEDS_OLD + "int absent(void); int f(void) { return absent(); }"
+    old = with_files(old, {"old/libplug.so": lab.compile("libplug.so", source)})
+
+    result, environment = fix(old, new)
+
+    assert result.status == 0
+    assert [wheel.name.split("-")[0] for wheel in Path("wheels").glob("*.whl")] == [
+        "wheelguard_guard"
+    ]
+    assert not passes(environment, "import old, ctypes; ctypes.CDLL(None).old_add")
 
 
 def test_repair_refuses_to_break_an_extension_that_the_import_does_not_load(lab, cli):

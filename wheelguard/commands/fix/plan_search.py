@@ -8,10 +8,11 @@ from pathlib import Path
 from wheelguard import guard
 from wheelguard.actions.action import Cost, WheelFix
 from wheelguard.analysis.budget import Budget
+from wheelguard.analysis.exposed_libraries import library_jobs
 from wheelguard.analysis.exposed_modules import exposed_modules
 from wheelguard.analysis.history import History
 from wheelguard.analysis.judge import Judge
-from wheelguard.analysis.rulings import Comparison
+from wheelguard.analysis.rulings import Comparison, Ruling
 from wheelguard.commands.fix.candidates import Choice, choices
 from wheelguard.commands.fix.checked import Checked
 from wheelguard.commands.fix.wheel_sets import FixPlan, WheelSets, removed_ids
@@ -192,7 +193,7 @@ class _ErrorTrials:
             loading=list(dict.fromkeys(loading)),
         )
         if ruling.is_verified and added:
-            ruling = self._judge.verify_loading(self._exposed_to(added), experiment)
+            ruling = self._verify_harmless(added, experiment)
         if ruling.is_verified:
             return ""
         reason = "; ".join(ruling.remarks)
@@ -200,18 +201,25 @@ class _ErrorTrials:
             reason += f" (import {', '.join(ruling.order)})"
         return reason
 
-    def _exposed_to(self, fixes: Sequence[WheelFix]) -> list[Order]:
-        """List the modules that some fixes can break. The whole check has each target alone."""
+    def _verify_harmless(self, fixes: Sequence[WheelFix], experiment: InstallWheels) -> Ruling:
+        """Load all that some fixes can break. The whole check has each target alone."""
         assert self._checked.runs is not None
-        environment = self._checked.runs.executor.environment
+        executor = self._checked.runs.executor
+        environment = executor.environment
         changed = [fix.repaired for fix in fixes if fix.repaired]
-        hooked: set[str] = set()
+        hooked: list[str] = []
         for fix in fixes:
-            hooked.update(hook.module.partition(".")[0] for hook in fix.hooks)
+            hooked += [hook.module for hook in fix.hooks]
+        packages = {module.partition(".")[0] for module in hooked}
         for name, dist in sorted(environment.site.distributions.items()):
-            if hooked.intersection(dist.top_names):
+            if name not in changed and packages.intersection(dist.top_names):
                 changed.append(name)
-        return exposed_modules(environment, dict.fromkeys(changed))
+
+        ruling = self._judge.verify_loading(exposed_modules(environment, changed), experiment)
+        if not ruling.is_verified:
+            return ruling
+        jobs = library_jobs(executor.search, changed, hooked, executor.scratch)
+        return self._judge.verify_opening(jobs, experiment)
 
 
 def _deserving_credit(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from wheelguard.analysis.exposed_libraries import library_jobs
 from wheelguard.analysis.exposed_modules import exposed_modules
 from wheelguard.analysis.history import History
 from wheelguard.analysis.judge import Judge
@@ -101,7 +102,7 @@ class RepairJob:
         return list(dict.fromkeys(lines))
 
     def _refuse_broken_modules(self, draft: Path) -> None:
-        """Raise unless each module that loads with the original wheel loads with the draft."""
+        """Raise unless all that loads with the original wheel loads with the draft."""
         interpreter = find_interpreter(str(self.folder / "original"), isolated=True)
         environment = Environment(interpreter, installed(interpreter))
         executor = OrderExecutor(
@@ -111,8 +112,12 @@ class RepairJob:
             is_scratch=True,
         )
         judge = Judge(executor, History([]), RandomizedTest(), deadline=math.inf)
-        modules = exposed_modules(environment, [self.original.wheel.name])
-        ruling = judge.verify_loading(modules, InstallWheels((str(draft),)))
+        changed = [self.original.wheel.name]
+        repaired = InstallWheels((str(draft),))
+        ruling = judge.verify_loading(exposed_modules(environment, changed), repaired)
+        if ruling.is_verified:
+            jobs = library_jobs(executor.search, changed, (), self.folder)
+            ruling = judge.verify_opening(jobs, repaired)
         if not ruling.is_verified:
             raise WheelguardError(f"the repair is not safe: {ruling.remarks[0]}")
 
