@@ -206,6 +206,8 @@ class StepResult:
     output: str = ""
     #: Why the build cannot run this probe. That is no failure.
     unavailable: str | None = None
+    #: The probe is unavailable through an error that may be a fault of the package.
+    is_untested: bool = False
     #: How far the pixels are from the sample's, out of 255: on average, and at most.
     distance: tuple[float, float] | None = None
     seconds: float = 0.0

@@ -89,6 +89,7 @@ class _StepResultReader:
             failure=failure,
             output=output,
             unavailable=end.get("unavailable"),
+            is_untested=end.get("is_untested", False),
             distance=distance,
             seconds=end["seconds"],
             changes=self._claim_changes(step),

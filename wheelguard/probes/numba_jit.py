@@ -8,7 +8,12 @@ PACKAGES = ("numba",)
 def jit() -> tuple[object, object]:
     import numba
 
-    compiled = numba.njit("int64(int64)")(lambda number: number * number + 1)
+    def formula(number: int) -> int:
+        return number * number + 1
+
+    # Old releases look the function's module up, and a probe's file is not run as a module.
+    formula.__module__ = "builtins"
+    compiled = numba.njit("int64(int64)")(formula)
     return compiled(6), 37
 
 

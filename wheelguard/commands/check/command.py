@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from wheelguard.commands.check.controls import Controls, untested_targets
+from wheelguard.commands.check.controls import Controls, untested_probes, untested_targets
 from wheelguard.commands.check.entry_points import EntryPoints
 from wheelguard.commands.check.full_orders import run_full_orders
 from wheelguard.commands.check.order_runs import OrderRuns
@@ -134,6 +134,7 @@ def _add_results(report: ReportBuilder, workspace: Workspace, runs: OrderRuns) -
     report.add_unreached(unreached_probes(runs.records, runs.broken_targets()))
     report.add_notes(_notes_on_traces(runs))
     report.add_notes(untested.values())
+    report.add_notes(untested_probes(runs))
 
 
 def _notes_on_traces(runs: OrderRuns) -> Iterator[Note]:

@@ -271,6 +271,23 @@ def untested_targets(runs: OrderRuns) -> dict[str, Note]:
     return notes
 
 
+def untested_probes(runs: OrderRuns) -> list[Note]:
+    """Return a note for each built-in probe that an unexpected error kept from its work."""
+    results = runs.results()
+    passed = {result.step.name for result in results if result.outcome == "ok"}
+    notes = {}
+    for result in results:
+        name = result.step.name
+        if result.is_untested and name not in passed:
+            reason = (result.unavailable or "").partition("\n")[0]
+            text = (
+                f"The probe {name} could not run, so what it calls was NOT tested. The package "
+                f"may be broken, or the probe may not fit this release: {reason}"
+            )
+            notes[name] = Note(text, kind="untested")
+    return list(notes.values())
+
+
 def _is_native_failure(failure: Failure) -> bool:
     """Say whether an import crashed or hung, or the loader refused a file."""
     return failure.outcome != "error" or _LOADER_ERROR.search(failure.detail) is not None

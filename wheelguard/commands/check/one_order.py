@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from wheelguard.commands.check.controls import Controls, untested_targets
+from wheelguard.commands.check.controls import Controls, untested_probes, untested_targets
 from wheelguard.commands.check.entry_points import EntryPoints
 from wheelguard.commands.check.setup import CheckOptions, CheckSetup
 from wheelguard.environment import wheels
@@ -107,12 +107,13 @@ def run_order(
         if with_inventory:
             report.add_inventory(catalog, workspace.target_dists, runs.loaded())
 
+        untested = [*untested_targets(runs).values(), *untested_probes(runs)]
         after_imports = [result for result in records[0].results if result.step.kind != "import"]
         return OrderResult(
             run,
             output="".join(result.output for result in after_imports),
             report=report.build(workspace.environment.interpreter.host(), coverage=""),
-            untested=[note.text for note in untested_targets(runs).values()],
+            untested=[note.text for note in untested],
         )
 
 

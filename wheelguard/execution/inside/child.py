@@ -44,6 +44,8 @@ PROBE_NAMESPACES: dict[str, dict[str, Any]] = {}
 DAEMON_SECONDS = 1.0
 #: An error with one of these words is about a native file, and not about an old release's API.
 LOADER_WORDS = (".so", ".dylib", "DLL load failed")
+#: A TypeError with some of these words says that a function has other parameters.
+SIGNATURE_WORDS = ("keyword argument", "positional argument", "() takes ", "required argument")
 LONGEST_VALUE = 99
 
 
@@ -262,11 +264,34 @@ def run_comparison(step: dict[str, Any], *, is_control: bool) -> dict[str, Any]:
         is_loader_error = any(word in text for word in LOADER_WORDS)
         if is_loader_error or not is_control:
             raise
-        return {"unavailable": events.message(error)}
+        is_untested = not shows_missing_feature(error, step["file"])
+        return {"unavailable": events.message(error), "is_untested": is_untested}
 
     if found == expected:
         return {}
     return {"mismatch": f"got {repr(found)[:LONGEST_VALUE]}, not {repr(expected)[:LONGEST_VALUE]}"}
+
+
+def shows_missing_feature(error: Exception, probe_file: str) -> bool:
+    """Say whether an error shows that a release lacks what a probe calls, and not a fault."""
+    if isinstance(error, NotImplementedError):
+        return True
+
+    # A missing name or a wrong signature is noticed before the package's own code runs.
+    entry = error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        is_lookup = code.co_name == "__getattr__" or hooks.is_machinery(entry.tb_frame)
+        if code.co_filename != probe_file and not is_lookup:
+            return False
+        entry = entry.tb_next
+
+    if isinstance(error, ImportError):
+        # The release lacks a part of its own, unless the whole of another package is missing.
+        return (error.name or "").partition(".")[0] in sys.modules
+    if isinstance(error, AttributeError):
+        return "'NoneType' object" not in str(error)  # a call has returned nothing
+    return any(words in str(error) for words in SIGNATURE_WORDS)
 
 
 def repeat_in_fork(step: dict[str, Any]) -> None:
