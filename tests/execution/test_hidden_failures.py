@@ -85,6 +85,9 @@ DEATHS = {
     "with ThreadPoolExecutor(1) as pool:\n pool.map(fail, [1])": UNREAD,
     "subprocess.run(python('import os; os.abort()'))": "was killed by SIGABRT",
     "subprocess.run(python('assert False'))": "exited with status 1",
+    "subprocess.run(python('1 / 0'), capture_output=True).stdout": "status 1: ZeroDivisionError",
+    "subprocess.run(python('import os; os.abort()'), capture_output=True).stderr": "by SIGABRT",
+    "subprocess.run(python('1 / 0'), stdout=subprocess.PIPE)": "status 1: ZeroDivisionError",
     "os.system('kill -SEGV $$')": "was killed by SIGSEGV",
     "Doomed()": FINALIZER,
     "kept = Doomed()": FINALIZER,
@@ -121,6 +124,8 @@ for options in ({"check": True}, {"timeout": 0.001}):
         pass
 subprocess.run(["false"])
 assert b"Zero" in subprocess.run(python("1 / 0"), capture_output=True).stderr
+assert subprocess.run(python("1 / 0"), capture_output=True, text=True).returncode == 1
+assert subprocess.run(python("print(1); exit('no')"), capture_output=True).stdout
 forgotten = subprocess.Popen(python("pass"))
 async def ask():
     process = await asyncio.create_subprocess_exec(*python("1 / 0"))
@@ -137,6 +142,7 @@ QUICK = [
     "worker(crash, 'spawn')",
     "worker(fail)",
     "fork(crash)",
+    "subprocess.run(python('1 / 0'), capture_output=True).stdout",
     "kept = Doomed()",
     "threading.excepthook = id\nin_thread()",
 ]

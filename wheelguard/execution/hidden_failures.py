@@ -35,6 +35,7 @@ _USER_SIGNALS = ("SIGUSR1", "SIGUSR2")
 _SHELL_SIGNAL_OFFSET = 128
 #: What Python 3.7 prints for the exception of a finalizer: the frames, and the message.
 _PRINTED_FINALIZER = re.compile(r"Exception ignored in: .*\n(Traceback .*\n(?: .*\n)+(.*))")
+_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\r?\n(?: .*\n)+.+")
 _PLACES = {
     "thread": "a thread",
     "finalizer": "a finalizer or callback",
@@ -141,12 +142,19 @@ class HiddenFailures:
         dump_file = Path(f"{self._journal}.{pid}")
         dump = dump_file.read_text("utf-8", "replace") if dump_file.exists() else ""
         status = self._status(start, dump)
-        if status is None or self._is_intended(start, status):
+        if status is None:
+            return None
+        traceback = self._unread_traceback(start, status, output)
+        if self._is_intended(start, status, has_unread_traceback=bool(traceback)):
             return None
 
         signal_number = -status if status < 0 else None
         crash = failures.crash_detail(status)
         how = f"was {crash}" if crash else f"exited with status {status}"
+        if traceback:
+            how += f": {traceback.splitlines()[-1]}"
+            if traceback not in output:
+                output += traceback
         failure = failures.from_dump(
             step,
             "crash" if crash else "error",
@@ -176,7 +184,24 @@ class HiddenFailures:
                 return status
         return None
 
-    def _is_intended(self, start: Event, status: int) -> bool:
+    def _unread_traceback(self, start: Event, status: int, output: str) -> str:
+        """Return the traceback that has ended a Python child, unless the probe has read it."""
+        pid = start["child"]
+        if start["kind"] != "python" or status != 1:
+            return ""
+        if any(event["child"] == pid for event in self._all("errors read")):
+            return ""
+        texts = [event["text"] for event in self._all("errors captured") if event["child"] == pid]
+        # A traceback in the step's output is surely this child's only if no other child has failed.
+        is_only_failure = all(event["child"] == pid for event in self._all("ended"))
+        if is_only_failure and any(event["child"] == pid for event in self._all("errors printed")):
+            texts.append(output)
+        for text in texts:
+            if tracebacks := _TRACEBACK.findall(text):
+                return f"{tracebacks[-1]}\n"
+        return ""
+
+    def _is_intended(self, start: Event, status: int, *, has_unread_traceback: bool) -> bool:
         """Say whether the probe has caused a child's end, or has dealt with that end."""
         pid = start["child"]
         sent = {
@@ -186,7 +211,8 @@ class HiddenFailures:
         if failures.crash_detail(status) is None:
             # Many programs other than Python give an answer through their status, as grep does.
             # A probe that reads what a program prints may judge it by that.
-            is_judged_otherwise = start["kind"] == "program" or start.get("is_read", False)
+            is_read = start.get("is_read", False) and not has_unread_traceback
+            is_judged_otherwise = start["kind"] == "program" or is_read
             return is_examined or bool(sent) or is_judged_otherwise
         if -status in sent or failures.signal_name(-status) in _REQUESTS_TO_STOP:
             return True

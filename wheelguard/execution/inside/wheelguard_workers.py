@@ -21,6 +21,7 @@ else:
     import wheelguard_subprocesses as subprocesses
 
 POLL_SECONDS = 0.01
+LONGEST_ERRORS = 20_000
 #: The methods of an integer through which a program can act on an exit status.
 EXAMINING_METHODS = ("eq", "ne", "lt", "le", "gt", "ge", "bool", "hash", "neg", "abs")
 #: These packages look at a worker's status without telling the program.
@@ -30,6 +31,7 @@ SILENT_PACKAGES = ("multiprocessing", "concurrent")
 class WatchedStatus(int):
     """An exit status other than 0, which reports when the program tests its value."""
 
+    pid: int
     on_examined: Callable[[], None]
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -65,6 +67,31 @@ class ReturnCodeWatcher:
         if type(status) is int and status != sys.maxsize and hasattr(popen, "pid"):
             status = self.on_end(popen.pid, status)
         vars(popen)["returncode"] = status
+
+
+class CapturedErrorsWatcher:
+    """Sees the ``stderr`` that ``subprocess.run`` took from a failed child, and who reads it."""
+
+    def __init__(self, send: Callable[..., None]) -> None:
+        self.send = send
+
+    def __set__(self, result: Any, captured: object) -> None:
+        vars(result)["stderr"] = captured
+        status = vars(result).get("returncode")
+        if not isinstance(status, WatchedStatus):
+            return
+        if isinstance(captured, bytes):
+            captured = captured.decode("utf-8", "replace")
+        if isinstance(captured, str):
+            self.send("errors captured", child=status.pid, text=captured[-LONGEST_ERRORS:])
+
+    def __get__(self, result: Any, _owner: type | None = None) -> object:
+        if result is None or "stderr" not in vars(result):
+            raise AttributeError("stderr")
+        status = vars(result).get("returncode")
+        if isinstance(status, WatchedStatus):
+            self.send("errors read", child=status.pid)
+        return vars(result)["stderr"]
 
 
 class WorkerHooks:
@@ -105,6 +132,7 @@ class WorkerHooks:
             return status
         self.send("ended", child=pid, status=status)
         watched = WatchedStatus(status)
+        watched.pid = pid
         watched.on_examined = lambda: self.send("examined", child=pid)
         return watched
 
@@ -133,10 +161,13 @@ class WorkerHooks:
                 hooks.hide_own_frames(error)
                 raise
             events.quietly(on_started)(popen, folder)
+            if popen.stdout is not None and len(arguments) == 1 and options.get("stderr") is None:
+                self.send("errors printed", child=popen.pid)
 
         popen_class.__init__ = initialise
         vars(popen_class.__init__)["__wrapped__"] = real_initialise
         popen_class.returncode = ReturnCodeWatcher(self.on_end)
+        subprocess.CompletedProcess.stderr = CapturedErrorsWatcher(self.send)
         if os.name == "nt":  # there, neither method uses os.kill
             popen_class.terminate = hooks.after_call(popen_class.terminate, on_terminated)
             popen_class.kill = popen_class.terminate
