@@ -237,11 +237,44 @@ def test_a_forgotten_test_is_refused(lab, cli, source, names):
                 CASE + "unittest.main(exit=False)",
                 "import atexit\n@atexit.register\ndef test_it(): pass",
                 "def unused(): pass\nprint()",
+                "def test_gpu(): assert False\nassert __file__\nif not __file__: test_gpu()",
+                "def assert_same(a, b): assert a == b\nassert __file__",
             ]
         ],
     ],
 )
 def test_tests_count_however_they_are_called(check, source):
+    assert check(module("a", ""), probe=source).status == 0
+
+
+def test_a_probe_whose_tests_are_all_skipped_is_not_tested(check):
+    skipped = CASE.replace("class T", "@unittest.skip('no GPU')\nclass T")
+    result = check(module("a", ""), probe=skipped + "unittest.main()")
+
+    assert result.status == 0
+    [note] = result.report["untested"]
+    assert "all of its tests were skipped" in note
+
+
+def test_tasks_that_the_program_gives_up_are_no_failure(check):
+    source = """
+        import asyncio, concurrent.futures
+        def fail(_): assert False
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            try:
+                list(pool.map(fail, range(4)))
+            except AssertionError:
+                pass
+
+        async def serve(reader, writer):
+            await reader.read()
+        async def main():
+            server = await asyncio.start_unix_server(serve, "socket")
+            connection = await asyncio.open_unix_connection("socket")
+            await asyncio.sleep(0.1)
+            server.close()
+        asyncio.run(main())
+    """
     assert check(module("a", ""), probe=source).status == 0
 
 

@@ -16,7 +16,7 @@ from wheelguard.execution import failures
 from wheelguard.execution.events import Event, EventLog, read_events
 from wheelguard.execution.records import Failure, Frame, Step
 from wheelguard.execution.stack_lines import stack_of
-from wheelguard.execution.uncalled_tests import uncalled_tests
+from wheelguard.execution.uncalled_tests import has_skipped_all_tests, uncalled_tests
 from wheelguard.text.prose import listing
 
 #: How faulthandler starts its dump, for each signal that a fault of native code gives.
@@ -71,6 +71,10 @@ class HiddenFailures:
         pronoun = "them" if len(names) > 1 else "that"
         detail = f"defines {listing(names)}, and never calls {pronoun}"
         return Failure(step, outcome="error", detail=detail, output=output, is_empty_probe=True)
+
+    def has_skipped_all_tests(self, number: int) -> bool:
+        """Say whether the test runner of a script has skipped all of its tests."""
+        return has_skipped_all_tests(self._events, number)
 
     def _all(self, kind: str) -> list[Event]:
         return [event for event in self._events if event["event"] == kind]

@@ -84,12 +84,18 @@ class _StepResultReader:
             if mismatch:
                 failure = Failure(step, outcome="wrong-result", detail=mismatch, output=output)
 
+        unavailable = end.get("unavailable")
+        is_untested = end.get("is_untested", False)
+        if failure is None and self._hidden.has_skipped_all_tests(number):
+            unavailable = "all of its tests were skipped"
+            is_untested = True
+
         return StepResult(
             step,
             failure=failure,
             output=output,
-            unavailable=end.get("unavailable"),
-            is_untested=end.get("is_untested", False),
+            unavailable=unavailable,
+            is_untested=is_untested,
             distance=distance,
             seconds=end["seconds"],
             changes=self._claim_changes(step),

@@ -25,6 +25,11 @@ def uncalled_tests(journal: Sequence[Event], step: int) -> list[str]:
         if not tests:
             return []
     if not calls:
+        if has_skipped_all_tests(journal, step):
+            return []
+        if tests and script["asserts"]:
+            # The script has checks of its own, and may call a test only under a condition.
+            return [test["name"] for test in tests if not test["is_named"]]
         return [function["name"] for function in tests or _meant_to_run(script)]
 
     called = {call["function"] for call in calls}
@@ -34,6 +39,17 @@ def uncalled_tests(journal: Sequence[Event], step: int) -> list[str]:
         for test in tests
         if test["function"] not in called and not _is_skipped(test, runners)
     ]
+
+
+def has_skipped_all_tests(journal: Sequence[Event], step: int) -> bool:
+    """Say whether unittest or pytest has passed a script's tests without calling any of them."""
+    kinds = {event["event"] for event in journal if event["step"] == step}
+    if "tests may be skipped" not in kinds or "called" in kinds:
+        return False
+    for event in journal:
+        if event["step"] == step and event["event"] == "defined":
+            return any(function["is_test"] for function in event["functions"])
+    return False
 
 
 def _may_have_missed_calls(journal: Sequence[Event], step: int) -> bool:
@@ -71,6 +87,7 @@ def _meant_to_run(script: Event) -> list[Event]:
     meant = []
     for function in script["functions"]:
         is_unused_check = function["asserts"] and not function["is_named"]
-        if function["name"] == "main" or is_unused_check:
+        is_spare_helper = function["takes_arguments"] and script["asserts"]
+        if function["name"] == "main" or (is_unused_check and not is_spare_helper):
             meant.append(function)
     return meant

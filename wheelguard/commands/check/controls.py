@@ -272,7 +272,7 @@ def untested_targets(runs: OrderRuns) -> dict[str, Note]:
 
 
 def untested_probes(runs: OrderRuns) -> list[Note]:
-    """Return a note for each built-in probe that an unexpected error kept from its work."""
+    """Return a note for each probe that an unexpected error or a skip kept from its work."""
     results = runs.results()
     passed = {result.step.name for result in results if result.outcome == "ok"}
     notes = {}
@@ -280,10 +280,10 @@ def untested_probes(runs: OrderRuns) -> list[Note]:
         name = result.step.name
         if result.is_untested and name not in passed:
             reason = (result.unavailable or "").partition("\n")[0]
-            text = (
-                f"The probe {name} could not run, so what it calls was NOT tested. The package "
-                f"may be broken, or the probe may not fit this release: {reason}"
-            )
+            text = f"The probe {name} could not run, so what it calls was NOT tested"
+            if result.step.kind != "script":
+                text += ". The package may be broken, or the probe may not fit this release"
+            text += f": {reason}"
             notes[name] = Note(text, kind="untested")
     return list(notes.values())
 

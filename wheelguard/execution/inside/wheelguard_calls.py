@@ -95,6 +95,7 @@ class CallTracer:
                 "is_test": is_test_name(function.co_name),
                 "is_named": function.co_name in loaded_names,
                 "asserts": has_assert(function),
+                "takes_arguments": function.co_argcount > 0,
                 "is_decorated": is_decorated(function, code),
             }
             defined.append(entry)

@@ -270,13 +270,23 @@ class ProbeWatcher:
             setattr(task_class, name, watched(getattr(task_class, name)))
 
     def watch_futures(self, futures: ModuleType) -> None:
-        real = futures.Future.set_exception
+        real_set_exception = futures.Future.set_exception
+        real_cancel = futures.Future.cancel
 
         def set_exception(future: object, exception: object) -> None:
-            self.note_task_result(future, exception)
-            real(future, exception)
+            if not hasattr(future, "_wheelguard_is_given_up"):
+                self.note_task_result(future, exception)
+            real_set_exception(future, exception)
+
+        def cancel(future: Any) -> Any:
+            # Executor.map hands the first error to the program, and gives up the other tasks.
+            if isinstance(sys.exc_info()[1], Exception):
+                future._wheelguard_is_given_up = True
+                self.unread_tasks.pop(id(future), None)
+            return real_cancel(future)
 
         futures.Future.set_exception = set_exception
+        futures.Future.cancel = cancel
         self.watch_task_readers(futures.Future, "result", "exception")
 
     def watch_pool_tasks(self, pool: ModuleType) -> None:
@@ -299,7 +309,10 @@ class ProbeWatcher:
         record = events.quietly(self.record_exception)
 
         def call_exception_handler(loop: object, context: dict[str, object]) -> None:
-            record(context.get("exception"), "task", is_for_script=False)
+            error = context.get("exception")
+            # A loop that shuts down cancels its tasks, and some releases of asyncio log that.
+            if type(error).__name__ != "CancelledError":
+                record(error, "task", is_for_script=False)
             real(loop, context)
 
         base_events.BaseEventLoop.call_exception_handler = call_exception_handler
@@ -311,6 +324,8 @@ class ProbeWatcher:
             result = real(runner, test)
             if not result.wasSuccessful():
                 self.send("tests failed", runner="unittest")
+            elif result.skipped:
+                self.send("tests may be skipped")
             return result
 
         runner_module.TextTestRunner.run = run
@@ -322,6 +337,8 @@ class ProbeWatcher:
             status = real(*arguments, **options)
             if status != 0:
                 self.send("tests failed", runner="pytest")
+            else:
+                self.send("tests may be skipped")
             return status
 
         pytest.main = main
