@@ -109,8 +109,10 @@ with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
     assert isinstance(pool.submit(fail).exception(), AssertionError)
 multiprocessing.Process(target=nap, daemon=True).start()
 for number in (signal.SIGKILL, signal.SIGABRT, signal.SIGINT):
-    pid = fork(nap)
-    time.sleep(0.05)
+    # A signal that comes while the child is still starting can be lost.
+    reading, writing = os.pipe()
+    pid = fork(lambda: os.write(writing, b".") and nap())
+    os.read(reading, 1)
     os.kill(pid, number)
     os.waitpid(pid, 0)
 assert worker(leave).exitcode == 3
