@@ -24,7 +24,6 @@ from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 
 #: What the names of alternative builds end in, as in ``core7`` or ``kernels_avx2``.
 _VARIANT = re.compile(r"(?<=[a-zA-Z])(_[a-zA-Z\d]+|\d+)$")
-_PLAIN_LIBRARY = re.compile(r"lib[^.]+\.so")
 
 
 @dataclass(frozen=True)
@@ -236,15 +235,23 @@ class Ledger:
             users = self._finder.public_openers(dist, entry.path)
         elif module.name.partition(".")[0] in dist.top_names or "." not in module.name:
             users = self._finder.public_users(module)
-            if entry.obstacle.fault is Fault.GONE and _PLAIN_LIBRARY.fullmatch(
-                basename(entry.path)
-            ):
-                # A file that is gone cannot show that it was a module. Only an import of it can.
-                importers = [user for user in users if user != module.name]
-                users = importers or self._finder.public_openers(dist, entry.path)
+            if self._may_be_a_library(entry):
+                users = [user for user in users if user != module.name]
+                if not users:
+                    as_library = dataclasses.replace(entry, module=None)
+                    return self._with_users(as_library, dist, needs)
         else:
             users = []  # a RECORD can list whole packages that were never in the wheel
         return dataclasses.replace(entry, public_modules=tuple(users))
+
+    def _may_be_a_library(self, entry: Unloadable) -> bool:
+        """Say whether only an import could show that a file is a module, since it is not read."""
+        name = basename(entry.path)
+        if name.partition(".")[2] != "so" or self._catalog.get(entry.path):
+            return False
+        if entry.obstacle.fault is Fault.GONE:
+            return name.startswith("lib")
+        return entry.obstacle.fault is Fault.OTHER_MACHINE
 
     def _is_harmless(
         self, entry: Unloadable, dist: Dist, needs: ImportNeeds, blocked: Sequence[Unloadable]
