@@ -13,8 +13,8 @@ REPORT = "--format --output -v --baseline --fail-on"
 RELEASED = {
     "check": "--python --require --with -r --extra --group --with-popular --probe --sample "
     f"--orders --repeat --no-diagnose --budget --try-pins --timeout --jobs {REPORT}",
-    "fix": "--python --with -r --extra --group --probe --sample --repeat --wheel-dir --budget "
-    "--try-pins --timeout --jobs",
+    "fix": "--python --with -r --extra --group --probe --sample --orders --repeat "
+    "--wheel-dir --budget --try-pins --timeout --jobs",
     "scan": "--python --require -r --extra --group --platform --python-version --no-cache "
     f"{REPORT}",
     "run": f"--timeout --rerun --pass-status --budget {REPORT}",

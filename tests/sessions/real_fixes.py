@@ -26,6 +26,7 @@ CASES = {
 #: These rules' errors need a pin, another build or a start-up variable, which no wheel can carry.
 NOT_INSTALLABLE = {
     "binding-registry",
+    "broken-install",
     "file-overlap",
     "missing-capability",
     "missing-library",

@@ -39,8 +39,9 @@ def gauge(lab, wine, name, state, body, version):
 
 
 def test_a_clash_of_dlls_is_proven_and_fixed(lab, wine, tmp_path):
-    old = gauge(lab, wine, "old", "0", "gauge_state()", "1.0.0.0")
-    new = gauge(lab, wine, "new", "&state", "*gauge_state() = 1", "2.0.0.0")
+    # The later copy is of the same series, so it can serve both packages.
+    old = gauge(lab, wine, "old", "0", "gauge_state()", "2.0.0.0")
+    new = gauge(lab, wine, "new", "&state", "*gauge_state() = 1", "2.1.0.0")
     environment = wine.environment(tmp_path / "é env", old, new)
 
     result = wine.reported("check", "old", "new", "--python", environment)
