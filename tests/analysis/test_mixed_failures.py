@@ -79,9 +79,11 @@ def test_two_conflicts_in_one_order_get_one_reorder_for_both(lab, check):
     pair = gauge(lab, "low", 1, "RTLD_GLOBAL"), gauge(lab, "high", 2, then="assert level() == 2")
     errors = check(*split_pair(lab), *pair, options=["--orders=given"]).findings("error")
 
+    # The second conflict is found in a run without the import that failed first.
     assert [each["fixes"][0]["apply"]["order"] for each in errors] == [
-        ["new", "old", "high", "low"]
-    ] * 2
+        ["old", "high", "low"],
+        ["new", "old", "high", "low"],
+    ]
     assert [each["fixes"][0]["status"] for each in errors] == ["verified"] * 2
     assert "failed" not in {fix["status"] for each in errors for fix in each["fixes"]}
 
