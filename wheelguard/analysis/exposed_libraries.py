@@ -28,8 +28,11 @@ _OPEN = """\
 import ctypes, os, signal, sys
 
 def found(file):
-    paths = [os.path.join(folder, file) for folder in sys.path]
-    return [path for path in paths if os.path.exists(path)][:1]
+    for folder in sys.path:
+        path = os.path.join(folder, file)
+        if os.path.exists(path):
+            return [path]
+    return []
 
 def load():
     for provider in {providers!a}:
