@@ -18,6 +18,8 @@ from wheelguard.model import Apply, FixKind
 class Cost(IntEnum):
     """How much a fix changes. Reports list the cheapest first, and ``fix`` tries it first."""
 
+    #: Nothing else cures a missing library, and the packages stay as they are.
+    INSTALLS_A_SYSTEM_PACKAGE = auto()
     #: The user moves a line in the program, which loads nothing new.
     MOVES_AN_IMPORT = auto()
     #: One package no longer changes the process: it loads locally, or its setting is restored.

@@ -125,22 +125,6 @@ class Reinstall(FixAction):
 
 
 @dataclass(frozen=True)
-class InstallLibrary(FixAction):
-    """Add a library to the system, or a newer release of one."""
-
-    kind = "environment"
-    cost = Cost.CHANGES_A_SETTING
-
-    library: str
-    is_too_old: bool = False
-
-    def advice(self) -> str:
-        if self.is_too_old:
-            return f"use a system with a newer {self.library}"
-        return f"install {self.library} with the system's package manager"
-
-
-@dataclass(frozen=True)
 class KeepOnlyOne(FixAction):
     """Remove one of two distributions that install the same package."""
 

@@ -98,7 +98,7 @@ class Analysis:
         for ledger, processes in records.items():
             for dist, entries in _beyond_the_imports(processes, ledger):
                 confirmed = confirm(entries) if confirm else entries
-                self.add_from_files(unloadable_hazards.find(dist, confirmed))
+                self.add_from_files(unloadable_hazards.find(dist, confirmed, ledger.search))
 
     @cached_property
     def cases(self) -> list[Case]:

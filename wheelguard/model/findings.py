@@ -21,6 +21,7 @@ FixKind = Literal[
     "environment",
     "pin",
     "reinstall",
+    "system-package",
     "uninstall",
     "rebuild",
     "repair",

@@ -30,4 +30,4 @@ def contradicted_tags(workspace: Workspace) -> Iterator[Hazard]:
         others = [other for other in installed.values() if other is not dist]
         search = search_of(workspace.environment.interpreter, Catalog(Site([as_wheel, *others])))
         entries = Ledger(search, interpreter=None).unloadable(as_wheel, target.imports)
-        yield from hazards.find(as_wheel, entries)
+        yield from hazards.find(as_wheel, entries, search)

@@ -134,7 +134,7 @@ class GroupSteps:
             entries += ledger.unfound_libraries(dist, imports)
         if not is_target:
             entries = [entry for entry in entries if entry.need >= Need.UNSURE]
-        return list(unloadable_hazards.find(dist, entries))
+        return list(unloadable_hazards.find(dist, entries, ledger.search))
 
     def _opens_by_name(self, dist: Dist) -> bool:
         """Say whether the quick prediction gives a reason to look at a package's own loads."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import platform
 import re
 import shutil
 from collections import defaultdict
@@ -15,6 +16,8 @@ from wheelguard.host.memo import cached_method
 from wheelguard.host.process_log import run_logged
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.search import LibrarySearch
+from wheelguard.system.os_release import OsRelease, host_release
+from wheelguard.system.wanted_library import WantedLibrary
 
 _DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 _ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
@@ -44,6 +47,27 @@ class GlibcSearch(LibrarySearch):
     use_host: bool = True
     #: The release of glibc, such as ``(2, 41)``. Empty if it is unknown, or for another C library.
     glibc: tuple[int, ...] = ()
+
+    @property
+    def release(self) -> OsRelease:
+        """The distribution that the system runs."""
+        return host_release()
+
+    @property
+    def machine(self) -> str:
+        """The system's processor, as ``uname -m`` names it."""
+        return platform.machine()
+
+    def find_wanted(self, library: WantedLibrary) -> BinaryFile | None:
+        """Return the file that Python code gets when it asks the system for a library."""
+        if not library.is_any_version:
+            return self.find(library.name, chain=())
+        # find_library looks in the loader's cache first, and then asks a linker.
+        stem = library.name.removesuffix("so")
+        for name in (*system_cache(), library.name):
+            if name.startswith(stem) and (file := self.find(name, chain=())):
+                return file
+        return None
 
     def is_runtime(self, path: str) -> bool:
         return _is_runtime_name(path)

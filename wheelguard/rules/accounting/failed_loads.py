@@ -14,6 +14,7 @@ from wheelguard.rules.accounting import hazards
 from wheelguard.rules.accounting.ledger import Ledger, Unloadable
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
+from wheelguard.system.wanted_library import WantedLibrary
 
 _WORD = re.compile(r"\w+")
 _NOT_FOUND = re.compile(
@@ -42,11 +43,11 @@ def find(record: ObservedRecord, ledger: Ledger, audited: Container[Dist]) -> It
             opened = record.bindings.objects if record.bindings else ()
             refused = [entry for entry in lacking if entry.path in opened]
             if refused and dist not in audited:
-                hazard = hazards.unmet_need(dist, _needed(refused))
+                hazard = hazards.unmet_need(dist, _needed(refused), ledger.search)
                 yield _explaining(hazard, failure, record, is_decisive=True)
             if not lacking:
                 for entry in _with_fault(tried, Fault.MISSING_LIBRARY):
-                    hazard = _hidden_failure(dist, entry)
+                    hazard = _hidden_failure(dist, entry, ledger)
                     yield _explaining(hazard, failure, record, is_decisive=False)
         yield from _unfound_by_python(failure, record, ledger)
 
@@ -119,9 +120,10 @@ def _needed(entries: Sequence[Unloadable]) -> list[Unloadable]:
     return [dataclasses.replace(entry, need=Need.CERTAIN) for entry in entries]
 
 
-def _hidden_failure(dist: Dist, entry: Unloadable) -> Hazard:
+def _hidden_failure(dist: Dist, entry: Unloadable, ledger: Ledger) -> Hazard:
     explanation = f"{entry.obstacle}. The process had tried to load that file before it failed."
-    return dataclasses.replace(hazards.unmet_need(dist, [entry]), explanation=explanation)
+    hazard = hazards.unmet_need(dist, [entry], ledger.search)
+    return dataclasses.replace(hazard, explanation=explanation)
 
 
 def _unfound_by_python(
@@ -146,9 +148,9 @@ def _unfound_by_python(
             continue
         if any(basename(file) == name for file in (*dist.native_files, *dist.missing_files)):
             return
-        reason = f"opens {name}, which the loader does not find"
-        obstacle = Obstacle(Fault.MISSING_LIBRARY, site.label(path), reason, library=name)
-        hazard = hazards.unmet_need(dist, [Unloadable(obstacle, name, need=Need.CERTAIN)])
+        obstacle = Obstacle.lacking(site.label(path), [WantedLibrary(name)], verb="opens")
+        entry = Unloadable(obstacle, name, need=Need.CERTAIN)
+        hazard = hazards.unmet_need(dist, [entry], ledger.search)
         yield _explaining(hazard, failure, record, is_decisive=True)
         return
 

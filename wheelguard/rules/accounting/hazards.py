@@ -7,13 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from wheelguard.actions.action import FixAction
-from wheelguard.actions.packages import InstallLibrary
+from wheelguard.actions.system import InstallSystemPackage, UseNewerSystem
 from wheelguard.environment.distribution import Dist
 from wheelguard.imports.needs import Need
 from wheelguard.inventory.signature import stem
+from wheelguard.loader.linux.search import GlibcSearch
+from wheelguard.loader.search import LibrarySearch
 from wheelguard.rules import fixes
 from wheelguard.rules.accounting.ledger import Unloadable
-from wheelguard.rules.accounting.obstacle import Fault, Obstacle
+from wheelguard.rules.accounting.obstacle import Fault
 from wheelguard.rules.hazard import Hazard, Identity, Risk, Scope
 from wheelguard.text.prose import counted, listing, versioned
 
@@ -21,7 +23,7 @@ _MOST_OBSTACLES = 3
 _MOST_MODULES = 8
 
 
-def find(dist: Dist, entries: Sequence[Unloadable]) -> Iterator[Hazard]:
+def find(dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch) -> Iterator[Hazard]:
     """Yield the hazards for what a distribution cannot load."""
     of_install = [entry for entry in entries if entry.obstacle.fault.is_of_install]
     if of_install:
@@ -38,9 +40,9 @@ def find(dist: Dist, entries: Sequence[Unloadable]) -> Iterator[Hazard]:
             # The publishers' rule has a note on each library that a plugin lacks.
             by_library[entry.obstacle.library].append(entry)
     for users in by_library.values():
-        yield unmet_need(dist, users)
+        yield unmet_need(dist, users, search)
     if public:
-        yield _unloadable_modules(dist, public)
+        yield _unloadable_modules(dist, public, search)
 
 
 def broken_install(dist: Dist, entries: Sequence[Unloadable]) -> Hazard:
@@ -84,7 +86,7 @@ def _fix_for_install(dist: Dist, entries: Sequence[Unloadable]) -> FixAction:
     )
 
 
-def unmet_need(dist: Dist, entries: Sequence[Unloadable]) -> Hazard:
+def unmet_need(dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch) -> Hazard:
     """Describe the files that lack one library, or that lack symbols."""
     entries = _worst_first(entries)
     obstacle = entries[0].obstacle
@@ -100,25 +102,31 @@ def unmet_need(dist: Dist, entries: Sequence[Unloadable]) -> Hazard:
         distributions=(dist.name,),
         library=stem(obstacle.library) if obstacle.library else None,
         location=entries[0].location,
-        fixes=tuple(_fixes_for_need(dist, obstacle)),
+        fixes=tuple(_fixes_for_need(dist, entries, search)),
         identity=Identity(subjects=(dist.name,)),
         scope=Scope.PROCESS,
     )
 
 
-def _fixes_for_need(dist: Dist, obstacle: Obstacle) -> list[FixAction]:
+def _fixes_for_need(
+    dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch
+) -> list[FixAction]:
+    obstacle = entries[0].obstacle
     if obstacle.fault.is_of_symbol:
         return [
             *fixes.pin([dist], "it fits this Python and the installed libraries"),
             fixes.rebuild(dist, "link the library that defines the symbols"),
         ]
-    return [
-        InstallLibrary(obstacle.library, is_too_old=obstacle.fault is Fault.OLD_LIBRARY),
-        fixes.rebuild(dist, f"vendor {obstacle.library}, or depend on a wheel that ships it"),
-    ]
+    vendor = fixes.rebuild(dist, f"vendor {obstacle.library}, or depend on a wheel that ships it")
+    if obstacle.fault is Fault.OLD_LIBRARY:
+        return [UseNewerSystem(obstacle.library), vendor]
+    if not isinstance(search, GlibcSearch):
+        return [vendor]
+    missing = {library for entry in entries for library in entry.obstacle.missing}
+    return [InstallSystemPackage(tuple(sorted(missing)), search.release, search.machine), vendor]
 
 
-def _unloadable_modules(dist: Dist, entries: Sequence[Unloadable]) -> Hazard:
+def _unloadable_modules(dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch) -> Hazard:
     modules = _public_modules(entries)
     return Hazard(
         rule="missing-library",
@@ -126,7 +134,7 @@ def _unloadable_modules(dist: Dist, entries: Sequence[Unloadable]) -> Hazard:
         summary=f"{listing(modules, _MOST_MODULES)} cannot be imported",
         explanation=f"{_describe(entries)} The imports of the targets do not need that.",
         distributions=(dist.name,),
-        fixes=tuple(_fixes_for_need(dist, entries[0].obstacle)),
+        fixes=tuple(_fixes_for_need(dist, entries, search)),
         identity=Identity(subjects=(dist.name, "public modules")),
         scope=Scope.PROCESS,
     )

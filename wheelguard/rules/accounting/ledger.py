@@ -21,6 +21,7 @@ from wheelguard.model import Location
 from wheelguard.rules.accounting.fitness import unfit_files
 from wheelguard.rules.accounting.linking import LinkCheck
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
+from wheelguard.system.wanted_library import WantedLibrary
 
 #: What the names of alternative builds end in, as in ``core7`` or ``kernels_avx2``.
 _VARIANT = re.compile(r"(?<=[a-zA-Z])(_[a-zA-Z\d]+|\d+)$")
@@ -95,8 +96,7 @@ class Ledger:
             call = needs.calls[name]
             if "/" in name or call.module.dist is not dist or self.search.find(name, chain=()):
                 continue
-            reason = f"opens {name}, which is not installed"
-            obstacle = Obstacle(Fault.MISSING_LIBRARY, call.module.file, reason, library=name)
+            obstacle = Obstacle.lacking(call.module.file, [WantedLibrary(name)], verb="opens")
             yield Unloadable(obstacle, name, need=need, location=call.location)
 
     def unbound_files(self, dist: Dist, imports: Sequence[str]) -> Iterator[Unloadable]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from posixpath import basename
 
@@ -17,6 +17,7 @@ from wheelguard.rules import manylinux
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 from wheelguard.rules.linux import changed_soname
 from wheelguard.rules.names import symbol_listing
+from wheelguard.system.wanted_library import WantedLibrary
 
 _MOST_SYMBOLS = 2
 
@@ -36,9 +37,12 @@ class LinkCheck:
     def obstacle(self, root: BinaryFile, *, with_symbols: bool) -> Obstacle | None:
         """Return the first reason why a file cannot be opened, or None if it would load."""
         chains, unfound = self._closure(root)
+        lacking = []
         for name, chain in unfound:
             if obstacle := self._missing_library(name, chain):
-                return obstacle
+                lacking.append(obstacle)
+        if lacking:
+            return _joined(lacking)
         by_name = {name: chain[0] for chain in chains for name in chain[0].names}
         for chain in chains:
             if chain[0].owner and (obstacle := self._old_library(chain[0], by_name)):
@@ -113,8 +117,7 @@ class LinkCheck:
                     return None
         if changed_soname.find_change(name, chain, self.search):
             return None  # that rule knows the better fix
-        reason = f"needs {name}, which is not installed"
-        return Obstacle(Fault.MISSING_LIBRARY, user.label, reason, library=name)
+        return Obstacle.lacking(user.label, [WantedLibrary(name)])
 
     def _related(self, dist: Dist) -> list[Dist]:
         dependencies, _absent = self.search.catalog.site.dependencies(dist)
@@ -154,6 +157,16 @@ class LinkCheck:
         for file in files:
             chains, _unfound = self._closure(file)
             yield from (chain[0] for chain in chains)
+
+
+def _joined(obstacles: Sequence[Obstacle]) -> Obstacle:
+    """Return one obstacle with all libraries that are missing. A broken install comes first."""
+    missing: list[WantedLibrary] = []
+    for obstacle in obstacles:
+        if obstacle.fault.is_of_install:
+            return obstacle
+        missing += obstacle.missing
+    return Obstacle.lacking(obstacles[0].file, missing)
 
 
 def _not_defined(wanted: frozenset[str], providers: Iterable[BinaryFile]) -> frozenset[str]:

@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from wheelguard.system.wanted_library import WantedLibrary
+from wheelguard.text.prose import listing
+
+_MOST_LIBRARIES = 6
 
 
 class Fault(enum.Enum):
@@ -43,6 +49,16 @@ class Obstacle:
     reason: str
     #: The library that is missing or too old.
     library: str = ""
+    #: All that the system lacks for the file. The loader names only the first.
+    missing: tuple[WantedLibrary, ...] = ()
+
+    @classmethod
+    def lacking(cls, file: str, missing: Sequence[WantedLibrary], verb: str = "needs") -> Obstacle:
+        """Return the obstacle of a file for which the system lacks some libraries."""
+        names = [library.name for library in missing]
+        are = "is" if len(names) == 1 else "are"
+        reason = f"{verb} {listing(names, _MOST_LIBRARIES)}, which {are} not installed"
+        return cls(Fault.MISSING_LIBRARY, file, reason, library=names[0], missing=tuple(missing))
 
     def __str__(self) -> str:
         return f"{self.file} {self.reason}"

@@ -1,0 +1,51 @@
+"""Which Linux distribution a system runs, from its ``os-release`` file."""
+
+from __future__ import annotations
+
+import functools
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+#: The first of these files that exists counts.
+OS_RELEASE_PATHS = ("/etc/os-release", "/usr/lib/os-release")
+
+
+@dataclass(frozen=True)
+class OsRelease:
+    """The fields of ``os-release`` that decide how packages are installed. Each may be empty."""
+
+    #: ``ID``, and then the distributions of ``ID_LIKE``: ``("ubuntu", "debian")``.
+    families: tuple[str, ...] = ()
+    #: Such as ``12`` or ``24.04``.
+    version: str = ""
+    #: Such as ``bookworm``.
+    codename: str = ""
+    #: Such as ``Debian GNU/Linux 12 (bookworm)``.
+    name: str = ""
+
+    @classmethod
+    def parse(cls, data: bytes) -> OsRelease:
+        """Read the contents of the file. A line that is no assignment is left out."""
+        fields = {}
+        for line in data.decode(errors="replace").splitlines():
+            key, _, value = line.strip().partition("=")
+            try:
+                fields[key] = " ".join(shlex.split(value))
+            except ValueError:  # a quote is not closed
+                continue
+        return cls(
+            families=(*fields.get("ID", "").split(), *fields.get("ID_LIKE", "").split()),
+            version=fields.get("VERSION_ID", ""),
+            codename=fields.get("VERSION_CODENAME", ""),
+            name=fields.get("PRETTY_NAME", ""),
+        )
+
+
+@functools.cache
+def host_release() -> OsRelease:
+    """Return the distribution that this host runs."""
+    for path in OS_RELEASE_PATHS:
+        if Path(path).is_file():
+            return OsRelease.parse(Path(path).read_bytes())
+    return OsRelease()
