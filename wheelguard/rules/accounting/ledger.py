@@ -43,6 +43,16 @@ class Unloadable:
     location: Location | None = None
 
 
+@dataclass(frozen=True)
+class RequestedLibrary:
+    """A library that Python code asks the system for."""
+
+    library: WantedLibrary
+    need: Need
+    #: The file that the system has, if any.
+    file: BinaryFile | None
+
+
 class Ledger:
     """Accounts for the files of one site, for one loader. Every command asks this class."""
 
@@ -86,6 +96,16 @@ class Ledger:
             if obstacle:
                 entries.append(Unloadable(obstacle, path, module.name if module else None))
         return entries
+
+    def requested_libraries(self, dist: Dist, imports: Sequence[str]) -> Iterator[RequestedLibrary]:
+        """Yield the libraries that a distribution's Python code asks the system for.
+
+        Of several alternatives, this is only the one that is found, or else the best one.
+        """
+        needs = self._finder.needs(tuple(imports))
+        for name, need in needs.libraries.items():
+            if "/" not in name and needs.calls[name].module.dist is dist:
+                yield RequestedLibrary(WantedLibrary(name), need, self.search.find(name, chain=()))
 
     def unfound_libraries(self, dist: Dist, imports: Sequence[str]) -> Iterator[Unloadable]:
         """Yield the system's libraries that a distribution's Python code opens in vain."""
