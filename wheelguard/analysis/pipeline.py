@@ -23,14 +23,17 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.execution.executor import Executor
 from wheelguard.execution.records import ObservedRecord, Order, PredictedRecord
 from wheelguard.imports.needs import Need
+from wheelguard.loader.bindings import Bindings
+from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.loader.search import LibrarySearch
-from wheelguard.model import Finding
+from wheelguard.model import Finding, SystemLibrary
 from wheelguard.rules import noisy_fallback, registry
 from wheelguard.rules.accounting import failed_loads
 from wheelguard.rules.accounting import hazards as unloadable_hazards
 from wheelguard.rules.accounting.ledger import Ledger, Unloadable
 from wheelguard.rules.accounting.obstacle import Fault
-from wheelguard.rules.hazard import Hazard
+from wheelguard.rules.accounting.system_libraries import SystemLibraries, lacking_for
+from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.publisher.distribution_view import DistributionView
 
@@ -99,6 +102,17 @@ class Analysis:
             for dist, entries in _beyond_the_imports(processes, ledger):
                 confirmed = confirm(entries) if confirm else entries
                 self.add_from_files(unloadable_hazards.find(dist, confirmed, ledger.search))
+
+    def system_libraries(self) -> Iterator[SystemLibrary]:
+        """Yield what the real processes take from the system, and what any hazard lacks."""
+        for record in self._hazards:
+            if isinstance(record.search, GlibcSearch) and record.bindings:
+                yield from _taken_from_system(record, record.search, record.bindings)
+        for found in self._predicted:
+            yield from lacking_for(found.hazard, is_error=found.hazard.risk is Risk.LIKELY)
+        for error, *_ in attributions(self.cases):
+            if error.hazard:
+                yield from lacking_for(error.hazard, is_error=True)
 
     @cached_property
     def cases(self) -> list[Case]:
@@ -243,6 +257,16 @@ def _beyond_the_imports(
             else:
                 entries.append(dataclasses.replace(entry, need=min(entry.need, Need.OPTIONAL)))
         yield dist, entries
+
+
+def _taken_from_system(
+    record: ObservedRecord, search: GlibcSearch, bindings: Bindings
+) -> Iterator[SystemLibrary]:
+    libraries = SystemLibraries(search, is_known=True)
+    for dist in dict.fromkeys([*record.targets.values(), *record.loaded]):
+        if dist and dist.kind == "distribution":
+            yield from libraries.linked_by(dist, bindings.objects)
+    yield from libraries.opened_in(bindings)
 
 
 def _audited_distributions(record: ObservedRecord) -> list[Dist]:

@@ -26,6 +26,7 @@ from wheelguard.model.inventory import (
     Library,
     Linkage,
     Presence,
+    SystemLibrary,
 )
 from wheelguard.model.report import (
     SCHEMA_VERSION,
@@ -73,6 +74,7 @@ __all__ = [
     "Run",
     "Severity",
     "Skipped",
+    "SystemLibrary",
     "Verdict",
     "as_document",
     "from_document",

@@ -1,4 +1,4 @@
-"""What a distribution bundles, and how that has changed since a baseline."""
+"""What a distribution bundles or takes from the system, and what changed since a baseline."""
 
 from __future__ import annotations
 
@@ -91,6 +91,20 @@ class Distribution:
     def bundled(self) -> list[Library]:
         """Its static and vendored copies."""
         return [library for library in self.libraries if library.linkage != "system"]
+
+
+@dataclass(frozen=True)
+class SystemLibrary:
+    """A library that some distributions take from the system."""
+
+    name: str
+    needed_by: tuple[str, ...]
+    #: An import needs it. Otherwise only a plugin, a program or an optional back end does.
+    required: bool
+    #: None if the system is not known, as for a wheel file.
+    found: bool | None
+    #: The name that installs it with ``apt``, ``dnf`` and ``apk``, where that is known.
+    packages: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from wheelguard.model.documents import from_plain, to_plain
 from wheelguard.model.findings import Finding
-from wheelguard.model.inventory import Change, Distribution
+from wheelguard.model.inventory import Change, Distribution, SystemLibrary
 from wheelguard.model.runs import ExperimentRun, Run
 
 SCHEMA_VERSION = 1
@@ -70,6 +70,7 @@ class Report:
     unreached: tuple[str, ...] = ()
     #: The lowest severity that fails the job, from ``--fail-on`` or the project's settings.
     fail_on: str = "error"
+    system_libraries: tuple[SystemLibrary, ...] = ()
 
     @property
     def ok(self) -> bool:

@@ -22,6 +22,7 @@ from wheelguard.model import (
     Report,
     Run,
     Skipped,
+    SystemLibrary,
 )
 
 
@@ -43,6 +44,7 @@ class ReportBuilder:
         self._notes: list[Note] = []
         self._unreached: list[str] = []
         self._experiments: list[ExperimentRun] = []
+        self._system_libraries: dict[str, SystemLibrary] = {}
         #: By the distribution's name and the wheel that it came from.
         self._distributions: dict[tuple[str, str | None], Distribution] = {}
         self._imports: dict[str, tuple[Import, ...]] = {}
@@ -99,6 +101,12 @@ class ReportBuilder:
         for name, chain in imports.items():
             self._imports.setdefault(name, chain)
 
+    def add_system_libraries(self, libraries: Iterable[SystemLibrary]) -> None:
+        """Add what distributions take from the system. The report has each name once."""
+        for library in libraries:
+            known = self._system_libraries.get(library.name)
+            self._system_libraries[library.name] = _merged(known, library) if known else library
+
     def mark_incomplete(self) -> None:
         """Record that something which the user asked for could not be done."""
         self._is_complete = False
@@ -152,6 +160,9 @@ class ReportBuilder:
             is_complete=self._is_complete,
             unreached=tuple(self._unreached),
             untested=tuple(note.text for note in notes if note.kind == "untested"),
+            system_libraries=tuple(
+                self._system_libraries[name] for name in sorted(self._system_libraries)
+            ),
         )
 
     def _with_origins(self, finding: Finding) -> Finding:
@@ -163,6 +174,19 @@ class ReportBuilder:
             if imports or required_by:
                 origins.append(Origin(name, imports=imports, required_by=required_by))
         return dataclasses.replace(finding, origins=tuple(origins))
+
+
+def _merged(first: SystemLibrary, second: SystemLibrary) -> SystemLibrary:
+    """Join two entries for one library. It counts as found only if every user finds it."""
+    found = first.found
+    if second.found is False or found is None:
+        found = second.found
+    return dataclasses.replace(
+        first,
+        needed_by=tuple(sorted({*first.needed_by, *second.needed_by})),
+        required=any(entry.required for entry in (first, second) if entry.found is found),
+        found=found,
+    )
 
 
 def _one_for_each_id(findings: Iterable[Finding]) -> list[Finding]:

@@ -130,6 +130,7 @@ def _add_results(report: ReportBuilder, workspace: Workspace, runs: OrderRuns) -
         report.mark_incomplete()
 
     report.add_findings(runs.analysis.findings(runs.readers))
+    report.add_system_libraries(runs.analysis.system_libraries())
     report.add_runs(runs_of_orders(runs.records))
     report.add_unreached(unreached_probes(runs.records, runs.broken_targets()))
     report.add_notes(_notes_on_traces(runs))

@@ -131,6 +131,7 @@ class CommandExplainer:
             report.add_imports(record.imports)
         readers = Readers(has_coped=not session.failed, fix_hint=self._fix_hint)
         report.add_findings(analysis.findings(readers))
+        report.add_system_libraries(analysis.system_libraries())
         report.add_runs(run_of_process(record) for record in records)
         # The import orders are of interest only if one of them fails, and stands for the command.
         if any(case.command for case in analysis.cases):

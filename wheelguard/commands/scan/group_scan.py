@@ -65,6 +65,7 @@ class GroupScan:
             analysis.add_predicted(self._covered_by_model(hazards))
         for audit in audits.values():
             analysis.add_from_files(audit.hazards)
+            self._report.add_system_libraries(audit.system_libraries)
             self._report.add_notes(unread_dependencies.untested_notes(audit.hazards))
 
         if with_wrappers:
@@ -105,7 +106,8 @@ class GroupScan:
         for dist in [*self._target_dists, *others]:
             arguments = (
                 dist.name,
-                loaded_files.get(dist),
+                dist in self._target_dists,
+                sorted(loaded_files[dist]),
                 sorted(imports[dist.name]),
                 self._report.hashes,
             )
@@ -123,14 +125,14 @@ class GroupScan:
             hazards += found
         return hazards
 
-    def _loaded_files(self, predictions: Sequence[TargetPrediction]) -> dict[Dist, list[str]]:
-        """For each target, list what its own import loads, and its files that any import loads."""
+    def _loaded_files(self, predictions: Sequence[TargetPrediction]) -> dict[Dist | None, set[str]]:
+        """For each distribution, give its files that any import loads, and what its own loads."""
         paths: dict[Dist | None, set[str]] = defaultdict(set)
         for target, prediction in zip(self._group.targets, predictions, strict=True):
             paths[target.dist].update(prediction.required_paths)
             for path in prediction.required_paths:
                 paths[self._group.site.owner(path)].add(path)
-        return {dist: sorted(paths[dist]) for dist in self._target_dists}
+        return paths
 
     def _covered_by_model(self, hazards: list[FoundHazard]) -> list[FoundHazard]:
         """For musl, leave out the hazards that depend on how glibc's loader works."""

@@ -81,6 +81,7 @@ def analyse(
             occurrences.add(group_analysis.findings(readers), wheels)
 
     _add_findings(report, analysis.conclusions(readers), occurrences, groups)
+    report.add_system_libraries(analysis.system_libraries())
     coverage = _COVERAGE if groups else _NO_COVERAGE
     return ScanResult(report.build(_host_to_report(dists, host), coverage), outside_stamps)
 

@@ -25,10 +25,12 @@ from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.file_details import describe_fully
 from wheelguard.loader.bindings import OpenCall
 from wheelguard.loader.hosts import Models
-from wheelguard.loader.search import LoaderModel
-from wheelguard.model import Distribution, Host
+from wheelguard.loader.linux.search import GlibcSearch
+from wheelguard.loader.search import LibrarySearch, LoaderModel
+from wheelguard.model import Distribution, Host, SystemLibrary
 from wheelguard.rules.accounting import hazards as unloadable_hazards
 from wheelguard.rules.accounting.ledger import Ledger
+from wheelguard.rules.accounting.system_libraries import SystemLibraries
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.process_view import ProcessView
 
@@ -56,6 +58,7 @@ class DistributionAudit:
     hazards: list[Hazard]
     #: What the model of the loader assumes for its libraries. Empty if it has none.
     assumptions: str
+    system_libraries: list[SystemLibrary]
 
 
 class GroupSteps:
@@ -96,28 +99,42 @@ class GroupSteps:
         return _hazards_of(predict(self._model_for(order), order))
 
     def audit(
-        self, name: str, loaded: Sequence[str] | None, imports: Sequence[str], hashes: bool
+        self,
+        name: str,
+        is_target: bool,
+        loaded: Sequence[str],
+        imports: Sequence[str],
+        hashes: bool,
     ) -> DistributionAudit:
         """Describe a distribution, and find what the ``imports`` that reach it cannot load.
 
-        A target, whose ``loaded`` files are given, is also audited.
+        The imports load the files in ``loaded``. A target is also audited.
         """
         dist = self.site.distribution(name)
         assert dist is not None, "the name was taken from this site"
         self.catalog.mark_mistagged(dist)
-        description = describe_fully(dist, self.catalog, target=loaded is not None, hashes=hashes)
+        description = describe_fully(dist, self.catalog, target=is_target, hashes=hashes)
 
         libraries = [file for file in self.catalog.files(dist) if file.is_library]
         model, assumptions = self._models.model_for(libraries[0] if libraries else None)
         hazards = []
-        if loaded is not None:
+        if is_target:
             hazards = [_without_undo(hazard) for hazard in audit(dist, model.search, set(loaded))]
-        hazards += self._unloadable(dist, imports, is_target=loaded is not None)
+        hazards += self._unloadable(dist, imports, is_target=is_target)
         return DistributionAudit(
             description=description,
             hazards=hazards,
             assumptions=assumptions if libraries else "",
+            system_libraries=self._system_libraries(dist, model.search, set(loaded)),
         )
+
+    def _system_libraries(
+        self, dist: Dist, search: LibrarySearch, loaded: set[str]
+    ) -> list[SystemLibrary]:
+        if not isinstance(search, GlibcSearch):
+            return []
+        is_known = not dist.wheel and search.executable is not None
+        return list(SystemLibraries(search, is_known).linked_by(dist, loaded))
 
     def audit_wrapper(self, name: str) -> list[Hazard]:
         """Find the libraries that the import of a pure-Python distribution opens in vain."""

@@ -17,6 +17,7 @@ from wheelguard.rules import fixes
 from wheelguard.rules.accounting.ledger import Unloadable
 from wheelguard.rules.accounting.obstacle import Fault
 from wheelguard.rules.hazard import Hazard, Identity, Risk, Scope
+from wheelguard.system.wanted_library import WantedLibrary
 from wheelguard.text.prose import counted, listing, versioned
 
 _MOST_OBSTACLES = 3
@@ -29,6 +30,8 @@ def find(dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch) -> It
     if of_install:
         yield broken_install(dist, of_install)
 
+    # The missing libraries are told together, so that one command installs all of them.
+    lacking: dict[Risk, list[Unloadable]] = defaultdict(list)
     by_library: dict[str, list[Unloadable]] = defaultdict(list)
     public = []
     for entry in entries:
@@ -36,10 +39,11 @@ def find(dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch) -> It
             continue
         if entry.public_modules:
             public.append(entry)
-        elif entry.need >= Need.UNSURE or entry.obstacle.fault is not Fault.MISSING_LIBRARY:
-            # The publishers' rule has a note on each library that a plugin lacks.
+        elif entry.obstacle.fault is Fault.MISSING_LIBRARY:
+            lacking[_risk(entry)].append(entry)
+        else:
             by_library[entry.obstacle.library].append(entry)
-    for users in by_library.values():
+    for users in (*lacking.values(), *by_library.values()):
         yield unmet_need(dist, users, search)
     if public:
         yield _unloadable_modules(dist, public, search)
@@ -87,11 +91,13 @@ def _fix_for_install(dist: Dist, entries: Sequence[Unloadable]) -> FixAction:
 
 
 def unmet_need(dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch) -> Hazard:
-    """Describe the files that lack one library, or that lack symbols."""
+    """Describe the files that lack libraries, a release of one library, or symbols."""
     entries = _worst_first(entries)
     obstacle = entries[0].obstacle
     if obstacle.fault is Fault.MISSING_LIBRARY:
-        summary = f"{dist.name} needs {obstacle.library}, which is not installed"
+        wording = {Risk.LIKELY: "needs", Risk.POSSIBLE: "may need", Risk.LOW: "can use"}
+        verb = wording[_risk(entries[0])]
+        summary = str(Obstacle.lacking(dist.name, _missing_libraries(entries), verb))
     else:
         summary = f"{dist.name} {obstacle.fault.value}"
     return Hazard(
@@ -122,8 +128,15 @@ def _fixes_for_need(
         return [UseNewerSystem(obstacle.library), vendor]
     if not isinstance(search, GlibcSearch):
         return [vendor]
-    missing = {library for entry in entries for library in entry.obstacle.missing}
-    return [InstallSystemPackage(tuple(sorted(missing)), search.release, search.machine), vendor]
+    missing = tuple(sorted(_missing_libraries(entries)))
+    return [InstallSystemPackage(missing, search.release, search.machine), vendor]
+
+
+def _missing_libraries(entries: Sequence[Unloadable]) -> list[WantedLibrary]:
+    missing: list[WantedLibrary] = []
+    for entry in entries:
+        missing += entry.obstacle.missing
+    return list(dict.fromkeys(missing))
 
 
 def _unloadable_modules(dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch) -> Hazard:

@@ -10,6 +10,7 @@ from wheelguard.binary.elf.symbols import STB_WEAK
 from wheelguard.environment.distribution import Dist
 from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
+from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.signature import stem
 from wheelguard.loader.linux.hosts import startup_files
 from wheelguard.loader.linux.search import GlibcSearch
@@ -109,12 +110,8 @@ class LinkCheck:
                 if basename(label) == name and obstacle.fault is not Fault.LEFTOVER:
                     return obstacle
         # Python code can load a library by its path first, and the loader then reuses that file.
-        catalog = self.search.catalog
-        for owner, label in catalog.site.native_files_like(name):
-            if stem(label) == stem(name):
-                file = catalog.get(catalog.site.path(owner, label))
-                if basename(label) == name or (file and name in file.names):
-                    return None
+        if is_shipped(name, self.search.catalog):
+            return None
         if changed_soname.find_change(name, chain, self.search):
             return None  # that rule knows the better fix
         return Obstacle.lacking(user.label, [WantedLibrary(name)])
@@ -157,6 +154,16 @@ class LinkCheck:
         for file in files:
             chains, _unfound = self._closure(file)
             yield from (chain[0] for chain in chains)
+
+
+def is_shipped(name: str, catalog: Catalog) -> bool:
+    """Say whether any distribution of the site has a library with a file name or soname."""
+    for owner, label in catalog.site.native_files_like(name):
+        if stem(label) == stem(name):
+            file = catalog.get(catalog.site.path(owner, label))
+            if basename(label) == name or (file and name in file.names):
+                return True
+    return False
 
 
 def _joined(obstacles: Sequence[Obstacle]) -> Obstacle:

@@ -12,7 +12,7 @@ import jinja2
 from wheelguard import __version__
 from wheelguard.environment.distribution import SYSTEM
 from wheelguard.model import Finding, Report
-from wheelguard.reporting.formats import bundled, words
+from wheelguard.reporting.formats import bundled, system_libraries, words
 from wheelguard.reporting.formats.causes import CauseGroup, by_cause
 from wheelguard.reporting.formats.html import grid, picture
 from wheelguard.reporting.pages import pages
@@ -37,6 +37,7 @@ def render(report: Report) -> str:
     page = template.render(
         report=report,
         causes=_page_causes(report),
+        system_groups=system_libraries.by_state(report.system_libraries),
         version=__version__,
         style=_read_asset("style.css"),
         script=_read_asset("script.js"),

@@ -16,6 +16,7 @@ from wheelguard.reporting.formats.text.findings import FindingRenderer, fix_list
 from wheelguard.reporting.formats.text.inventory import inventory_rows
 from wheelguard.reporting.formats.text.layout import grid, indented, styled, titled
 from wheelguard.reporting.formats.text.runs import output_blocks, run_blocks
+from wheelguard.reporting.formats.text.system import system_rows
 from wheelguard.text.prose import counted, listing
 
 __all__ = ["fix_list", "footer", "heading", "render"]
@@ -54,6 +55,8 @@ def _blocks(report: Report, *, verbose: bool) -> Iterator[RenderableType]:
     if verbose:
         yield from output_blocks(report.runs)
 
+    if rows := system_rows(report, verbose=verbose):
+        yield titled("System libraries", [grid(rows)])
     rows = inventory_rows(_listed_distributions(report, verbose=verbose), verbose=verbose)
     if rows:
         yield titled("Bundled", [grid(rows)])
