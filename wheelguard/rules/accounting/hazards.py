@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from wheelguard.actions.action import FixAction
 from wheelguard.actions.system import InstallSystemPackage, UseNewerSystem
@@ -15,7 +15,7 @@ from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.loader.search import LibrarySearch
 from wheelguard.rules import fixes
 from wheelguard.rules.accounting.ledger import Unloadable
-from wheelguard.rules.accounting.obstacle import Fault
+from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 from wheelguard.rules.hazard import Hazard, Identity, Risk, Scope
 from wheelguard.system.wanted_library import WantedLibrary
 from wheelguard.text.prose import counted, listing, versioned
@@ -43,10 +43,25 @@ def find(dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch) -> It
             lacking[_risk(entry)].append(entry)
         else:
             by_library[entry.obstacle.library].append(entry)
-    for users in (*lacking.values(), *by_library.values()):
+    told: set[WantedLibrary] = set()
+    for risk in sorted(lacking, reverse=True):
+        users = [entry for entry in lacking[risk] if not told.issuperset(entry.obstacle.missing)]
+        if users:
+            yield unmet_need(dist, [_without(told, entry) for entry in users], search)
+        told.update(_missing_libraries(users))
+    for users in by_library.values():
         yield unmet_need(dist, users, search)
     if public:
         yield _unloadable_modules(dist, public, search)
+
+
+def _without(told: Set[WantedLibrary], entry: Unloadable) -> Unloadable:
+    """Leave out the libraries that a more severe finding has named."""
+    obstacle = entry.obstacle
+    if told.isdisjoint(obstacle.missing):
+        return entry
+    further = [library for library in obstacle.missing if library not in told]
+    return dataclasses.replace(entry, obstacle=Obstacle.lacking(obstacle.file, further))
 
 
 def broken_install(dist: Dist, entries: Sequence[Unloadable]) -> Hazard:
@@ -123,7 +138,9 @@ def _fixes_for_need(
             *fixes.pin([dist], "it fits this Python and the installed libraries"),
             fixes.rebuild(dist, "link the library that defines the symbols"),
         ]
-    vendor = fixes.rebuild(dist, f"vendor {obstacle.library}, or depend on a wheel that ships it")
+    names = [library.name for library in _missing_libraries(entries)] or [obstacle.library]
+    them = "it" if len(names) == 1 else "them"
+    vendor = fixes.rebuild(dist, f"vendor {listing(names)}, or depend on a wheel that ships {them}")
     if obstacle.fault is Fault.OLD_LIBRARY:
         return [UseNewerSystem(obstacle.library), vendor]
     if not isinstance(search, GlibcSearch):

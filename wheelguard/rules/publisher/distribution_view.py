@@ -9,6 +9,7 @@ from functools import cached_property
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
+from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.loader.search import LibrarySearch
 
 
@@ -25,6 +26,14 @@ class DistributionView:
     def catalog(self) -> Catalog:
         """The catalog that reads the files."""
         return self.search.catalog
+
+    @property
+    def is_system_known(self) -> bool:
+        """Whether the distribution is to run on the system that the search looks at."""
+        search = self.search
+        if self.dist.wheel or not isinstance(search, GlibcSearch):
+            return False
+        return search.executable is not None and bool(search.glibc)
 
     @cached_property
     def files(self) -> list[BinaryFile]:

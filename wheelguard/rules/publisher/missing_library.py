@@ -9,6 +9,7 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import stem
 from wheelguard.rules import fixes, manylinux
+from wheelguard.rules.accounting.linking import is_shipped
 from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
 from wheelguard.rules.linux import changed_soname
 from wheelguard.rules.publisher import unread_dependencies
@@ -56,13 +57,25 @@ def _not_shipped(view: DistributionView, users_of: dict[str, list[BinaryFile]]) 
         changes = _soname_changes(view, name, users)
         for change in changes:
             changes_by_owner[change.shipped.owner].append(change)
-        if not changes:
+        if not changes and not _is_the_systems_fault(view, name, users):
             yield _hazard(view, name, users, unread, is_on_this_system=False)
 
     for changes in changes_by_owner.values():
         # For a file that is loaded, the rule for processes has reported the change.
         if not view.loads_any(change.user for change in changes):
             yield changed_soname.hazard(changes, view.catalog.site, is_loaded=False)
+
+
+def _is_the_systems_fault(view: DistributionView, name: str, users: list[BinaryFile]) -> bool:
+    """Say whether the finding about the system says all that matters of a library that it lacks."""
+    if not view.is_system_known or is_shipped(name, view.catalog):
+        return False
+    # The publisher of a local build also wants to hear about a file that no import loads.
+    return view.loads_any(users) or _is_from_index(view.dist)
+
+
+def _is_from_index(dist: Dist) -> bool:
+    return dist.wheel is None and not dist.origin
 
 
 def _is_local_build(dist: Dist) -> bool:
@@ -110,8 +123,7 @@ def _hazard(
         consequence = "The import fails on every system that lacks the library."
     else:
         # For a package from an index, only a public module that cannot load is worth a warning.
-        is_from_index = dist.wheel is None and not dist.origin
-        risk = Risk.LOW if is_from_index and not is_on_this_system else Risk.POSSIBLE
+        risk = Risk.LOW if _is_from_index(dist) and not is_on_this_system else Risk.POSSIBLE
         consequence = "No import that needs the library was found."
     explanation = (
         f"{name} is needed by {listing([file.label for file in users])}, and "
