@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Hashable, Iterator, Sequence
 
 from wheelguard.actions.action import FixAction
 from wheelguard.actions.system import InstallSystemPackage, UseNewerSystem
@@ -13,7 +13,7 @@ from wheelguard.imports.needs import Need
 from wheelguard.inventory.signature import stem
 from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.loader.search import LibrarySearch
-from wheelguard.rules import fixes
+from wheelguard.rules import fixes, manylinux
 from wheelguard.rules.accounting.ledger import Unloadable
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 from wheelguard.rules.hazard import Hazard, Identity, Risk, Scope
@@ -30,33 +30,38 @@ def find(dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch) -> It
     if of_install:
         yield broken_install(dist, of_install)
 
-    # The missing libraries are told together, so that one command installs all of them.
-    lacking: dict[Risk, list[Unloadable]] = defaultdict(list)
-    by_library: dict[str, list[Unloadable]] = defaultdict(list)
-    public = []
-    for entry in entries:
-        if entry.obstacle.fault.is_of_install:
-            continue
-        if entry.public_modules:
-            public.append(entry)
-        elif entry.obstacle.fault is Fault.MISSING_LIBRARY:
-            lacking[_risk(entry)].append(entry)
-        else:
-            by_library[entry.obstacle.library].append(entry)
+    of_needs = [entry for entry in entries if not entry.obstacle.fault.is_of_install]
     told: set[WantedLibrary] = set()
-    for risk in sorted(lacking, reverse=True):
-        users = [entry for entry in lacking[risk] if not told.issuperset(entry.obstacle.missing)]
-        if users:
-            yield unmet_need(dist, [_without(told, entry) for entry in users], search)
-        told.update(_missing_libraries(users))
-    for users in by_library.values():
-        yield unmet_need(dist, users, search)
-    if public:
-        yield _unloadable_modules(dist, public, search)
+    for group in _one_finding_each(of_needs):
+        # A library that a more severe finding has named is not told again.
+        news = [_without(told, entry) for entry in group if not _is_told(entry, told)]
+        if not news:
+            continue
+        if news[0].public_modules:
+            yield _unloadable_modules(dist, news, search)
+        else:
+            yield unmet_need(dist, news, search)
+        told.update(_missing_libraries(news))
 
 
-def _without(told: Set[WantedLibrary], entry: Unloadable) -> Unloadable:
-    """Leave out the libraries that a more severe finding has named."""
+def _one_finding_each(entries: Sequence[Unloadable]) -> list[list[Unloadable]]:
+    """Group the entries that are told together. The most severe group comes first."""
+    groups: dict[Hashable, list[Unloadable]] = defaultdict(list)
+    for entry in _worst_first(entries):
+        if entry.public_modules:
+            groups["public modules"].append(entry)
+        elif entry.obstacle.fault is Fault.MISSING_LIBRARY:
+            groups[_risk(entry)].append(entry)  # one command installs all of these libraries
+        else:
+            groups[entry.obstacle.library].append(entry)
+    return list(groups.values())
+
+
+def _is_told(entry: Unloadable, told: set[WantedLibrary]) -> bool:
+    return bool(entry.obstacle.missing) and told.issuperset(entry.obstacle.missing)
+
+
+def _without(told: set[WantedLibrary], entry: Unloadable) -> Unloadable:
     obstacle = entry.obstacle
     if told.isdisjoint(obstacle.missing):
         return entry
@@ -138,15 +143,25 @@ def _fixes_for_need(
             *fixes.pin([dist], "it fits this Python and the installed libraries"),
             fixes.rebuild(dist, "link the library that defines the symbols"),
         ]
-    names = [library.name for library in _missing_libraries(entries)] or [obstacle.library]
-    them = "it" if len(names) == 1 else "them"
-    vendor = fixes.rebuild(dist, f"vendor {listing(names)}, or depend on a wheel that ships {them}")
     if obstacle.fault is Fault.OLD_LIBRARY:
-        return [UseNewerSystem(obstacle.library), vendor]
-    if not isinstance(search, GlibcSearch):
-        return [vendor]
-    missing = tuple(sorted(_missing_libraries(entries)))
-    return [InstallSystemPackage(missing, search.release, search.machine), vendor]
+        return [UseNewerSystem(obstacle.library), *_vendoring(dist, [obstacle.library])]
+
+    missing = sorted(_missing_libraries(entries))
+    actions: list[FixAction] = []
+    if isinstance(search, GlibcSearch):
+        actions.append(InstallSystemPackage(tuple(missing), search.release, search.machine))
+    # The policy lets a wheel expect some libraries, and auditwheel does not vendor those.
+    allowed = manylinux.allowed_libraries(dist.platforms)
+    unexpected = [library.name for library in missing if library.name not in allowed]
+    return actions + _vendoring(dist, unexpected)
+
+
+def _vendoring(dist: Dist, names: Sequence[str]) -> list[FixAction]:
+    if not names:
+        return []
+    them = "it" if len(names) == 1 else "them"
+    change = f"vendor {listing(names)}, or depend on a wheel that ships {them}"
+    return [fixes.rebuild(dist, change)]
 
 
 def _missing_libraries(entries: Sequence[Unloadable]) -> list[WantedLibrary]:

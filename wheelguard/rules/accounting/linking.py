@@ -43,7 +43,7 @@ class LinkCheck:
             if obstacle := self._missing_library(name, chain):
                 lacking.append(obstacle)
         if lacking:
-            return _joined(lacking)
+            return _joined(lacking, root)
         by_name = {name: chain[0] for chain in chains for name in chain[0].names}
         for chain in chains:
             if chain[0].owner and (obstacle := self._old_library(chain[0], by_name)):
@@ -166,14 +166,16 @@ def is_shipped(name: str, catalog: Catalog) -> bool:
     return False
 
 
-def _joined(obstacles: Sequence[Obstacle]) -> Obstacle:
+def _joined(obstacles: Sequence[Obstacle], root: BinaryFile) -> Obstacle:
     """Return one obstacle with all libraries that are missing. A broken install comes first."""
     missing: list[WantedLibrary] = []
     for obstacle in obstacles:
         if obstacle.fault.is_of_install:
             return obstacle
         missing += obstacle.missing
-    return Obstacle.lacking(obstacles[0].file, missing)
+    # Where several of the files that come with the root lack something, the root is named.
+    files = {obstacle.file for obstacle in obstacles}
+    return Obstacle.lacking(files.pop() if len(files) == 1 else root.label, missing)
 
 
 def _not_defined(wanted: frozenset[str], providers: Iterable[BinaryFile]) -> frozenset[str]:
