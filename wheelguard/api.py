@@ -25,6 +25,7 @@ def check(
     requirement_files: StrPath | Iterable[StrPath] = (),
     extras: str | Iterable[str] = (),
     groups: str | Iterable[str] = (),
+    dev: bool = True,
     probes: StrPath | Iterable[StrPath] = (),
     samples: StrPath | Iterable[StrPath] = (),
     require: str | Iterable[str] = (),
@@ -50,6 +51,8 @@ def check(
     command_line.add_values("--requirement", requirement_files)
     command_line.add_values("--extra", extras)
     command_line.add_values("--group", groups)
+    if not dev:
+        command_line.add_flag("--no-dev")
     command_line.add_values("--probe", probes)
     command_line.add_values("--sample", samples)
     command_line.add_values("--require", require)
@@ -75,6 +78,7 @@ def scan(
     requirement_files: StrPath | Iterable[StrPath] = (),
     extras: str | Iterable[str] = (),
     groups: str | Iterable[str] = (),
+    dev: bool = True,
     require: str | Iterable[str] = (),
     platform: str | None = None,
     python_version: str | None = None,
@@ -91,6 +95,8 @@ def scan(
     command_line.add_values("--requirement", requirement_files)
     command_line.add_values("--extra", extras)
     command_line.add_values("--group", groups)
+    if not dev:
+        command_line.add_flag("--no-dev")
     command_line.add_values("--require", require)
     command_line.add_value("--platform", platform)
     command_line.add_value("--python-version", python_version)

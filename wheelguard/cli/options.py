@@ -53,6 +53,9 @@ FILES_TO_INSTALL = repeatable(
 )
 EXTRA = repeatable("--extra", metavar="NAME", help="also take this extra of the project")
 GROUP = repeatable("--group", metavar="NAME", help="also take this dependency group of the project")
+NO_DEV = flag(
+    "--no-dev", help="leave out the project's default dependency groups, as for production"
+)
 
 # scan
 

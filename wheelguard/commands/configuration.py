@@ -147,7 +147,7 @@ def _with_named_folder(
     targets = sort_targets(Selection(configured, given.python), has_requirements=has_requirements)
     if targets.folders or targets.files or targets.environments:
         return configured
-    if targets.has_own_packages and not given.has_parts:
+    if targets.has_own_packages and not (given.extras or given.groups):
         return configured
     if Project.at(Path(given.targets[0])) is None:
         return configured

@@ -36,6 +36,8 @@ class Selection:
     requirement_files: Sequence[str] = ()
     extras: Sequence[str] = ()
     groups: Sequence[str] = ()
+    #: Whether the project's default dependency groups are taken.
+    dev: bool = True
     #: The member of a uv workspace whose packages are wanted.
     member: str | None = None
     #: For ``scan``, the machine and the Python that the wheels are to be chosen for.
@@ -52,12 +54,12 @@ class Selection:
     @property
     def parts(self) -> ProjectParts:
         """The parts of the project that the files are to give."""
-        return ProjectParts(tuple(self.extras), tuple(self.groups), self.member)
+        return ProjectParts(tuple(self.extras), tuple(self.groups), self.member, self.dev)
 
     @property
     def has_parts(self) -> bool:
-        """Whether an extra or a dependency group is asked for."""
-        return bool(self.extras or self.groups)
+        """Whether an extra or a dependency group is asked for, or left out."""
+        return bool(self.extras or self.groups) or not self.dev
 
 
 #: A selection, or the options of a command that extend it.
@@ -96,6 +98,11 @@ def select(given: AnySelection, *, has_requirements: bool) -> tuple[AnySelection
         python=python,
         requirement_files=[*given.requirement_files, *targets.files],
     )
+
+    names_project = chosen.requirement_files or targets.folders or chosen.extras or chosen.groups
+    if targets.has_own_packages and not names_project:
+        # Wheels have no groups to leave out, and --no-dev alone does not add a project to them.
+        chosen = dataclasses.replace(chosen, dev=True)
 
     lacks_source = _lacks_source(chosen, targets)
     project = None
@@ -282,6 +289,8 @@ def _from_files(chosen: AnySelection, venv: Path | None = None) -> tuple[AnySele
 
     files = chosen.requirement_files
     if all(kind_of(file) == "requirements" for file in files):
+        # A requirements file is already what a production install takes.
+        chosen = dataclasses.replace(chosen, dev=True)
         _refuse_parts(chosen)
     preferred = [str(folder) for folder in (venv, active_environment()) if folder]
     python = python_for(files, chosen.python, preferred, chosen.python_version)
@@ -291,6 +300,8 @@ def _from_files(chosen: AnySelection, venv: Path | None = None) -> tuple[AnySele
     parts += [f"the group {group}" for group in chosen.groups]
     if parts:
         source += f" with {listing(parts, _MOST_PARTS_LISTED)}"
+    if not chosen.dev:
+        source += ", without the default groups (--no-dev)"
     destination = chosen.destination.describe(python.version)
     chosen = dataclasses.replace(chosen, python=python.executable)
     return chosen, f"The packages are those of {source}, for {destination}."
@@ -327,7 +338,12 @@ def _destination_needs_files(chosen: Selection) -> WheelguardError:
 
 
 def _refuse_parts(chosen: Selection) -> None:
-    """Raise if an extra or a group is asked for. The caller has found no file that has any."""
-    if chosen.has_parts:
+    """Raise if extras or groups are chosen. The caller has found no file that has any."""
+    if chosen.extras or chosen.groups:
         option = "--extra" if chosen.extras else "--group"
         raise WheelguardError(f"{option} needs a lock file or a pyproject.toml to choose from")
+    if not chosen.dev:
+        raise WheelguardError(
+            "--no-dev needs a lock file or a pyproject.toml to choose from. "
+            "An environment does not say which of its packages are for development."
+        )

@@ -78,6 +78,8 @@ class CheckOptions(Selection):
             for value in values:
                 words += option(name, value)
 
+        if not self.dev:
+            words.append("--no-dev")
         if self.orders != "auto":
             words += ["--orders", self.orders]
         if self.repeat > 1:

@@ -35,6 +35,8 @@ class ProjectParts:
     groups: tuple[str, ...] = ()
     #: The member of a uv workspace to install in place of the root project.
     member: str | None = None
+    #: Whether the groups that the project's installer takes by default are installed.
+    dev: bool = True
 
     def require_known(self, file: Path, extras: Iterable[str], groups: Iterable[str]) -> None:
         """Raise if a chosen extra or group is not among the ``extras`` and ``groups`` of a file."""

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from wheelguard.errors import WheelguardError
 from wheelguard.host.links import link_or_copy
 from wheelguard.install import scratch
-from wheelguard.install.projects.markers import ProjectParts, decide_parts
+from wheelguard.install.projects.markers import ProjectParts, decide_parts, normalized
 from wheelguard.install.projects.source_trees import private_copy
 from wheelguard.text import toml
 
@@ -25,6 +25,8 @@ from wheelguard.text import toml
 _DIRECT_SOURCES = {"vcs": "a repository", "directory": "a folder", "archive": "a source archive"}
 #: The keys that no installer needs. Some hold dates, which ``toml.dumps`` would write as text.
 _UNUSED_KEYS = ("tool", "attestation-identities", "dependencies", "upload-time")
+#: What PDM and Poetry call the group of a project's own dependencies.
+_MAIN_GROUPS = frozenset({"default", "main"})
 
 
 class Pylock:
@@ -34,7 +36,7 @@ class Pylock:
         table = toml.Table(data, f"{file}: ")
         if not all(package.text("name") for package in table.tables("packages")):
             raise WheelguardError(f"{file}: one of the packages has no name")
-        groups = [*table.texts("default-groups"), *parts.groups]
+        groups = [*_default_groups(table, parts), *parts.groups]
         parts.require_known(file, table.texts("extras"), table.texts("dependency-groups"))
 
         self._home = file.absolute().parent
@@ -99,6 +101,17 @@ class Pylock:
         return table
 
 
+def _default_groups(lock: toml.Table, parts: ProjectParts) -> set[str]:
+    """Return the groups of a ``pylock.toml`` that are installed without being asked for."""
+    groups = normalized(lock.texts("default-groups"))
+    if parts.dev:
+        return groups
+    # One default group may stand for the project's own dependencies. By the standard, such a
+    # group is not among those that a user can choose, but PDM lists it there too.
+    development_groups = normalized(lock.texts("dependency-groups")) - _MAIN_GROUPS
+    return groups - development_groups
+
+
 def _is_source(key: str, value: object) -> bool:
     """Say whether a key of a package leads to source code."""
     if key == "archive" and isinstance(value, dict):
@@ -122,6 +135,9 @@ def from_uv_lock(file: Path, parts: ProjectParts, folder: Path) -> Pylock:
     options = ["--frozen", "--no-config", "--no-emit-project", "--format=pylock.toml"]
     options += [f"--extra={name}" for name in parts.extras]
     options += [f"--group={name}" for name in parts.groups]
+    if not parts.dev:
+        # uv's own --no-dev would leave out only the group that is named "dev".
+        options.append("--no-default-groups")
     if parts.member:
         options.append(f"--package={parts.member}")
     exported = scratch.uv("export", *options, failure=f"could not read {file}", project=project)

@@ -55,6 +55,7 @@ class ToolLock:
     """The packages of a ``poetry.lock`` or a ``pdm.lock``."""
 
     def __init__(self, file: Path, tool: Literal["poetry", "pdm"]) -> None:
+        self._file = file
         self.data = _load(file)
         self.pyproject = Pyproject.in_folder(file.parent, only_tool=tool)
         self._main_group = "main" if tool == "poetry" else "default"
@@ -80,6 +81,11 @@ class ToolLock:
         # Old formats do not say where each package applies, so the dependencies must be followed.
         if self.pyproject and not self.pyproject.is_dynamic:
             roots = [declared.line for declared in declared_dependencies(self.pyproject, parts)]
+        elif not parts.dev:
+            raise WheelguardError(
+                f"{self._file} does not say which group each package is in, so --no-dev needs a "
+                "pyproject.toml beside it that lists the project's dependencies"
+            )
         else:
             roots = _names_that_nothing_requires(self.packages)
         return _follow_dependencies(self.packages, roots, interpreter)
@@ -98,7 +104,9 @@ def from_poetry(file: Path, parts: ProjectParts, interpreter: Interpreter) -> Re
     parts.require_known(file, extras=lock.data.get("extras", {}), groups=known_groups)
 
     default_groups = known_groups - optional_groups - {"main"}
-    chosen = ProjectParts(extras=parts.extras, groups=(*default_groups, *parts.groups))
+    if not parts.dev:  # as with "poetry install --only main"
+        default_groups = set()
+    chosen = ProjectParts(parts.extras, groups=(*default_groups, *parts.groups), dev=parts.dev)
     return _pin(lock.choose(chosen, interpreter))
 
 
@@ -118,7 +126,12 @@ def from_pdm(file: Path, parts: ProjectParts, interpreter: Interpreter) -> Requi
         parts.require_known(file, extras=known_groups, groups=known_groups)
         groups = declared_groups | normalized([*parts.groups, *parts.extras])
 
-    chosen = ProjectParts(extras=tuple(groups & declared_extras), groups=tuple(groups))
+    extras = groups & declared_extras
+    if not parts.dev:  # as with "pdm install --prod", which takes no locked extra either
+        groups = normalized([*parts.groups, *parts.extras])
+        extras &= groups
+
+    chosen = ProjectParts(extras=tuple(extras), groups=tuple(groups), dev=parts.dev)
     pins = _pin(lock.choose(chosen, interpreter))
     if pyproject:
         # pdm.lock does not say which index a package comes from.
