@@ -159,12 +159,11 @@ class Analysis:
         noise = list(noisy_fallback.find(record.results, record.targets))
         if not record.bindings or not record.search:
             return tuple(noise)
-        audited = _audited_distributions(record)
-        failed = list(failed_loads.find(record, self._ledger(record), audited))
+        failed = list(failed_loads.find(record, self._ledger(record)))
         if record.is_command and not record.targets:
             return (*noise, *failed)
         hazards = [*registry.find_hazards(record.shared(ProcessView.of)), *noise, *failed]
-        for dist in audited:
+        for dist in _audited_distributions(record):
             if dist not in self._audits:
                 self._audits[dist] = audit(dist, record.search, record.bindings.objects)
             known = {hazard.id for hazard in hazards}  # these say more about the process

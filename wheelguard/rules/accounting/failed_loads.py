@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from posixpath import basename
 
 from wheelguard.environment.distribution import Dist
@@ -22,11 +22,8 @@ _NOT_FOUND = re.compile(
 )
 
 
-def find(record: ObservedRecord, ledger: Ledger, audited: Container[Dist]) -> Iterator[Hazard]:
-    """Yield a hazard for each broken distribution, and each missing library, behind a failure.
-
-    For the ``audited`` distributions, the publishers' rule explains a message of the loader.
-    """
+def find(record: ObservedRecord, ledger: Ledger) -> Iterator[Hazard]:
+    """Yield a hazard for each broken distribution, and each missing library, behind a failure."""
     for failure in record.failures:
         for dist in _involved(record, failure, ledger):
             blocked = ledger.blocked(dist)
@@ -42,7 +39,7 @@ def find(record: ObservedRecord, ledger: Ledger, audited: Container[Dist]) -> It
             lacking = _with_fault(named, Fault.MISSING_LIBRARY)
             opened = record.bindings.objects if record.bindings else ()
             refused = [entry for entry in lacking if entry.path in opened]
-            if refused and dist not in audited:
+            if refused:
                 hazard = hazards.unmet_need(dist, _needed(refused), ledger.search)
                 yield _explaining(hazard, failure, record, is_decisive=True)
             if not lacking:
