@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import readers
+from tests.support.downloads import download_wheel
 
 #: Its arguments are the SBOM, and the ``vendor:product`` pairs that the database is to know.
 READER = """
@@ -43,20 +44,7 @@ OPENCV, PSYCOPG = "opencv-python-headless==4.11.0.86", "psycopg-binary==3.3.11"
 def wheel(tmp_path_factory):
     def download(requirement):
         folder = tmp_path_factory.getbasetemp() / requirement
-        if not folder.exists():
-            pip = [
-                sys.executable,
-                "-m",
-                "pip",
-                "download",
-                "--quiet",
-                "--no-deps",
-                "--dest",
-                folder,
-            ]
-            system = ["--platform=manylinux2014_x86_64", "--python-version=3.11"]
-            subprocess.run([*pip, "--only-binary=:all:", *system, requirement], check=True)
-        return next(folder.glob("*.whl"))
+        return download_wheel(requirement, "manylinux2014_x86_64", "3.11", folder)
 
     return download
 

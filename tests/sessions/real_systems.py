@@ -4,12 +4,11 @@ Set WHEELGUARD_TEST_WHEELS to a folder to keep the wheels between runs.
 """
 
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support.downloads import download_wheel
 from wheelguard.text import toml
 
 PAIRS = toml.load(Path(__file__).with_suffix(".toml"))["pair"]
@@ -20,21 +19,7 @@ def wheel(tmp_path_factory):
     home = Path(os.environ.get("WHEELGUARD_TEST_WHEELS") or tmp_path_factory.mktemp("wheels"))
 
     def download(requirement, platform, python):
-        folder = home / platform / requirement
-        if not any(folder.glob("*.whl")):
-            pip = [
-                sys.executable,
-                "-m",
-                "pip",
-                "download",
-                "--quiet",
-                "--no-deps",
-                "--dest",
-                folder,
-            ]
-            machine = [f"--platform={platform}", f"--python-version={python}"]
-            subprocess.run([*pip, "--only-binary=:all:", *machine, requirement], check=True)
-        return next(folder.glob("*.whl"))
+        return download_wheel(requirement, platform, python, home / platform / requirement)
 
     return download
 
