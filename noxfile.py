@@ -85,6 +85,13 @@ def sboms(session: nox.Session) -> None:
 
 
 @nox.session
+def slim(session: nox.Session) -> None:
+    """Compare `scan --root` with real imports in a minimal Debian. It needs root's rights."""
+    session.install("-e", ".[test]")
+    session.run("pytest", "-n0", "tests/sessions/real_slim.py", *session.posargs, env=BYTECODE)
+
+
+@nox.session
 def systems(session: nox.Session) -> None:
     """Scan pairs of real wheels for Windows and macOS."""
     session.install("-e", ".[test]")
