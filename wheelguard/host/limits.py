@@ -1,4 +1,4 @@
-"""Limits on the contents of a wheel or a native file. Each is well above what real files need."""
+"""Limits on the contents of a wheel, an image or a native file, well above what real ones need."""
 
 KB = 1024
 MB = 1024 * KB
@@ -19,6 +19,23 @@ ALLOWANCE_FOR_SOURCES = 64 * MB
 
 #: For the name of a member, a needed library or a symbol version. This is Linux's PATH_MAX.
 MAX_NAME_LENGTH = 4096
+
+# Limits for an image in an archive. MAX_EXPANSION, ALLOWANCE and MAX_MEMBER_SIZE hold here too.
+MAX_IMAGE_SIZE = 128 * GB
+MAX_IMAGE_MEMBERS = 1_000_000
+#: For the paths of all members together.
+MAX_IMAGE_NAMES = 256 * MB
+MAX_LAYERS = 256
+MAX_MANIFESTS = 256
+MAX_MANIFEST_SIZE = 4 * MB
+MAX_EXTENDED_HEADER = 1 * MB
+MAX_TAR_PADDING = 16 * MB
+MAX_DECODER_MEMORY = 256 * MB
+#: The digest of a larger layer is not checked.
+MAX_HASHED_LAYER = 32 * MB
+#: How much of a compressed image stays in memory: in all, and of one file.
+MAX_KEPT_SIZE = 768 * MB
+MAX_KEPT_FILE = 256 * MB
 
 # Limits for a native file.
 MAX_SEGMENTS = 256

@@ -50,6 +50,10 @@ class FileTree(ABC):
     def read(self, path: str) -> Buffer:
         """Return a regular file's contents. Raises ``OSError`` for anything else."""
 
+    def read_start(self, path: str, size: int) -> bytes:
+        """Return a regular file's first bytes. Raises ``OSError`` for anything else."""
+        return bytes(self.read(path)[:size])
+
     @abstractmethod
     def stamp(self, path: str) -> str:
         """Return a text that changes whenever what is found at a path changes."""
