@@ -11,6 +11,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from wheelguard.environment import layout
+from wheelguard.environment.file_access import FileAccess
 from wheelguard.environment.metadata import InstalledMetadata, group_by_top
 from wheelguard.text.escapes import one_line
 
@@ -25,14 +26,16 @@ class _CondaPackage:
     files: list[str]
 
 
-def add_conda_files(root: str, claims: Sequence[InstalledMetadata]) -> list[InstalledMetadata]:
+def add_conda_files(
+    root: str, claims: Sequence[InstalledMetadata], access: FileAccess
+) -> list[InstalledMetadata]:
     """Return the metadata of a site-packages folder, completed from conda's records.
 
     Metadata that lists no files gets the files of its conda package. A conda package that has no
     Python metadata is added as a distribution.
     """
     by_info = {claim.info: claim for claim in claims}
-    for package in _read_packages(Path(root)):
+    for package in _read_packages(Path(root), access):
         # conda lists only paths, so each file becomes a row of RECORD with no hash and no size.
         rows = [(file, "", "") for file in package.files]
         all_tops = group_by_top(rows)
@@ -55,7 +58,7 @@ def add_conda_files(root: str, claims: Sequence[InstalledMetadata]) -> list[Inst
     return list(by_info.values())
 
 
-def _read_packages(root: Path) -> list[_CondaPackage]:
+def _read_packages(root: Path, access: FileAccess) -> list[_CondaPackage]:
     """Return the conda packages of the environment that a site-packages folder is part of."""
     prefix = layout.prefix_above(root)
     if prefix is None:
@@ -63,9 +66,12 @@ def _read_packages(root: Path) -> list[_CondaPackage]:
     site_folder = f"{root.relative_to(prefix).as_posix()}/"
 
     packages = []
-    for record in sorted(prefix.glob("conda-meta/*.json")):
+    folder = (prefix / "conda-meta").as_posix()
+    for name in access.names_in(folder):
+        if not name.endswith(".json"):
+            continue
         try:
-            package = _read_record(record, site_folder)
+            package = _read_record(access.read(f"{folder}/{name}"), site_folder)
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             # The files of a damaged record still get an owner later, from their folder's name.
             continue
@@ -74,8 +80,8 @@ def _read_packages(root: Path) -> list[_CondaPackage]:
     return packages
 
 
-def _read_record(record: Path, site_folder: str) -> _CondaPackage:
-    data = json.loads(record.read_bytes())
+def _read_record(record: bytes, site_folder: str) -> _CondaPackage:
+    data = json.loads(record)
     in_site = [file for file in data["files"] if file.startswith(site_folder)]
     return _CondaPackage(
         name=canonicalize_name(one_line(data["name"])),

@@ -13,7 +13,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelguard.environment.metadata import InstalledMetadata, walk
+from wheelguard.environment.file_access import HOST_FILES
+from wheelguard.environment.metadata import InstalledMetadata
 from wheelguard.host import paths
 from wheelguard.text.python_source import parse_source
 
@@ -91,5 +92,5 @@ def _files_at(name: str, path: str) -> Iterator[tuple[str, str]]:
     """Yield the file at a path, or every file in the folder at that path."""
     name = paths.slashed(name)
     parent, top = os.path.split(paths.slashed(path).rstrip("/"))
-    for file in walk(parent, top):
+    for file in HOST_FILES.walk(parent, top):
         yield name + file.removeprefix(top), f"{parent}/{file}"

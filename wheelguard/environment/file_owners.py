@@ -17,8 +17,8 @@ from collections.abc import Collection, Sequence
 from packaging.utils import canonicalize_name
 
 from wheelguard.environment.distribution import is_native
-from wheelguard.environment.metadata import InstalledMetadata, walk
-from wheelguard.host.limits import MB
+from wheelguard.environment.file_access import FileAccess
+from wheelguard.environment.metadata import InstalledMetadata
 from wheelguard.text.escapes import one_line
 
 #: The share of a package's listed files that may be missing, since clean-ups remove a few.
@@ -28,8 +28,9 @@ _MAX_MISSING_SHARE = 0.1
 class FileOwners:
     """The files of each distribution in one folder of the import path."""
 
-    def __init__(self, root: str, claims: Sequence[InstalledMetadata]) -> None:
+    def __init__(self, root: str, claims: Sequence[InstalledMetadata], access: FileAccess) -> None:
         self._root = root
+        self._access = access
         #: Each file has one owner. Native files that nobody claims get made-up metadata.
         self.files: dict[InstalledMetadata, list[str]] = {claim: [] for claim in claims}
         #: The files under the claimed top-level names, whoever owns them.
@@ -53,7 +54,7 @@ class FileOwners:
 
     def _assign(self, top: str, claims: Sequence[InstalledMetadata]) -> None:
         """Give an owner to the files at or under one top-level name."""
-        on_disk = _files_on_disk(self._root, top, claims)
+        on_disk = _files_on_disk(self._root, top, claims, self._access)
         self.on_disk |= on_disk
         if len(claims) == 1:
             # The only claimant also gets the files that its list leaves out, unless none of its
@@ -63,7 +64,7 @@ class FileOwners:
                 self.files[claims[0]].extend(sorted(on_disk))
             return
 
-        shared = _SharedTop(self._root, top, claims, on_disk)
+        shared = _SharedTop(self._root, top, claims, on_disk, self._access)
         for file in sorted(on_disk):
             installers = shared.installers(file)
             if installers:
@@ -83,7 +84,7 @@ class FileOwners:
         for claim, files in self.files.items():
             for file in files:
                 owner_by_top[file.partition("/")[0]] = claim
-        unclaimed = _unclaimed_files(self._root, owned_tops=owner_by_top.keys())
+        unclaimed = _unclaimed_files(self._root, owner_by_top.keys(), self._access)
 
         # auditwheel puts the libraries of the package NAME into NAME.libs.
         for top, claim in list(owner_by_top.items()):
@@ -108,9 +109,15 @@ class _SharedTop:
     """A top-level file or folder that several distributions claim."""
 
     def __init__(
-        self, root: str, top: str, claims: Sequence[InstalledMetadata], on_disk: set[str]
+        self,
+        root: str,
+        top: str,
+        claims: Sequence[InstalledMetadata],
+        on_disk: set[str],
+        access: FileAccess,
     ) -> None:
         self._root = root
+        self._access = access
         self._top = top
         self._on_disk = on_disk
         #: The name of the distribution that one would expect to own this top.
@@ -134,7 +141,7 @@ class _SharedTop:
         # Hashing is slow, so it is done only when different copies have the same size.
         copies = {claim.tops[top][file] for claim in same_size}
         if len(copies) > 1:
-            digest = _record_hash(f"{self._root}/{file}")
+            digest = _record_hash(f"{self._root}/{file}", self._access)
             same_hash = [claim for claim in installers if self._listed_hash(claim, file) == digest]
             installers = _moved_to_front(installers, same_hash)
         return installers
@@ -168,7 +175,7 @@ class _SharedTop:
         if file not in self._on_disk:
             return False
         _hash, size = claim.tops[self._top][file]
-        return not size or size == str(os.path.getsize(f"{self._root}/{file}"))
+        return not size or size == str(self._access.size(f"{self._root}/{file}"))
 
     def _listed_hash(self, claim: InstalledMetadata, file: str) -> str:
         listed_hash, _size = claim.tops[self._top][file]
@@ -181,42 +188,38 @@ def _moved_to_front(
     return preferred + [claim for claim in claims if claim not in preferred]
 
 
-def _files_on_disk(root: str, top: str, claims: Sequence[InstalledMetadata]) -> set[str]:
+def _files_on_disk(
+    root: str, top: str, claims: Sequence[InstalledMetadata], access: FileAccess
+) -> set[str]:
     if top != ".." and not os.path.isabs(top):
-        return set(walk(root, top))
+        return set(access.walk(root, top))
 
     # Scripts and data go into folders that the whole environment shares, so nothing is walked.
     files = set()
     for claim in claims:
         for file in claim.tops[top]:
-            if os.path.isfile(f"{root}/{file}"):
+            if access.is_file(f"{root}/{file}"):
                 files.add(file)
     return files
 
 
-def _unclaimed_files(root: str, owned_tops: Collection[str]) -> dict[str, list[str]]:
+def _unclaimed_files(
+    root: str, owned_tops: Collection[str], access: FileAccess
+) -> dict[str, list[str]]:
     """Return the files under the tops that have no owner, by the distribution name they suggest."""
-    try:
-        tops = sorted(os.listdir(root))
-    except OSError:
-        return {}
-
     files: dict[str, list[str]] = defaultdict(list)
-    for top in tops:
+    for top in access.names_in(root):
         if top in owned_tops or top == "__pycache__" or top.endswith(("-info", ".egg")):
             continue
         stem = top.partition(".")[0]
-        files[canonicalize_name(one_line(stem))].extend(walk(root, top))
+        files[canonicalize_name(one_line(stem))].extend(access.walk(root, top))
     return files
 
 
-def _record_hash(path: str) -> str | None:
+def _record_hash(path: str, access: FileAccess) -> str | None:
     """Return a file's hash as a ``RECORD`` spells it."""
-    digest = hashlib.sha256()
     try:
-        with open(path, "rb") as file:
-            while block := file.read(MB):
-                digest.update(block)
+        digest = hashlib.sha256(access.read(path))
     except OSError:
         return None
     encoded = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")

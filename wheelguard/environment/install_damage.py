@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 
 from packaging.utils import canonicalize_name
 
 from wheelguard.environment.distribution import Leftover, extension_name, is_native, required_names
+from wheelguard.environment.file_access import FileAccess
 from wheelguard.environment.file_owners import FileOwners
 from wheelguard.environment.metadata import InstalledMetadata, ListedFiles
 
@@ -15,7 +15,8 @@ from wheelguard.environment.metadata import InstalledMetadata, ListedFiles
 class InstallDamage:
     """The differences between the metadata in one folder of the import path and its files."""
 
-    def __init__(self, root: str, owners: FileOwners) -> None:
+    def __init__(self, root: str, owners: FileOwners, access: FileAccess) -> None:
+        self._access = access
         self._root = root
         self._owners = owners
         self._claims: dict[str, list[InstalledMetadata]] = defaultdict(list)
@@ -68,7 +69,7 @@ class InstallDamage:
             if not file.endswith(".py") or size == "0" or f"{file}c" in self._owners.on_disk:
                 return False
         # The listing of the disk does not follow a link to a folder.
-        return not os.path.exists(f"{self._root}/{file}")
+        return not self._access.is_file(f"{self._root}/{file}")
 
     def _was_namespace(self, file: str, claim: InstalledMetadata) -> bool:
         """Say whether a lost file only declared a namespace, which Python imports without it.
@@ -81,7 +82,7 @@ class InstallDamage:
         for other in claim.tops[file.partition("/")[0]]:
             if other != file and other.rpartition("/")[0] == folder:
                 return False
-        return os.path.isdir(f"{self._root}/{folder}")
+        return self._access.is_folder(f"{self._root}/{folder}")
 
     def _left_by(self, older: InstalledMetadata, *, newer: InstalledMetadata) -> list[Leftover]:
         """List the native files of one release, if another release has replaced its sources."""
@@ -129,7 +130,7 @@ class InstallDamage:
         _hash, size = listed.get(file, ("", ""))
         if not size or file not in self._owners.on_disk:
             return False
-        return size != str(os.path.getsize(f"{self._root}/{file}"))
+        return size != str(self._access.size(f"{self._root}/{file}"))
 
 
 def _listed_files(claim: InstalledMetadata) -> ListedFiles:

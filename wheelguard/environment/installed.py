@@ -11,12 +11,12 @@ from pathlib import Path
 
 from wheelguard.environment import conda_meta
 from wheelguard.environment.distribution import Dist, is_native
+from wheelguard.environment.file_access import FileAccess
 from wheelguard.environment.file_owners import FileOwners
 from wheelguard.environment.install_damage import InstallDamage
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.metadata import InstalledMetadata, read_metadata
 from wheelguard.environment.site import Site
-from wheelguard.host import paths
 from wheelguard.host.cache import stamp
 from wheelguard.model import Skipped
 
@@ -26,9 +26,9 @@ def installed(interpreter: Interpreter) -> Site:
     dists: list[Dist] = []
     skipped: list[Skipped] = []
     editable_dists = []
-    roots = [paths.real(entry) for entry in interpreter.path]
+    roots = [interpreter.access.real(entry) for entry in interpreter.path]
     for root in dict.fromkeys(roots):
-        claims, unreadable = _read_all_metadata(root)
+        claims, unreadable = _read_all_metadata(root, interpreter.access)
         skipped.extend(unreadable)
         for dist in _distributions(root, claims, interpreter):
             dists.append(dist)
@@ -41,24 +41,28 @@ def installed(interpreter: Interpreter) -> Site:
     return site
 
 
-def _read_all_metadata(root: str) -> tuple[list[InstalledMetadata], list[Skipped]]:
+def _read_all_metadata(
+    root: str, access: FileAccess
+) -> tuple[list[InstalledMetadata], list[Skipped]]:
     """Return the metadata in one folder of the import path, and what could not be read."""
     claims = []
     unreadable = []
-    folder = Path(root)
-    for info in sorted([*folder.glob("*.dist-info"), *folder.glob("*.egg-info")]):
+    for name in access.names_in(root):
+        if not name.endswith((".dist-info", ".egg-info")):
+            continue
+        info = Path(root, name)
         try:
-            claims.append(read_metadata(info))
+            claims.append(read_metadata(info, access))
         except (OSError, ValueError, csv.Error) as error:
             unreadable.append(Skipped(str(info), f"unreadable metadata: {error}"))
-    return conda_meta.add_conda_files(root, claims), unreadable
+    return conda_meta.add_conda_files(root, claims, access), unreadable
 
 
 def _distributions(
     root: str, claims: Sequence[InstalledMetadata], interpreter: Interpreter
 ) -> list[Dist]:
     """Return the distributions in one folder of the import path."""
-    owners = FileOwners(root, claims)
+    owners = FileOwners(root, claims, interpreter.access)
     import_folders = _import_folders_below(root, interpreter)
     editable_names: list[str] = []
     for claim in claims:
@@ -66,7 +70,7 @@ def _distributions(
     located = interpreter.locate(editable_names)
 
     dists = []
-    damage = InstallDamage(root, owners)
+    damage = InstallDamage(root, owners, interpreter.access)
     for claim in _leftovers_last(owners.files):
         leftovers = damage.leftovers(claim)
         # An import finds a leftover, though its owner is the metadata of the other release.
@@ -88,7 +92,7 @@ def _distributions(
             leftovers=leftovers,
         )
         if claim.editable_names:
-            dist = _with_editable_files(dist, claim, located)
+            dist = _with_editable_files(dist, claim, located, interpreter.access)
         dists.append(dist)
     return dists
 
@@ -96,7 +100,7 @@ def _distributions(
 def _import_folders_below(root: str, interpreter: Interpreter) -> tuple[str, ...]:
     """Return the folders below a root that are on the import path too, relative to the root."""
     prefix = f"{root}/"
-    folders = [paths.real(entry) for entry in interpreter.path]
+    folders = [interpreter.access.real(entry) for entry in interpreter.path]
     return tuple(folder.removeprefix(prefix) for folder in folders if folder.startswith(prefix))
 
 
@@ -120,7 +124,7 @@ def _leftovers_last(files: Mapping[InstalledMetadata, Sequence[str]]) -> list[In
 
 
 def _with_editable_files(
-    dist: Dist, claim: InstalledMetadata, located: Mapping[str, Sequence[str]]
+    dist: Dist, claim: InstalledMetadata, located: Mapping[str, Sequence[str]], access: FileAccess
 ) -> Dist:
     """Return an editable install with its project's files in place of its hook or ``.pth`` file."""
     # Most environments have no editable install, and do not need these modules.
@@ -133,7 +137,7 @@ def _with_editable_files(
         built = [file for file in dist.files if "/" in file or is_native(file)]
         return dataclasses.replace(dist, files=tuple(sorted({*places, *built})), places=places)
 
-    sources = source_files(dist.root, claim, located)
+    sources = source_files(dist.root, claim, located, access)
     if sources is None:
         return dist
     folder, files = sources

@@ -14,6 +14,7 @@ from typing import Any
 
 from wheelguard.binary.native_file import System
 from wheelguard.environment import layout, query
+from wheelguard.environment.file_access import HOST_FILES, FileAccess
 from wheelguard.environment.path_files import with_added_folders
 from wheelguard.errors import WheelguardError
 from wheelguard.host import disk
@@ -50,6 +51,8 @@ class Interpreter:
     inert: bool
     #: The folders whose ``.pth`` files Python reads by itself, in that order.
     site_folders: tuple[str, ...] = ()
+    #: Reads the files at the paths above.
+    access: FileAccess = field(default=HOST_FILES, repr=False, compare=False)
 
     @property
     def system(self) -> System:
@@ -158,7 +161,7 @@ def find_interpreter(
     answer = _run_query(executable, [], variables, inert=inert)
     path = tuple(answer["path"])
     if inert:
-        path = with_added_folders(path)
+        path = with_added_folders(path, HOST_FILES)
     return Interpreter(
         executable=answer["executable"],
         version=answer["version"],

@@ -1,6 +1,6 @@
-"""Read what an installed distribution claims to own, and list what is really on disk.
+"""Read what an installed distribution claims to own.
 
-:mod:`wheelguard.environment.file_owners` compares the two.
+:mod:`wheelguard.environment.file_owners` compares that with what is really on disk.
 """
 
 from __future__ import annotations
@@ -15,15 +15,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from email.message import Message
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
+from wheelguard.environment.file_access import HOST_FILES, FileAccess
 from wheelguard.host import paths
 from wheelguard.text.escapes import one_line
-
-if TYPE_CHECKING:
-    from importlib.metadata import PathDistribution
 
 #: Maps each listed file to its hash and its size, as a ``RECORD`` spells them. Both may be empty.
 #: These are plain tuples because a site has one for every file, and named ones are slower to make.
@@ -59,11 +56,25 @@ class InstalledMetadata:
         return any(self.tops.values())
 
 
-def read_metadata(info: Path) -> InstalledMetadata:
-    """Read a distribution's metadata. Raises ``OSError``, ``ValueError`` or ``csv.Error``."""
-    from importlib.metadata import PathDistribution  # slow to import, and not needed for wheels
+@dataclass(frozen=True)
+class _MetadataFolder:
+    """A ``.dist-info`` or an ``.egg-info``."""
 
-    reader = PathDistribution(info)
+    path: Path
+    access: FileAccess
+
+    def read_text(self, name: str) -> str:
+        """Return the text of one of the folder's files. It is empty if there is no such file."""
+        try:
+            data = self.access.read(paths.slashed(self.path / name))
+        except (FileNotFoundError, PermissionError):
+            return ""
+        return data.decode().replace("\r\n", "\n")
+
+
+def read_metadata(info: Path, access: FileAccess = HOST_FILES) -> InstalledMetadata:
+    """Read a distribution's metadata. Raises ``OSError``, ``ValueError`` or ``csv.Error``."""
+    reader = _MetadataFolder(info, access)
     headers = _read_headers(reader)
     name = canonicalize_name(one_line(headers["Name"]))
     top_names = _read_top_names(reader, name)
@@ -71,11 +82,11 @@ def read_metadata(info: Path) -> InstalledMetadata:
     tops = group_by_top(_read_file_list(reader, info))
     tops.pop(info.name, None)
     if not tops:
-        tops = {top: {} for top in _entries_with_names(info.parent, top_names)}
+        entries = access.names_in(paths.slashed(info.parent))
+        tops = {top: {} for top in _entries_with_names(entries, top_names)}
 
-    # An egg keeps its requirements in requires.txt, which has a format of its own.
     is_egg = info.suffix == ".egg-info"
-    requirements = reader.requires if is_egg else headers.get_all("Requires-Dist")
+    requirements = _egg_requirements(reader) if is_egg else headers.get_all("Requires-Dist")
     direct_url = json.loads(reader.read_text("direct_url.json") or "{}")
     is_editable = direct_url.get("dir_info", {}).get("editable", False)
 
@@ -91,7 +102,7 @@ def read_metadata(info: Path) -> InstalledMetadata:
     )
 
 
-def _read_headers(reader: PathDistribution) -> Message:
+def _read_headers(reader: _MetadataFolder) -> Message:
     # The empty name reads an .egg-info that is a file, as distutils writes it.
     for file in ("METADATA", "PKG-INFO", ""):
         text = reader.read_text(file)
@@ -107,34 +118,45 @@ def _read_headers(reader: PathDistribution) -> Message:
     return headers
 
 
-def _read_top_names(reader: PathDistribution, name: str) -> list[str]:
+def _egg_requirements(reader: _MetadataFolder) -> list[str] | None:
+    """Return an egg's requirements. They may be in requires.txt, which has a format of its own."""
+    from importlib.metadata import PathDistribution  # slow to import
+
+    class Egg(PathDistribution):
+        def read_text(self, filename: str | os.PathLike[str]) -> str:
+            return reader.read_text(os.fspath(filename))
+
+    return Egg(reader.path).requires
+
+
+def _read_top_names(reader: _MetadataFolder, name: str) -> list[str]:
     """Return the declared top-level modules, or else a guess from the distribution's name."""
     text = reader.read_text("top_level.txt") or name.replace("-", "_")
     return text.split()
 
 
-def _read_file_list(reader: PathDistribution, info: Path) -> list[list[str]]:
+def _read_file_list(reader: _MetadataFolder, info: Path) -> list[list[str]]:
     """Return a row for each installed file, in the form of a ``RECORD``."""
     record = reader.read_text("RECORD")
     if record:
         return list(csv.reader(record.splitlines()))
     # The paths in an egg's list are relative to the .egg-info folder.
-    egg_list = reader.read_text("installed-files.txt") or ""
+    egg_list = reader.read_text("installed-files.txt")
     return [[paths.normal(f"{info.name}/{line}")] for line in egg_list.splitlines()]
 
 
-def _read_platforms(reader: PathDistribution) -> frozenset[str]:
+def _read_platforms(reader: _MetadataFolder) -> frozenset[str]:
     platforms = set()
-    for tags in _PLATFORM_TAGS.findall(reader.read_text("WHEEL") or ""):
+    for tags in _PLATFORM_TAGS.findall(reader.read_text("WHEEL")):
         platforms.update(tags.split("."))
     return frozenset(platforms)
 
 
-def _entries_with_names(folder: Path, names: Iterable[str]) -> list[str]:
+def _entries_with_names(all_entries: Iterable[str], names: Iterable[str]) -> list[str]:
     """Return the files and folders that have one of some names, apart from suffix and case."""
     wanted = {name.lower() for name in names}
     entries = []
-    for entry in os.listdir(folder):
+    for entry in all_entries:
         stem = entry.partition(".")[0]
         if stem.lower() in wanted and "-info" not in entry:
             entries.append(entry)
@@ -154,28 +176,3 @@ def group_by_top(rows: Iterable[Sequence[str]]) -> dict[str, ListedFiles]:
         else:
             tops[top][file] = ("", "")
     return dict(tops)
-
-
-def walk(root: str, top: str) -> list[str]:
-    """Return the files at or under ``top``, relative to ``root``, without bytecode caches."""
-    if os.path.isfile(f"{root}/{top}"):
-        return [top]
-
-    # Listing is much of the time of a scan, so this avoids os.walk and pathlib.
-    files = []
-    pending = [top]
-    while pending:
-        folder = pending.pop()
-        try:
-            entries = list(os.scandir(f"{root}/{folder}"))
-        except OSError:
-            continue
-        for entry in entries:
-            try:
-                if entry.is_file():
-                    files.append(f"{folder}/{entry.name}")
-                elif entry.is_dir(follow_symlinks=False) and entry.name != "__pycache__":
-                    pending.append(f"{folder}/{entry.name}")
-            except OSError:  # a link that leads to itself, or into a folder that may not be read
-                continue
-    return files

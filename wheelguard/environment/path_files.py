@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from wheelguard.environment.file_access import FileAccess
 from wheelguard.host import limits, paths
 
 _CHANGES_PATH = re.compile(r"\bpath(\.(append|insert|extend)\(|\s*\+=|\[[^]\n]*\]\s*=)|addsitedir")
@@ -134,7 +135,7 @@ def _imported_module_paths(line: str) -> list[str]:
     return modules + submodules
 
 
-def with_added_folders(path: Sequence[str]) -> tuple[str, ...]:
+def with_added_folders(path: Sequence[str], access: FileAccess) -> tuple[str, ...]:
     """Extend an import path by the folders that the ``.pth`` files on it would add."""
     extended = list(path)
     # An added folder can be another site-packages, with .pth files of its own.
@@ -143,27 +144,20 @@ def with_added_folders(path: Sequence[str]) -> tuple[str, ...]:
         root = pending.popleft()
         if not root.endswith("-packages"):
             continue
-        reader = _reader_for_disk(root)
+        reader = _reader_for(root, access)
         for name in reader.folders(reader.entries("")):
-            folder = paths.normal(os.path.join(root, name))
+            folder = paths.normal(os.path.join(root, access.place(name)))
             if folder not in extended:
                 extended.append(folder)
                 pending.append(folder)
     return tuple(extended)
 
 
-def _reader_for_disk(root: str) -> PathFiles:
+def _reader_for(root: str, access: FileAccess) -> PathFiles:
     def read(name: str, size: int) -> bytes:
-        path = os.path.join(root, name)
-        if not os.path.isfile(path):  # opening a pipe would wait for ever
-            return b""
-        with open(path, "rb") as file:
-            return file.read(size)
+        return access.read(os.path.join(root, access.place(name)), size)
 
     def entries(folder: str) -> list[str]:
-        try:
-            return os.listdir(os.path.join(root, folder))
-        except (OSError, ValueError):
-            return []
+        return access.names_in(os.path.join(root, access.place(folder)))
 
     return PathFiles(read, entries)

@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING
 
 from wheelguard.environment.distribution import SYSTEM
-from wheelguard.environment.metadata import walk
+from wheelguard.environment.file_access import HOST_FILES
 from wheelguard.execution.stack_lines import stack_of
 from wheelguard.loader.bindings import Bindings
 
@@ -45,7 +45,7 @@ def _register(path: str, log: EventLog, bindings: Bindings) -> None:
     while os.path.exists(f"{root}/__init__.py"):
         root, top_level = os.path.split(root)
 
-    files = list(walk(root, top_level))
+    files = list(HOST_FILES.walk(root, top_level))
     for loaded in bindings.objects.values():
         if loaded.root != path or not loaded.path.startswith(f"{root}/"):
             continue

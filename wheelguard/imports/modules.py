@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import enum
-import glob
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +11,8 @@ from posixpath import basename
 from typing import NamedTuple
 
 from wheelguard.environment.distribution import Dist, extension_name
+from wheelguard.environment.file_access import FileAccess
 from wheelguard.environment.interpreter import Interpreter
-from wheelguard.environment.metadata import walk
 from wheelguard.environment.site import Site
 from wheelguard.host import limits
 from wheelguard.host.memo import Memo, cached_method, depend_on
@@ -215,16 +214,17 @@ def standard_library(site: Site, interpreter: Interpreter) -> Modules:
     for root in interpreter.path:
         is_for_extensions = root.startswith(interpreter.stdlib) and root.endswith("/lib-dynload")
         if root == interpreter.stdlib or is_for_extensions:
-            dists.append(Dist("python", interpreter.version, root, _standard_files(root)))
+            files = _standard_files(root, interpreter.access)
+            dists.append(Dist("python", interpreter.version, root, files))
     return Modules(site, interpreter.suffixes, dists)
 
 
-def _standard_files(root: str) -> tuple[str, ...]:
+def _standard_files(root: str, access: FileAccess) -> tuple[str, ...]:
     """List the files below a folder of the standard library, without those that nobody imports."""
     files: list[str] = []
-    for name in sorted(glob.glob("*", root_dir=root)):
+    for name in access.names_in(root):
         stem, _, _ = name.partition(".")
         # No module has a hyphen in its name. This leaves out site-packages.
-        if "-" not in stem and name not in _NOT_IMPORTED:
-            files.extend(walk(root, name))
+        if stem and "-" not in stem and name not in _NOT_IMPORTED:
+            files.extend(access.walk(root, name))
     return tuple(files)
