@@ -80,6 +80,7 @@ def scan(
     groups: str | Iterable[str] = (),
     dev: bool = True,
     require: str | Iterable[str] = (),
+    root: StrPath | None = None,
     platform: str | None = None,
     python_version: str | None = None,
     cache: bool = True,
@@ -98,6 +99,7 @@ def scan(
     if not dev:
         command_line.add_flag("--no-dev")
     command_line.add_values("--require", require)
+    command_line.add_value("--root", root)
     command_line.add_value("--platform", platform)
     command_line.add_value("--python-version", python_version)
     command_line.add_value("--baseline", baseline)

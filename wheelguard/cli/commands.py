@@ -127,6 +127,7 @@ def _scan(arguments: Arguments, display: ProgressDisplay) -> int:
         extras=arguments[options.EXTRA],
         groups=arguments[options.GROUP],
         dev=not arguments[options.NO_DEV],
+        root=arguments[options.ROOT],
         platform=arguments[options.PLATFORM],
         python_version=arguments[options.PYTHON_VERSION],
         require=arguments[options.REQUIRE],

@@ -71,6 +71,12 @@ PLATFORM = text(
     metavar="TAG",
     help="choose the wheels for another machine, such as win_amd64 or macosx_14_0_arm64",
 )
+ROOT = text(
+    "--root",
+    metavar="DIR|ARCHIVE",
+    help="the system on which the packages will run: an unpacked image, or a tar file from "
+    "docker export or docker save",
+)
 PYTHON_VERSION = text(
     "--python-version",
     metavar="X.Y",

@@ -93,6 +93,7 @@ COMMANDS = (
             options.EXTRA,
             options.GROUP,
             options.NO_DEV,
+            options.ROOT,
             options.PLATFORM,
             options.PYTHON_VERSION,
             options.NO_CACHE,

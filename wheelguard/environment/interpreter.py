@@ -87,7 +87,7 @@ class Interpreter:
             python=self.version,
             libc=self.libc,
             machine=self.machine,
-            environment=_loader_variables(self.variables),
+            environment=loader_variables(self.variables),
         )
 
 
@@ -98,7 +98,7 @@ def own_host() -> Host:
         python=platform.python_version(),
         libc=_own_libc(),
         machine=platform.machine(),
-        environment=_loader_variables(os.environ),
+        environment=loader_variables(os.environ),
     )
 
 
@@ -109,7 +109,7 @@ def _own_libc() -> str:
     return f"{name} {version}".strip() or "no glibc"
 
 
-def _loader_variables(variables: Mapping[str, str]) -> dict[str, str]:
+def loader_variables(variables: Mapping[str, str]) -> dict[str, str]:
     """Return the environment variables that change what the dynamic loader does."""
     chosen = {}
     for name in sorted(variables):

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.host import paths
-from wheelguard.host.cache import stamp
 from wheelguard.host.memo import Memo, depend_on
 from wheelguard.model import Skipped
+from wheelguard.system.linux_system import LinuxSystem, path_in_root
 
 if TYPE_CHECKING:
     from wheelguard.binary.native_file import Buffer
@@ -24,10 +24,20 @@ _QUOTED_WORD = re.compile(r"""["'](\w+)["']""")
 
 
 class Site(Memo):
-    """Distributions side by side. A path is absolute, as :meth:`resolve` gives it."""
+    """Distributions side by side. A path is absolute, as :meth:`resolve` gives it.
 
-    def __init__(self, dists: Iterable[Dist], skipped: Iterable[Skipped] = ()) -> None:
+    A file of a root has the path that ``linux.place`` gives. Any other path is this host's.
+    """
+
+    def __init__(
+        self,
+        dists: Iterable[Dist],
+        skipped: Iterable[Skipped] = (),
+        linux: LinuxSystem | None = None,
+    ) -> None:
         self.skipped = list(skipped)
+        #: The system on which the distributions run, if they are for Linux.
+        self.linux = linux or LinuxSystem.of_host()
         #: Of several distributions with one name, this has the first, as an import would.
         self.distributions: dict[str, Dist] = {}
         #: By name, the user's own modules that were seen to have native code.
@@ -106,6 +116,8 @@ class Site(Memo):
         return f"{self._real_folders[folder]}/{name}"
 
     def _real_folder(self, folder: str) -> str:
+        if in_root := path_in_root(folder):
+            return self.linux.place(self.linux.tree.resolve(in_root) or in_root).rstrip("/")
         if os.name == "nt":  # a junction is no link to islink, and a name may differ in case
             return paths.real(f"{folder}/").rstrip("/")
         # The parent is mostly known already, whereas realpath would look at every level again.
@@ -127,7 +139,7 @@ class Site(Memo):
     def label(self, path: str) -> str:
         """Return a path to show to people: the name in the wheel, if the file came from a wheel."""
         if path not in self._files:
-            return path
+            return path_in_root(path) or path
         _dist, file = self._files[path]
         return file
 
@@ -206,7 +218,7 @@ class Site(Memo):
     def stamp(self, path: str) -> str:
         """Return the stamp that a file had when it was first looked at."""
         if path not in self.seen:
-            self.seen[path] = stamp(path)
+            self.seen[path] = self.linux.stamp(path)
         return self.seen[path]
 
     def _track(self, path: str) -> None:
@@ -224,6 +236,8 @@ class Site(Memo):
         return self._identities[path]
 
     def _find_identity(self, path: str) -> str:
+        if in_root := path_in_root(path):
+            return self.linux.place(self.linux.tree.resolve(in_root) or in_root)
         real = paths.real(path) if os.path.islink(path) else path
         try:
             status = os.stat(real)
@@ -249,14 +263,30 @@ class Site(Memo):
     def exists(self, path: str) -> bool:
         """Tell whether there is a regular file at a path."""
         self._track(path)
+        if in_root := path_in_root(path):
+            return self.linux.tree.is_file(in_root)
         return os.path.isfile(path)
+
+    def names_in(self, folder: str) -> list[str]:
+        """Return the sorted names in a folder. There are none if it cannot be listed."""
+        self._track(folder)
+        if in_root := path_in_root(folder):
+            return self.linux.tree.names_in(in_root)
+        try:
+            return sorted(os.listdir(folder))
+        except OSError:
+            return []
 
     def size(self, path: str) -> int:
         """Return a file's length, or 0 if there is no such file."""
+        if in_root := path_in_root(path):
+            return self.linux.tree.size(in_root)
         return os.path.getsize(path) if os.path.isfile(path) else 0
 
     def read_text(self, path: str) -> bytes:
         """Return a source file's contents."""
+        if path_in_root(path):
+            return bytes(self.read(path))
         if "/site-packages/" not in path:  # the cache watches all of site-packages anyway
             self._track(path)
         with open(path, "rb", buffering=0) as file:
@@ -264,6 +294,8 @@ class Site(Memo):
 
     def read_start(self, path: str, size: int) -> bytes:
         """Return the first bytes of one of the site's files."""
+        if path_in_root(path):
+            return bytes(self.read(path)[:size])
         self._track(path)
         with open(path, "rb", buffering=0) as file:
             return file.read(size)
@@ -271,6 +303,8 @@ class Site(Memo):
     def read(self, path: str) -> Buffer:
         """Return a file's contents, mapped and not copied."""
         self._track(path)
+        if in_root := path_in_root(path):
+            return self.linux.tree.read(in_root)
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size == 0:  # an empty file cannot be mapped
                 return b""

@@ -18,7 +18,6 @@ from collections.abc import Iterable, Mapping
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
-from wheelguard.host.cache import stamp
 
 _DIGEST_LENGTH = 32
 
@@ -40,7 +39,7 @@ class SiteState:
         self._digests: dict[str, str] = {}
         self._providers: dict[str, list[str]] = defaultdict(list)
         for name, dist in site.distributions.items():
-            self._digests[name] = _digest_of_distribution(dist, stamps)
+            self._digests[name] = _digest_of_distribution(dist, site, stamps)
             for top in dist.top_names | dist.missing_top_names:
                 self._providers[top].append(name)
 
@@ -77,11 +76,11 @@ class SiteState:
         return self._site.stamp(path)
 
 
-def _digest_of_distribution(dist: Dist, known_stamps: Mapping[str, str]) -> str:
+def _digest_of_distribution(dist: Dist, site: Site, known_stamps: Mapping[str, str]) -> str:
     file_stamps = []
     for file in dist.files:
         path = dist.place(file)
-        file_stamps.append(known_stamps.get(path) or stamp(path))
+        file_stamps.append(known_stamps.get(path) or site.linux.stamp(path))
 
     # The long lists are joined, because one string is much faster to format than many.
     state = {

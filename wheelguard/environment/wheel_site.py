@@ -69,7 +69,8 @@ class WheelSite(Site):
             self._archives[dist] = archive
 
         # The wheels come first, because a site keeps the first distribution of each name.
-        super().__init__([*self._archives, *beside.distributions.values()], beside.skipped)
+        dists = [*self._archives, *beside.distributions.values()]
+        super().__init__(dists, beside.skipped, beside.linux)
 
     def start_reading(self) -> None:
         """Start to unpack the largest library in the background."""

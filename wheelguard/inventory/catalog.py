@@ -18,6 +18,7 @@ from wheelguard.inventory.capabilities import Capability, capabilities
 from wheelguard.inventory.detect import read_binary
 from wheelguard.inventory.string_constants import StringConstants
 from wheelguard.model import Skipped
+from wheelguard.system.linux_system import path_in_root
 
 _MIN_PROGRAM_SIZE = 8192
 _MAX_THREADS = 4
@@ -161,7 +162,11 @@ class Catalog:
         """Parse a file, or return None if it is sound but no native file for its system."""
         data = self.site.read(path)
         owner = self.site.owner(path)
-        wanted_system = owner.system if owner else HOST
+        wanted_system = HOST
+        if owner:
+            wanted_system = owner.system
+        elif path_in_root(path):
+            wanted_system = "linux"
         found_system = system_of(data)
         if found_system is None:
             if _is_text_link(data, wanted_system):

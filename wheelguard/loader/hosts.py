@@ -30,6 +30,10 @@ _MACOS_NOTE = (
 _INTERPRETER_NOTE = (
     "The model took the interpreter, the system's libraries and LD_* from this host."
 )
+_ROOT_NOTE = (
+    "The model took the system's libraries and LD_* from the root. Whether Python itself starts "
+    "there was not checked."
+)
 _BARE_GLIBC_NOTE = "The model assumed glibc and an interpreter that links no other library."
 _NO_SYSTEM_LIBRARIES_NOTE = (
     "This host has no libraries of the wheels' architecture, so no conflict with the "
@@ -97,6 +101,8 @@ class Models:
         if system == "macos":
             return ChosenModel(DyldModel(DyldSearch(self._catalog)), _MACOS_NOTE)
         model = self._interpreter_model()
+        if self._catalog.site.linux.is_root:
+            return ChosenModel(model or self._root_model(), _ROOT_NOTE)
         if model is not None and _can_load(model, example):
             return ChosenModel(model, _INTERPRETER_NOTE)
         return self._bare_model(example)
@@ -115,6 +121,10 @@ class Models:
             return None
         return glibc_hosts.model_of(self._interpreter, self._catalog)
 
+    @cached_method
+    def _root_model(self) -> GlibcModel:
+        return glibc_hosts.root_model(self._catalog)
+
     def _bare_model(self, example: BinaryFile | None) -> ChosenModel:
         model = glibc_hosts.bare_model(
             self._catalog,
@@ -122,7 +132,7 @@ class Models:
             tunables=self._host.environment.get("GLIBC_TUNABLES", ""),
             libc=self._host.libc,
         )
-        if model.search.use_host:
+        if model.search.use_system:
             host = self._interpreter or own_host()
             libraries_note = f"The system's libraries are this host's ({host.libc})."
         else:

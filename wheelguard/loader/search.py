@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from wheelguard.binary.native_file import System
+from wheelguard.environment.distribution import Dist
 from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
@@ -34,6 +35,10 @@ class LibrarySearch(ABC):
     @abstractmethod
     def is_runtime(self, path: str) -> bool:
         """Tell whether a file is named like a basic library of Python or of the system."""
+
+    def is_system_known(self, dist: Dist) -> bool:
+        """Tell whether the libraries that this search finds are those that a distribution gets."""
+        return False
 
     @cached_method
     def intended(self, chain: tuple[BinaryFile, ...]) -> dict[str, BinaryFile]:

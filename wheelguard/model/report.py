@@ -25,6 +25,13 @@ class Host:
     libc: str
     machine: str
     environment: dict[str, str] = field(default_factory=dict)
+    #: The folder or archive of ``--root``. The C library, machine and variables are then its own.
+    root: str | None = None
+
+    def describe(self) -> str:
+        """Return words such as ``Python 3.11.9, glibc 2.36, x86_64``."""
+        text = f"Python {self.python}, {self.libc}, {self.machine}"
+        return f"{text}, in the root {self.root}" if self.root else text
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import shlex
 from dataclasses import dataclass
-from pathlib import Path
 
 #: The first of these files that exists counts.
 OS_RELEASE_PATHS = ("/etc/os-release", "/usr/lib/os-release")
@@ -40,12 +38,3 @@ class OsRelease:
             codename=fields.get("VERSION_CODENAME", ""),
             name=fields.get("PRETTY_NAME", ""),
         )
-
-
-@functools.cache
-def host_release() -> OsRelease:
-    """Return the distribution that this host runs."""
-    for path in OS_RELEASE_PATHS:
-        if Path(path).is_file():
-            return OsRelease.parse(Path(path).read_bytes())
-    return OsRelease()

@@ -20,7 +20,7 @@ from wheelguard.host.process_log import ProcessLog
 from wheelguard.install.pythons import installed_pythons
 from wheelguard.install.scratch import uv
 from wheelguard.inventory.signature import stem
-from wheelguard.loader.linux.search import system_cache
+from wheelguard.system.linux_system import LinuxSystem
 
 _XVFB_SECONDS = 30
 
@@ -43,7 +43,7 @@ def require(case: ScenarioCase) -> None:
         if not shutil.which(program):
             raise UnfitHostError(f"needs the program {program}")
     for library in case.needs.libraries:
-        if library not in system_cache():
+        if library not in LinuxSystem.of_host().cache:
             raise UnfitHostError(f"needs the system library {library}")
     if case.needs.display and not (os.environ.get("DISPLAY") or shutil.which("Xvfb")):
         raise UnfitHostError("needs an X display, or the program Xvfb")

@@ -6,7 +6,6 @@ import os
 
 from wheelguard.commands.scan.report_cache import CachedReport
 from wheelguard.commands.scan.request import ScanOptions, ScanRequest
-from wheelguard.environment.interpreter import own_host
 from wheelguard.host import progress
 from wheelguard.model import Host, Report
 
@@ -25,8 +24,7 @@ def scan(options: ScanOptions) -> Report:
 
         return scan_requirements(request)
 
-    real_host = request.interpreter.host() if request.interpreter else own_host()
-    host = options.destination.host(real_host)
+    host = request.host()
     if not options.cache:
         return _scan_files(request, host, cache=None)
     cache = _cache_entry(request, host)
@@ -44,12 +42,14 @@ def _cache_entry(request: ScanRequest, host: Host) -> CachedReport:
         options.hashes,
         options.destination,
         host,
+        request.linux.state(),
         os.getcwd(),
     )
     return CachedReport(
         key,
         files=[str(wheel.path) for wheel in request.wheels],
         search_path=request.interpreter.path if request.interpreter else (),
+        stamp_of=request.linux.stamp,
     )
 
 
@@ -66,7 +66,8 @@ def _scan_files(request: ScanRequest, host: Host, *, cache: CachedReport | None)
 
     steps_cache = None
     if cache and not request.wheels:
-        steps_cache = cache.for_steps((os.getcwd(), request.names, request.interpreter, host))
+        key = (os.getcwd(), request.names, request.interpreter, host, request.linux.state())
+        steps_cache = cache.for_steps(key)
     options = request.options
     result = analyse(
         inputs,

@@ -117,8 +117,7 @@ class GroupScan:
     def _audit_wrappers(self) -> list[Hazard]:
         calls = []
         for name, dist in sorted(self._group.site.distributions.items()):
-            # For a wheel file, it is not known which libraries the system will have.
-            if not dist.wheel and not dist.native_files and dist not in self._target_dists:
+            if not dist.native_files and dist not in self._target_dists:
                 calls.append(StepCall(GroupSteps.audit_wrapper, (name,), [dist]))
         hazards: list[Hazard] = []
         for found in self._runner.run("Reading the pure-Python packages", calls):
@@ -173,7 +172,9 @@ def _call_for_target(target: Target) -> StepCall:
 
 
 def _is_for_musl(group: ScanGroup) -> bool:
-    """Tell whether a group's interpreter, or one of its targets, was built for musl."""
+    """Tell whether a group's root or interpreter, or one of its targets, was built for musl."""
+    if group.site.linux.is_root:
+        return group.site.linux.is_musl
     interpreter = group.interpreter
     if interpreter and interpreter.system == "linux" and not interpreter.is_glibc:
         return True

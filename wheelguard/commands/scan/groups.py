@@ -13,6 +13,7 @@ from wheelguard.analysis.severity import Readers
 from wheelguard.commands.scan.group_scan import GroupScan
 from wheelguard.commands.scan.inputs import ScanGroup, ScanInputs
 from wheelguard.commands.scan.report_cache import CacheFile
+from wheelguard.commands.scan.report_paths import with_paths_replaced
 from wheelguard.commands.scan.step_runner import StepRunner
 from wheelguard.commands.scan.steps import GroupSteps
 from wheelguard.environment.destination import system_and_machine
@@ -22,6 +23,7 @@ from wheelguard.reporting.builder import ReportBuilder
 from wheelguard.reporting.guarded import SiteGuard, accepted_by_all
 from wheelguard.reporting.wheel_labels import Occurrences
 from wheelguard.rules import missing_capability
+from wheelguard.system.linux_system import ROOT_PREFIX
 
 _COVERAGE = "Nothing was run: each target was modelled alone, and each suspect pair in order."
 _NO_COVERAGE = "Nothing was scanned: no wheel or distribution with native code matched."
@@ -83,7 +85,10 @@ def analyse(
     _add_findings(report, analysis.conclusions(readers), occurrences, groups)
     report.add_system_libraries(analysis.system_libraries())
     coverage = _COVERAGE if groups else _NO_COVERAGE
-    return ScanResult(report.build(_host_to_report(dists, host), coverage), outside_stamps)
+    result = report.build(_host_to_report(dists, host), coverage)
+    if host.root:
+        result = with_paths_replaced(result, {ROOT_PREFIX: ""})
+    return ScanResult(result, outside_stamps)
 
 
 def _add_findings(

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from wheelguard.commands.scan import root
 from wheelguard.commands.scan.request import ScanRequest
 from wheelguard.environment import targets
 from wheelguard.environment.archive import Archive
@@ -59,6 +60,9 @@ def gather(request: ScanRequest) -> ScanInputs:
     # With no names, every native package is a target, unless wheels were given.
     if request.names or not request.wheels:
         named = targets.resolve(request.names, base, interpreter)
+    if request.linux.is_root and not root.can_run(request.linux, interpreter):
+        root.refuse_other_environment(request.linux, base, interpreter)
+        return arrange(request, named=named, base=base, interpreter=None)
     return arrange(request, named=named, base=base, interpreter=interpreter)
 
 
@@ -68,7 +72,8 @@ def arrange(
     """Group the wheels, and add each group to ``base``, which has the ``named`` targets."""
     destination = request.options.destination
     inputs = ScanInputs(skipped=list(request.misnamed), is_incomplete=bool(request.misnamed))
-    archives = _open_archives(request.wheels, destination, inputs)
+    base.linux = request.linux
+    archives = _open_archives(_wheels_for_system(request, inputs), destination, inputs)
 
     for platform in _platforms(archives, destination):
         for members in _compatible_sets(archives, platform):
@@ -89,6 +94,17 @@ def arrange(
     if not archives or are_named_left_out:
         inputs.groups.append(ScanGroup(base, named, interpreter))
     return inputs
+
+
+def _wheels_for_system(request: ScanRequest, inputs: ScanInputs) -> list[Wheel]:
+    """Return the wheels to scan, and record in ``inputs`` those that are not for the root."""
+    if not request.linux.is_root:
+        return request.wheels
+    left_out = root.wheels_left_out(request.linux, request.wheels)
+    for wheel in left_out:
+        reason = f"it is not a wheel for the root {root.describe(request.linux)}"
+        inputs.skipped.append(Skipped(str(wheel.path), reason))
+    return [wheel for wheel in request.wheels if wheel not in left_out]
 
 
 def _open_archives(

@@ -99,7 +99,14 @@ class CacheFile:
 class CachedReport:
     """One cached report. Create it before the scan, so that changes during the scan count."""
 
-    def __init__(self, key: object, files: Sequence[str], search_path: Sequence[str]) -> None:
+    def __init__(
+        self,
+        key: object,
+        files: Sequence[str],
+        search_path: Sequence[str],
+        stamp_of: Callable[[str], str] = stamp,
+    ) -> None:
+        self._stamp_of = stamp_of
         roots = [root for root in search_path if _has_packages(root)]
         self._file = CacheFile("scans", key, [*files, *search_path, *_files_under(roots)])
 
@@ -120,7 +127,7 @@ class CachedReport:
             seen, report = _STAMPS_AND_REPORT.read(tables.root, tables)
         except READ_ERRORS:
             return None
-        if any(stamp(path) != old_stamp for path, old_stamp in seen.items()):
+        if any(self._stamp_of(path) != old_stamp for path, old_stamp in seen.items()):
             return None
         return cast(Report, report)
 
@@ -139,9 +146,8 @@ def _sha256(data: bytes) -> str:
 
 
 def _files_behind_every_result() -> list[str]:
-    """List wheelguard's own files, the system's list of libraries, and auditwheel."""
+    """List wheelguard's own files, and auditwheel."""
     paths = _files_under([os.path.dirname(wheelguard.__file__)])
-    paths.append("/etc/ld.so.cache")
     # Another release of auditwheel has other manylinux policies.
     auditwheel = importlib.util.find_spec("auditwheel")
     if auditwheel and auditwheel.origin:

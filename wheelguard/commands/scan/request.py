@@ -6,10 +6,15 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wheelguard.commands.scan import root
 from wheelguard.commands.selection import Selection
-from wheelguard.environment.interpreter import Interpreter, find_interpreter
+from wheelguard.environment.interpreter import Interpreter, find_interpreter, own_host
 from wheelguard.environment.wheels import Wheel, is_path, wheels_at
-from wheelguard.model import Skipped
+from wheelguard.errors import WheelguardError
+from wheelguard.host import progress
+from wheelguard.model import Host, Skipped
+from wheelguard.system.linux_system import LinuxSystem
+from wheelguard.system.trees import open_tree
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,8 @@ class ScanOptions(Selection):
     """The options of ``wheelguard scan``."""
 
     require: Sequence[str] = ()
+    #: The folder or the archive with the system on which the packages will run.
+    root: str | None = None
     cache: bool = True
     #: Whether the inventory has the hashes of the files.
     hashes: bool = False
@@ -34,6 +41,14 @@ class ScanRequest:
     names: list[str]
     #: None if only wheels are scanned.
     interpreter: Interpreter | None
+    #: The root, or else this host.
+    linux: LinuxSystem
+
+    def host(self) -> Host:
+        """Return the facts that the report states on where its result holds."""
+        real_host = self.interpreter.host() if self.interpreter else own_host()
+        host = self.options.destination.host(real_host)
+        return root.host_in(self.linux, host) if self.linux.is_root else host
 
     @classmethod
     def of(cls, options: ScanOptions) -> ScanRequest:
@@ -57,4 +72,16 @@ class ScanRequest:
             misnamed=misnamed,
             names=names,
             interpreter=interpreter,
+            linux=_system_of(options),
         )
+
+
+def _system_of(options: ScanOptions) -> LinuxSystem:
+    if options.root is None:
+        return LinuxSystem.of_host()
+    if not options.root:  # as from a variable of the shell that is not set
+        raise WheelguardError("--root needs the name of a folder or an archive")
+    progress.show("Reading the root")
+    linux = LinuxSystem.of_root(open_tree(options.root))
+    root.refuse_other_platform(linux, options.destination)
+    return linux

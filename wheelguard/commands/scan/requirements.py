@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import json
-from collections.abc import Mapping
 
+from wheelguard.commands.scan import root
 from wheelguard.commands.scan.groups import analyse
 from wheelguard.commands.scan.inputs import ScanInputs, arrange
+from wheelguard.commands.scan.report_paths import with_paths_replaced
 from wheelguard.commands.scan.request import ScanRequest
 from wheelguard.environment import targets
+from wheelguard.environment.destination import Destination
 from wheelguard.environment.installed import installed
 from wheelguard.environment.platforms import Platform
 from wheelguard.environment.site import Site
 from wheelguard.host import progress
 from wheelguard.host.disk import scratch_folder
 from wheelguard.install.projects.fetch import FetchedWheels, fetch
-from wheelguard.model import Report, as_document, from_document
+from wheelguard.model import Report
 from wheelguard.rules import missing_capability
 from wheelguard.text.prose import listing
 
@@ -29,6 +30,9 @@ def scan_requirements(request: ScanRequest) -> Report:
     interpreter = request.interpreter
     assert interpreter is not None, "files of requirements are resolved for an interpreter"
     missing_capability.validate(options.require)  # before the downloads
+    destination = options.destination
+    if request.linux.is_root:
+        destination = root.destination_in(request.linux, destination)
     with scratch_folder() as scratch:
         progress.show("Fetching the wheels")
         folder = scratch.resolve()
@@ -39,12 +43,12 @@ def scan_requirements(request: ScanRequest) -> Report:
             interpreter,
             folder,
             given_names,
-            options.destination,
+            destination,
             options.home,
         )
         result = analyse(
-            _inputs_from(request, fetched),
-            options.destination.host(interpreter.host()),
+            _inputs_from(request, fetched, destination),
+            request.host(),
             require=options.require,
             has_targets=bool(request.names or request.wheels),
             hashes=options.hashes,
@@ -55,12 +59,13 @@ def scan_requirements(request: ScanRequest) -> Report:
         fetched.interpreter.executable: interpreter.executable,
         str(folder): "<scratch>",
     }
-    return _with_paths_replaced(result.report, stable_paths)
+    return with_paths_replaced(result.report, stable_paths)
 
 
-def _inputs_from(request: ScanRequest, fetched: FetchedWheels) -> ScanInputs:
+def _inputs_from(
+    request: ScanRequest, fetched: FetchedWheels, destination: Destination
+) -> ScanInputs:
     """Group the given wheels with the targets among the fetched packages."""
-    destination = request.options.destination
     site = _for_platform(installed(fetched.interpreter), destination.platform)
     place = f"the wheels of {listing(request.options.requirement_files)}"
     if fetched.skipped:
@@ -71,7 +76,8 @@ def _inputs_from(request: ScanRequest, fetched: FetchedWheels) -> ScanInputs:
         chosen = [targets.for_distribution(dist) for dist in site.distributions.values()]
 
     # The interpreter that has unpacked another machine's wheels says nothing about them.
-    interpreter = None if destination else fetched.interpreter
+    is_foreign = request.linux.is_root and not root.can_run(request.linux, fetched.interpreter)
+    interpreter = None if is_foreign or request.options.destination else fetched.interpreter
     inputs = arrange(request, named=chosen, base=site, interpreter=interpreter)
     inputs.skipped += fetched.skipped
     if not request.names:
@@ -88,15 +94,3 @@ def _for_platform(site: Site, platform: Platform | None) -> Site:
         dataclasses.replace(dist, scanned_for=platform) for dist in site.distributions.values()
     ]
     return Site(dists, site.skipped)
-
-
-def _with_paths_replaced(report: Report, replacements: Mapping[str, str]) -> Report:
-    """Replace temporary paths in a report, because they differ from run to run."""
-    document = json.dumps(as_document(report))
-    for old, new in replacements.items():
-        document = document.replace(_as_spelled_in_json(old), _as_spelled_in_json(new))
-    return from_document(json.loads(document))
-
-
-def _as_spelled_in_json(text: str) -> str:
-    return json.dumps(text).removeprefix('"').removesuffix('"')

@@ -133,7 +133,7 @@ class GroupSteps:
     ) -> list[SystemLibrary]:
         if not isinstance(search, GlibcSearch):
             return []
-        is_known = not dist.wheel and search.executable is not None
+        is_known = search.is_system_known(dist)
         return list(SystemLibraries(search, is_known).linked_by(dist, loaded))
 
     def audit_wrapper(self, name: str) -> list[Hazard]:
@@ -147,7 +147,7 @@ class GroupSteps:
         ledger = self._ledger()
         entries = ledger.unloadable(dist, imports)
         entries += ledger.unbound_files(dist, imports)
-        if not dist.wheel and self._opens_by_name(dist):
+        if ledger.search.is_system_known(dist) and self._opens_by_name(dist):
             entries += ledger.unfound_libraries(dist, imports)
         if not is_target:
             entries = [entry for entry in entries if entry.need >= Need.UNSURE]

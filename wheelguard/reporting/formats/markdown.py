@@ -139,7 +139,7 @@ def _appendix(report: Report, in_brief: Sequence[Finding]) -> Iterator[str]:
 
 def _environment(report: Report) -> str:
     host = report.host
-    lines = [f"Python {host.python}, {host.libc}, {host.machine}"]
+    lines = [host.describe()]
     lines.extend(f"{name}={value}" for name, value in host.environment.items())
     lines.append(f"wheelguard {__version__}. {report.coverage}")
     return _section("Environment", markup.bullets(lines))

@@ -39,6 +39,8 @@ def unfit_files(
         obstacles += _against_tags(dist, catalog)
     elif interpreter:
         obstacles += _against_interpreter(dist, catalog, modules, interpreter)
+    if catalog.site.linux.is_root:
+        obstacles += _against_root(dist, catalog)
 
     by_file: dict[str, Obstacle] = {}
     for obstacle in obstacles:
@@ -88,6 +90,21 @@ def _against_interpreter(
             obstacle = Obstacle(Fault.OTHER_C_LIBRARY, name, reason, library=_needs_musl(file))
         if obstacle:
             yield obstacle
+
+
+def _against_root(dist: Dist, catalog: Catalog) -> Iterator[Obstacle]:
+    root = catalog.site.linux
+    there = Platform("linux", root.machine, root.is_musl)
+    for name in dist.native_files:
+        path = catalog.site.path(dist, name)
+        file = catalog.get(path)
+        if obstacle := _for_another_machine(name, path, catalog, there, "the root"):
+            yield obstacle
+        elif file and root.is_musl and "libc.so.6" in file.native.needed:
+            yield Obstacle(Fault.OTHER_C_LIBRARY, name, "is built for glibc, but the root has musl")
+        elif file and not root.is_musl and _needs_musl(file):
+            reason = "is built for musl, but the root has glibc"
+            yield Obstacle(Fault.OTHER_C_LIBRARY, name, reason, library=_needs_musl(file))
 
 
 def _fault_of_suffix(name: str, wanted_suffix: str) -> Fault:

@@ -109,7 +109,7 @@ class Ledger:
 
     def unfound_libraries(self, dist: Dist, imports: Sequence[str]) -> Iterator[Unloadable]:
         """Yield the system's libraries that a distribution's Python code opens in vain."""
-        if dist.wheel or self._links is None:
+        if not self.search.is_system_known(dist):
             return
         needs = self._finder.needs(tuple(imports))
         for name, need in needs.libraries.items():
@@ -124,8 +124,8 @@ class Ledger:
 
         That is never certain, since native code may open the library that defines them.
         """
-        links = self._links
-        if dist.wheel or links is None:
+        links = self._links_of(dist)
+        if links is None or links.lacks_dependencies(dist):
             return
         modules = self._modules_by_file(dist)
         suspects = []
@@ -171,15 +171,15 @@ class Ledger:
     def _finder(self) -> NeedFinder:
         return NeedFinder(self._site, self._interpreter.suffixes if self._interpreter else ())
 
+    def _links_of(self, dist: Dist) -> LinkCheck | None:
+        """Return the check of what files need, if the distribution's system is known."""
+        return self._links if self.search.is_system_known(dist) else None
+
     @cached_property
     def _links(self) -> LinkCheck | None:
-        """The check of what files need, where the system and its loader are known."""
-        search = self.search
-        if not isinstance(search, GlibcSearch) or search.executable is None:
+        if not isinstance(self.search, GlibcSearch):
             return None
-        if self._interpreter is None or not self._interpreter.is_glibc:
-            return None
-        return LinkCheck(search, self._interpreter.variables, self.unfit_files)
+        return LinkCheck(self.search, self.unfit_files)
 
     @cached_method
     def _modules_by_file(self, dist: Dist) -> dict[str, Module]:
@@ -193,8 +193,7 @@ class Ledger:
         return by_file
 
     def _link_obstacle(self, dist: Dist, path: str, *, is_module: bool) -> Obstacle | None:
-        # For a wheel file, the system on which it will run is not known.
-        links = None if dist.wheel else self._links
+        links = self._links_of(dist)
         if links is None and not self.unfit_files(dist):
             return None
         file = self._catalog.get(path)

@@ -18,9 +18,11 @@ from wheelguard.rules import manylinux
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 from wheelguard.rules.linux import changed_soname
 from wheelguard.rules.names import symbol_listing
+from wheelguard.system import package_names
 from wheelguard.system.wanted_library import WantedLibrary
 
 _MOST_SYMBOLS = 2
+_PYTHON_PREFIXES = ("Py", "_Py", "PY_")
 
 #: A file, the file that needs it, and so on.
 _Chain = tuple[BinaryFile, ...]
@@ -31,7 +33,6 @@ class LinkCheck:
     """Loads single files in a model. In doubt a file loads, since Python code may help it."""
 
     search: GlibcSearch
-    variables: Mapping[str, str]
     #: Gives what is wrong with the own files of a distribution.
     unfit_files: Callable[[Dist], Mapping[str, Obstacle]]
 
@@ -48,7 +49,7 @@ class LinkCheck:
         for chain in chains:
             if chain[0].owner and (obstacle := self._old_library(chain[0], by_name)):
                 return obstacle
-        if with_symbols:
+        if with_symbols and root.owner and not self.lacks_dependencies(root.owner):
             return self._undefined_symbols(root)
         return None
 
@@ -62,7 +63,25 @@ class LinkCheck:
         wanted = symbols.select(
             symbols.referenced & ~symbols.exported & (symbols.binding != STB_WEAK)
         )
-        return _not_defined(frozenset(wanted), [*self._startup(), *(chain[0] for chain in chains)])
+        providers = [*self._startup(), *(chain[0] for chain in chains)]
+        undefined = _not_defined(frozenset(wanted), providers)
+        if self._has_python():
+            return undefined
+        return frozenset(name for name in undefined if not name.startswith(_PYTHON_PREFIXES))
+
+    def lacks_dependencies(self, dist: Dist) -> bool:
+        """Say whether a wheel file is scanned without some of the wheels that it requires."""
+        if not dist.wheel:
+            return False
+        _present, unread = self.search.catalog.site.dependencies(dist)
+        return bool(unread)
+
+    @cached_method
+    def _has_python(self) -> bool:
+        """Say whether the interpreter's symbols are known. For a root, there may be none to ask."""
+        if not self.search.linux.is_root:
+            return True
+        return any("PyErr_Occurred" in file.native.exports for file in self._startup())
 
     def unloaded_symbols(self, root: BinaryFile, opened: Iterable[BinaryFile]) -> Obstacle | None:
         """Return an obstacle if a file needs symbols that do not come with the opened files."""
@@ -77,7 +96,7 @@ class LinkCheck:
     def _startup(self) -> list[BinaryFile]:
         """List the interpreter, the preloaded files, and all that those need."""
         files: list[BinaryFile] = []
-        for file in startup_files(self.search, self.variables):
+        for file in startup_files(self.search):
             chains, _unfound = self._closure(file)
             files += [chain[0] for chain in chains]
         return files
@@ -114,6 +133,8 @@ class LinkCheck:
             return None
         if changed_soname.find_change(name, chain, self.search):
             return None  # that rule knows the better fix
+        if may_be_in_a_dependency(name, dist, self.search):
+            return None  # the publishers' rule says that this was not tested
         return Obstacle.lacking(user.label, [WantedLibrary(name)])
 
     def _related(self, dist: Dist) -> list[Dist]:
@@ -121,6 +142,8 @@ class LinkCheck:
         return [dist, *dependencies]
 
     def _old_library(self, user: BinaryFile, by_name: Mapping[str, BinaryFile]) -> Obstacle | None:
+        if self.search.linux.is_musl:
+            return None  # musl's loader does not check versions
         for version in user.elf.needed_versions.values():
             provider = by_name.get(version.file)
             # Among the wheels, the copy that is used depends on the order of the imports.
@@ -164,6 +187,16 @@ def is_shipped(name: str, catalog: Catalog) -> bool:
             if basename(label) == name or (file and name in file.names):
                 return True
     return False
+
+
+def may_be_in_a_dependency(name: str, dist: Dist, search: GlibcSearch) -> bool:
+    """Say whether a library is likelier to be in a wheel that was not read than in a system."""
+    if not dist.wheel:
+        return False
+    _present, unread = search.catalog.site.dependencies(dist)
+    if not unread or name in manylinux.allowed_libraries(dist.platforms):
+        return False
+    return not package_names.can_supply(WantedLibrary(name), search.release)
 
 
 def _joined(obstacles: Sequence[Obstacle], root: BinaryFile) -> Obstacle:

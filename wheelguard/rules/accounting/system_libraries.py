@@ -14,7 +14,7 @@ from wheelguard.loader.bindings import Bindings
 from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.model import SystemLibrary
 from wheelguard.rules import manylinux
-from wheelguard.rules.accounting.linking import is_shipped
+from wheelguard.rules.accounting.linking import is_shipped, may_be_in_a_dependency
 from wheelguard.rules.hazard import Hazard
 from wheelguard.system import package_names
 from wheelguard.system.os_release import OsRelease
@@ -41,7 +41,7 @@ class SystemLibraries:
             if manylinux.is_loader(name) or is_shipped(name, self.search.catalog):
                 continue
             found = self.search.find(name, [users[0]])
-            if found is None and self._may_be_in_a_dependency(name, dist):
+            if found is None and may_be_in_a_dependency(name, dist, self.search):
                 continue
             is_loaded = any(user.path in loaded for user in users)
             yield self.describe(WantedLibrary(name), dist, found, is_required=is_loaded)
@@ -78,15 +78,6 @@ class SystemLibraries:
             found=is_found,
             packages=package_names.installable_names(library, release, self.search.machine),
         )
-
-    def _may_be_in_a_dependency(self, name: str, dist: Dist) -> bool:
-        """Say whether a library is likelier to be in a wheel that was not read than in a system."""
-        if not dist.wheel:
-            return False
-        _present, unread = self.search.catalog.site.dependencies(dist)
-        if not unread or name in manylinux.allowed_libraries(dist.platforms):
-            return False
-        return not package_names.can_supply(WantedLibrary(name), self.search.release)
 
 
 def lacking_for(hazard: Hazard, *, is_error: bool) -> Iterator[SystemLibrary]:

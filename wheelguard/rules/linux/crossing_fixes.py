@@ -9,7 +9,6 @@ from wheelguard.environment.distribution import SYSTEM
 from wheelguard.experiments.bindings import EditCopy
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.releases import is_old
-from wheelguard.loader.linux.search import system_cache
 from wheelguard.rules import fixes
 from wheelguard.rules.linux.crossing_description import CrossingDescription
 from wheelguard.rules.names import TEMPLATES, by_library
@@ -74,7 +73,8 @@ def _system_copy(description: CrossingDescription) -> BinaryFile | None:
     signature = description.crossing.signature
     if signature is None:
         return None
-    sonames = [name for name in system_cache() if name.partition(".so.")[0] in signature.files]
+    cache = description.process.catalog.site.linux.cache
+    sonames = [name for name in cache if name.partition(".so.")[0] in signature.files]
     for soname in sorted(sonames):
         file = description.process.search.find(soname, [example.user])
         if file is not None and file.owner is None:

@@ -12,7 +12,6 @@ from wheelguard.environment.distribution import STANDARD_LIBRARY, SYSTEM
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.process import RunAroundImport
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.linux.search import system_cache
 from wheelguard.rules import fixes
 from wheelguard.rules.claims import NameClaim
 from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk, SharedStateHazard
@@ -161,7 +160,8 @@ def _hazard(process: ProcessView, capture: _Capture) -> Hazard:
     victims = tuple(dist.name for dist in parties if dist)
     victims_import = _import_of_users(process, users.paths, library)
     used = description.copy(example.provider, capture.crossing.crossed)
-    to_preload = library.name if library.name in system_cache() else library.path
+    is_cached = library.name in process.catalog.site.linux.cache
+    to_preload = library.name if is_cached else library.path
 
     return SharedStateHazard(
         rule="system-library-capture",

@@ -9,7 +9,6 @@ from functools import cached_property
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.loader.search import LibrarySearch
 
 
@@ -30,10 +29,7 @@ class DistributionView:
     @property
     def is_system_known(self) -> bool:
         """Whether the distribution is to run on the system that the search looks at."""
-        search = self.search
-        if self.dist.wheel or not isinstance(search, GlibcSearch):
-            return False
-        return search.executable is not None and bool(search.glibc)
+        return self.search.is_system_known(self.dist)
 
     @cached_property
     def files(self) -> list[BinaryFile]:

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import stem
+from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.rules import fixes, manylinux
-from wheelguard.rules.accounting.linking import is_shipped
+from wheelguard.rules.accounting.linking import is_shipped, may_be_in_a_dependency
 from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
 from wheelguard.rules.linux import changed_soname
 from wheelguard.rules.publisher import unread_dependencies
@@ -70,6 +71,10 @@ def _is_the_systems_fault(view: DistributionView, name: str, users: list[BinaryF
     """Say whether the finding about the system says all that matters of a library that it lacks."""
     if not view.is_system_known or is_shipped(name, view.catalog):
         return False
+    if isinstance(view.search, GlibcSearch) and may_be_in_a_dependency(
+        name, view.dist, view.search
+    ):
+        return False
     # The publisher of a local build also wants to hear about a file that no import loads.
     return view.loads_any(users) or _is_from_index(view.dist)
 
@@ -114,12 +119,14 @@ def _hazard(
     is_on_this_system: bool,
 ) -> Hazard:
     dist = view.dist
+    is_decided = is_on_this_system and view.is_system_known
     if unread:
         risk = Risk.LOW
         consequence = unread_dependencies.may_provide(unread)
     elif view.loads_any(users):
         # An installed package has to work only on this system, and a wheel on every system.
-        risk = Risk.POSSIBLE if is_on_this_system and dist.wheel is None else Risk.LIKELY
+        is_for_this_system = dist.wheel is None or view.is_system_known
+        risk = Risk.POSSIBLE if is_on_this_system and is_for_this_system else Risk.LIKELY
         consequence = "The import fails on every system that lacks the library."
     else:
         # For a package from an index, only a public module that cannot load is worth a warning.
@@ -153,7 +160,7 @@ def _hazard(
         fixes=actions,
         signs=signs,
         # For an installed package, this system's loader decides whether the library is there.
-        unread=tuple(unread) if dist.wheel else (),
+        unread=tuple(unread) if dist.wheel and not is_decided else (),
     )
 
 

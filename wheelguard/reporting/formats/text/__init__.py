@@ -162,6 +162,5 @@ def footer(report: Report) -> Iterator[Text]:
         # The opening lines have the source.
         if note != report.source:
             yield plain(note)
-    host = report.host
-    where = f"Python {host.python}, {host.libc}, {host.machine}."
+    where = f"{report.host.describe()}."
     yield plain(f"{report.coverage} {where}".strip(), "dim")
