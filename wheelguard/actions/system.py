@@ -116,10 +116,11 @@ class UseNewerSystem(FixAction):
     kind = "environment"
     cost = Cost.CHANGES_A_SETTING
 
-    library: str
+    #: The symbol versions that the system must have, such as ``GLIBC_2.34``.
+    versions: tuple[str, ...]
 
     def advice(self) -> str:
-        return f"use a system with a newer {self.library}"
+        return f"use a newer system or base image, which has {listing(self.versions)}"
 
 
 def _listed(libraries: Sequence[WantedLibrary]) -> str:

@@ -118,6 +118,8 @@ def unmet_need(dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch)
         wording = {Risk.LIKELY: "needs", Risk.POSSIBLE: "may need", Risk.LOW: "can use"}
         verb = wording[_risk(entries[0])]
         summary = str(Obstacle.lacking(dist.name, _missing_libraries(entries), verb))
+    elif obstacle.fault is Fault.OLD_LIBRARY:
+        summary = f"{dist.name} needs {listing(obstacle.versions)}, and the system is too old"
     else:
         summary = f"{dist.name} {obstacle.fault.value}"
     return Hazard(
@@ -144,7 +146,11 @@ def _fixes_for_need(
             fixes.rebuild(dist, "link the library that defines the symbols"),
         ]
     if obstacle.fault is Fault.OLD_LIBRARY:
-        return [UseNewerSystem(obstacle.library), *_vendoring(dist, [obstacle.library])]
+        return [
+            UseNewerSystem(obstacle.versions),
+            *fixes.pin([dist], "its wheel is built for an older system"),
+            fixes.rebuild(dist, f"build the wheel on a system with an older {obstacle.library}"),
+        ]
 
     missing = sorted(_missing_libraries(entries))
     actions: list[FixAction] = []

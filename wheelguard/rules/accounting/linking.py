@@ -16,6 +16,7 @@ from wheelguard.loader.linux.hosts import startup_files
 from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.rules import manylinux
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
+from wheelguard.rules.accounting.old_versions import lacking_versions, old_libraries
 from wheelguard.rules.linux import changed_soname
 from wheelguard.rules.names import symbol_listing
 from wheelguard.system import package_names
@@ -38,17 +39,15 @@ class LinkCheck:
 
     def obstacle(self, root: BinaryFile, *, with_symbols: bool) -> Obstacle | None:
         """Return the first reason why a file cannot be opened, or None if it would load."""
-        chains, unfound = self._closure(root)
+        chains, unfound = self.closure(root)
         lacking = []
         for name, chain in unfound:
             if obstacle := self._missing_library(name, chain):
                 lacking.append(obstacle)
         if lacking:
             return _joined(lacking, root)
-        by_name = {name: chain[0] for chain in chains for name in chain[0].names}
-        for chain in chains:
-            if chain[0].owner and (obstacle := self._old_library(chain[0], by_name)):
-                return obstacle
+        if obstacle := self._old_library(chains):
+            return obstacle
         if with_symbols and root.owner and not self.lacks_dependencies(root.owner):
             return self._undefined_symbols(root)
         return None
@@ -56,7 +55,7 @@ class LinkCheck:
     @cached_method
     def foreign_symbols(self, root: BinaryFile) -> frozenset[str]:
         """Return the symbols that a file takes neither from Python nor from its own libraries."""
-        chains, unfound = self._closure(root)
+        chains, unfound = self.closure(root)
         if unfound:
             return frozenset()  # a library that is not found may define any symbol
         symbols = root.elf.symbols
@@ -97,11 +96,11 @@ class LinkCheck:
         """List the interpreter, the preloaded files, and all that those need."""
         files: list[BinaryFile] = []
         for file in startup_files(self.search):
-            chains, _unfound = self._closure(file)
+            chains, _unfound = self.closure(file)
             files += [chain[0] for chain in chains]
         return files
 
-    def _closure(self, root: BinaryFile) -> tuple[list[_Chain], list[tuple[str, _Chain]]]:
+    def closure(self, root: BinaryFile) -> tuple[list[_Chain], list[tuple[str, _Chain]]]:
         """Return the files that come with a file, and the names that the loader does not find."""
         chains: list[_Chain] = [(root,)]
         unfound = []
@@ -141,23 +140,20 @@ class LinkCheck:
         dependencies, _absent = self.search.catalog.site.dependencies(dist)
         return [dist, *dependencies]
 
-    def _old_library(self, user: BinaryFile, by_name: Mapping[str, BinaryFile]) -> Obstacle | None:
+    def _old_library(self, chains: Sequence[_Chain]) -> Obstacle | None:
         if self.search.linux.is_musl:
             return None  # musl's loader does not check versions
-        for version in user.elf.needed_versions.values():
-            provider = by_name.get(version.file)
-            # Among the wheels, the copy that is used depends on the order of the imports.
-            if provider is None or provider.owner or version.is_weak:
+        by_name = {name: chain[0] for chain in chains for name in chain[0].names}
+        lacking = []
+        for chain in chains:
+            if chain[0].owner is None:
                 continue
-            defined = provider.elf.defined_versions.values()
-            if not defined or version.name in defined:
-                continue
-            shipped = self.search.catalog.site.native_files_like(version.file)
-            if any(basename(label).startswith(version.file) for _owner, label in shipped):
-                continue  # Python code may load that copy first
-            reason = f"needs {version.name}, which {provider.path} does not have"
-            return Obstacle(Fault.OLD_LIBRARY, user.label, reason, library=version.file)
-        return None
+            for need in lacking_versions(chain[0], by_name):
+                # Python code may load a wheel's copy of the library first.
+                shipped = self.search.catalog.site.native_files_like(need.library)
+                if not any(basename(label).startswith(need.library) for _owner, label in shipped):
+                    lacking.append(need)
+        return old_libraries(lacking)
 
     def _undefined_symbols(self, root: BinaryFile) -> Obstacle | None:
         assert root.owner is not None
@@ -175,7 +171,7 @@ class LinkCheck:
     def _with_libraries(self, files: Iterable[BinaryFile]) -> Iterator[BinaryFile]:
         """Yield each file, and all that it needs."""
         for file in files:
-            chains, _unfound = self._closure(file)
+            chains, _unfound = self.closure(file)
             yield from (chain[0] for chain in chains)
 
 

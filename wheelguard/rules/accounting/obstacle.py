@@ -51,6 +51,8 @@ class Obstacle:
     library: str = ""
     #: All that the system lacks for the file. The loader names only the first.
     missing: tuple[WantedLibrary, ...] = ()
+    #: The symbol versions that the system is too old for, such as ``GLIBC_2.34``.
+    versions: tuple[str, ...] = ()
 
     @classmethod
     def lacking(cls, file: str, missing: Sequence[WantedLibrary], verb: str = "needs") -> Obstacle:
