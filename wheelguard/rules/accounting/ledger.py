@@ -291,7 +291,7 @@ class Ledger:
                 return fault is Fault.LEFTOVER or bool(self._working_files(dist, blocked))
         if fault is Fault.LEFTOVER:
             return False
-        return any(_are_variants(entry.path, path) for path in self._working_files(dist, blocked))
+        return any(are_variants(entry.path, path) for path in self._working_files(dist, blocked))
 
     def _working_files(self, dist: Dist, blocked: Sequence[Unloadable]) -> list[str]:
         """List the paths of the libraries and the importable extensions that would load."""
@@ -304,7 +304,7 @@ class Ledger:
         ]
 
 
-def _are_variants(path: str, other_path: str) -> bool:
+def are_variants(path: str, other_path: str) -> bool:
     """Say whether the names of two files differ at most by a version or a last word."""
     stem = _stem(path)
     other = _stem(other_path)
