@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from wheelguard.actions.action import Cost, FixAction
+from wheelguard.experiments.experiment import Experiment
+from wheelguard.experiments.system_packages import OfferPackages
 from wheelguard.system import package_names
 from wheelguard.system.os_release import OsRelease
 from wheelguard.system.package_managers import APT, DNF, PackageManager, managers_of
@@ -33,6 +36,20 @@ class InstallSystemPackage(FixAction):
     def all_libraries(self) -> list[WantedLibrary]:
         """The libraries that the advice and the line are about."""
         return sorted({*self.libraries, *self.of_other_errors})
+
+    @property
+    def is_known_to_exist(self) -> bool:
+        """Whether the distribution is known to have all that the action's own finding lacks."""
+        return all(package_names.can_supply(library, self.release) for library in self.libraries)
+
+    def joined_with(self, actions: Iterable[InstallSystemPackage]) -> InstallSystemPackage:
+        """Return the action whose line also installs what other actions need on the same system."""
+        others: set[WantedLibrary] = set()
+        for action in actions:
+            if (action.release, action.machine) == (self.release, self.machine):
+                others.update(action.libraries)
+        others.difference_update(self.libraries)
+        return dataclasses.replace(self, of_other_errors=tuple(sorted(others)))
 
     def advice(self) -> str:
         managers = managers_of(self.release)
@@ -70,6 +87,14 @@ class InstallSystemPackage(FixAction):
                 lines += manager.install_lines(names)
             lines += self._search_lines(manager)
         return lines
+
+    def experiment(self) -> Experiment | None:
+        if managers_of(self.release) != (APT,) or not self.is_known_to_exist:
+            return None
+        sonames = (
+            package_names.real_soname(library, self.release) for library in self.all_libraries
+        )
+        return OfferPackages(tuple(self._names(APT)), tuple(name for name in sonames if name))
 
     def _name(self, library: WantedLibrary, manager: PackageManager) -> str | None:
         names = package_names.installable_names(library, self.release, self.machine)
@@ -121,6 +146,11 @@ class UseNewerSystem(FixAction):
 
     def advice(self) -> str:
         return f"use a newer system or base image, which has {listing(self.versions)}"
+
+
+def installations(actions: Iterable[FixAction]) -> list[InstallSystemPackage]:
+    """Return those of some actions that install system packages."""
+    return [action for action in actions if isinstance(action, InstallSystemPackage)]
 
 
 def _listed(libraries: Sequence[WantedLibrary]) -> str:

@@ -16,6 +16,7 @@ from wheelguard.analysis.narrowing import narrow
 from wheelguard.analysis.pins import PinSearch
 from wheelguard.analysis.proof import CauseSearch, FindHazards
 from wheelguard.analysis.statistics import RandomizedTest
+from wheelguard.analysis.system_packages import offer_packages
 from wheelguard.execution.executor import CancelledError, CannotRunError, Executor
 from wheelguard.model import ExperimentRun, Note
 
@@ -67,6 +68,8 @@ class Diagnosis:
             if case.suspects and all(hazard.id in proven for hazard in case.suspects):
                 continue
             judge.check_time()
+            if self.try_pins:
+                offer_packages(case, judge, find_hazards)
             try:
                 CauseSearch(case, judge, find_hazards).run()
             except CannotRunError as error:
@@ -87,6 +90,7 @@ class Diagnosis:
             search.try_together(single_fixes[search.error.case])
 
         if self.try_pins:
+            self._try_system_packages(searches)
             self._try_pins([search for search in searches if search.error.hazard], judge)
         for case in dict.fromkeys(error.case for error in errors):
             for cause in case.causes:
@@ -96,6 +100,14 @@ class Diagnosis:
                     self._note_refusal(error)
         for search in searches:
             search.try_for_publishers()
+
+    def _try_system_packages(self, searches: Sequence[FixSearch]) -> None:
+        """Try the very line that the report will show, which has the packages of all errors."""
+        of_all_errors = []
+        for search in searches:
+            of_all_errors += search.installations
+        for search in searches:
+            search.try_system_packages(of_all_errors)
 
     def _try_pins(self, searches: Sequence[FixSearch], judge: Judge) -> None:
         if not searches:

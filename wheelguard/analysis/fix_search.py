@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from wheelguard.actions.action import FixAction
 from wheelguard.actions.packages import Pin, PinWithinBound, Reinstall
+from wheelguard.actions.system import InstallSystemPackage, installations
 from wheelguard.analysis.attribution import Attribution
 from wheelguard.analysis.fixes import ProposedFix, propose
 from wheelguard.analysis.joint_fixes import joint_fixes
@@ -40,6 +41,11 @@ class FixSearch:
         """Whether the search for other releases has ended because no copy can test them."""
         return any(isinstance(fix.action, Pin) and fix.ruling.is_inconclusive for fix in self.fixes)
 
+    @property
+    def installations(self) -> list[InstallSystemPackage]:
+        """The advice to install system packages, unless a run has spoken against it."""
+        return installations(fix.action for fix in self.fixes if fix.ruling.status != "failed")
+
     def try_for_users(self) -> None:
         """Try each fix for users that has an experiment."""
         self._try_proposed(for_users=True)
@@ -61,8 +67,16 @@ class FixSearch:
             if action.kind in open_kinds:
                 self.fixes.append(self._tried(action))
 
+    def try_system_packages(self, of_all_errors: Sequence[InstallSystemPackage]) -> None:
+        """Try the line that installs what this error lacks, and what the other errors lack."""
+        for index, fix in enumerate(self.fixes):
+            if isinstance(fix.action, InstallSystemPackage) and fix.action.experiment():
+                self.fixes[index] = self._tried(fix.action.joined_with(of_all_errors))
+
     def try_pins(self, pins: PinSearch) -> None:
         """Find the nearest release of any party that passes, with whatever must move along."""
+        if any(action.is_known_to_exist for action in self.installations):
+            return  # an older release with its own copy of the library is the worse advice
         if self._try_reinstalling():
             return
         # Another release can help only if some change to a package can.
@@ -94,8 +108,8 @@ class FixSearch:
 
     def _try_proposed(self, *, for_users: bool) -> None:
         for index, fix in enumerate(self.fixes):
-            if isinstance(fix.action, Reinstall):
-                continue  # it downloads a wheel, which needs --try-pins
+            if isinstance(fix.action, Reinstall | InstallSystemPackage):
+                continue  # it downloads something, which needs --try-pins
             if fix.is_for_users == for_users and fix.action.experiment():
                 self.fixes[index] = self._tried(fix.action)
 

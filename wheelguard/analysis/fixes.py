@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from wheelguard.actions.action import Cost, FixAction
 from wheelguard.actions.imports import ImportFirst
 from wheelguard.actions.packages import RepairWheel
+from wheelguard.actions.system import InstallSystemPackage, installations
 from wheelguard.analysis import reorder
 from wheelguard.analysis.attribution import Attribution
 from wheelguard.analysis.rulings import Ruling
@@ -17,6 +18,7 @@ from wheelguard.execution.records import Order
 from wheelguard.host.facilities import FACILITIES
 from wheelguard.model import BINDING_RULES, Finding, Fix, FixStatus, Severity
 from wheelguard.rules.hazard import Hazard
+from wheelguard.text.prose import listing
 
 _BEST_STATUS_FIRST: tuple[FixStatus, ...] = ("verified", "untested", "failed")
 
@@ -59,6 +61,33 @@ class Conclusion:
     fixes: Sequence[ProposedFix]
     #: The wheels whose repair may help. The finding names at most one, and only as a last resort.
     repairs: Sequence[FixAction] = ()
+
+
+def with_one_install_line(conclusions: Sequence[Conclusion]) -> list[Conclusion]:
+    """Give all errors that lack system libraries the same line, which installs everything."""
+    of_errors = []
+    for conclusion in conclusions:
+        if conclusion.finding.severity == "error":
+            of_errors += installations(fix.action for fix in conclusion.fixes)
+
+    joined = []
+    for conclusion in conclusions:
+        others = of_errors if conclusion.finding.severity == "error" else []
+        fixes = [_joined(fix, others) for fix in conclusion.fixes]
+        joined.append(dataclasses.replace(conclusion, fixes=fixes))
+    return joined
+
+
+def _joined(fix: ProposedFix, others: Sequence[InstallSystemPackage]) -> ProposedFix:
+    if not isinstance(fix.action, InstallSystemPackage):
+        return fix
+    action = fix.action.joined_with(others)
+    ruling = fix.ruling
+    # The line that was tried lacks the errors that came too rarely to be tested.
+    if ruling.is_verified and action.experiment() != fix.action.experiment():
+        tried = listing([library.name for library in fix.action.all_libraries])
+        ruling = dataclasses.replace(ruling, remarks=(*ruling.remarks, f"tried with {tried}"))
+    return ProposedFix(action, ruling)
 
 
 def with_best_fixes_first(conclusions: Sequence[Conclusion]) -> list[Conclusion]:

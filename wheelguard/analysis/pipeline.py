@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from functools import cached_property
 
 from wheelguard.actions.packages import Reinstall
+from wheelguard.actions.system import InstallSystemPackage
 from wheelguard.analysis import findings, fixes, messages
 from wheelguard.analysis.attribution import Attribution, attributions
 from wheelguard.analysis.case_builder import CaseBuilder
@@ -146,7 +147,7 @@ class Analysis:
                 by_id[found.hazard.id].append(found)
         for occurrences in by_id.values():
             conclusions.append(findings.hazard_finding(occurrences, readers))
-        return fixes.with_best_fixes_first(conclusions)
+        return fixes.with_best_fixes_first(fixes.with_one_install_line(conclusions))
 
     def fixes_of(self, error: Attribution) -> list[ProposedFix]:
         """Return an error's fixes, with the rulings on those that were tried."""
@@ -190,9 +191,11 @@ class Analysis:
         closing = ""
         verified = [fix.action for fix in proposed if fix.is_for_users and fix.ruling.is_verified]
         if verified:
-            # A reinstall lasts by itself, and no wheel can carry it.
-            if not all(isinstance(action, Reinstall) for action in verified):
+            # An installation lasts by itself, and no wheel can carry it.
+            if not all(isinstance(action, Reinstall | InstallSystemPackage) for action in verified):
                 closing = readers.fix_hint.text(error.case)
+        elif search and search.installations and not search.pins_tried:
+            closing = self._how_to_try_packages(search)
         elif search and error.hazard:
             closing = self._what_else_was_tried(search)
             # Private names cannot help with a failure that stays when every hazard is undone.
@@ -200,6 +203,13 @@ class Analysis:
             if repairs and not error.case.undone:
                 proposed.append(ProposedFix(repairs[0]))
         return findings.failure_finding(group, proposed, readers, closing)
+
+    def _how_to_try_packages(self, search: FixSearch) -> str:
+        if self.diagnosis.try_pins or search.error.case.is_about_a_command:
+            return ""
+        if any(action.experiment() for action in search.installations):
+            return "--try-pins tries the system's packages, without installing them."
+        return ""
 
     def _what_else_was_tried(self, search: FixSearch) -> str:
         if not self.diagnosis.try_pins:

@@ -46,6 +46,8 @@ class RunOverrides:
 
     #: Environment variables to add.
     env: Mapping[str, str] = field(default_factory=dict)
+    #: Folders to add to the end of ``LD_LIBRARY_PATH``.
+    library_folders: tuple[str, ...] = ()
     #: Python source to run before all imports.
     prelude: str = ""
     #: Each has a module, the source to run before its import, and the source to run afterwards.
@@ -57,6 +59,15 @@ class RunOverrides:
     inspects: bool = False
     #: For an import order, the environment with other releases to run in.
     stand_in: StandIn | None = None
+
+    def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        """Return the environment variables to set in a process that would inherit some others."""
+        variables = dict(self.env)
+        if self.library_folders:
+            earlier = {**inherited, **variables}.get("LD_LIBRARY_PATH")
+            folders = [earlier, *self.library_folders] if earlier else self.library_folders
+            variables["LD_LIBRARY_PATH"] = ":".join(folders)
+        return variables
 
     def plan(self, packages: Sequence[str] = ()) -> dict[str, object]:
         """Return the settings for the hooks in the process under test, as plain values.

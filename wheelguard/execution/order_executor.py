@@ -155,7 +155,8 @@ class OrderExecutor:
         tracer_class = tracer_for(self.environment.interpreter) if traced else LoadTracer
         tracer = tracer_class(files["trace"])
         command = [self.environment.interpreter.executable, "-u", str(_CHILD), str(files["plan"])]
-        variables = {**self._variables, **overrides.env, **tracer.variables()}
+        changed = overrides.variables(self._variables)
+        variables = {**self._variables, **changed, **tracer.variables()}
         try:
             self._write_plan(files, steps, {**overrides.plan(), **tracer.plan()}, insist=insist)
             cwd = self._working_folder(files, steps)

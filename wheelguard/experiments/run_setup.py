@@ -24,6 +24,7 @@ class RunSetup:
         self._executor = executor
         self._cleanup = cleanup
         self._variables: dict[str, str] = {}
+        self._library_folders: list[str] = []
         self._prelude = ""
         self._around: list[tuple[str, str, str]] = []
         self._hidden: dict[tuple[str | None, BinaryFile], set[str]] = defaultdict(set)
@@ -37,6 +38,14 @@ class RunSetup:
         """Make an empty folder that is removed after the run."""
         folder = tempfile.TemporaryDirectory(dir=self._executor.scratch)
         return Path(self._cleanup.enter_context(folder)).resolve()
+
+    def shared_folder(self, name: str) -> Path:
+        """Name a folder that all runs of the executor share, and that is removed after the last."""
+        return self._executor.scratch / name
+
+    def add_library_folder(self, folder: Path) -> None:
+        """Let the loader search a folder after those that the user has in ``LD_LIBRARY_PATH``."""
+        self._library_folders.append(str(folder))
 
     def set_variable(self, name: str, value: str) -> None:
         """Set an environment variable before the process starts."""
@@ -83,6 +92,7 @@ class RunSetup:
                 raise CannotRunError(" ".join(str(error).split()).lstrip(":, ")) from None
         return RunOverrides(
             env=self._variables,
+            library_folders=tuple(self._library_folders),
             prelude=self._prelude,
             around=tuple(self._around),
             hidden=self._hidden_symbols(),

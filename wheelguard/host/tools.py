@@ -19,10 +19,11 @@ def run_tool(
     failure: str,
     env: Mapping[str, str] | None = None,
     seconds: float = 3600,
+    cwd: Path | None = None,
 ) -> str:
     """Run a program and return its output. If it fails, the error starts with ``failure``."""
     try:
-        result = _capture(command, env, deadline=time.monotonic() + seconds)
+        result = _capture(command, env, cwd, deadline=time.monotonic() + seconds)
     except TimeoutError:
         raise WheelguardError(f"{failure}: no answer in {seconds:g} seconds") from None
     except OSError as error:
@@ -43,11 +44,16 @@ def _failure_message(failure: str, result: subprocess.CompletedProcess[bytes]) -
 
 
 def _capture(
-    command: Sequence[str | Path], env: Mapping[str, str] | None, deadline: float
+    command: Sequence[str | Path], env: Mapping[str, str] | None, cwd: Path | None, deadline: float
 ) -> subprocess.CompletedProcess[bytes]:
     """Run a program and collect its output. Raise ``TimeoutError`` at the deadline."""
     with started(
-        command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        command,
+        env=env,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
     ) as (process, tree):
         while time.monotonic() < deadline:
             try:

@@ -129,6 +129,8 @@ def _remaining_error(error: Finding, result: FixResult, shown_code: set[str]) ->
             "--repeat helps with a failure that comes at random."
         )
         lines.append(_indented(plain(remark)))
+    elif _needs_system_packages(error):
+        lines.append(_indented(plain("The system lacks a library. A guard cannot supply it.")))
     elif not result.is_out_of_time:
         lines.append(_indented(plain("No fix was found that a wheel can carry.")))
 
@@ -136,6 +138,10 @@ def _remaining_error(error: Finding, result: FixResult, shown_code: set[str]) ->
     if fixes:
         lines.append(text.fix_list(dataclasses.replace(error, fixes=fixes), shown_code))
     return Group(*lines)
+
+
+def _needs_system_packages(error: Finding) -> bool:
+    return any(fix.kind == "system-package" and fix.status != "failed" for fix in error.fixes)
 
 
 def _fixes_to_offer(error: Finding, *, were_wheels_tried: bool) -> tuple[Fix, ...]:
@@ -146,7 +152,7 @@ def _fixes_to_offer(error: Finding, *, were_wheels_tried: bool) -> tuple[Fix, ..
 
 
 def _closing(result: FixResult) -> Iterator[Text]:
-    if result.remaining:
+    if not all(_needs_system_packages(error) for error in result.remaining):
         yield plain("wheelguard check explains each error, and --try-pins tries nearby releases.")
     if result.is_out_of_time:
         yield plain("The search stopped before it had tried every fix. See --budget.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import os
 import tempfile
 import time
 from collections.abc import Sequence
@@ -81,7 +82,8 @@ class CommandExecutor:
 
         self._run_count += 1
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
-            session = watch(self._command, Path(folder), timeout, Rerun(plan, overrides.env))
+            rerun = Rerun(plan, overrides.variables(os.environ))
+            session = watch(self._command, Path(folder), timeout, rerun)
             if session.stopped == "interrupt":
                 raise KeyboardInterrupt
             if session.stopped and time_left < own_limit:

@@ -42,6 +42,12 @@ class CauseGroup:
         return None
 
     @property
+    def needs_installation(self) -> bool:
+        """Whether the cause is an error for which the best fix is to install system packages."""
+        fix = self.best_fix
+        return self.lead.severity == "error" and fix is not None and fix.kind == "system-package"
+
+    @property
     def what_to_do(self) -> str:
         """The best fix in one line, with its status. Empty if there is no fix."""
         fix = self.best_fix
@@ -111,6 +117,21 @@ def by_cause(findings: Iterable[Finding]) -> list[CauseGroup]:
         key = finding.cause or position
         groups.setdefault(key, []).append(finding)
     return [CauseGroup(tuple(sorted(group, key=_leading_first))) for group in groups.values()]
+
+
+def install_fixes(groups: Iterable[CauseGroup]) -> list[Fix]:
+    """Return the errors' advice to install system packages, once for each line to paste.
+
+    All errors on one system have the same line. Its status is that of the least certain error.
+    """
+    by_code: dict[str, Fix] = {}
+    for group in groups:
+        fix = group.best_fix
+        if fix is None or not group.needs_installation:
+            continue
+        if fix.code not in by_code or by_code[fix.code].status == "verified":
+            by_code[fix.code] = fix
+    return list(by_code.values())
 
 
 def _leading_first(finding: Finding) -> tuple[int, bool]:

@@ -11,9 +11,9 @@ import jinja2
 
 from wheelguard import __version__
 from wheelguard.environment.distribution import SYSTEM
-from wheelguard.model import Finding, Report
+from wheelguard.model import Finding, Fix, Report
 from wheelguard.reporting.formats import bundled, system_libraries, words
-from wheelguard.reporting.formats.causes import CauseGroup, by_cause
+from wheelguard.reporting.formats.causes import CauseGroup, by_cause, install_fixes
 from wheelguard.reporting.formats.html import grid, picture
 from wheelguard.reporting.pages import pages
 from wheelguard.rules.names import readable
@@ -29,6 +29,11 @@ class _PageCauses:
     warnings: list[CauseGroup] = field(default_factory=list)
     notes: list[CauseGroup] = field(default_factory=list)
     accepted: list[CauseGroup] = field(default_factory=list)
+
+    @property
+    def installs(self) -> list[Fix]:
+        """The lines that install what the errors lack."""
+        return install_fixes(self.prominent)
 
 
 def render(report: Report) -> str:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from wheelguard.model import Change, Distribution, Finding, Report
+from wheelguard.model import CODE_INDENT, Change, Distribution, Finding, Fix, Report
 from wheelguard.reporting.formats import words
-from wheelguard.reporting.formats.causes import CauseGroup, by_cause
-from wheelguard.reporting.formats.terminal import plain
+from wheelguard.reporting.formats.causes import CauseGroup, by_cause, install_fixes
+from wheelguard.reporting.formats.terminal import plain, verbatim
 from wheelguard.reporting.formats.text.findings import FindingRenderer, fix_list, heading
 from wheelguard.reporting.formats.text.inventory import inventory_rows
 from wheelguard.reporting.formats.text.layout import grid, indented, styled, titled
@@ -38,15 +39,17 @@ def _blocks(report: Report, *, verbose: bool) -> Iterator[RenderableType]:
     groups = by_cause(finding for finding in report.findings if not finding.accepted)
     prominent = [group for group in groups if words.is_prominent(group.lead, report)]
 
-    yield _opening(report, prominent)
+    installs = install_fixes(prominent)
+    renderer = FindingRenderer(report, shown_code=[fix.code for fix in installs])
+
+    yield _opening(report, prominent, installs)
     yield from run_blocks(report, prominent, verbose=verbose)
 
     if verbose:
-        renderer = FindingRenderer(report)
         for finding in report.findings:
             yield renderer.finding(finding)
     else:
-        yield from _causes(report, groups, prominent)
+        yield from _causes(report, groups, prominent, renderer)
         if accepted := _accepted(report.findings):
             yield accepted
 
@@ -63,24 +66,40 @@ def _blocks(report: Report, *, verbose: bool) -> Iterator[RenderableType]:
     yield Group(*footer(report))
 
 
-def _opening(report: Report, prominent: Sequence[CauseGroup]) -> RenderableType:
-    lines = [Text.assemble(styled(words.verdict(report)), ": ", plain(words.summary(report)))]
+def _opening(
+    report: Report, prominent: Sequence[CauseGroup], installs: Sequence[Fix]
+) -> RenderableType:
+    headline = Text.assemble(styled(words.verdict(report)), ": ", plain(words.summary(report)))
+    lines: list[RenderableType] = [headline]
     if report.source:
         lines.append(plain(report.source, "dim"))
 
-    errors = [group for group in prominent[:_MOST_MAIN_CAUSES] if group.lead.severity == "error"]
+    # One line removes all the errors of missing libraries, so it is given whole and first.
+    for fix in installs:
+        lines.append(_what_to_do(f"{fix.advice} ({fix.status}){':' if fix.code else ''}"))
+        if fix.code:
+            lines.append(verbatim(textwrap.indent(fix.code, CODE_INDENT), "cyan"))
+
+    others = [group for group in prominent if not group.needs_installation]
+    errors = [group for group in others[:_MOST_MAIN_CAUSES] if group.lead.severity == "error"]
     # Two causes may have the same fix.
     for action in dict.fromkeys(group.what_to_do for group in errors):
         if action:
-            lines.append(Text.assemble(plain("What to do: ", "bold"), plain(action)))
+            lines.append(_what_to_do(action))
     return Group(*lines)
 
 
+def _what_to_do(action: str) -> Text:
+    return Text.assemble(plain("What to do: ", "bold"), plain(action))
+
+
 def _causes(
-    report: Report, groups: Sequence[CauseGroup], prominent: Sequence[CauseGroup]
+    report: Report,
+    groups: Sequence[CauseGroup],
+    prominent: Sequence[CauseGroup],
+    renderer: FindingRenderer,
 ) -> Iterator[RenderableType]:
     """Explain the prominent causes, and list the others in brief."""
-    renderer = FindingRenderer(report)
     if words.is_large(report):
         explained = prominent[:_MOST_MAIN_CAUSES]
         for group in explained:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -64,9 +64,9 @@ def _fix_row(fix: Fix, *, ending: str) -> RenderableType:
 class FindingRenderer:
     """Lays out the findings of one report, and prints each piece of code only once."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, shown_code: Iterable[str] = ()) -> None:
         self._report = report
-        self._shown_code: set[str] = set()
+        self._shown_code = set(shown_code)
 
     def finding(self, finding: Finding, related: Sequence[Text] = ()) -> RenderableType:
         """Explain one finding. ``related`` has lines on the other findings of its cause."""
