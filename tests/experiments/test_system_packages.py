@@ -4,12 +4,13 @@ import hashlib
 import shutil
 import subprocess
 from ctypes.util import find_library
+from pathlib import Path
 
 import pytest
 
 from tests.support.lab import Package, opens
 from tests.support.results import claims, statuses
-from wheelguard.system.os_release import host_release
+from wheelguard.system.os_release import OsRelease
 from wheelguard.system.package_managers import APT, managers_of
 
 # Debian has these libraries, and hardly any machine does.
@@ -18,8 +19,8 @@ MAD = "libmad.so.0"
 LINE = "apt-get install --no-install-recommends libcdaudio1 libmad0"
 
 pytestmark = pytest.mark.skipif(
-    managers_of(host_release()) != (APT,)
-    or not shutil.which("apt-get")
+    not shutil.which("apt-get")
+    or managers_of(OsRelease.parse(Path("/etc/os-release").read_bytes())) != (APT,)
     or bool(find_library("cdaudio") or find_library("mad")),
     reason="needs a system with apt, and without libcdaudio and libmad",
 )
