@@ -140,6 +140,37 @@ def rescanning(name: str) -> Iterator[bool]:
     yield goal("rescan / uncached, the median", statistics.median(ratios), at_most=0.2)
 
 
+def in_a_root(name: str) -> Iterator[bool]:
+    """Compare scans with and without ``--root``, which names a minimal Debian."""
+    with _environment(name) as folder, tempfile.TemporaryDirectory() as scratch:
+        root = _minimal_root(Path(scratch))
+        archive = Path(scratch, "root.tar")
+        subprocess.run(["tar", "-cf", archive, "-C", root, "."], check=True)
+        print(f"Scanning {name} for a root of {archive.stat().st_size / 1e6:.0f} MB")
+        scan = [BIN / "wheelguard", "scan", "--no-cache", "--python", folder]
+        run(scan)
+        cost = race(
+            5, host=scan, folder=[*scan, "--root", root], archive=[*scan, "--root", archive]
+        )
+    for kind in ("folder", "archive"):
+        yield goal(f"{kind} / host", cost[kind].seconds / cost["host"].seconds, at_most=1.2)
+
+
+def _minimal_root(scratch: Path) -> Path:
+    """Return the root that ``BENCHMARK_ROOT`` names, or else make a minimal Debian."""
+    if given := os.environ.get("BENCHMARK_ROOT"):
+        return Path(given)
+    if os.geteuid() != 0 or not shutil.which("debootstrap"):
+        raise SystemExit("Set BENCHMARK_ROOT to an unpacked image. Making one needs debootstrap.")
+    root = scratch / "root"
+    command = ["debootstrap", "--variant=minbase", "bookworm", str(root)]
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    # As in a real image, apt has neither lists nor downloads.
+    for leftovers in ("var/lib/apt/lists", "var/cache/apt/archives"):
+        shutil.rmtree(root / leftovers)
+    return root
+
+
 def crowd() -> Iterator[bool]:
     print("Scanning 30 and 300 distributions that export one name, a tenth of them globally")
     with tempfile.TemporaryDirectory() as folder:
@@ -253,6 +284,8 @@ def main(chosen: list[str]) -> int:
         "scan-many": scanning("many"),
         "scan-huge": scanning("huge"),
         "scan-popular": scanning("popular", at_most=0.6),
+        "root-many": in_a_root("many"),
+        "root-popular": in_a_root("popular"),
         "rescan": rescanning("popular"),
         "scale": scale(),
         "crowd": crowd(),

@@ -107,8 +107,7 @@ def find_loader(tree: FileTree) -> DynamicLoader | None:
 
 
 def _files_named_like_loaders(tree: FileTree) -> Iterator[str]:
-    folders = usual_folders(tree)
-    for folder in folders:
+    for folder in usual_folders(tree):
         for name in tree.names_in(folder):
             if re.fullmatch(_LOADER_NAME, name):
                 yield f"{folder}/{name}"

@@ -7,6 +7,7 @@ import platform
 import re
 from collections.abc import Mapping
 from functools import cached_property
+from posixpath import basename
 
 from wheelguard.errors import WheelguardError
 from wheelguard.host.cache import stamp
@@ -138,8 +139,12 @@ class LinuxSystem:
 
     def paths_for(self, name: str) -> list[str]:
         """List where the loader looks for a library when no search path has led to it."""
-        in_folders = [f"{folder}/{name}" for folder in self.default_folders]
-        return [*self.cache.get(name, ()), *in_folders]
+        paths = list(self.cache.get(name, ()))
+        paths += [f"{folder}/{name}" for folder in self.default_folders]
+        # The loader is loaded already, wherever its file is.
+        if self._loader and name == basename(self._loader.path):
+            paths.append(self._loader.path)
+        return paths
 
     def state(self) -> tuple[object, ...]:
         """Return plain data that changes whenever the configuration does, for a cache's key."""

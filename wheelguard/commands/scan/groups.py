@@ -61,6 +61,7 @@ def analyse(
 
     report = ReportBuilder(named=named, hashes=hashes)
     report.add_skipped(inputs.skipped)
+    report.add_notes(inputs.notes)
     if inputs.is_incomplete or not groups:
         report.mark_incomplete()
 
