@@ -142,6 +142,40 @@ def test_a_segfault_is_reported_as_one(emulator, lab, reported, tmp_path):
     assert "qemu" not in finding["message"]
 
 
+def assert_unsupported_cpu(reported, python, feature):
+    """Check that both commands name the file and the feature for ``fast.lib.work()``."""
+    Path("main.py").write_text("import fast\nfast.lib.work()\n")
+    for result in (
+        reported("run", "--budget=1", after=["--", python, "main.py"]),
+        reported("check", "fast", "--python", python, "--probe=main.py", "--no-diagnose"),
+    ):
+        [finding] = result.findings("error")
+        assert finding["rule"] == "unsupported-cpu"
+        assert "fast/libfast.so ran the instruction" in finding["message"]
+        assert f"which needs {feature}." in finding["message"]
+
+
+def test_an_old_arm_lacks_atomics(emulator, lab, reported, tmp_path, monkeypatch):
+    source = "int n; void work(void) { __atomic_fetch_add(&n, 1, __ATOMIC_SEQ_CST); }"
+    library = arm.library(lab, "libfast.so", source, "-march=armv8.1-a")
+    fast = Package("fast", {"fast/__init__.py": opens(library.name), "fast/libfast.so": library})
+    monkeypatch.setenv("QEMU_CPU", "cortex-a53")
+    python = emulator.environment(tmp_path / "env", "2.17", fast)
+    assert_unsupported_cpu(reported, python, "LSE atomics")
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="emulates this host's own Python")
+def test_an_old_x86_lacks_avx2(emulator, lab, reported):
+    fast = lab.native("fast", 'void work(void) { __asm__("vpaddd %ymm0, %ymm1, %ymm2"); }')
+    python = lab.environment(fast) / "bin/python"
+    program = python.resolve()
+    python.unlink()
+    qemu = emulator.qemu("x86_64")
+    python.write_text(f'#!/bin/sh\nexec "{qemu}" -cpu Nehalem -0 "$0" "{program}" "$@"\n')
+    python.chmod(0o755)
+    assert_unsupported_cpu(reported, python, "AVX2")
+
+
 def test_a_hang_gets_its_stack(emulator, reported, tmp_path):
     python = emulator.environment(tmp_path / "env", "2.17", module("idle", ""))
     Path("main.py").write_text("import time\ntime.sleep(600)\n")

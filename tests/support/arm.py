@@ -73,17 +73,18 @@ class Emulator:
         """The same version of Python, for this machine."""
         return self._conda("host-python", "2.17", f"python={PYTHON}", platform=()) / "bin/python"
 
-    def qemu(self):
+    def qemu(self, machine="aarch64"):
+        name = f"qemu-{machine}-static"
+
         def unpack(path):
             path.mkdir(parents=True)
             script = (
                 "apt-get download qemu-user-static && dpkg-deb --fsys-tarfile *.deb"
-                " | tar x ./usr/bin/qemu-aarch64-static && rm *.deb"
+                f" | tar x ./usr/bin/{name} && rm *.deb"
             )
             subprocess.run(script, shell=True, cwd=path, check=True)
 
-        name = "qemu-aarch64-static"
-        return shutil.which(name) or self._once("qemu", unpack) / "usr/bin" / name
+        return shutil.which(name) or self._once(name, unpack) / "usr/bin" / name
 
     def environment(self, folder, glibc, *packages):
         """Make a virtual environment whose Python is a script that starts qemu. Return that."""

@@ -34,6 +34,7 @@ from wheelguard.rules.accounting import hazards as unloadable_hazards
 from wheelguard.rules.accounting.ledger import Ledger, Unloadable
 from wheelguard.rules.accounting.obstacle import Fault
 from wheelguard.rules.accounting.system_libraries import SystemLibraries, lacking_for
+from wheelguard.rules.cpu import unsupported_cpu
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.publisher.distribution_view import DistributionView
@@ -158,9 +159,10 @@ class Analysis:
     def find_hazards(self, record: ObservedRecord) -> tuple[Hazard, ...]:
         """Apply the rules to a real process, and keep nothing."""
         noise = list(noisy_fallback.find(record.results, record.targets))
+        refused = list(unsupported_cpu.find(record))
         if not record.bindings or not record.search:
-            return tuple(noise)
-        failed = list(failed_loads.find(record, self._ledger(record)))
+            return (*noise, *refused)
+        failed = [*refused, *failed_loads.find(record, self._ledger(record))]
         if record.is_command and not record.targets:
             return (*noise, *failed)
         hazards = [*registry.find_hazards(record.shared(ProcessView.of)), *noise, *failed]

@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +22,7 @@ from wheelguard.errors import WheelguardError
 from wheelguard.execution import probe_registry
 from wheelguard.execution.events import Event, EventLog, read_events
 from wheelguard.execution.executor import RunOverrides
+from wheelguard.execution.illegal_instruction import SIGILL, with_instructions
 from wheelguard.execution.records import Job, Order, OrderRecord, Step, StepResult
 from wheelguard.execution.samples import Sample
 from wheelguard.execution.stand_in_runs import with_original_frames
@@ -42,6 +44,8 @@ _CHILD = Path(__file__).resolve().with_name("inside") / "child.py"
 #: Windows has no fork. macOS does not support one without exec, so workers are spawned there.
 _CAN_FORK = sys.platform not in ("win32", "darwin")
 _NO_OVERRIDES = RunOverrides()
+#: A run that repeats another may take twice as long, and this much more.
+_SPARE_SECONDS = 5.0
 #: The free space, in bytes, that the cache must have before bytecode is written into it.
 _ROOM_FOR_BYTECODE = 64 * 1024 * 1024
 #: The first removes every assert. With the second, ``sys.exit`` does not give its status.
@@ -130,13 +134,37 @@ class OrderExecutor:
             records = executor.run(job, other_overrides, deadline, traced=traced, cancel=cancel)
             return [with_original_frames(record, stand_in) for record in records]
 
+        began_at = time.monotonic()
         try:
             record = self._run_child(job, overrides, deadline, cancel, traced=traced, insist=insist)
         except _LostTraceError:
             # The rest of the trace may have gone into a file of the package's, and made it fail.
             [untraced] = self.run(job, overrides, deadline, insist=insist, cancel=cancel)
             record = dataclasses.replace(untraced, lost_trace=True)
+        if FACILITIES == "linux" and any(failure.signal == SIGILL for failure in record.failures):
+            # The handler can wait for the GIL for ever, so the second run gets less time.
+            seconds = _SPARE_SECONDS + 2 * (time.monotonic() - began_at)
+            executor = self.with_timeout(min(self.timeout, seconds))
+            record = executor._with_instructions(record, overrides, deadline, cancel)
         return [record]
+
+    def _with_instructions(
+        self, record: OrderRecord, overrides: RunOverrides, deadline: float, cancel: threading.Event
+    ) -> OrderRecord:
+        """Run a job again, to see the instructions at which it got SIGILL."""
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            file = Path(folder, "instructions")
+            file.touch()
+            self._run_child(
+                record.job,
+                overrides,
+                deadline,
+                cancel,
+                traced=False,
+                insist=False,
+                instructions_file=file,
+            )
+            return with_instructions(record, read_events(file))
 
     def _run_child(
         self,
@@ -147,6 +175,7 @@ class OrderExecutor:
         *,
         traced: bool,
         insist: bool,
+        instructions_file: Path | None = None,
     ) -> OrderRecord:
         steps = [Step.importing(module) for module in job.order]
         steps += job.probes
@@ -157,8 +186,11 @@ class OrderExecutor:
         command = [self.environment.interpreter.executable, "-u", str(_CHILD), str(files["plan"])]
         changed = overrides.variables(self._variables)
         variables = {**self._variables, **changed, **tracer.variables()}
+        settings = {**overrides.plan(), **tracer.plan()}
+        if instructions_file:
+            settings["instructions"] = str(instructions_file)
         try:
-            self._write_plan(files, steps, {**overrides.plan(), **tracer.plan()}, insist=insist)
+            self._write_plan(files, steps, settings, insist=insist)
             cwd = self._working_folder(files, steps)
             with self.slots:
                 ending = supervise(

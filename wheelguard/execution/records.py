@@ -6,7 +6,7 @@ import dataclasses
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from wheelguard.host import paths
 from wheelguard.host.memo import Memo
@@ -123,6 +123,30 @@ class FailureSite:
     has_tiny_floats: bool = False
 
 
+@dataclass(frozen=True)
+class IllegalInstruction:
+    """An instruction that the processor has refused, and the file that it is in."""
+
+    #: The path as the kernel gives it, with all links followed.
+    file: str
+    #: The bytes from the start of the instruction. They may go on beyond its end.
+    code: bytes
+    #: As ``uname`` gives it in the process.
+    machine: str
+    #: An emulator ran the code, so this host's processor says nothing about it.
+    is_emulated: bool = False
+
+    @classmethod
+    def from_event(cls, event: Mapping[str, Any]) -> IllegalInstruction:
+        """Read what the ``InstructionCatcher`` of a process has reported."""
+        return cls(
+            file=event["file"],
+            code=bytes.fromhex(event["code"]),
+            machine=event["machine"],
+            is_emulated=event["is_emulated"],
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Failure:
     """An exception, a crash, a hang, a wrong result or a bare exit status."""
@@ -142,6 +166,8 @@ class Failure:
     #: The module that a ``ModuleNotFoundError`` was about.
     missing: str | None = None
     signal: int | None = None
+    #: For SIGILL, the instruction, if it could be seen.
+    instruction: IllegalInstruction | None = None
     site: FailureSite = FailureSite()
     #: The script ended well, but without calling its tests.
     is_empty_probe: bool = False

@@ -52,6 +52,7 @@ RuleName = Literal[
     "unlisted-license",
     "unmangled-soname",
     "unsafe-binary",
+    "unsupported-cpu",
     "version-mismatch",
 ]
 

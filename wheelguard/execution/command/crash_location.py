@@ -8,11 +8,14 @@ import re
 import struct
 from pathlib import Path
 
+from wheelguard.execution.records import IllegalInstruction
+
 #: Libraries that die or wait on behalf of their callers.
 _RUNTIME_LIBRARY = re.compile(r"(?:ld-|lib(?:c|pthread|m|stdc\+\+|gcc_s)[.-])[^/]*$")
 #: A line of ``/proc/PID/maps`` for executable code from a file.
 _CODE_MAPPING = re.compile(r"(?m)^(\w+)-(\w+) ..x. \S+ \S+ \S+ +(/.*)$")
 _STACK_BYTES_TO_SEARCH = 4096
+_LONGEST_INSTRUCTION = 15
 
 # Instructions of x86_64. Each ends in a displacement, which counts from the instruction's end.
 _DISPLACEMENT_SIZE = 4
@@ -59,6 +62,16 @@ def files_running(pid: int, *, program_counter: int, stack_pointer: int) -> tupl
         if caller is not None:
             files.append(caller)
     return tuple(files)
+
+
+def instruction_at(pid: int, address: int) -> IllegalInstruction | None:
+    """Read the instruction at which a process got SIGILL, if its code comes from a file."""
+    file = _CodeMap(pid).file_at(address)
+    if file is None:
+        return None
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        code = os.pread(memory.fileno(), _LONGEST_INSTRUCTION, address)
+    return IllegalInstruction(file, code, platform.machine())
 
 
 def _is_runtime(file: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
 import signal
@@ -12,7 +13,7 @@ from wheelguard.execution.command.session import Session
 from wheelguard.execution.command.waiting import SHELL_SIGNAL_OFFSET
 from wheelguard.execution.events import Event
 from wheelguard.execution.failures import frames_in, from_dump, from_exception, signal_name
-from wheelguard.execution.records import Failure, Step
+from wheelguard.execution.records import Failure, IllegalInstruction, Step
 
 #: How ``faulthandler`` begins a dump, and the words that follow for each signal.
 _FATAL_ERROR = "Fatal Python error: "
@@ -231,7 +232,17 @@ def _failures_from_signal(number: int, journal: Journal, session: Session) -> li
         dump=journal.dump if is_alarm else _crash_dump(journal, number),
         signal_number=number,
     )
+    if number == signal.SIGILL:
+        failure = dataclasses.replace(failure, instruction=_illegal_instruction(journal))
     return [failure]
+
+
+def _illegal_instruction(journal: Journal) -> IllegalInstruction | None:
+    """Return the instruction that the tracer saw, or that an emulated process has reported."""
+    reported = journal.all("illegal instruction")
+    if reported:
+        return IllegalInstruction.from_event(reported[-1])
+    return journal.fault.instruction if journal.fault else None
 
 
 def _crash_dump(journal: Journal, number: int) -> str:

@@ -140,6 +140,7 @@ def _install_watcher(folder: Path, plan: Mapping[str, object]) -> Path:
         **plan,
         "folder": str(folder),
         "trace": str(folder / "trace"),
+        "machine": os.uname().machine,
         "bell": str(folder / "bell"),
         "debug": LD_DEBUG,
     }

@@ -15,8 +15,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelguard.execution.command.crash_location import files_running
+from wheelguard.execution.command.crash_location import files_running, instruction_at
 from wheelguard.execution.executor import STACK_SIGNAL
+from wheelguard.execution.records import IllegalInstruction
 from wheelguard.host.process_tree.linux import read_proc
 
 _LIBC = ctypes.CDLL(None)
@@ -69,6 +70,8 @@ class Fault:
     signal: int
     files: tuple[str, ...]
     time: float
+    #: For a SIGILL that no program has sent, the instruction.
+    instruction: IllegalInstruction | None = None
 
 
 class SignalTracer:
@@ -185,8 +188,11 @@ class SignalTracer:
                 program_counter=int(program_counter, 16),
                 stack_pointer=int(stack_pointer, 16),
             )
+            instruction = None
+            if number == signal.SIGILL and system_call == _NO_SYSTEM_CALL:
+                instruction = instruction_at(self.pid, int(program_counter, 16))
             if is_fault:
-                self.fault = Fault(signal=number, files=files, time=time.monotonic())
+                self.fault = Fault(number, files, time=time.monotonic(), instruction=instruction)
                 self.ask_for_stack()  # a package may have taken faulthandler's place
             else:
                 self.waiting_in = files

@@ -67,6 +67,8 @@ class StepRecorder(events.Recorder):
         self.imported: set[str] = set()
         self.probe_watcher: ProbeWatcher | None = None
         self.open_stacks_file()
+        if "instructions" in plan:
+            self.catch_illegal_instructions()
 
     @property
     def is_in_fork(self) -> bool:
@@ -76,6 +78,17 @@ class StepRecorder(events.Recorder):
         self.stacks_descriptor = os.open(self.plan["stacks"], os.O_WRONLY | os.O_APPEND)
         faulthandler.enable(self.stacks_descriptor)
         self.platform.watch_for_hangs(self.stacks_descriptor)
+
+    def catch_illegal_instructions(self) -> None:
+        """Have this process and its forks write down the instruction that gives SIGILL."""
+
+        def report(fields: dict[str, Any]) -> None:
+            events.append(self.plan["instructions"], {"step": self.step, **fields})
+
+        self.instruction_catcher = import_own("wheelguard_cpu").InstructionCatcher(
+            report, is_emulated=system.is_emulated(self.plan["stack_signal"])
+        )
+        events.quietly(self.instruction_catcher.install)()
 
     def send(self, event: str, **fields: object) -> None:
         if not self.is_in_fork:

@@ -8,6 +8,7 @@ import sys
 
 WATCHER_MODULES = (
     "wheelguard_watcher",
+    "wheelguard_cpu",
     "wheelguard_events",
     "wheelguard_hooks",
     "wheelguard_hosts",

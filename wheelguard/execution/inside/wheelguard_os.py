@@ -65,6 +65,11 @@ def write_stacks_on(number: int, descriptor: int) -> None:
         faulthandler.register(received, descriptor)
 
 
+def is_emulated(real_time_signal: int) -> bool:
+    """Say whether qemu runs this process."""
+    return emulated_number(real_time_signal) != real_time_signal
+
+
 def emulated_number(kernel_number: int) -> int:
     """Return the number under which a real-time signal arrives. qemu shifts these by a few."""
     for candidate in range(kernel_number, kernel_number - MOST_SIGNAL_SHIFT, -1):

@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+    from wheelguard.execution.inside import wheelguard_cpu as cpu
     from wheelguard.execution.inside import wheelguard_events as events
     from wheelguard.execution.inside import wheelguard_hooks as hooks
     from wheelguard.execution.inside import wheelguard_hosts as hosts
     from wheelguard.execution.inside import wheelguard_os as system
     from wheelguard.execution.inside import wheelguard_overrides as overrides
 else:
+    import wheelguard_cpu as cpu
     import wheelguard_events as events
     import wheelguard_hooks as hooks
     import wheelguard_hosts as hosts
@@ -48,6 +50,9 @@ class JournalWriter(events.Recorder):
         #: ``begin`` points this descriptor to the file of the process, and does so again in a fork.
         self.stacks_descriptor = os.open(os.devnull, os.O_WRONLY)
         self.trace_descriptors = system.descriptors_of(self.trace)
+        self.instruction_catcher = cpu.InstructionCatcher(
+            lambda fields: self.send("illegal instruction", **fields), is_emulated=True
+        )
 
     @property
     def folder(self) -> str:
@@ -274,6 +279,11 @@ def start_again_traced(plan: dict[str, Any], variables: dict[str, str]) -> None:
     program = os.readlink("/proc/self/exe")
     if "LD_DEBUG" in variables or not os.path.basename(program).startswith("python"):
         return
+    if os.uname().machine == plan["machine"] and system.is_emulated(plan["stack_signal"]):
+        # The host would run the program itself. Only a wrapper leads back into the emulator.
+        if os.path.samefile(sys.executable, program):
+            return
+        program = sys.executable
 
     # The loader takes the first free descriptor for its trace, so the low ones are filled for now.
     padding = [os.open(os.devnull, os.O_RDONLY)]
@@ -311,6 +321,8 @@ def open_journal(plan: dict[str, Any]) -> JournalWriter:
     system.write_stacks_on(plan["stack_signal"], journal.stacks_descriptor)
     if not faulthandler.is_enabled():  # the user may have asked for the stacks on standard error
         faulthandler.enable(journal.stacks_descriptor)
+    if system.is_emulated(plan["stack_signal"]):  # a tracer would see only the emulator's code
+        events.quietly(journal.instruction_catcher.install)()
     journal.begin(is_fork=False)
     return journal
 

@@ -1,0 +1,1 @@
+"""Code that needs more than the processor has."""
