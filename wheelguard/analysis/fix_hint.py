@@ -25,9 +25,13 @@ class FixHint:
     program: tuple[str, ...] = ()
     #: The probe was a temporary file, so the user has to write it again.
     lacks_probe: bool = False
+    #: The packages are in a plain folder, where Python would start no guard.
+    is_for_plain_folder: bool = False
 
     def text(self, case: Case) -> str:
         """Return a sentence, and the lines to paste below it."""
+        if self.is_for_plain_folder:
+            return "To make a fix last, put it into your own code or into your requirements."
         arguments = list(self.arguments)
         lines = []
         lacks_probe = self.lacks_probe

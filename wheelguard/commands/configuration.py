@@ -116,6 +116,18 @@ def for_scan(given: ScanOptions, settings: Settings) -> tuple[ScanOptions, Prove
         targets = _with_named_folder(targets, given, has_requirements=False)
 
     options = dataclasses.replace(given, targets=targets, require=given.require or settings.require)
+    if options.root is not None:
+        from wheelguard.commands.scan.image_source import select_in_image
+        from wheelguard.commands.scan.request import system_of
+
+        root = system_of(options)
+        options, source = select_in_image(dataclasses.replace(options, opened_root=root), root)
+        if options.image_python:
+            return options, Provenance(
+                source=source,
+                has_configured_targets=uses_configured_targets and bool(options.targets),
+                settings_source=_describe_source(settings),
+            )
     return _select_with_provenance(
         options, settings, has_requirements=False, uses_configured_targets=uses_configured_targets
     )
@@ -144,7 +156,8 @@ def _with_named_folder(
         return configured
     from wheelguard.install.projects.project import Project  # slow to import
 
-    targets = sort_targets(Selection(configured, given.python), has_requirements=has_requirements)
+    selection = Selection(configured, given.python, root=given.root)
+    targets = sort_targets(selection, has_requirements=has_requirements)
     if targets.folders or targets.files or targets.environments:
         return configured
     if targets.has_own_packages and not (given.extras or given.groups):

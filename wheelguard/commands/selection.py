@@ -43,8 +43,12 @@ class Selection:
     #: For ``scan``, the machine and the Python that the wheels are to be chosen for.
     platform: str | None = None
     python_version: str | None = None
+    #: For ``scan``, the folder or the archive with the system on which the packages will run.
+    root: str | None = None
     #: The folder of the project that the user has named, unless the working folder is in it.
     home: Path | None = None
+    #: The target that ``pip install --target`` has filled. It takes the place of an environment.
+    package_folder: str | None = None
 
     @property
     def destination(self) -> Destination:
@@ -77,6 +81,7 @@ class SortedTargets:
     files: list[str] = field(default_factory=list)
     environments: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
+    package_folders: list[str] = field(default_factory=list)
 
 
 def select(given: AnySelection, *, has_requirements: bool) -> tuple[AnySelection, str]:
@@ -103,6 +108,9 @@ def select(given: AnySelection, *, has_requirements: bool) -> tuple[AnySelection
     if targets.has_own_packages and not names_project:
         # Wheels have no groups to leave out, and --no-dev alone does not add a project to them.
         chosen = dataclasses.replace(chosen, dev=True)
+
+    if targets.package_folders:
+        return _from_package_folder(chosen, targets)
 
     lacks_source = _lacks_source(chosen, targets)
     project = None
@@ -168,13 +176,17 @@ def sort_targets(given: Selection, *, has_requirements: bool) -> SortedTargets:
     targets = SortedTargets(
         has_own_packages=has_requirements or has_wheels or bool(given.requirement_files)
     )
+    # A Python that may be the root's is not started, so it cannot be asked for a name.
+    cannot_ask = targets.has_own_packages or bool(given.root and given.python)
     for target in given.targets:
         if wheels.is_wheels(target):
             targets.names.append(target)
         elif is_environment(Path(target)) or _is_interpreter(target):
             targets.environments.append(target)
+        elif layout.is_package_folder(target):
+            targets.package_folders.append(target)
         elif os.path.isdir(target):
-            if _means_folder(target, given.python, has_own_packages=targets.has_own_packages):
+            if _means_folder(target, given.python, cannot_ask=cannot_ask):
                 targets.folders.append(target)
             else:
                 targets.names.append(target)
@@ -189,11 +201,11 @@ def _is_interpreter(target: str) -> bool:
     return bool(re.search(r"/(python|pypy)[\d.t]*$", target)) and os.path.isfile(target)
 
 
-def _means_folder(target: str, python: str | None, *, has_own_packages: bool) -> bool:
+def _means_folder(target: str, python: str | None, *, cannot_ask: bool) -> bool:
     """Tell whether the name of an existing folder means that folder, and not a package."""
     if wheels.is_path(target):
         return True
-    if has_own_packages:
+    if cannot_ask:
         return False  # the name may be that of a package which is yet to be installed
     return not _is_installed(target, python)
 
@@ -270,7 +282,8 @@ def _from_project(project: Project, chosen: AnySelection) -> tuple[AnySelection,
         if file:
             files = [str(file), *chosen.requirement_files]
             chosen = dataclasses.replace(chosen, requirement_files=files, member=project.member)
-            return _from_files(chosen, project.venv)
+            # No Python of a root is started, not even to ask for its version.
+            return _from_files(chosen, None if _is_in_root(project.venv, chosen) else project.venv)
 
     _refuse_parts(chosen)
     if chosen.destination:
@@ -281,6 +294,27 @@ def _from_project(project: Project, chosen: AnySelection) -> tuple[AnySelection,
         _refuse_foreign_environment(project.venv, project)
     chosen = dataclasses.replace(chosen, python=str(project.venv))
     return chosen, f"The packages are those of the project's environment, {project.venv}."
+
+
+def _is_in_root(folder: Path | None, chosen: Selection) -> bool:
+    if folder is None or chosen.root is None:
+        return False
+    return folder.parent.resolve().is_relative_to(Path(chosen.root).resolve())
+
+
+def _from_package_folder(chosen: AnySelection, targets: SortedTargets) -> tuple[AnySelection, str]:
+    from wheelguard.environment.package_folder import PackageFolder
+
+    folder, *others = targets.package_folders
+    has_other_source = targets.has_own_packages or targets.files or targets.environments
+    if others or targets.folders or has_other_source:
+        raise WheelguardError(
+            f"{folder} holds installed packages, so name it as the only source of packages"
+        )
+    _refuse_parts(chosen)
+    built_for = PackageFolder.at(folder).describe()
+    source = f"The packages are those installed in {folder}, which are for {built_for}."
+    return dataclasses.replace(chosen, package_folder=folder), source
 
 
 def _from_files(chosen: AnySelection, venv: Path | None = None) -> tuple[AnySelection, str]:

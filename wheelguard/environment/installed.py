@@ -17,12 +17,12 @@ from wheelguard.environment.install_damage import InstallDamage
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.metadata import InstalledMetadata, read_metadata
 from wheelguard.environment.site import Site
-from wheelguard.host.cache import stamp
 from wheelguard.model import Skipped
+from wheelguard.system.linux_system import LinuxSystem
 
 
-def installed(interpreter: Interpreter) -> Site:
-    """Return the distributions on an interpreter's import path."""
+def installed(interpreter: Interpreter, linux: LinuxSystem | None = None) -> Site:
+    """Return the distributions on an interpreter's import path, which may lie in a root."""
     dists: list[Dist] = []
     skipped: list[Skipped] = []
     editable_dists = []
@@ -35,9 +35,9 @@ def installed(interpreter: Interpreter) -> Site:
             if dist.root != root or dist.places:
                 editable_dists.append(dist)
 
-    site = Site(dists, skipped)
+    site = Site(dists, skipped, linux)
     for dist in editable_dists:
-        site.seen.update(_stamps_of_editable(dist))
+        site.seen.update(_stamps_of_editable(dist, site.linux))
     return site
 
 
@@ -86,7 +86,7 @@ def _distributions(
             import_folders=import_folders,
             alias_of=claim.alias_of,
             is_on_indexes=claim.is_on_indexes,
-            origin=claim.origin,
+            origin=interpreter.access.place(claim.origin),
             metadata_folder=f"{root}/{claim.info}" if claim.info else "",
             missing_files=damage.missing_files(claim),
             leftovers=leftovers,
@@ -144,9 +144,9 @@ def _with_editable_files(
     return dataclasses.replace(dist, root=folder, files=tuple(files), import_folders=())
 
 
-def _stamps_of_editable(dist: Dist) -> dict[str, str]:
+def _stamps_of_editable(dist: Dist, linux: LinuxSystem) -> dict[str, str]:
     """Return the stamps of an editable install's files, so that a cache notices a change."""
     files = {dist.place(file) for file in dist.files}
     # The folders count too, because a build adds files to them.
     folders = {os.path.dirname(path) for path in files}
-    return {path: stamp(path) for path in files | folders}
+    return {path: linux.stamp(path) for path in files | folders}

@@ -16,6 +16,7 @@ from wheelguard.binary.native_file import System
 from wheelguard.environment import layout, query
 from wheelguard.environment.file_access import HOST_FILES, FileAccess
 from wheelguard.environment.path_files import with_added_folders
+from wheelguard.environment.platforms import Platform, platform_of_machine
 from wheelguard.errors import WheelguardError
 from wheelguard.host import disk
 from wheelguard.host.facilities import FACILITIES
@@ -68,6 +69,12 @@ class Interpreter:
     def is_glibc(self) -> bool:
         """Whether the C library is glibc, whose loader can be traced."""
         return self.libc.startswith("glibc")
+
+    @property
+    def platform(self) -> Platform:
+        """What native code has to be built for."""
+        is_musl = self.system == "linux" and not self.is_glibc
+        return platform_of_machine(self.system, self.machine, is_musl=is_musl)
 
     def locate(self, names: Iterable[str]) -> dict[str, list[str]]:
         """Return the file or folders of each top-level module that exists. None is imported."""

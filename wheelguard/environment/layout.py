@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from wheelguard.environment.file_access import HOST_FILES, FileAccess
+
 _IS_WINDOWS = os.name == "nt"
 
 # All of these are relative to the environment's folder. SITE_PACKAGES is a pattern for glob.
@@ -23,6 +25,17 @@ else:
 def site_packages(environment: Path) -> Path:
     """Return the folder of a virtual environment's packages."""
     return next(environment.glob(SITE_PACKAGES))
+
+
+def is_package_folder(folder: str, access: FileAccess = HOST_FILES) -> bool:
+    """Tell whether distributions are installed directly in a folder, as by ``pip --target``."""
+    for name in access.names_in(folder):
+        if not name.endswith(".dist-info"):
+            continue
+        # A project's build may leave such a folder too, but only with the METADATA.
+        if any(access.is_file(f"{folder}/{name}/{file}") for file in ("RECORD", "WHEEL")):
+            return True
+    return False
 
 
 def prefix_above(root: Path) -> Path | None:

@@ -71,6 +71,11 @@ def host_architecture() -> str:
     return _MACHINE_ALIASES.get(machine, machine)
 
 
+def platform_of_machine(system: System, machine: str, *, is_musl: bool) -> Platform:
+    """Return the platform of a machine that is named as its own system names it."""
+    return Platform(system, _MACHINE_ALIASES.get(machine.lower(), machine.lower()), is_musl)
+
+
 def _preference(candidate: Platform) -> tuple[str, str]:
     # The order of the alphabet is the wanted one: linux before macos, and aarch64 before x86_64.
     if candidate.system == "macos":

@@ -250,14 +250,16 @@ class Site(Memo):
         if not dist.metadata_folder:
             return []
         top = f"{dist.metadata_folder}/{folder}"
-        self._track(top)  # also if the folder does not exist, for it may be created
         files = []
-        for parent, _, names in os.walk(top):
-            self._track(parent)
-            for name in names:
-                path = f"{paths.slashed(parent)}/{name}"
+        pending = [top]
+        while pending:
+            parent = pending.pop()
+            for name in self.names_in(parent):
+                path = f"{parent}/{name}"
                 if self.exists(path):
                     files.append(path)
+                elif self.resolve(f"{path}/") == f"{self.resolve(path)}/":  # it is no link
+                    pending.append(path)
         return sorted(files)
 
     def exists(self, path: str) -> bool:
@@ -294,9 +296,9 @@ class Site(Memo):
 
     def read_start(self, path: str, size: int) -> bytes:
         """Return the first bytes of one of the site's files."""
-        if path_in_root(path):
-            return bytes(self.read(path)[:size])
         self._track(path)
+        if in_root := path_in_root(path):
+            return self.linux.tree.read_start(in_root, size)
         with open(path, "rb", buffering=0) as file:
             return file.read(size)
 

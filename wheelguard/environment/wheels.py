@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
+from wheelguard.environment.layout import is_package_folder
 from wheelguard.environment.platforms import Platform, platforms_of
 from wheelguard.errors import WheelguardError
 from wheelguard.model import Skipped
@@ -79,7 +80,9 @@ def is_wheels(target: str) -> bool:
     """Tell whether a target is a wheel, or a folder that holds wheels."""
     if target.endswith(".whl"):
         return True
-    return os.path.isdir(target) and any(Path(target).glob("*.whl"))
+    if not os.path.isdir(target) or not any(Path(target).glob("*.whl")):
+        return False
+    return not is_package_folder(target)  # a package may have installed a wheel as data
 
 
 def is_path(target: str) -> bool:

@@ -104,6 +104,8 @@ class Models:
         if self._catalog.site.linux.is_root:
             return ChosenModel(model or self._root_model(), _ROOT_NOTE)
         if model is not None and _can_load(model, example):
+            if model.search.is_python_absent:
+                return ChosenModel(model, f"{_BARE_GLIBC_NOTE} The system is this host.")
             return ChosenModel(model, _INTERPRETER_NOTE)
         return self._bare_model(example)
 

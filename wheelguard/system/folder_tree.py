@@ -6,6 +6,7 @@ import errno
 import mmap
 import os
 import stat
+from pathlib import Path
 
 from wheelguard.binary.native_file import Buffer
 from wheelguard.host import paths
@@ -21,6 +22,16 @@ class FolderTree(FileTree):
         #: Followed by a resolved path of the tree, this is a path on this host.
         self.folder = paths.real(folder).rstrip("/")
         self._link_targets: dict[str, str | None] = {}
+
+    def path_inside(self, host_path: str) -> str | None:
+        """Return the path in the tree for a path of this host, or None if it lies outside."""
+        # Links below the folder must not be followed here, for this host would resolve them.
+        path = Path(paths.absolute(host_path))
+        for candidate in (path, Path(paths.real(path))):
+            for above in (*reversed(candidate.parents), candidate):
+                if paths.real(above).rstrip("/") == self.folder:
+                    return paths.normal(f"/{candidate.relative_to(above).as_posix()}")
+        return None
 
     def resolve(self, path: str) -> str | None:
         return follow_links(path, self._link_target)

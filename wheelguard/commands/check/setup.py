@@ -110,6 +110,8 @@ class CheckSetup:
     def fix_hint(self) -> FixHint:
         """Say how ``fix`` can repeat this check."""
         options = self.options
+        if options.package_folder:
+            return FixHint(is_for_plain_folder=True)
         # fix completes the given options in the same way, except for the orders of the settings.
         given = dataclasses.replace(options.given or options, orders=options.orders)
         if options.has_temporary_probe:

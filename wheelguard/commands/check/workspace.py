@@ -16,6 +16,7 @@ from wheelguard.environment.interpreter import Interpreter, find_interpreter
 from wheelguard.environment.platforms import SYSTEM_NAMES
 from wheelguard.environment.site import Site
 from wheelguard.install import scratch
+from wheelguard.install.folder_python import environment_for_folder
 from wheelguard.install.projects.batches import batches
 from wheelguard.install.projects.install import install
 from wheelguard.model import Skipped
@@ -63,7 +64,10 @@ def prepare(
 
     A new environment is made if there are wheels, requirements or lock files to install.
     """
-    interpreter = find_interpreter(selection.python, isolated=is_scratch)
+    if selection.package_folder:
+        interpreter = environment_for_folder(selection.package_folder, selection.python, folder)
+    else:
+        interpreter = find_interpreter(selection.python, isolated=is_scratch)
     given = _read_targets(selection.targets, interpreter)
     if selection.targets and not given.names:
         return _empty_workspace(interpreter, given.skipped)

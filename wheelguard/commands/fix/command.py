@@ -16,6 +16,7 @@ from wheelguard.commands.fix.installed_guard import InstalledGuard
 from wheelguard.commands.fix.plan_search import PlanSearch
 from wheelguard.commands.fix.wheel_sets import FixPlan, WheelSets, removed_ids
 from wheelguard.commands.selection import project_folder
+from wheelguard.errors import WheelguardError
 from wheelguard.guard.record import GuardFix
 from wheelguard.host import progress
 from wheelguard.host.disk import scratch_folder
@@ -58,6 +59,11 @@ def fix(
     options: CheckOptions, wheel_dir: Path, settings: Settings, provenance: Provenance
 ) -> FixResult:
     """Check the targets, search for fixes, and write their wheels into a folder."""
+    if options.package_folder:
+        raise WheelguardError(
+            f"fix cannot work on {options.package_folder}, because Python would start no guard in "
+            "such a folder. Name the requirements file or the lock file that it was made from."
+        )
     delivery.destination(Path(guard.NAME), wheel_dir)  # refuse a bad folder before any work
     with scratch_folder() as folder:
         progress.show("Preparing the environment")

@@ -8,6 +8,8 @@ from wheelguard.commands.scan.report_cache import CachedReport
 from wheelguard.commands.scan.request import ScanOptions, ScanRequest
 from wheelguard.host import progress
 from wheelguard.model import Host, Report
+from wheelguard.system.folder_tree import FolderTree
+from wheelguard.system.linux_system import path_in_root
 
 __all__ = ["ScanOptions", "scan"]
 
@@ -48,9 +50,22 @@ def _cache_entry(request: ScanRequest, host: Host) -> CachedReport:
     return CachedReport(
         key,
         files=[str(wheel.path) for wheel in request.wheels],
-        search_path=request.interpreter.path if request.interpreter else (),
+        search_path=_folders_to_watch(request),
         stamp_of=request.linux.stamp,
     )
+
+
+def _folders_to_watch(request: ScanRequest) -> list[str]:
+    """Return the import path, as paths of this host. An archive has one stamp for all its files."""
+    tree = request.linux.tree
+    folders = []
+    for folder in request.interpreter.path if request.interpreter else ():
+        in_root = path_in_root(folder)
+        if in_root is None:
+            folders.append(folder)
+        elif isinstance(tree, FolderTree) and (resolved := tree.resolve(in_root)):
+            folders.append(tree.folder + resolved)
+    return folders
 
 
 def _scan_files(request: ScanRequest, host: Host, *, cache: CachedReport | None) -> Report:

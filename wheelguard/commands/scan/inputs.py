@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from wheelguard.environment.destination import Destination
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.installed import installed
 from wheelguard.environment.interpreter import Interpreter
-from wheelguard.environment.platforms import Platform
+from wheelguard.environment.platforms import HOST, Platform
 from wheelguard.environment.site import Site
 from wheelguard.environment.targets import Target
 from wheelguard.environment.wheel_site import WheelSite
@@ -56,7 +57,10 @@ def gather(request: ScanRequest) -> ScanInputs:
     if interpreter is None:
         return arrange(request, named=[], base=Site([]), interpreter=None)
 
-    base = installed(interpreter)
+    base = installed(interpreter, request.linux)
+    is_foreign = bool(request.options.package_folder) and interpreter.system != HOST
+    if is_foreign:
+        base = for_platform(base, interpreter.platform)
     named = []
     # With no names, every native package is a target, unless wheels were given.
     if request.names or not request.wheels:
@@ -64,7 +68,19 @@ def gather(request: ScanRequest) -> ScanInputs:
     if request.linux.is_root and not root.can_run(request.linux, interpreter):
         root.refuse_other_environment(request.linux, base, interpreter)
         return arrange(request, named=named, base=base, interpreter=None)
+    if is_foreign:
+        interpreter = None  # the system's libraries must not be looked for on this host
     return arrange(request, named=named, base=base, interpreter=interpreter)
+
+
+def for_platform(site: Site, platform: Platform | None) -> Site:
+    """Mark every distribution, pure Python too, as one for a platform."""
+    if platform is None:
+        return site
+    dists = [
+        dataclasses.replace(dist, scanned_for=platform) for dist in site.distributions.values()
+    ]
+    return Site(dists, site.skipped)
 
 
 def arrange(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,11 +23,13 @@ class ScanOptions(Selection):
     """The options of ``wheelguard scan``."""
 
     require: Sequence[str] = ()
-    #: The folder or the archive with the system on which the packages will run.
-    root: str | None = None
     cache: bool = True
     #: Whether the inventory has the hashes of the files.
     hashes: bool = False
+    #: The root, once it has been read. An archive is read only once.
+    opened_root: LinuxSystem | None = None
+    #: The root's own Python, if the packages are those in the root.
+    image_python: Interpreter | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,11 @@ class ScanRequest:
 
         has_only_wheels = bool(paths) and not names
         interpreter = None
-        if options.python or options.requirement_files or not has_only_wheels:
+        if options.image_python:
+            interpreter = options.image_python
+        elif options.package_folder:
+            interpreter = _interpreter_for_folder(options, options.package_folder)
+        elif options.python or options.requirement_files or not has_only_wheels:
             interpreter = find_interpreter(options.python, inert=True)
         return cls(
             options=options,
@@ -72,11 +79,29 @@ class ScanRequest:
             misnamed=misnamed,
             names=names,
             interpreter=interpreter,
-            linux=_system_of(options),
+            linux=options.opened_root or system_of(options),
         )
 
 
-def _system_of(options: ScanOptions) -> LinuxSystem:
+def _interpreter_for_folder(options: ScanOptions, folder: str) -> Interpreter:
+    """Return the Python that is to import from a folder of packages, be it here or not."""
+    # Only such a folder needs these modules.
+    from wheelguard.environment.package_folder import PackageFolder
+    from wheelguard.install.folder_python import python_for_folder
+
+    packages = PackageFolder.at(folder).meant_for(options.destination)
+    usual = find_interpreter(options.python, inert=True)
+    if options.platform:  # the system is not this host, so its release of glibc is not known
+        imagined = packages.imagined_interpreter(usual)
+        return dataclasses.replace(imagined, libc=imagined.libc.partition(" ")[0])
+    if options.python and not options.python_version:
+        return packages.seen_by(usual)
+    found = python_for_folder(packages, usual)
+    return packages.seen_by(found) if found else packages.imagined_interpreter(usual)
+
+
+def system_of(options: ScanOptions) -> LinuxSystem:
+    """Read the root that the options name. Without one, return this host."""
     if options.root is None:
         return LinuxSystem.of_host()
     if not options.root:  # as from a variable of the shell that is not set

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 from wheelguard.commands.scan import root
 from wheelguard.commands.scan.groups import analyse
-from wheelguard.commands.scan.inputs import ScanInputs, arrange
+from wheelguard.commands.scan.inputs import ScanInputs, arrange, for_platform
 from wheelguard.commands.scan.report_paths import with_paths_replaced
 from wheelguard.commands.scan.request import ScanRequest
 from wheelguard.environment import targets
 from wheelguard.environment.destination import Destination
 from wheelguard.environment.installed import installed
-from wheelguard.environment.platforms import Platform
-from wheelguard.environment.site import Site
 from wheelguard.host import progress
 from wheelguard.host.disk import scratch_folder
 from wheelguard.install.projects.fetch import FetchedWheels, fetch
@@ -66,7 +62,7 @@ def _inputs_from(
     request: ScanRequest, fetched: FetchedWheels, destination: Destination
 ) -> ScanInputs:
     """Group the given wheels with the targets among the fetched packages."""
-    site = _for_platform(installed(fetched.interpreter), destination.platform)
+    site = for_platform(installed(fetched.interpreter), destination.platform)
     place = f"the wheels of {listing(request.options.requirement_files)}"
     if fetched.skipped:
         missing = [skipped.file for skipped in fetched.skipped]
@@ -84,13 +80,3 @@ def _inputs_from(
         given_names = {wheel.name for wheel in request.wheels}
         inputs.unnamed = frozenset(site.distributions.keys() - given_names)
     return inputs
-
-
-def _for_platform(site: Site, platform: Platform | None) -> Site:
-    """Mark every distribution, pure Python too, as one for a platform."""
-    if platform is None:
-        return site
-    dists = [
-        dataclasses.replace(dist, scanned_for=platform) for dist in site.distributions.values()
-    ]
-    return Site(dists, site.skipped)

@@ -13,7 +13,7 @@ from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.linux.model import GlibcModel
 from wheelguard.loader.linux.search import GlibcSearch
-from wheelguard.system.linux_system import LinuxSystem
+from wheelguard.system.linux_system import LinuxSystem, path_in_root
 
 _C_LIBRARY_NAMES = ("libm.so.6", "libc.so.6")
 
@@ -24,12 +24,15 @@ def search_of(interpreter: Interpreter, catalog: Catalog) -> GlibcSearch:
     if linux.is_root:
         return _search_in_root(catalog, interpreter)
     folders = _library_path(interpreter.variables)
+    executable = program_of(interpreter, catalog)
+    glibc = _glibc(interpreter.libc)
     return GlibcSearch(
         catalog,
-        executable=catalog.get(os.path.realpath(interpreter.executable)),
+        executable=executable,
         library_path=tuple(os.path.abspath(folder) for folder in folders),
         tunables=interpreter.variables.get("GLIBC_TUNABLES", ""),
-        glibc=_glibc(interpreter.libc),
+        glibc=glibc,
+        is_python_absent=bool(glibc) and os.path.isdir(interpreter.executable),
         preload=_preload(interpreter.variables, linux),
     )
 
@@ -42,7 +45,8 @@ def _search_in_root(catalog: Catalog, interpreter: Interpreter | None) -> GlibcS
     libpython: list[str] = []
     python_folders: list[str] = []
     if interpreter:
-        executable = catalog.get(os.path.realpath(interpreter.executable))
+        executable = program_of(interpreter, catalog)
+    if interpreter and not path_in_root(interpreter.executable):
         libpython = [path for path in interpreter.mapped if basename(path).startswith("libpy")]
         python_folders = _python_folders(interpreter)
 
@@ -57,6 +61,12 @@ def _search_in_root(catalog: Catalog, interpreter: Interpreter | None) -> GlibcS
         preload=(*_preload(variables, linux), *libpython),
         python_places=(*libpython, *python_folders),
     )
+
+
+def program_of(interpreter: Interpreter, catalog: Catalog) -> BinaryFile | None:
+    """Return an interpreter's program. One that is only described from files may have none."""
+    path = interpreter.access.real(interpreter.executable)
+    return catalog.get(path) if catalog.site.exists(path) else None
 
 
 def _python_folders(interpreter: Interpreter) -> list[str]:
@@ -90,7 +100,8 @@ def startup_files(search: GlibcSearch) -> list[BinaryFile]:
         startup = [search.executable]
     else:
         chain = []
-        startup = _c_library_for(None, search) if search.linux.is_root else []
+        has_system = search.linux.is_root or search.is_python_absent
+        startup = _c_library_for(None, search) if has_system else []
     for name in search.preload:
         if preloaded := search.find(name, chain):
             startup.append(preloaded)

@@ -48,6 +48,8 @@ class GlibcSearch(LibrarySearch):
     preload: tuple[str, ...] = ()
     #: The interpreter's own files and folders on this host, which come with it into a root.
     python_places: tuple[str, ...] = ()
+    #: The packages are for this host's machine, but the host lacks their release of Python.
+    is_python_absent: bool = False
 
     @property
     def linux(self) -> LinuxSystem:
@@ -68,7 +70,8 @@ class GlibcSearch(LibrarySearch):
         if self.linux.is_root:
             return True
         # Without a root, a wheel file may be installed anywhere.
-        return not dist.wheel and self.executable is not None and bool(self.glibc)
+        is_for_this_host = self.executable is not None or self.is_python_absent
+        return not dist.wheel and is_for_this_host and bool(self.glibc)
 
     def find_wanted(self, library: WantedLibrary) -> BinaryFile | None:
         """Return the file that Python code gets when it asks the system for a library."""

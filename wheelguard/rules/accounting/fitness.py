@@ -16,6 +16,7 @@ from wheelguard.environment.wheels import PythonTag, parse_wheel_path
 from wheelguard.imports.modules import Modules
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
+from wheelguard.loader.linux.hosts import program_of
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 
 #: The machines whose names are the same in tags, in interpreters and in native files.
@@ -70,11 +71,12 @@ def _against_interpreter(
     dist: Dist, catalog: Catalog, modules: Modules, interpreter: Interpreter
 ) -> Iterator[Obstacle]:
     site = catalog.site
-    program = catalog.get(site.identity(interpreter.executable)) if dist.native_files else None
+    program = program_of(interpreter, catalog) if dist.native_files else None
+    stated_machine = interpreter.machine if interpreter.system == "linux" else None
     here = Platform(
         interpreter.system,
         # The program tells more than the kernel does, which may also run 32-bit code.
-        architecture=program.native.architecture if program else None,
+        architecture=program.native.architecture if program else stated_machine,
         is_musl=interpreter.libc == "musl",
     )
     absent = {module.file for module in modules.absent(dist).values()}

@@ -79,7 +79,7 @@ class LinkCheck:
     def _has_python(self) -> bool:
         """Say whether the interpreter's symbols are known. For a root, there may be none to ask."""
         if not self.search.linux.is_root:
-            return True
+            return not self.search.is_python_absent
         return any("PyErr_Occurred" in file.native.exports for file in self._startup())
 
     def unloaded_symbols(self, root: BinaryFile, opened: Iterable[BinaryFile]) -> Obstacle | None:
