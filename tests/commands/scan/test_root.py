@@ -291,12 +291,14 @@ def test_a_lock_gets_the_wheels_of_the_roots_machine_and_glibc(lab, reported, mo
     assert len(in_folder["skipped"]) == 2
 
 
-def test_a_tag_for_a_newer_glibc_gets_a_note(lab, reported):
+def test_a_tag_for_a_newer_glibc_is_an_error(lab, reported):
     wheel = lab.wheel(foreign_user(OTHER), f"py3-none-manylinux_2_34_{OTHER}")
 
     result = reported("scan", wheel, "--root", foreign_root(lab, OTHER))
 
-    assert any("pip will not install" in note for note in result["notes"])
+    assert result.errors == ["broken-install"]
+    assert "asks for glibc 2.34, but the root has glibc 2.28" in result.to_json()
+    assert reported("scan", wheel, "--root", foreign_root(lab, OTHER, glibc="2.34")).errors == []
 
 
 def test_musl_has_its_own_folders_and_package_manager(lab, reported):

@@ -61,7 +61,6 @@ def analyse(
 
     report = ReportBuilder(named=named, hashes=hashes)
     report.add_skipped(inputs.skipped)
-    report.add_notes(inputs.notes)
     if inputs.is_incomplete or not groups:
         report.mark_incomplete()
 

@@ -21,7 +21,7 @@ from wheelguard.environment.site import Site
 from wheelguard.environment.targets import Target
 from wheelguard.environment.wheel_site import WheelSite
 from wheelguard.environment.wheels import Wheel
-from wheelguard.model import Note, Skipped
+from wheelguard.model import Skipped
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,6 @@ class ScanInputs:
 
     groups: list[ScanGroup] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
     #: Something that was asked for could not be read.
     is_incomplete: bool = False
     #: Targets that the user did not name. The rules for publishers give only notes for them.
@@ -121,9 +120,7 @@ def _wheels_for_system(request: ScanRequest, inputs: ScanInputs) -> list[Wheel]:
     for wheel in left_out:
         reason = f"it is not a wheel for the root {root.describe(request.linux)}"
         inputs.skipped.append(Skipped(str(wheel.path), reason))
-    wheels = [wheel for wheel in request.wheels if wheel not in left_out]
-    inputs.notes += root.notes_on_tags(request.linux, wheels)
-    return wheels
+    return [wheel for wheel in request.wheels if wheel not in left_out]
 
 
 def _open_archives(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from wheelguard.environment.destination import Destination
 from wheelguard.environment.interpreter import Interpreter, loader_variables
@@ -12,7 +12,7 @@ from wheelguard.environment.platforms import Platform, glibc_of, platforms_of
 from wheelguard.environment.site import Site
 from wheelguard.environment.wheels import Wheel
 from wheelguard.errors import WheelguardError
-from wheelguard.model import Host, Note
+from wheelguard.model import Host
 from wheelguard.system.linux_system import LinuxSystem
 from wheelguard.text.prose import listing
 
@@ -96,16 +96,6 @@ def wheels_left_out(root: LinuxSystem, wheels: Sequence[Wheel]) -> list[Wheel]:
             )
         left_out += [wheel for wheel in builds if wheel not in fitting]
     return left_out
-
-
-def notes_on_tags(root: LinuxSystem, wheels: Iterable[Wheel]) -> Iterator[Note]:
-    """Yield a note for each wheel whose tag asks for a newer glibc than the root has."""
-    for wheel in wheels:
-        if not _is_installable(root, wheel.platforms):
-            yield Note(
-                f"pip will not install {wheel.path.name} in the root: the wheel's tag asks for a "
-                f"newer C library than {root.libc}."
-            )
 
 
 def _platform(root: LinuxSystem) -> Platform:

@@ -29,6 +29,7 @@ from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.loader.search import LibrarySearch, LoaderModel
 from wheelguard.model import Distribution, Host, SystemLibrary
 from wheelguard.rules.accounting import hazards as unloadable_hazards
+from wheelguard.rules.accounting import newer_tag
 from wheelguard.rules.accounting.ledger import Ledger
 from wheelguard.rules.accounting.system_libraries import SystemLibraries
 from wheelguard.rules.hazard import Hazard
@@ -121,6 +122,7 @@ class GroupSteps:
         if is_target:
             hazards = [_without_undo(hazard) for hazard in audit(dist, model.search, set(loaded))]
         hazards += self._unloadable(dist, imports, is_target=is_target)
+        hazards += list(newer_tag.find(dist, model.search, hazards))
         return DistributionAudit(
             description=description,
             hazards=hazards,

@@ -71,12 +71,15 @@ def _is_the_systems_fault(view: DistributionView, name: str, users: list[BinaryF
     """Say whether the finding about the system says all that matters of a library that it lacks."""
     if not view.is_system_known or is_shipped(name, view.catalog):
         return False
-    if isinstance(view.search, GlibcSearch) and may_be_in_a_dependency(
-        name, view.dist, view.search
-    ):
+    if _may_be_in_a_dependency(view, name):
         return False
     # The publisher of a local build also wants to hear about a file that no import loads.
     return view.loads_any(users) or _is_from_index(view.dist)
+
+
+def _may_be_in_a_dependency(view: DistributionView, name: str) -> bool:
+    search = view.search
+    return isinstance(search, GlibcSearch) and may_be_in_a_dependency(name, view.dist, search)
 
 
 def _is_from_index(dist: Dist) -> bool:
@@ -119,7 +122,9 @@ def _hazard(
     is_on_this_system: bool,
 ) -> Hazard:
     dist = view.dist
-    is_decided = is_on_this_system and view.is_system_known
+    is_decided = False
+    if view.is_system_known:
+        is_decided = is_on_this_system or not _may_be_in_a_dependency(view, name)
     if unread:
         risk = Risk.LOW
         consequence = unread_dependencies.may_provide(unread)
@@ -159,7 +164,7 @@ def _hazard(
         library=stem(name),
         fixes=actions,
         signs=signs,
-        # For an installed package, this system's loader decides whether the library is there.
+        # Where the system is known, its loader decides whether the library is there.
         unread=tuple(unread) if dist.wheel and not is_decided else (),
     )
 
