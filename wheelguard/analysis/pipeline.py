@@ -31,9 +31,10 @@ from wheelguard.model import Finding, SystemLibrary
 from wheelguard.rules import noisy_fallback, registry
 from wheelguard.rules.accounting import failed_loads
 from wheelguard.rules.accounting import hazards as unloadable_hazards
-from wheelguard.rules.accounting.ledger import Ledger, Unloadable
+from wheelguard.rules.accounting.ledger import Ledger
 from wheelguard.rules.accounting.obstacle import Fault
 from wheelguard.rules.accounting.system_libraries import SystemLibraries, lacking_for
+from wheelguard.rules.accounting.unloadable import Unloadable
 from wheelguard.rules.cpu import unsupported_cpu
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.process_view import ProcessView
@@ -267,7 +268,8 @@ def _beyond_the_imports(
                 entries.append(dataclasses.replace(entry, need=Need.UNSURE))
             else:
                 entries.append(dataclasses.replace(entry, need=min(entry.need, Need.OPTIONAL)))
-        yield dist, entries
+        unfound = ledger.unfound_libraries(dist, sorted(modules & passed))
+        yield dist, entries + [entry for entry in unfound if entry.public_modules]
 
 
 def _taken_from_system(

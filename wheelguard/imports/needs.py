@@ -37,6 +37,8 @@ class ImportNeeds:
     """What importing some modules needs."""
 
     modules: dict[str, Need] = field(default_factory=dict)
+    #: The modules that the code of another distribution imports.
+    entered: dict[str, Need] = field(default_factory=dict)
     #: What Python code opens: by its path, or by its name for a library of the system.
     libraries: dict[str, Need] = field(default_factory=dict)
     #: The call that opens each of the libraries.
@@ -72,19 +74,23 @@ class NeedFinder:
 
         There are none for a back end, which its package imports only in a ``try`` block.
         """
-        short_name = module.name.rpartition(".")[2]
-        importers = self._modules_mentioning(module.dist, short_name)
-        if is_public(module.name):
-            is_back_end = any(_tries_to_import(importer, module.name) for importer in importers)
-            if not is_back_end:
-                return [module.name]
+        if is_public(module.name) and not self.is_back_end(module):
+            return [module.name]
         users = []
-        for importer in importers:
+        for importer in self._possible_importers(module):
             if not is_public(importer.name):
                 continue
             if self.needs((importer.name,)).modules.get(module.name) is Need.CERTAIN:
                 users.append(importer.name)
         return users
+
+    def is_back_end(self, module: Module) -> bool:
+        """Say whether a module's own package imports it in a ``try`` block."""
+        importers = self._possible_importers(module)
+        return any(_tries_to_import(importer, module.name) for importer in importers)
+
+    def _possible_importers(self, module: Module) -> list[Module]:
+        return self._modules_mentioning(module.dist, module.name.rpartition(".")[2])
 
     def public_openers(self, dist: Dist, path: str) -> list[str]:
         """Name the public modules whose import has to open a library."""
@@ -118,6 +124,15 @@ class NeedFinder:
             for event in self._predictor.exact_events_of(module):
                 if isinstance(event, (ImportStatement, DlopenCall)):
                     yield event
+                if isinstance(event, ImportStatement):
+                    self._add_entered(event, module, min(need, _need_of(event)), needs)
+
+    def _add_entered(
+        self, statement: ImportStatement, importer: Module, need: Need, needs: ImportNeeds
+    ) -> None:
+        for module in self._predictor.modules_named(statement.module, statement.names):
+            if module.dist is not importer.dist:
+                needs.entered[module.name] = max(need, needs.entered.get(module.name, need))
 
 
 def _need_of(event: ImportStatement | DlopenCall) -> Need:

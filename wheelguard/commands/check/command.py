@@ -55,12 +55,12 @@ def check_workspace(
 
     entry_points = EntryPoints(workspace.environment)
     modules = entry_points.predicted(workspace.targets)
+    wrappers = {} if options.targets else entry_points.wrappers()
+    modules.update(wrappers)
     if not modules:
         report.mark_incomplete()
         coverage = "Nothing was checked: there is no target with native code to import."
         return report.build(host, coverage), None
-    wrappers = {} if options.targets else entry_points.wrappers()
-    modules.update(wrappers)
     _refuse_impossible_options(options, workspace, modules)
 
     runs = setup.order_runs(workspace, modules, folder)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from wheelguard.commands.check.order_runs import OrderRuns
 from wheelguard.execution.records import Failure, Job
 from wheelguard.model import Note
-from wheelguard.rules.accounting.ledger import Unloadable
+from wheelguard.rules.accounting.unloadable import Unloadable
 
 #: Each import costs a process. The model alone speaks for a distribution's further modules.
 _MOST_IMPORTS = 12

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from wheelguard.analysis.pipeline import Analysis
 from wheelguard.analysis.severity import FoundHazard
 from wheelguard.analysis.suspect_pairs import suspect_pairs
 from wheelguard.commands.scan.inputs import ScanGroup
 from wheelguard.commands.scan.step_runner import StepCall, StepRunner
-from wheelguard.commands.scan.steps import DistributionAudit, GroupSteps, TargetPrediction
+from wheelguard.commands.scan.steps import (
+    DistributionAudit,
+    GroupSteps,
+    TargetPrediction,
+    WrapperAudit,
+)
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.targets import Target
 from wheelguard.model import Note
 from wheelguard.reporting.builder import ReportBuilder
-from wheelguard.rules.hazard import Hazard, Scope
+from wheelguard.rules.hazard import Scope
 from wheelguard.rules.publisher import unread_dependencies
 
 _MUSL_IS_NOT_MODELLED = (
@@ -68,8 +73,9 @@ class GroupScan:
             self._report.add_system_libraries(audit.system_libraries)
             self._report.add_notes(unread_dependencies.untested_notes(audit.hazards))
 
-        if with_wrappers:
-            analysis.add_from_files(self._audit_wrappers())
+        for wrapper in self._audit_wrappers(predictions, audits, are_targets=with_wrappers):
+            analysis.add_from_files(wrapper.hazards)
+            self._report.add_system_libraries(wrapper.system_libraries)
 
         self._report_distributions(audits)
         if not suspects.is_exhaustive:
@@ -114,15 +120,25 @@ class GroupScan:
             calls[dist] = StepCall(GroupSteps.audit, arguments, [dist])
         return calls
 
-    def _audit_wrappers(self) -> list[Hazard]:
+    def _audit_wrappers(
+        self,
+        predictions: Sequence[TargetPrediction],
+        audited: Container[Dist],
+        *,
+        are_targets: bool,
+    ) -> list[WrapperAudit]:
+        """Audit the other distributions that are imported, and maybe all pure-Python ones."""
+        imports: dict[str, set[str]] = defaultdict(set)
+        for target, prediction in zip(self._group.targets, predictions, strict=True):
+            for name in prediction.imported_distributions:
+                imports[name].update(target.imports)
         calls = []
         for name, dist in sorted(self._group.site.distributions.items()):
-            if not dist.native_files and dist not in self._target_dists:
-                calls.append(StepCall(GroupSteps.audit_wrapper, (name,), [dist]))
-        hazards: list[Hazard] = []
-        for found in self._runner.run("Reading the pure-Python packages", calls):
-            hazards += found
-        return hazards
+            is_target = are_targets and not dist.native_files and dist not in self._target_dists
+            if is_target or (name in imports and dist not in audited):
+                arguments = (name, sorted(imports[name]), is_target)
+                calls.append(StepCall(GroupSteps.audit_wrapper, arguments, [dist]))
+        return self._runner.run("Reading the pure-Python packages", calls)
 
     def _loaded_files(self, predictions: Sequence[TargetPrediction]) -> dict[Dist | None, set[str]]:
         """For each distribution, give its files that any import loads, and what its own loads."""

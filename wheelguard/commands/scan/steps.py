@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,17 +13,16 @@ from wheelguard.analysis.suspect_pairs import TargetClaims
 from wheelguard.commands.scan.inputs import ScanGroup
 from wheelguard.commands.scan.predict import TargetLoads, predict, target_loads
 from wheelguard.environment.distribution import Dist
-from wheelguard.environment.targets import Target, for_distribution
+from wheelguard.environment.targets import Target
 from wheelguard.execution.records import PredictedRecord
 from wheelguard.host.memo import cached_method
-from wheelguard.imports.modules import Modules, standard_library
+from wheelguard.imports.modules import Modules, is_public, standard_library
 from wheelguard.imports.needs import Need
 from wheelguard.imports.predictor import ImportPredictor
 from wheelguard.imports.wrappers import wrapper_module
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.file_details import describe_fully
-from wheelguard.loader.bindings import OpenCall
 from wheelguard.loader.hosts import Models
 from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.loader.search import LibrarySearch, LoaderModel
@@ -49,6 +48,8 @@ class TargetPrediction:
     required_paths: list[str]
     #: The distributions whose files the import may ask for in vain.
     suspect_distributions: list[str]
+    #: All distributions that the import leads to.
+    imported_distributions: list[str]
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,14 @@ class DistributionAudit:
     hazards: list[Hazard]
     #: What the model of the loader assumes for its libraries. Empty if it has none.
     assumptions: str
+    system_libraries: list[SystemLibrary]
+
+
+@dataclass(frozen=True)
+class WrapperAudit:
+    """What the Python code of a distribution asks the system for."""
+
+    hazards: list[Hazard]
     system_libraries: list[SystemLibrary]
 
 
@@ -92,6 +101,7 @@ class GroupSteps:
             loaded_distributions=[owner.name for owner in after_import.loaded],
             required_paths=required_paths,
             suspect_distributions=self._suspect_distributions(target, loads),
+            imported_distributions=[other.name for other in self._imported_distributions(target)],
         )
 
     def predict_pair(self, first: TargetLoads, second: TargetLoads) -> list[FoundHazard]:
@@ -127,7 +137,10 @@ class GroupSteps:
             description=description,
             hazards=hazards,
             assumptions=assumptions if libraries else "",
-            system_libraries=self._system_libraries(dist, model.search, set(loaded)),
+            system_libraries=[
+                *self._system_libraries(dist, model.search, set(loaded)),
+                *self._requested_libraries(dist, imports),
+            ],
         )
 
     def _system_libraries(
@@ -138,50 +151,59 @@ class GroupSteps:
         is_known = search.is_system_known(dist)
         return list(SystemLibraries(search, is_known).linked_by(dist, loaded))
 
-    def audit_wrapper(self, name: str) -> list[Hazard]:
-        """Find the libraries that the import of a pure-Python distribution opens in vain."""
+    def _requested_libraries(self, dist: Dist, imports: Sequence[str]) -> Iterator[SystemLibrary]:
+        search = self._ledger().search
+        if not isinstance(search, GlibcSearch):
+            return
+        libraries = SystemLibraries(search, search.is_system_known(dist))
+        for request in self._ledger().requested_libraries(dist, imports):
+            is_required = request.need is Need.CERTAIN
+            yield libraries.describe(request.library, dist, request.file, is_required=is_required)
+
+    def audit_wrapper(self, name: str, imports: Sequence[str], is_target: bool) -> WrapperAudit:
+        """Find what a distribution asks the system for, though none of its own files is loaded.
+
+        The ``imports`` lead to the distribution. A target's public modules are imported too.
+        """
         dist = self.site.distribution(name)
         assert dist is not None, "the name was taken from this site"
-        module = wrapper_module(dist, self._import_predictor)
-        return self._unloadable(dist, [module], is_target=True) if module else []
+        if is_target:
+            imports = [*filter(is_public, dist.modules), *imports]
+        ledger = self._ledger()
+        entries = list(ledger.unfound_libraries(dist, imports))
+        if is_target and dist.missing_files and wrapper_module(dist, self._import_predictor):
+            entries += ledger.unloadable(dist, imports)
+        if not is_target:
+            entries = [entry for entry in entries if entry.need >= Need.UNSURE]
+        return WrapperAudit(
+            hazards=list(unloadable_hazards.find(dist, entries, ledger.search)),
+            system_libraries=list(self._requested_libraries(dist, imports)),
+        )
 
     def _unloadable(self, dist: Dist, imports: Sequence[str], *, is_target: bool) -> list[Hazard]:
         ledger = self._ledger()
         entries = ledger.unloadable(dist, imports)
         entries += ledger.unbound_files(dist, imports)
-        if ledger.search.is_system_known(dist) and self._opens_by_name(dist):
-            entries += ledger.unfound_libraries(dist, imports)
+        entries += ledger.unfound_libraries(dist, imports)
         if not is_target:
             entries = [entry for entry in entries if entry.need >= Need.UNSURE]
         return list(unloadable_hazards.find(dist, entries, ledger.search))
-
-    def _opens_by_name(self, dist: Dist) -> bool:
-        """Say whether the quick prediction gives a reason to look at a package's own loads."""
-        target = for_distribution(dist)
-        calls = self._import_predictor.opens(target.module, target.imports)
-        return dist in self._openers_of_unfound(calls)
 
     def _suspect_distributions(self, target: Target, loads: TargetLoads) -> list[str]:
         """Name the distributions of which an import may need a file that is not loaded."""
         predictor = self._import_predictor
         dists = [self.site.owner(call.file) for call in loads.reached if call.file]
-        dists += self._openers_of_unfound(loads.reached)
-        for package in predictor.requested_packages(target.module, target.imports):
-            for dist in predictor.modules.providers(package):
-                if dist.missing_files or (dist.native_files and predictor.modules.absent(dist)):
-                    dists.append(dist)
+        for dist in self._imported_distributions(target):
+            if dist.missing_files or (dist.native_files and predictor.modules.absent(dist)):
+                dists.append(dist)
         return sorted({dist.name for dist in dists if dist})
 
-    def _openers_of_unfound(self, calls: Iterable[OpenCall]) -> list[Dist | None]:
-        """List the distributions whose code asks the system for a library that it lacks."""
-        openers = []
-        for call in calls:
-            location = call.cause.location
-            if not call.file or "/" in call.file or location is None or call.cause.is_optional:
-                continue
-            if self._ledger().search.find(call.file, chain=()) is None:
-                openers.append(self.site.author(location.file))
-        return openers
+    def _imported_distributions(self, target: Target) -> list[Dist]:
+        predictor = self._import_predictor
+        dists: list[Dist] = []
+        for package in sorted(predictor.requested_packages(target.module, target.imports)):
+            dists += predictor.modules.providers(package)
+        return dists
 
     @cached_method
     def _ledger(self) -> Ledger:

@@ -16,15 +16,16 @@ _MOST_ALTERNATIVES = 6
 
 def best_alternative(obstacles: Sequence[Obstacle], release: OsRelease) -> Obstacle:
     """Return the obstacle to report. Of equally good ones, that is the first that was tried."""
+    return max(obstacles, key=lambda obstacle: rank(obstacle, release))
 
-    def rank(obstacle: Obstacle) -> tuple[bool, bool, float]:
-        # A variant that finds its libraries is the one for this system, whatever else it lacks.
-        finds_libraries = not obstacle.fault.is_of_install and not obstacle.missing
-        supplied = sum(package_names.can_supply(library, release) for library in obstacle.missing)
-        share = supplied / len(obstacle.missing) if obstacle.missing else 0
-        return finds_libraries, obstacle.fault is Fault.MISSING_LIBRARY, share
 
-    return max(obstacles, key=rank)
+def rank(obstacle: Obstacle, release: OsRelease) -> tuple[bool, bool, float]:
+    """Return a key that is higher for an alternative which suits a system better."""
+    # A variant that finds its libraries is the one for this system, whatever else it lacks.
+    finds_libraries = not obstacle.fault.is_of_install and not obstacle.missing
+    supplied = sum(package_names.can_supply(library, release) for library in obstacle.missing)
+    share = supplied / len(obstacle.missing) if obstacle.missing else 0
+    return finds_libraries, obstacle.fault is Fault.MISSING_LIBRARY, share
 
 
 def any_one_of(chosen: Obstacle, names: Sequence[str]) -> Obstacle:

@@ -11,8 +11,9 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import Failure, ObservedRecord
 from wheelguard.imports.needs import Need
 from wheelguard.rules.accounting import hazards
-from wheelguard.rules.accounting.ledger import Ledger, Unloadable
+from wheelguard.rules.accounting.ledger import Ledger
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
+from wheelguard.rules.accounting.unloadable import Unloadable
 from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
 from wheelguard.system.wanted_library import WantedLibrary
 

@@ -14,8 +14,8 @@ from wheelguard.inventory.signature import stem
 from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.loader.search import LibrarySearch
 from wheelguard.rules import fixes, manylinux
-from wheelguard.rules.accounting.ledger import Unloadable
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
+from wheelguard.rules.accounting.unloadable import Unloadable
 from wheelguard.rules.hazard import Hazard, Identity, Risk, Scope
 from wheelguard.system.wanted_library import WantedLibrary
 from wheelguard.text.prose import counted, listing, versioned

@@ -5,52 +5,27 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from posixpath import basename
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.host.memo import cached_method, depend_on
+from wheelguard.imports.dry_run.selection import ModuleSelection
 from wheelguard.imports.modules import Module
 from wheelguard.imports.needs import ImportNeeds, Need, NeedFinder
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.loader.search import LibrarySearch
-from wheelguard.model import Location
 from wheelguard.rules.accounting.fitness import unfit_files
 from wheelguard.rules.accounting.linking import LinkCheck
+from wheelguard.rules.accounting.loader_answers import LoaderAnswers
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
-from wheelguard.system.wanted_library import WantedLibrary
+from wheelguard.rules.accounting.python_loads import PythonLoads, RequestedLibrary
+from wheelguard.rules.accounting.unloadable import Unloadable
 
 #: What the names of alternative builds end in, as in ``core7`` or ``kernels_avx2``.
 _VARIANT = re.compile(r"(?<=[a-zA-Z])(_[a-zA-Z\d]+|\d+)$")
-
-
-@dataclass(frozen=True)
-class Unloadable:
-    """A module or a library that cannot be loaded."""
-
-    obstacle: Obstacle
-    #: The path of the file, or the name of a library that Python code asks the system for.
-    path: str
-    module: str | None = None
-    #: How the imports of the targets depend on the file.
-    need: Need = Need.NONE
-    #: The public modules that need the file, if the targets do not.
-    public_modules: tuple[str, ...] = ()
-    #: The line of Python that opens the file.
-    location: Location | None = None
-
-
-@dataclass(frozen=True)
-class RequestedLibrary:
-    """A library that Python code asks the system for."""
-
-    library: WantedLibrary
-    need: Need
-    #: The file that the system has, if any.
-    file: BinaryFile | None
 
 
 class Ledger:
@@ -78,7 +53,25 @@ class Ledger:
             entry = self._with_users(found, dist, needs)
             if not self._is_harmless(entry, dist, needs, blocked):
                 entries.append(entry)
-        return entries
+        return self._with_chosen_variants(entries, dist, imports)
+
+    def _with_chosen_variants(
+        self, entries: list[Unloadable], dist: Dist, imports: Sequence[str]
+    ) -> list[Unloadable]:
+        """Correct the entries of the files that an import tries, and raises without."""
+        loads = self._python_loads(dist)
+        if loads is None or all(entry.need is Need.CERTAIN for entry in entries):
+            return entries
+        tried = loads.tried_files(imports)
+        by_path = {}
+        for entry in entries:
+            is_certain = entry.need is Need.CERTAIN
+            if is_certain or entry.path not in tried or entry.obstacle.fault.is_of_install:
+                by_path[entry.path] = entry
+        for entry in loads.unloadable(imports):
+            if entry.path in tried and not entry.obstacle.fault.is_of_install:
+                by_path.setdefault(entry.path, entry)
+        return list(by_path.values())
 
     def blocked(self, dist: Dist, loaded: Collection[str] = ()) -> list[Unloadable]:
         """List the modules and the libraries that cannot be loaded, whoever may need them."""
@@ -102,22 +95,25 @@ class Ledger:
 
         Of several alternatives, this is only the one that is found, or else the best one.
         """
-        needs = self._finder.needs(tuple(imports))
-        for name, need in needs.libraries.items():
-            if "/" not in name and needs.calls[name].module.dist is dist:
-                yield RequestedLibrary(WantedLibrary(name), need, self.search.find(name, chain=()))
+        loads = self._python_loads(dist)
+        if loads and loads.selection.may_load:
+            yield from loads.requested(imports)
 
     def unfound_libraries(self, dist: Dist, imports: Sequence[str]) -> Iterator[Unloadable]:
         """Yield the system's libraries that a distribution's Python code opens in vain."""
-        if not self.search.is_system_known(dist):
-            return
-        needs = self._finder.needs(tuple(imports))
-        for name, need in needs.libraries.items():
-            call = needs.calls[name]
-            if "/" in name or call.module.dist is not dist or self.search.find(name, chain=()):
-                continue
-            obstacle = Obstacle.lacking(call.module.file, [WantedLibrary(name)], verb="opens")
-            yield Unloadable(obstacle, name, need=need, location=call.location)
+        loads = self._python_loads(dist)
+        if loads and loads.answers.is_known and loads.selection.may_load:
+            yield from (entry for entry in loads.unloadable(imports) if "/" not in entry.path)
+            yield from loads.unimportable(imports)
+
+    @cached_method
+    def _python_loads(self, dist: Dist) -> PythonLoads | None:
+        if not isinstance(self.search, GlibcSearch) or dist.system != "linux":
+            return None
+        depend_on(f"dist:{dist.name}")
+        links = self._links_of(dist)
+        answers = LoaderAnswers(dist, self.search, links, self._interpreter)
+        return PythonLoads(ModuleSelection(dist, self._finder.modules), answers, self._finder)
 
     def unbound_files(self, dist: Dist, imports: Sequence[str]) -> Iterator[Unloadable]:
         """Yield the files that an import needs, and whose symbols it does not seem to load.

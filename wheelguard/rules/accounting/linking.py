@@ -91,6 +91,11 @@ class LinkCheck:
         reason = f"needs {names}, which no library that the import is known to load defines"
         return Obstacle(Fault.UNLOADED_SYMBOL, root.label, reason)
 
+    def is_defined_at_start(self, symbol: str) -> bool:
+        """Say whether a Python process may have a symbol before it opens any library."""
+        files = self._startup()
+        return not files or any(symbol in file.native.exports for file in files)
+
     @cached_method
     def _startup(self) -> list[BinaryFile]:
         """List the interpreter, the preloaded files, and all that those need."""
@@ -119,9 +124,11 @@ class LinkCheck:
     def _missing_library(self, name: str, chain: _Chain) -> Obstacle | None:
         user = chain[0]
         dist = chain[-1].owner
-        assert dist is not None
         if any(name in file.names for file in self._startup()) or manylinux.is_loader(name):
             return None
+
+        if dist is None:  # Python code has opened a library of the system
+            return Obstacle.lacking(user.label, [WantedLibrary(name)])
 
         for owner in self._related(dist):
             for label, obstacle in self.unfit_files(owner).items():
