@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from wheelguard.environment.distribution import Dist
+from wheelguard.environment.site import Site
 from wheelguard.imports.dry_run.process import Loadable, SystemAnswers, is_part_of_libc
 from wheelguard.imports.dry_run.remedies import ImportTrials
 from wheelguard.imports.dry_run.selection import ModuleSelection
 from wheelguard.imports.module_walker import opens_libraries
-from wheelguard.imports.modules import is_public
+from wheelguard.imports.modules import Modules, is_public
 from wheelguard.imports.predictor import ImportPredictor
 from wheelguard.system.wanted_library import WantedLibrary
 
@@ -27,6 +28,12 @@ class _CompleteSystem(SystemAnswers):
 
     def program_defines(self, symbol: str) -> bool:
         return True
+
+
+def has_wrapper(site: Site) -> bool:
+    """Tell whether the Python code of any distribution opens a library."""
+    predictor = ImportPredictor(Modules(site))
+    return any(wrapper_module(dist, predictor) for dist in site.distributions.values())
 
 
 def wrapper_module(dist: Dist, predictor: ImportPredictor) -> str | None:

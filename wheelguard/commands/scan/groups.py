@@ -18,6 +18,7 @@ from wheelguard.commands.scan.step_runner import StepRunner
 from wheelguard.commands.scan.steps import GroupSteps
 from wheelguard.environment.destination import system_and_machine
 from wheelguard.environment.distribution import Dist
+from wheelguard.imports.wrappers import has_wrapper
 from wheelguard.model import Host, Report
 from wheelguard.reporting.builder import ReportBuilder
 from wheelguard.reporting.guarded import SiteGuard, accepted_by_all
@@ -51,6 +52,8 @@ def analyse(
     """Analyse each group in turn, so that the files of only one group are in memory."""
     require = missing_capability.validate(require)
     groups = [group for group in inputs.groups if group.targets]
+    if not groups and not has_targets:
+        groups = [group for group in inputs.groups if has_wrapper(group.site)]
     dists: list[Dist] = []
     for group in groups:
         dists += group.distributions

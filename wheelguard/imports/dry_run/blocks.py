@@ -48,6 +48,8 @@ class BlockWalker(ExpressionWalker):
     def __init__(self, process: PaperProcess) -> None:
         super().__init__(process)
         self._call_depth = 0
+        #: How many of the running loops have an unknown item.
+        self._unknown_loops = 0
         #: The exceptions whose handlers are running, the innermost last.
         self._handled: list[PaperError] = []
 
@@ -132,6 +134,10 @@ class BlockWalker(ExpressionWalker):
                     return answer == is_after_failure
                 case [ast.Return(None)]:
                     return not answer
+                case [ast.Continue()] if self._unknown_loops:
+                    return not answer
+        if self._unknown_loops:
+            return True  # the loop searches for an item, and most likely finds it
         match statement.test:
             case ast.Compare(ops=[ast.Eq() | ast.In()]) if _opens_library(statement):
                 return True
@@ -147,26 +153,30 @@ class BlockWalker(ExpressionWalker):
             self.assign(statement.target, result, scope)
 
     def _run_loop(self, loop: ast.For | ast.While, scope: Variables) -> _Exit:
-        for _ in self._rounds_of(loop, scope):
-            early_exit = self.run_block(loop.body, scope)
+        for item in self._rounds_of(loop, scope):
+            self._unknown_loops += item is UNKNOWN
+            try:
+                early_exit = self.run_block(loop.body, scope)
+            finally:
+                self._unknown_loops -= item is UNKNOWN
             if early_exit is _Jump.BREAK:
                 return None
             if isinstance(early_exit, _Return):
                 return early_exit
         return self.run_block(loop.orelse, scope)
 
-    def _rounds_of(self, loop: ast.For | ast.While, scope: Variables) -> Iterator[None]:
+    def _rounds_of(self, loop: ast.For | ast.While, scope: Variables) -> Iterator[Any]:
         if isinstance(loop, ast.For):
             for item in items_of(self.process, self.evaluate(loop.iter, scope)):
                 # An unknown series may also be empty.
                 if item is not UNKNOWN or self.process.guess(loop, likely=True):
                     self.assign(loop.target, item, scope)
-                    yield
+                    yield item
             return
         for count in range(_MAX_WHILE_ROUNDS):
             if not self.holds(loop.test, scope) or (count and loop.test in self.process.guesses):
                 return
-            yield
+            yield None
 
     def _attempt(self, body: Sequence[ast.stmt], scope: Variables) -> _Exit | PaperError:
         """Walk a block whose exceptions the code is prepared for, and return any exception."""

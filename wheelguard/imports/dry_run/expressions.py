@@ -255,5 +255,5 @@ class ExpressionWalker(ObjectModel):
         inner = Variables(scope.module, parent=scope)
         for item in items_of(self.process, self.evaluate(loop.iter, scope)):
             self.assign(loop.target, item, inner)
-            if all(self.holds(test, inner) for test in loop.ifs):
+            if all(self.holds(test, inner, preferred=True) for test in loop.ifs):
                 yield from self._rounds(loops[1:], inner)

@@ -49,9 +49,12 @@ def apply(process: PaperProcess, function: Callable[..., Any], *args: Any, **key
 
 def _guarded(process: PaperProcess, compute: Callable[[], Any]) -> Any:
     try:
-        return limited(compute())
+        result = compute()
     except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
         return process.fail(type(error).__name__)
+    if isinstance(result, (str, bytes)):
+        process.spend(len(result) // MAX_SIZE)
+    return limited(result)
 
 
 def binary(process: PaperProcess, operation: ast.AST, left: Any, right: Any) -> Any:

@@ -65,8 +65,8 @@ class Assumptions:
 
     #: These load, as if the system had what they lack.
     supplied: frozenset[Loadable] = frozenset()
-    #: The condition for which the run takes the less likely branch.
-    reversed_guess: ast.AST | None = None
+    #: The conditions for which the run takes the less likely branch.
+    reversed_guesses: frozenset[ast.AST] = frozenset()
 
 
 @dataclass(eq=False)
@@ -108,7 +108,7 @@ class PaperProcess:
 
     def guess(self, node: ast.AST, likely: bool) -> bool:
         """Decide a condition that the source does not decide. It is the same each time."""
-        return self.guesses.setdefault(node, likely != (node is self.assumptions.reversed_guess))
+        return self.guesses.setdefault(node, likely != (node in self.assumptions.reversed_guesses))
 
     def error(self, type_name: str) -> PaperError:
         """Return a built-in exception, to be raised at the running line."""

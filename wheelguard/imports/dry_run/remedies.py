@@ -16,8 +16,8 @@ from wheelguard.model import Location
 
 #: How often a run may get further, and be refused again.
 _MAX_ROUNDS = 12
-#: A failure that rests on more guesses is not taken for certain.
-_MAX_GUESSES = 60
+#: A failure that takes more runs to confirm is not taken for certain.
+_MAX_CONFIRMING_RUNS = 80
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ class ImportTrials:
     system: SystemAnswers
     names: Sequence[str]
 
-    def run(self, supplied: Iterable[Loadable] = (), reverse: ast.AST | None = None) -> DryRun:
+    def run(self, supplied: Iterable[Loadable] = (), reverse: Iterable[ast.AST] = ()) -> DryRun:
         """Make one run. If the code is too complex to follow to its end, that is no failure."""
         selection = self.selection
-        assumptions = Assumptions(frozenset(supplied), reverse)
+        assumptions = Assumptions(frozenset(supplied), frozenset(reverse))
         process = PaperProcess(selection.dist, selection.modules, self.system, assumptions)
         importer = PaperImporter(process, selection)
         failures = {}
@@ -104,16 +104,24 @@ class ImportTrials:
         return lacks
 
     def _need_of(self, item: Loadable, needed: Sequence[Loadable]) -> Need:
-        """A lack is certain if the import also raises when any one of its guesses is wrong."""
+        """A lack is certain if the import also raises when any one of its guesses is wrong.
+
+        The guesses on the branch that is then taken may be wrong too.
+        """
         others = set(needed) - {item}
         process = self.run(others).process
-        if len(process.guesses) > _MAX_GUESSES:
-            return Need.UNSURE
         if isinstance(item, str) and process.has_opened_unknown:
             return Need.UNSURE  # that library may be the one which the file lacks
-        for guess in process.guesses:
-            if not self.run(others, reverse=guess).failures:
+        pending = [([guess], set(process.guesses)) for guess in process.guesses]
+        for reverse, known in pending:  # the list grows during the loop
+            if len(pending) > _MAX_CONFIRMING_RUNS:
                 return Need.UNSURE
+            run = self.run(others, reverse)
+            if not run.failures:
+                return Need.UNSURE
+            for guess in run.process.guesses:
+                if guess not in known:
+                    pending.append(([*reverse, guess], known | run.process.guesses.keys()))
         return Need.CERTAIN
 
 

@@ -143,7 +143,8 @@ def call(process: PaperProcess, name: str, args: list[Any], keywords: dict[str, 
 def open_with(process: PaperProcess, opener: str, args: list[Any], keywords: dict[str, Any]) -> Any:
     """Return the result of one of the :data:`OPENERS`."""
     name = args[0] if args else keywords.get("name", UNKNOWN)
-    if opener == "load_library" and (len(args) != 1 or not str(name).startswith("/")):
+    is_path = isinstance(name, (str, PurePosixPath)) and posixpath.isabs(name)
+    if opener == "load_library" and (len(args) != 1 or not is_path):
         name = UNKNOWN  # each package that has such a function searches in its own way
     if "handle" in keywords:
         name = UNKNOWN
@@ -222,7 +223,7 @@ def _call_for_files(process: PaperProcess, name: str, args: list[Any]) -> Any:
         case "importlib.util.spec_from_file_location", [_, path]:
             return _spec(path)
         case "importlib.util.module_from_spec", [PaperObject(attributes={"origin": origin})]:
-            if str(origin).endswith(".so"):
+            if isinstance(origin, (str, PurePosixPath)) and str(origin).endswith(".so"):
                 process.open_library(origin, "ImportError")
     return UNKNOWN
 

@@ -19,13 +19,16 @@ def best_alternative(obstacles: Sequence[Obstacle], release: OsRelease) -> Obsta
     return max(obstacles, key=lambda obstacle: rank(obstacle, release))
 
 
-def rank(obstacle: Obstacle, release: OsRelease) -> tuple[bool, bool, float]:
+def rank(obstacle: Obstacle, release: OsRelease) -> tuple[bool, bool, float, bool]:
     """Return a key that is higher for an alternative which suits a system better."""
     # A variant that finds its libraries is the one for this system, whatever else it lacks.
     finds_libraries = not obstacle.fault.is_of_install and not obstacle.missing
     supplied = sum(package_names.can_supply(library, release) for library in obstacle.missing)
     share = supplied / len(obstacle.missing) if obstacle.missing else 0
-    return finds_libraries, obstacle.fault is Fault.MISSING_LIBRARY, share
+    # A name without a version comes only with the much larger package for developers.
+    sonames = [package_names.real_soname(library, release) or "" for library in obstacle.missing]
+    has_versions = all(".so." in soname for soname in sonames)
+    return finds_libraries, obstacle.fault is Fault.MISSING_LIBRARY, share, has_versions
 
 
 def any_one_of(chosen: Obstacle, names: Sequence[str]) -> Obstacle:

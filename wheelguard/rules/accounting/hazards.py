@@ -219,6 +219,8 @@ def _describe(entries: Sequence[Unloadable]) -> str:
 def _consequence(entries: Sequence[Unloadable]) -> str:
     worst = entries[0]
     name = worst.module or worst.path.rpartition("/")[2]
+    if worst.has_alternatives:
+        name = "one of them"
     if worst.need is Need.CERTAIN:
         return f"The import needs {name}."
     if worst.need is Need.UNSURE:

@@ -49,10 +49,16 @@ class PythonLoads:
     def unloadable(self, imports: Sequence[str]) -> list[Unloadable]:
         """List the libraries and the own files for which importing some modules raises."""
         entries: dict[str, Unloadable] = {}
+        missing: set[WantedLibrary] = set()
         for need, names in self._entry_points(tuple(imports)).items():
             for lack in self._lacks(names, self.answers):
                 entry = self._entry(lack, min(need, lack.need))
-                entries.setdefault(entry.path, entry)
+                # A variant may consist of several files, which lack the same libraries.
+                is_told = entry.obstacle.missing and missing.issuperset(entry.obstacle.missing)
+                if not is_told:
+                    entries.setdefault(entry.path, entry)
+                if entry.need is Need.CERTAIN:
+                    missing.update(entry.obstacle.missing)
         return list(entries.values())
 
     def unimportable(self, imports: Sequence[str]) -> Iterator[Unloadable]:
@@ -163,14 +169,20 @@ class PythonLoads:
         if self.answers.file_of(item):
             return self.answers.obstacle(item)
         if isinstance(item, WantedLibrary):
-            return Obstacle.lacking(opener, [item], verb="opens")
+            return Obstacle.lacking(opener, [item], "looks for" if item.is_any_version else "opens")
         return None
 
     def _entry(self, lack: Lack, need: Need) -> Unloadable:
         obstacle = self._obstacle(lack.loadable, lack.location.file if lack.location else "")
         assert obstacle is not None
         obstacle = alternatives.any_one_of(obstacle, [str(item) for item in lack.alternatives])
-        return Unloadable(obstacle, str(lack.loadable), need=need, location=lack.location)
+        return Unloadable(
+            obstacle,
+            str(lack.loadable),
+            need=need,
+            location=lack.location,
+            has_alternatives=len(lack.alternatives) > 1,
+        )
 
     def _is_back_end(self, name: str) -> bool:
         module = self.selection.own(name)

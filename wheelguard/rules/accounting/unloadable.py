@@ -23,3 +23,5 @@ class Unloadable:
     public_modules: tuple[str, ...] = ()
     #: The line of Python that opens the file.
     location: Location | None = None
+    #: The code tries other files or libraries too, and any one of them is enough.
+    has_alternatives: bool = False
