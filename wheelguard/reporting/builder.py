@@ -201,10 +201,15 @@ def _one_for_each_id(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _in_report_order(findings: Sequence[Finding]) -> list[Finding]:
-    """Put the errors first, as the analysis has ranked them. The rest go by severity and name."""
+    """Put the errors first, as the analysis has ranked them. The rest go by severity and name.
 
-    def sort_key(finding: Finding) -> tuple[int, str, Sequence[str], str]:
-        return _severity_rank(finding), finding.rule, finding.distributions, finding.library or ""
+    A conflict between packages comes before the warnings about one wheel, which can be many.
+    """
+
+    def sort_key(finding: Finding) -> tuple[int, bool, str, Sequence[str], str]:
+        can_wait = finding.severity == "warning" and len(finding.distributions) < 2
+        library = finding.library or ""
+        return _severity_rank(finding), can_wait, finding.rule, finding.distributions, library
 
     errors = [finding for finding in findings if finding.severity == "error"]
     others = [finding for finding in findings if finding.severity != "error"]

@@ -105,16 +105,23 @@ def _targets(report: Report) -> list[str]:
 
 
 def _main_parties(report: Report) -> list[str]:
-    """Name the parties of the errors, or else of the warnings. The most frequent comes first."""
+    """Name the parties of the errors, or else of the warnings.
+
+    The parties of a conflict between packages come first, and then the most frequent.
+    """
     findings = [finding for finding in report.findings if not finding.accepted]
     errors = [finding for finding in findings if finding.severity == "error"]
     warnings = [finding for finding in findings if finding.severity == "warning"]
 
     parties: Counter[str] = Counter()
+    in_conflict: set[str] = set()
     for finding in errors or warnings:
         parties.update(finding.distributions)
+        if len(finding.distributions) > 1:
+            in_conflict.update(finding.distributions)
+    names = sorted(parties, key=lambda name: (name not in in_conflict, -parties[name]))
     versions = {dist.name: dist.version for dist in report.distributions}
-    return [versioned(name, versions.get(name)) for name, _ in parties.most_common()]
+    return [versioned(name, versions.get(name)) for name in names]
 
 
 def headline(finding: Finding) -> str:
