@@ -201,3 +201,23 @@ def test_a_flat_lookup_of_a_version_is_a_note(lab, scan):
     found = scan(first, second).findings(rule="interposed-library")
 
     assert [finding["severity"] for finding in found] == ["note"]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "flags", "count"),
+    [
+        ("/opt/tally/libtally.dylib", [], 1),
+        ("@rpath/libtally.dylib", ["-rpath", "/opt/tally", "-rpath", "@loader_path"], 1),
+        ("@rpath/libtally.dylib", ["-rpath", "@loader_path", "-rpath", "/opt/tally"], 0),
+    ],
+)
+def test_an_absolute_install_name_gets_the_image_that_is_loaded(lab, scan, wanted, flags, count):
+    name = "libtally.dylib"
+    older = lab.dylib(name, "void tally_new(void) {}", install_name=f"/opt/tally/{name}")
+    old = Package("old", {"old/__init__.py": opens(name), f"old/{name}": older})
+    newer = lab.dylib(name, "void tally_new(void) {} void tally_add(void) {}", install_name=wanted)
+    new = package(lab, "new", CALLER, newer, *flags, ships=[newer] if flags else [])
+
+    clashes = scan(old, new).findings("error", "soname-clash")
+
+    assert [finding["symbols"] for finding in clashes] == [["tally_add"]] * count

@@ -63,7 +63,7 @@ class _DyldProcess:
         """Simulate one call of ``dlopen``."""
         if not call.file:
             return
-        root = self._search.find(call.file, chain=())
+        root = self._find_opened(call.file)
         if root is None:
             return
         is_local = call.cause.route == "ctypes" and not call.is_global
@@ -98,7 +98,7 @@ class _DyldProcess:
         user = chain[0]
         added = []
         for dylib in user.macho.dylibs:
-            file = self._find(dylib.path, chain)
+            file = self._search.find_among(dylib.path, chain, self._by_install_name)
             if file is None:
                 continue
             if file not in self._images:
@@ -109,11 +109,11 @@ class _DyldProcess:
             add_symbols(self.bound[user.path], file.path, imports)
         return added
 
-    def _find(self, path: str, chain: tuple[BinaryFile, ...]) -> BinaryFile | None:
-        # dyld reuses a loaded image whose install name is the same @rpath name.
-        if path.startswith(RPATH) and path in self._by_install_name:
-            return self._by_install_name[path]
-        return self._search.find(path, chain)
+    def _find_opened(self, path: str) -> BinaryFile | None:
+        # For dlopen, a bare file name also stands for the @rpath name of a loaded image.
+        if "/" not in path and RPATH + path in self._by_install_name:
+            return self._by_install_name[RPATH + path]
+        return self._search.find_among(path, (), self._by_install_name)
 
     def _map(
         self,

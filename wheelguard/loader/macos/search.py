@@ -1,8 +1,8 @@
-"""Where dyld looks for a library that is not loaded yet."""
+"""Where dyld looks for a library."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from posixpath import dirname
 
@@ -43,7 +43,7 @@ def _expand(path: str, file: BinaryFile) -> str:
     return dirname(file.path) + path.removeprefix(LOADER_PATH)
 
 
-def _linked_path(name: str, user: BinaryFile) -> str:
+def linked_path(name: str, user: BinaryFile) -> str:
     """Return the path under which a file links the dylib of a file name, or else the name."""
     for dylib in user.macho.dylibs:
         if dylib.path.endswith(f"/{name}"):
@@ -67,8 +67,23 @@ class DyldSearch(LibrarySearch):
     ) -> BinaryFile | None:
         """Find a dylib by its path, or by the file name under which ``chain[0]`` links it."""
         if "/" not in name and chain:
-            name = _linked_path(name, chain[0])
-        for candidate in _candidates(name, chain):
+            name = linked_path(name, chain[0])
+        return self.find_among(name, chain, loaded={})
+
+    def find_among(
+        self, path: str, chain: Sequence[BinaryFile], loaded: Mapping[str, BinaryFile]
+    ) -> BinaryFile | None:
+        """Find a dylib in a process whose ``loaded`` images are given by their install names.
+
+        This follows ``Loader::getLoader`` of dyld, which compares with those names first an
+        ``@rpath`` name as it is, and then each path that it is about to try.
+        """
+        if path.startswith(RPATH) and path in loaded:
+            return loaded[path]
+        for candidate in _candidates(path, chain):
+            # The system's own library may have been loaded earlier, which the model does not see.
+            if candidate in loaded and not candidate.startswith("@") and not is_system(candidate):
+                return loaded[candidate]
             file = self._image_at(candidate)
             if file is None:
                 continue

@@ -1,11 +1,12 @@
-"""The loader uses a loaded dylib for an ``@rpath`` name, in place of the file on the run path."""
+"""The loader uses a loaded dylib for its install name, in place of the file that is meant."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from posixpath import basename
 
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.macos.search import RPATH
+from wheelguard.loader.macos.search import RPATH, is_system, linked_path
 from wheelguard.rules.claims import NameClaim
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.macos import delocate
@@ -24,17 +25,22 @@ def claims(process: ProcessView) -> Iterator[NameClaim]:
 
 
 def _offered_name(library: BinaryFile) -> str | None:
-    install_name = library.macho.install_name
-    if install_name and install_name.startswith(RPATH):
-        return install_name
-    return None
+    return _contested_name(library.macho.install_name or "")
 
 
 def _requested_name(user: BinaryFile, needed: str) -> str | None:
-    path = f"{RPATH}{needed}"
-    if any(dylib.path == path for dylib in user.macho.dylibs):
-        return path
-    return None
+    return _contested_name(linked_path(needed, user))
+
+
+def _contested_name(path: str) -> str | None:
+    """Return the file name of a path that can match an install name.
+
+    Only the file name is compared, since a run path makes an ``@rpath`` name an absolute one.
+    """
+    is_relative_to_a_file = path.startswith("@") and not path.startswith(RPATH)
+    if is_relative_to_a_file or is_system(path):
+        return None
+    return basename(path)
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
@@ -43,21 +49,24 @@ def find(process: ProcessView) -> Iterator[Hazard]:
         link = group.worst.link
         actions = recorded_links.pins(link)
         if link.user.owner is not None:
-            advice = f"link to {link.name} by @loader_path, and not by @rpath"
+            advice = f"link to {link.name} by @loader_path, which no other package can take over"
             actions.append(delocate.vendor(link.user.owner, advice))
         yield clash_hazard(process, group, recorded_links.origin_of(process, link), fixes=actions)
 
 
 def _judge(process: ProcessView, link: Link) -> Clash | None:
-    if link.intended is None or is_same_build(link.intended, link.loaded):
+    if link.intended is not None and is_same_build(link.intended, link.loaded):
         return None
     user = link.user.macho
     loaded = link.loaded.macho
-    imports = user.imports_by_dylib.get(loaded.install_name or "", frozenset())
-    required = (imports - user.optional_imports) & link.intended.native.exports
+    imports = user.imports_by_dylib.get(linked_path(link.name, link.user), frozenset())
+    required = imports - user.optional_imports
+    if link.intended is not None:
+        required &= link.intended.native.exports
     absent = required - loaded.exports
     if not absent:
-        return recorded_links.judge_by_version(process, link)
+        # Without the file that is meant, such as Homebrew's, there is no release to compare with.
+        return recorded_links.judge_by_version(process, link) if link.intended else None
 
     # A dylib that the file re-exports may have the symbols.
     has_reexports = any(dylib.is_reexported for dylib in loaded.dylibs)
