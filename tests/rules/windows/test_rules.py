@@ -224,3 +224,64 @@ def test_a_wheel_of_libraries_is_named_by_the_package_that_makes_it_findable(lab
     [error] = scan(toolkit, libraries, new).findings("error")
 
     assert error["fixes"][0]["apply"]["order"] == ["new", "toolkit"]
+
+
+def qt_like(lab, runtime):
+    """A wheel with no module. Most of its DLLs need core.dll, which needs the runtime."""
+    source = f"void {LOCK}(void); void core(void) {{ {LOCK}(); }}"
+    core = lab.dll("core.dll", source, runtime, linker=(14, 28))
+    files = {"kit/bin/core.dll": core, f"kit/bin/{runtime.name}": runtime}
+    for name in ("gui.dll", "network.dll"):
+        files[f"kit/bin/{name}"] = lab.dll(name, "void core(void); void f(void) { core(); }", core)
+    return Package("kit-libs", files)
+
+
+def test_any_use_of_a_wheel_of_libraries_loads_what_most_of_them_need(lab, scan):
+    old = library(lab, "msvcp140.dll", *MUTEX, version="14.28.1.0")
+    libraries = qt_like(lab, old)
+    new = package(lab, "new", old, LOCK, ships=False, linker=(14, 44))
+    assert scan(libraries, new).errors == ["soname-clash"]
+
+    # The package that requires the wheel shows that its import loads none of the DLLs.
+    idle = Package("idle", {"idle/__init__.py": ""}, requires=["kit-libs"])
+    assert scan(libraries, new, idle).errors == []
+
+
+def test_a_clash_comes_before_the_warnings_about_one_wheel(lab, scan, cli):
+    old = library(lab, "msvcp140.dll", *MUTEX, version="14.28.1.0")
+    later = Package("later", {"later/__init__.py": "", "later/bin/msvcp140.dll": old})
+    new = package(lab, "new", old, LOCK, ships=False, linker=(14, 44))
+    # This wheel has more warnings than the two others, and its name is sorted first.
+    careless = {"careless/__init__.py": ""}
+    for name in "abcd":
+        absent = library(lab, f"absent_{name}.dll", "f")
+        source = "void f(void); void g(void) { f(); }"
+        careless[f"careless/{name}.dll"] = lab.dll(f"{name}.dll", source, absent)
+    others = [Package(f"pure{number}", {f"pure{number}.py": ""}) for number in range(6)]
+    packages = [Package("careless", careless), later, new, *others]
+
+    rules = [finding["rule"] for finding in scan(*packages).findings("warning")]
+    assert rules[0] == "soname-clash"
+    assert "missing-library" in rules
+    text = cli("scan", *(lab.wheel(each, WINDOWS) for each in packages)).out
+    assert "involving later 1.0, new 1.0 and careless 1.0" in " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "expected"),
+    [
+        ("icuuc.dll", "bin/", ["soname-clash"]),
+        pytest.param("ole32.dll", "bin/", [], marks=slow),
+        ("ole32.dll", "", []),
+    ],
+)
+def test_only_a_known_dll_of_windows_wins_over_a_packages_copy(lab, scan, name, folder, expected):
+    shipped = library(lab, name, "old_function")
+    system = library(lab, name, "old_function", "new_function")
+    if folder:
+        old = Package("old", {"old/__init__.py": ADDS_FOLDER, f"old/{folder}{name}": shipped})
+    else:
+        old = package(lab, "old", shipped, "old_function")
+    new = package(lab, "new", system, "new_function", ships=False)
+
+    assert scan(old, new).errors == expected

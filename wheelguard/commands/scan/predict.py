@@ -13,6 +13,7 @@ from wheelguard.imports.predictor import ImportPredictor
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.bindings import LoadReason, OpenCall
 from wheelguard.loader.search import LoaderModel
+from wheelguard.loader.windows.core_dlls import core_dlls
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,11 @@ class TargetLoads:
 def target_loads(target: Target, predictor: ImportPredictor, catalog: Catalog) -> TargetLoads:
     """Predict a target's loads from its source. Loads of unknown files are only possible."""
     possible = predictor.opens(target.module, target.imports)
-    reached = [call for call in possible if call.file or call.added_folder]
     dist = target.dist
+    if dist:
+        for path in core_dlls(dist, catalog):
+            possible.append(OpenCall(path, cause=LoadReason(target.module)))
+    reached = [call for call in possible if call.file or call.added_folder]
     if dist:
         possible += predictor.other_global_opens(target.module, dist)
         opened = {call.file for call in possible}

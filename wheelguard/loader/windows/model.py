@@ -99,7 +99,7 @@ class _WindowsProcess:
 
     def _find_by_name(self, name: str, chain: tuple[BinaryFile, ...]) -> BinaryFile | None:
         """Return the DLL that the loader uses for a base name, if its file can be read."""
-        if system_dlls.is_runtime(name):
+        if system_dlls.is_never_searched(name):
             return None
         if name in self._by_name:
             return self._by_name[name]
@@ -123,7 +123,7 @@ class _WindowsProcess:
         if chain:
             opened = chain[-1]
             folders.append(dirname(opened.path))
-        if system_dlls.is_guaranteed(name):
+        if system_dlls.comes_with_python(name):
             return folders
         # The order of the added folders is not specified, so a package's own folder comes first.
         own_folder = dirname(intended.path) if intended else None

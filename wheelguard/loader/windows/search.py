@@ -3,7 +3,7 @@
 From 3.8, CPython and ctypes pass ``LOAD_LIBRARY_SEARCH_DEFAULT_DIRS`` and, for a path,
 ``LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR``. Microsoft documents this order for them: the folder of the
 opened file, that of python.exe, those of ``os.add_dll_directory``, and System32. ``PATH`` is not
-searched. Before all of these comes any loaded DLL of the same base name.
+searched. Before all of these come any loaded DLL of the same base name, and the KnownDLLs.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ class DllSearch(LibrarySearch):
         """
         if "/" in name:
             return self._first_loadable([self.catalog.site.resolve(name)], chain)
-        if system_dlls.is_runtime(name):
+        if system_dlls.is_never_searched(name):
             return None
         folders = []
         if chain:

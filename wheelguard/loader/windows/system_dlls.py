@@ -10,6 +10,7 @@ from wheelguard.text import toml
 _NAMES = toml.load(Path(__file__).with_suffix(".toml"))
 _RUNTIME = re.compile("|".join(_NAMES["runtime"]))
 _REDISTRIBUTABLE = re.compile("|".join(_NAMES["redistributable"]))
+_KNOWN = frozenset(_NAMES["known"].split())
 _WINDOWS = frozenset(_NAMES["windows"].split())
 
 
@@ -23,12 +24,19 @@ def is_runtime(name: str) -> bool:
     return _RUNTIME.fullmatch(_stem(name)) is not None
 
 
+def is_never_searched(name: str) -> bool:
+    """Tell whether the system's DLL is used, even if a package has a DLL of the same name."""
+    return is_runtime(name) or _stem(name) in _KNOWN
+
+
+def comes_with_python(name: str) -> bool:
+    """Tell whether a DLL is beside python.exe, where it comes before the added folders."""
+    return _stem(name) in _NAMES["python"]
+
+
 def is_guaranteed(name: str) -> bool:
     """Tell whether every Windows with CPython has a DLL."""
-    if is_runtime(name):
-        return True
-    stem = _stem(name)
-    return stem in _WINDOWS or stem in _NAMES["python"]
+    return is_never_searched(name) or comes_with_python(name) or _stem(name) in _WINDOWS
 
 
 def is_redistributable(name: str) -> bool:

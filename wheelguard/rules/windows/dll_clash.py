@@ -36,11 +36,11 @@ def claims(process: ProcessView) -> Iterator[NameClaim]:
 
 def _offered_name(library: BinaryFile) -> str | None:
     name = library.name.lower()
-    return None if system_dlls.is_runtime(name) else name
+    return None if system_dlls.is_never_searched(name) else name
 
 
 def _requested_name(_user: BinaryFile, needed: str) -> str | None:
-    return None if system_dlls.is_runtime(needed) else needed
+    return None if system_dlls.is_never_searched(needed) else needed
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
