@@ -66,6 +66,14 @@ def test_a_command(lab, reported, source):
 
 @lacks_fma4
 @slow
+def test_a_commands_other_thread_gets_a_hint(lab, reported):
+    result = run(lab, reported, "import fast; fast.lib.work()", fast(lab, IN_A_THREAD))
+    [error] = result.findings("error")
+    assert "check --probe also in other threads" in error["message"]
+
+
+@lacks_fma4
+@slow
 def test_a_file_that_is_linked_from_a_cache(lab, reported):
     package = fast(lab, AT_IMPORT)
     environment = lab.environment(package)

@@ -163,6 +163,11 @@ def hint(failure: Failure) -> str:
         )
     if _NO_MEMORY.search(last_words):
         return "It seems to have run out of memory."
+    if failure.signal == signal.SIGILL and failure.instruction is None:
+        return (
+            "The processor may lack a feature that the code needs, but the instruction was not "
+            "seen. run sees it only in the main thread, and check --probe also in other threads."
+        )
     if not is_from_outside(failure):
         return ""
     if failure.signal == SIGKILL:
