@@ -23,7 +23,7 @@ def built_on_a_newer_system(lab, needs):
     return Package("p", {"p/__init__.py": opens("libp.so"), "p/libp.so": own})
 
 
-@pytest.mark.parametrize("command", ["scan"])
+@pytest.mark.parametrize("command", ["scan", "check", "run"])
 def test_the_highest_version_needed_and_the_newest_present_are_named(lab, reported, command):
     needs = {"libm.so.6": ["GLIBC_2.99", "GLIBC_2.100"], "libgcc_s.so.1": ["GCC_99.0"]}
     environment = lab.environment(built_on_a_newer_system(lab, needs))
@@ -41,3 +41,24 @@ def test_the_highest_version_needed_and_the_newest_present_are_named(lab, report
         error["fixes"][0]
     )
     assert "vendor" not in str(error["fixes"])
+
+
+@pytest.mark.parametrize("command", ["check", "run"])
+def test_an_old_copy_from_outside_the_system_is_a_clash(lab, reported, command):
+    def release(*versions):
+        lines = [f"V_{version} {{ f{version}; }};" for version in versions]
+        script = lab.file("versions.map", "\n".join(lines))
+        source = "".join(f"void f{version}(void) {{}}" for version in versions)
+        return lab.compile("libruntime.so.6", source, f"-Wl,--version-script={script}")
+
+    old = release(1)
+    first = lab.native("first", "int first;", flags=[old, f"-Wl,-rpath,{old.parent}"])
+    second = lab.native("second", "void f2(void); void use(void) { f2(); }", release(1, 2))
+    environment = lab.environment(first, second)
+    if command == "run":
+        python = environment / "bin/python"
+        result = reported("run", after=["--", python, "-c", "import first, second"])
+    else:
+        result = reported("check", "first", "second", "--python", environment)
+
+    assert result.errors == ["soname-clash"]

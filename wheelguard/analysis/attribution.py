@@ -192,6 +192,10 @@ def _to_proven_causes(case: Case, ranked: RankedFailure) -> list[Attribution]:
 def _to_suspects(case: Case, ranked: RankedFailure) -> list[Attribution]:
     """Attribute a failure to each suspect that was not cleared, or else leave it unexplained."""
     suspects = tuple(hazard for hazard in ranked.suspects if not _is_cleared(hazard, ranked, case))
+    if not suspects:
+        suspects = tuple(
+            hazard for hazard in ranked.last_resorts if not _is_cleared(hazard, ranked, case)
+        )
     revised = dataclasses.replace(ranked, suspects=suspects)
     if not suspects:
         return [Attribution(case, revised)]
@@ -210,6 +214,9 @@ def _is_cleared(suspect: Hazard, ranked: RankedFailure, case: Case) -> bool:
         # A failure that came only once may have been chance.
         return case.tally.failed <= 1
 
+    if suspect.signs.doubt and case.hazards.get(suspect.id, suspect).undo:
+        # Only its place and time spoke for the suspect, and the failure came with the library too.
+        return case.stays(ranked.failure)
     if not suspect.undo or not case.stays(ranked.failure):
         # No run has failed in the same way with the suspect undone.
         return False

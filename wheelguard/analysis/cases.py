@@ -97,6 +97,11 @@ class Case:
         return self.record.is_command or self.command is not None
 
     @property
+    def is_up_to_the_system(self) -> bool:
+        """Whether each failure certainly comes from something that the system lacks."""
+        return all(ranked.lacking for ranked in self.ranked_failures)
+
+    @property
     def is_repeated(self) -> bool:
         """Whether the judge has run the job again."""
         return self.unchanged is not None

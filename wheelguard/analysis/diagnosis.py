@@ -46,7 +46,10 @@ class Diagnosis:
             judge = Judge(executor, history, self.test, deadline)
             try:
                 self._find_causes(cases, judge, find_hazards)
-                errors = [group[0] for group in attributions(cases) if group[0].case.is_repeated]
+                errors = []
+                for error, *_ in attributions(cases):
+                    if error.case.is_repeated or error.case.is_up_to_the_system:
+                        errors.append(error)
                 self._try_fixes(errors, judge)
             except CancelledError:
                 seconds = self.budget.seconds
@@ -66,6 +69,9 @@ class Diagnosis:
             for earlier_case in cases[:number]:
                 case.adopt_causes(earlier_case)
             if case.suspects and all(hazard.id in proven for hazard in case.suspects):
+                continue
+            # No other package has a part in such a failure, and only a download can test a fix.
+            if case.is_up_to_the_system and not self.try_pins:
                 continue
             judge.check_time()
             if self.try_pins:

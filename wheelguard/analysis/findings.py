@@ -143,7 +143,7 @@ def _failure_paragraphs(
     headline = messages.headline(shown, hazard, is_proven=is_proven)
     ending = messages.ending(case)
     cause = hazard.explanation
-    if not shown.record.is_command:  # only a command's headline has the summary in it
+    if hazard.summary not in headline:
         cause = f"{_as_sentence(hazard.summary)} {cause}"
     if error.cause:
         certainty = messages.proof(case, error.cause)

@@ -149,6 +149,8 @@ def _other_order(attribution: Attribution, passed: Sequence[Order]) -> ImportFir
     case = attribution.case
     if case.is_flaky:
         return None
+    if attribution.ranked.lacking and not attribution.ranked.passes_elsewhere:
+        return None
     pair = attribution.hazard.reorder if attribution.hazard else None
     order = case.job.order
     if case.record.is_command:

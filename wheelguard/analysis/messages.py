@@ -31,6 +31,9 @@ def headline(
     ranked: RankedFailure, hazard: Hazard | None = None, *, is_proven: bool = False
 ) -> str:
     """Say in one line what failed, and where or when."""
+    if hazard and hazard.signs.lacking and not ranked.record.is_command:
+        # The imports before the step have no part in it.
+        return f"{_failed_step(ranked.failure)}: {hazard.summary}"
     if not ranked.record.is_command:
         return _order_headline(ranked, hazard)
 
@@ -185,7 +188,10 @@ def doubts(case: Case, ranked: RankedFailure, *, can_test: bool) -> str:
         sentences.append(f"When wheelguard tried to undo the hazard, the run failed in {how}.")
 
     is_decisive = any(hazard.signs.is_decisive for hazard in ranked.suspects)
-    if not ranked.passes_elsewhere and not is_decisive:
+    own_doubts = [hazard.signs.doubt for hazard in ranked.suspects if hazard.signs.doubt]
+    if own_doubts:
+        sentences.append(own_doubts[0])
+    elif not ranked.passes_elsewhere and not is_decisive:
         # Neither another run nor the message shows that the imports are at fault.
         if case.record.is_command:
             sentences.append("No experiment has shown that this hazard is the cause.")

@@ -166,7 +166,9 @@ class Analysis:
         failed = [*refused, *failed_loads.find(record, self._ledger(record))]
         if record.is_command and not record.targets:
             return (*noise, *failed)
-        hazards = [*registry.find_hazards(record.shared(ProcessView.of)), *noise, *failed]
+        hazards = [*registry.find_hazards(record.shared(ProcessView.of)), *noise]
+        of_rules = {hazard.id for hazard in hazards}  # these may have an undo and better fixes
+        hazards += [hazard for hazard in failed if hazard.id not in of_rules]
         for dist in _audited_distributions(record):
             if dist not in self._audits:
                 self._audits[dist] = audit(dist, record.search, record.bindings.objects)

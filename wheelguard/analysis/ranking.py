@@ -45,6 +45,18 @@ class RankedFailure:
     passes_elsewhere: bool = False
     #: The only link to the suspects is a value that the failing statement used, or a slow call.
     is_indirect: bool = False
+    #: The hazards that become the suspects if the experiments clear all others.
+    last_resorts: tuple[Hazard, ...] = ()
+
+    @property
+    def lacking(self) -> frozenset[str]:
+        """What the system lacks, if that is certainly the one reason for the failure."""
+        names: set[str] = set()
+        for hazard in self.suspects:
+            if not hazard.signs.lacking:
+                return frozenset()
+            names |= hazard.signs.lacking
+        return frozenset(names)
 
 
 class _HazardScore(NamedTuple):
@@ -52,6 +64,7 @@ class _HazardScore(NamedTuple):
 
     #: The error message belongs to this kind of hazard.
     is_decisive: bool
+    is_no_last_resort: bool
     affects_failed_target: bool
     is_named: bool
     is_exercised: bool
@@ -261,7 +274,13 @@ class _Ranker:
         # Among equals, prefer a library that decoders use, and then the most symbols.
         best.sort(key=lambda hazard: (not hazard.signs.formats, -len(hazard.symbols)))
 
-        has_direct_link = any(self._links.is_direct(hazard) for hazard in best)
+        has_direct_link = any(
+            self._links.is_direct(hazard) and not hazard.signs.doubt for hazard in best
+        )
+        last_resorts = []
+        for hazard in self._hazards[self._record]:
+            if hazard.signs.is_last_resort and hazard in self._plausible_hazards():
+                last_resorts.append(hazard)
         return RankedFailure(
             record=self._record,
             failure=self._failure,
@@ -269,6 +288,7 @@ class _Ranker:
             suspects=tuple(best[:_MOST_SUSPECTS]),
             passes_elsewhere=bool(self._other_orders.passing),
             is_indirect=not has_direct_link and not self._other_orders.depends_on_order,
+            last_resorts=tuple(last_resorts),
         )
 
     def implicated_conflicts(self) -> set[_ConflictKey]:
@@ -291,6 +311,7 @@ class _Ranker:
         target = self._failure.step.target
         return _HazardScore(
             is_decisive=hazard.signs.is_decisive,
+            is_no_last_resort=not hazard.signs.is_last_resort,
             affects_failed_target=target is None or target in hazard.signs.affects,
             is_named=links.is_named(hazard),
             is_exercised=links.is_exercised(hazard),

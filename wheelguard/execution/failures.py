@@ -57,10 +57,20 @@ def from_exception(
         output=output,
         stack="\nThat led to this exception:\n\n".join(tracebacks),
         frames=own_frames,
+        worker_frames=_worker_frames(causes[0][0]) if causes else (),
         classes=tuple(event["classes"]),
         causes="\n".join(message for message, _ in causes),
         missing=event["missing"],
     )
+
+
+def _worker_frames(cause: str) -> tuple[Frame, ...]:
+    """Read a worker's frames, which a pool gives as the text of the exception's cause."""
+    class_name, _, text = cause.partition(":")
+    if not class_name.endswith("RemoteTraceback"):
+        return ()
+    last_traceback = text.rpartition("Traceback (most recent call last):")[2]
+    return _shown_frames(frames_in(last_traceback))
 
 
 def _shown_frames(recorded: Iterable[Sequence[Any]]) -> tuple[Frame, ...]:

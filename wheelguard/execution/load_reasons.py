@@ -76,7 +76,16 @@ def with_reasons(
         cause = timeline.reason(load.root, trace_offset + load.time, is_global=True)
         global_loads.append(dataclasses.replace(load, cause=cause))
 
-    return dataclasses.replace(bindings, objects=objects, global_loads=tuple(global_loads))
+    # An attempt's time counts as an event's does, since the two are put into one order.
+    attempts = []
+    for attempt in bindings.attempts:
+        time = trace_offset + attempt.time
+        cause = timeline.reason(attempt.path, time, is_global=False)
+        attempts.append(dataclasses.replace(attempt, time=time, cause=cause))
+
+    return dataclasses.replace(
+        bindings, objects=objects, global_loads=tuple(global_loads), attempts=tuple(attempts)
+    )
 
 
 class _PythonActivity(NamedTuple):

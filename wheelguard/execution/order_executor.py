@@ -23,7 +23,8 @@ from wheelguard.execution import probe_registry
 from wheelguard.execution.events import Event, EventLog, read_events
 from wheelguard.execution.executor import RunOverrides
 from wheelguard.execution.illegal_instruction import SIGILL, with_instructions
-from wheelguard.execution.records import Job, Order, OrderRecord, Step, StepResult
+from wheelguard.execution.load_requests import load_requests
+from wheelguard.execution.records import Job, LoadRequest, Order, OrderRecord, Step, StepResult
 from wheelguard.execution.samples import Sample
 from wheelguard.execution.stand_in_runs import with_original_frames
 from wheelguard.execution.step_results import step_results
@@ -228,7 +229,14 @@ class OrderExecutor:
             imported.update(event.get("imported", ()))
         targets_outside_order = self.targets.keys() - set(job.order)
 
+        requests: tuple[LoadRequest, ...] = ()
+        if any(result.failure for result in results):
+            journal = child.files["journal"]
+            of_workers = read_events(journal) if journal.exists() else []
+            requests = load_requests(log, bindings, steps, of_workers)
+
         return OrderRecord(
+            requests=requests,
             targets=self._distributions_of(job.order),
             bindings=bindings,
             search=self.search,

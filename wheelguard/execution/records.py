@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from wheelguard.environment.distribution import Dist, Owner
     from wheelguard.environment.environment import Environment
     from wheelguard.execution.samples import Sample
-    from wheelguard.loader.bindings import Bindings
+    from wheelguard.execution.stack_lines import StackLine
+    from wheelguard.loader.bindings import Bindings, OpenAttempt
     from wheelguard.loader.search import LibrarySearch
 
 Order = tuple[str, ...]
@@ -159,6 +160,8 @@ class Failure:
     stack: str = ""
     #: The lines of Python on the stack, the outermost first.
     frames: tuple[Frame, ...] = ()
+    #: The frames in the worker from which a pool has passed the exception on.
+    worker_frames: tuple[Frame, ...] = ()
     #: The exception's class, and then its bases.
     classes: tuple[str, ...] = ()
     #: The messages of the exceptions that led to this exception.
@@ -253,6 +256,27 @@ class StepResult:
         return "ok"
 
 
+@dataclass(frozen=True, eq=False)
+class LoadRequest:
+    """A call of ``dlopen``, or of ``ctypes.util.find_library``."""
+
+    #: A path or a library's name. For ``find_library("magic")``, that is ``libmagic.so``.
+    name: str
+    has_failed: bool
+    is_lookup: bool = False
+    #: What the loader did. None for ``find_library``, which does not ask the loader.
+    attempt: OpenAttempt | None = None
+    #: The lines of Python that asked, the outermost first. Empty for a call by native code.
+    stack: tuple[StackLine, ...] = ()
+    #: None in the user's command.
+    step: Step | None = None
+
+    @property
+    def path(self) -> str | None:
+        """The file that the loader found, whether it could be loaded or not."""
+        return self.attempt.path if self.attempt else None
+
+
 class Role(NamedTuple):
     """What a process is to the user's command."""
 
@@ -307,6 +331,8 @@ class ObservedRecord(ProcessRecord):
     #: For each module that has loaded native code or changed state, the outermost import above it.
     importers: Mapping[str, str] = field(default_factory=dict)
     trace_level: TraceLevel = "symbols"
+    #: Only a process that has failed has these.
+    requests: tuple[LoadRequest, ...] = ()
 
     @property
     def failures(self) -> list[Failure]:

@@ -59,6 +59,24 @@ class GlobalLoad:
 
 
 @dataclass(frozen=True)
+class OpenAttempt:
+    """A call of ``dlopen`` in a real process, for a file that was not loaded yet."""
+
+    name: str
+    #: The object whose code made the call.
+    caller: str
+    time: int
+    has_failed: bool = True
+    #: The file that the loader found for the name, if any.
+    path: str | None = None
+    #: The name at which the loader's search stopped: the file's own, or that of a dependency.
+    unfound: str | None = None
+    #: The loader's words for a symbol or a version that is lacking.
+    error: str = ""
+    cause: LoadReason = LoadReason()
+
+
+@dataclass(frozen=True)
 class Bindings:
     """The objects of one process in load order, and where their references were bound."""
 
@@ -71,6 +89,7 @@ class Bindings:
     links: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     #: The names that the loader searched for, and loaded no file for. Only glibc's trace has them.
     unfound: frozenset[str] = frozenset()
+    attempts: tuple[OpenAttempt, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,12 @@ class FailureSigns:
     is_stated: bool = False
     #: The clues name exactly this mechanism, so a match decides the cause.
     is_decisive: bool = False
+    #: Any other hazard that may explain the failure comes first.
+    is_last_resort: bool = False
+    #: Why the tie to the failure is only circumstantial, if it is. A proof takes its place.
+    doubt: str = ""
+    #: The libraries or versions that the system certainly lacks. No experiment can add to that.
+    lacking: frozenset[str] = frozenset()
     #: The steps whose failure the rule itself has traced to the hazard.
     failed_steps: frozenset[str] = frozenset()
     #: The sample formats whose decoding uses the affected library.

@@ -120,18 +120,22 @@ def _hazard(
 def _unresolved_in_dependency(process: ProcessView) -> Iterator[Hazard]:
     """Find a file that was linked against another version of a dependency's library."""
     failure = process.failure_saying(PATTERNS["unresolved"])
-    if failure is None:
-        return
-    message = re.search(PATTERNS["unresolved"], failure.text)
-    assert message is not None
+    if failure and (hazard := explain_unresolved(process, failure.text)):
+        yield hazard
+
+
+def explain_unresolved(process: ProcessView, text: str) -> Hazard | None:
+    """Put the loader's message in a text down to a dependency, if one should have the symbol."""
+    message = re.search(PATTERNS["unresolved"], text)
+    if message is None:
+        return None
     # The loader has one message for a missing symbol, and another for a missing symbol version.
     user_path = message["user"] or message["needer"]
     user = process.catalog.get(process.catalog.site.resolve(user_path))
     if user is None:
-        return
+        return None
     supplier = _likeliest_supplier(process, user, message["symbol"])
-    if supplier:
-        yield _unresolved_hazard(process, user, supplier, message)
+    return _unresolved_hazard(process, user, supplier, message) if supplier else None
 
 
 def _likeliest_supplier(

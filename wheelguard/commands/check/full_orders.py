@@ -29,13 +29,18 @@ def run_full_orders(runs: OrderRuns, mode: OrdersSetting) -> str:
     broken = runs.broken_targets()
     # An import that always fails would end every order before its probes.
     healthy = tuple(name for name in modules if name not in broken)
-    chosen = healthy or modules
+    # Another target may help a broken one, but not with a library that the system lacks.
+    hopeless = _lacking_a_library(runs, broken) if len(modules) > 1 else set()
+    hopeful = tuple(name for name in modules if name not in hopeless)
+    if not hopeful:
+        return "No order was run, since each target lacks a library of the system."
+    chosen = healthy or hopeful
 
     plan = plan_orders(chosen, mode, find_suspects=lambda: _suspect_pairs(runs, chosen))
     orders = [*plan.orders, *plan.suspects]
-    if len(modules) > 1 and (mode == "given" or len(modules) <= MOST_FOR_ALL_ORDERS):
+    if len(hopeful) > 1 and (mode == "given" or len(modules) <= MOST_FOR_ALL_ORDERS):
         # A broken target may work after another target, and the user may rely on that.
-        orders.append(modules)
+        orders.append(hopeful)
     if len(chosen) == 1 and len(modules) > 1 and runs.executor.scripts:
         # The control of the only healthy target ran without the scripts.
         runs.forget(chosen)
@@ -53,7 +58,8 @@ def run_full_orders(runs: OrderRuns, mode: OrdersSetting) -> str:
 
     sentences = [plan.coverage]
     if chosen != modules:
-        sentences.append(f"Those leave out {listing(broken)}, whose import fails alone.")
+        left_out = [name for name in broken if name not in chosen]
+        sentences.append(f"Those leave out {listing(left_out)}, whose import fails alone.")
         if modules in orders:
             sentences.append("The given order ran too.")
     if runs.repeat > 1:
@@ -61,6 +67,23 @@ def run_full_orders(runs: OrderRuns, mode: OrdersSetting) -> str:
     if remark := _remark_on_targets_without_probe(runs, chosen):
         sentences.append(remark)
     return " ".join(sentences)
+
+
+def _lacking_a_library(runs: OrderRuns, broken: Sequence[str]) -> set[str]:
+    """Name the broken targets that lack a library which no other target's import has loaded."""
+    if not broken:
+        return set()
+    loaded: set[str] = set()
+    for record in runs.records:
+        if record.bindings and record.search:
+            loaded.update(record.shared(ProcessView.of).by_name)
+
+    names = set()
+    for ranked in runs.ranked_failures():
+        target = ranked.failure.step.target
+        if target and target in broken and ranked.lacking - loaded:
+            names.add(target)
+    return names
 
 
 def _remark_on_targets_without_probe(runs: OrderRuns, modules: Order) -> str | None:

@@ -149,7 +149,10 @@ class OrderRuns:
     def _run_failing_scripts_without_imports(self) -> None:
         """Give each script that never passed a run to be compared with."""
         failures = self.ranked_failures()
-        never_passed = [ranked.failure.step for ranked in failures if not ranked.passes_elsewhere]
+        never_passed = []
+        for ranked in failures:
+            if not ranked.passes_elsewhere and not ranked.lacking:
+                never_passed.append(ranked.failure.step)
         scripts = tuple(script for script in self.executor.scripts if script in never_passed)
         if scripts:
             progress.show("Running the probe without the imports")

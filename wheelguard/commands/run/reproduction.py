@@ -32,8 +32,8 @@ def reproduce(
     modules = modules_behind(command, analysis.hazards[record])
     if not modules or record.environment is None or record.search is None:
         return
-    if command.failure.missing is not None:
-        return  # a module that is not installed needs no further explanation
+    if command.failure.missing is not None or command.lacking:
+        return  # a module or a library that is not installed needs no further explanation
 
     executor = OrderExecutor(
         environment=record.environment,

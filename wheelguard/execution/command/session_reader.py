@@ -21,6 +21,7 @@ from wheelguard.execution.command.roles import role_of
 from wheelguard.execution.command.session import Session
 from wheelguard.execution.events import EventLog
 from wheelguard.execution.load_reasons import read_bindings
+from wheelguard.execution.load_requests import load_requests
 from wheelguard.execution.records import (
     CommandRecord,
     Failure,
@@ -156,6 +157,7 @@ class _WatchedProcess:
             output=session.output,
             environment=self._log.environment,
             importers=self._log.importers(),
+            requests=load_requests(self._log, self._bindings) if own_failures else (),
             process=self._describe(last_failure=results[-1].failure),
             imports=self._log.imports(self._bindings),
             ending=endings.describe_normal_end(self._journal, session),

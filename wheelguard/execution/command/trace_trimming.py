@@ -14,8 +14,10 @@ from wheelguard.host.cache import stamp
 
 #: Fewer bytes of repeated lines than this are not worth cutting.
 _LEAST_REPEATED_BYTES = 64 * 1024
-#: A line about a binding, a change of scope or a newly loaded file, without its process id.
-_INFORMATIVE_LINE = re.compile(rb"\t(?:binding file |add )[^\n]*\n|\t[^\n]*generating link map\n")
+#: A line about a binding, a change of scope or a file that is asked for, without its process id.
+_INFORMATIVE_LINE = re.compile(
+    rb"\t(?:binding file |add )[^\n]*\n|\tfile=[^\n]*(?:link map|(?:loaded|needed) by [^\n]*)\n"
+)
 
 
 class TraceTrimmer:

@@ -128,6 +128,12 @@ class StepRecorder(events.Recorder):
             fields["step"] = self.thread_steps.get(thread, self.step)
         super().record_exception(error, **fields)
 
+    def record_lookup(self, **fields: object) -> None:
+        if self.is_in_fork and self.probe_watcher:  # a fork writes only to the probe's journal
+            self.probe_watcher.send("lookup", **fields)
+        else:
+            super().record_lookup(**fields)
+
     def watch_probes(self) -> ProbeWatcher:
         """Return the watcher of the user's scripts. A run with no script does not pay for one."""
         if self.probe_watcher is None:

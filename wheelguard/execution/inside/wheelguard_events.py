@@ -84,6 +84,7 @@ class Recorder:
             self.last_state = self.read_state()
             self.packages.install(quietly(self.check_state))
 
+        hooks.watch_lookups(quietly(self.on_lookup))
         hooks.watch_variables(quietly(self.on_variable_change))
         if os.name == "posix":
             loads.watch_flags(quietly(self.on_flags_change))
@@ -140,6 +141,14 @@ class Recorder:
         if was_recorded:
             self.send("opened")
         self.check_state(file)
+
+    def on_lookup(self, name: str, is_found: bool) -> None:
+        lines = stack()
+        if self.is_new("lookup", name, is_found, tuple(lines)):
+            self.record_lookup(name=name, is_found=is_found, stack=lines)
+
+    def record_lookup(self, **fields: object) -> None:
+        self.send("lookup", **fields)
 
     def record_path(self) -> None:
         """Record ``sys.path``, if it has changed."""

@@ -247,6 +247,32 @@ def watch_variables(on_change: Callable[[str, str | None, str | None], None]) ->
     environ_class.__delitem__ = after_call(environ_class.__delitem__, note)
 
 
+def watch_lookups(on_lookup: Callable[[str, bool], None]) -> None:
+    """Report each call of ``find_library``, and whether it found one. No trace shows that."""
+
+    def patch(util: Any) -> None:
+        real = getattr(util, "find_library", None)
+        if real is None:
+            return
+
+        def find_library(name: Any) -> Any:
+            try:
+                found = real(name)
+            except BaseException as error:
+                hide_own_frames(error)
+                raise
+            if isinstance(name, str):
+                on_lookup(str(name), bool(found))
+            return found
+
+        # With the name of the original, the function can be pickled.
+        find_library.__module__ = util.__name__
+        find_library.__qualname__ = "find_library"
+        util.find_library = find_library
+
+    patch_after_import("ctypes.util", patch)
+
+
 class PackageTracker:
     """Knows which packages are being imported. It knows of none until it is installed."""
 

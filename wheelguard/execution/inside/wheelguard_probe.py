@@ -121,7 +121,11 @@ class ProbeWatcher:
         descriptor = self.open_stacks_file()
         faulthandler.enable(descriptor)
         self.install(descriptor)
+        hooks.watch_lookups(events.quietly(self.on_lookup))
         self.calls.trace(awaited)
+
+    def on_lookup(self, name: str, is_found: bool) -> None:
+        self.send("lookup", name=name, is_found=is_found, stack=events.stack())
 
     def open_stacks_file(self) -> int:
         return os.open(f"{self.journal}.{os.getpid()}", os.O_WRONLY | os.O_APPEND | os.O_CREAT)

@@ -12,7 +12,14 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from wheelguard.host.limits import MB
-from wheelguard.loader.bindings import Bindings, GlobalLoad, LoadedObject, LoadReason, add_symbols
+from wheelguard.loader.bindings import (
+    Bindings,
+    GlobalLoad,
+    LoadedObject,
+    LoadReason,
+    OpenAttempt,
+    add_symbols,
+)
 
 #: ``libs`` gives the paths, ``reloc`` the lazy objects, and ``scopes`` the global loads.
 LD_DEBUG = "bindings,files,libs,reloc,scopes"
@@ -21,12 +28,16 @@ LD_DEBUG = "bindings,files,libs,reloc,scopes"
 _EVENT = re.compile(
     rb"\t(?:file=(?P<name>[^\n]*?) \[\d+\];  (?:"
     rb"(?P<how>needed|dynamically loaded) by (?P<parent>[^\n]*?) \[\d+\]\n"
-    rb"|(?P<mapped>generating) link map)"
+    rb"|(?P<mapped>generating) link map|(?P<unmapped>destroying) link map)"
     rb"|  trying file=(?P<tried>[^\n]*)"
     rb"|add (?P<added>[^\n]*?) \[\d+\] to global scope"
     rb"|relocation processing: (?P<lazy>[^\n]*) \(lazy\)\n"
-    rb"|opening file=|object=)"  # these separate the additions of two dlopen calls
+    rb"|(?P<opened>opening file=|calling init: )"
+    rb"|object=)"  # this line too separates the additions of two dlopen calls
 )
+#: The loader writes such a line just before it takes back the files of a ``dlopen``.
+_LOOKUP_ERROR = re.compile(rb": error: \w+ lookup error: ([^\n]*) \((?:fatal|continued)\)\n")
+_LONGEST_ERROR = 8192
 # A line for a symbol reads: binding file USER [0] to PROVIDER [0]: normal symbol `NAME'
 _BINDING_START = b"\tbinding file "
 _SYMBOL_START = b" symbol `"
@@ -67,6 +78,7 @@ def parse(
         global_loads=loads.global_loads(),
         bound=symbols.bound(),
         unfound=frozenset(os.fsdecode(name) for name in loads.unfound),
+        attempts=tuple(loads.attempts.all),
     )
 
 
@@ -76,6 +88,48 @@ def _blocks(trace: BinaryIO) -> Iterator[tuple[int, bytes]]:
     while block := trace.read(_BLOCK_SIZE) + trace.readline():
         yield offset, block
         offset += len(block)
+
+
+class _AttemptParser:
+    """Follows each ``dlopen`` to its end. The trace has no line that says that one has failed."""
+
+    def __init__(self) -> None:
+        self.all: list[OpenAttempt] = []
+        #: The last attempt is still finding and linking its files.
+        self._is_running = False
+        self._last_needed: str | None = None
+
+    def begin(self, name: str, caller: str, time: int) -> None:
+        self.all.append(OpenAttempt(name, caller, time, unfound=name))
+        self._is_running = False
+
+    def need(self, name: str) -> None:
+        self._last_needed = name
+
+    def map(self, path: str, *, is_root: bool) -> None:
+        self._last_needed = None
+        if is_root:
+            self.all[-1] = dataclasses.replace(
+                self.all[-1], has_failed=False, path=path, unfound=None
+            )
+            self._is_running = True
+
+    def succeed(self) -> None:
+        self._is_running = False
+
+    def unmap(self, before: bytes, time: int) -> None:
+        """Note that a file is taken back. ``before`` is the end of the trace up to ``time``."""
+        if not self._is_running:
+            return  # dlclose does that too
+        self._is_running = False
+        attempt = self.all[-1]
+        errors = _LOOKUP_ERROR.findall(before[attempt.time - time :])
+        if errors:
+            self.all[-1] = dataclasses.replace(
+                attempt, has_failed=True, error=os.fsdecode(errors[-1])
+            )
+        else:
+            self.all[-1] = dataclasses.replace(attempt, has_failed=True, unfound=self._last_needed)
 
 
 class _LoadParser:
@@ -95,6 +149,8 @@ class _LoadParser:
         }
         #: The names that were asked for, until a file is loaded for them.
         self.unfound: set[bytes] = set()
+        self.attempts = _AttemptParser()
+        self._end_of_last_block = b""
         #: The paths that each ``dlopen`` added to the global scope, by the time of the first.
         self._additions: dict[int, list[str]] = {}
         #: The paths of the current run of additions. Any other event ends the run.
@@ -117,6 +173,11 @@ class _LoadParser:
                 self._parent = self._path_of(event["parent"])
                 self._is_dlopen = event["how"] != b"needed"
                 self.unfound.add(event["name"])
+                name = os.fsdecode(event["name"])
+                if self._is_dlopen:
+                    self.attempts.begin(name, self._parent, time=offset + event.start())
+                else:
+                    self.attempts.need(name)
             elif event["tried"]:
                 self._last_tried = event["tried"]
             elif event["mapped"]:
@@ -124,6 +185,13 @@ class _LoadParser:
                 self._add_object(event["name"], time=offset + event.start())
             elif event["lazy"]:
                 self._mark_lazy(event["lazy"])
+            elif event["opened"]:
+                self.attempts.succeed()
+            elif event["unmapped"]:
+                end = event.start()
+                before = self._end_of_last_block + block[max(end - _LONGEST_ERROR, 0) : end]
+                self.attempts.unmap(before[-_LONGEST_ERROR:], time=offset + end)
+        self._end_of_last_block = block[-_LONGEST_ERROR:]
 
     def global_loads(self) -> tuple[GlobalLoad, ...]:
         """Return the ``dlopen`` calls that added objects to the global scope."""
@@ -135,6 +203,7 @@ class _LoadParser:
     def _add_object(self, name: bytes, time: int) -> None:
         # glibc searches for a name without a slash, and stops at the file that it can use.
         path = self._path_of(name if b"/" in name else self._last_tried)
+        self.attempts.map(path, is_root=self._is_dlopen)
         if self._is_dlopen:
             self._root = path
         if path not in self.objects:
