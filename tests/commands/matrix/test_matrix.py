@@ -73,6 +73,14 @@ def test_an_interpreter_that_would_mask_the_case_is_not_used(cli):
     assert "masked not run needs a Python that does not link libc.so.6" in words(cli("matrix"))
 
 
+def test_a_case_is_not_run_where_its_library_is_installed(cli):
+    write(here=CLEAN + '[host]\nlacks = ["libc.so.6"]', no=CLEAN + '[host]\nlacks = ["libno.so.1"]')
+    listed = words(cli("matrix"))
+
+    assert "here not run needs a system without libc.so.6" in listed
+    assert "no as expected" in listed
+
+
 def test_slow_scenarios_run_when_named_or_asked_for(cli):
     write(quick=CLEAN, slow=CLEAN + "slow = true")
 

@@ -45,6 +45,9 @@ def require(case: ScenarioCase) -> None:
     for library in case.needs.libraries:
         if library not in LinuxSystem.of_host().cache:
             raise UnfitHostError(f"needs the system library {library}")
+    for library in case.needs.lacks:
+        if library in LinuxSystem.of_host().cache:
+            raise UnfitHostError(f"needs a system without {library}")
     if case.needs.display and not (os.environ.get("DISPLAY") or shutil.which("Xvfb")):
         raise UnfitHostError("needs an X display, or the program Xvfb")
 

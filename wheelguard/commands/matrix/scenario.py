@@ -33,6 +33,8 @@ class HostNeeds:
     unlinked: tuple[str, ...]
     #: Shared libraries that the system must have.
     libraries: tuple[str, ...]
+    #: Shared libraries that the system must not have.
+    lacks: tuple[str, ...]
     display: bool
 
 
@@ -165,6 +167,7 @@ def _read_host_needs(host: Table) -> HostNeeds:
         programs=host.texts("programs"),
         unlinked=host.texts("unlinked"),
         libraries=host.texts("libraries"),
+        lacks=host.texts("lacks"),
         display=host.flag("display"),
     )
     host.finish()
