@@ -80,12 +80,12 @@ def files_of(tree, folder=""):
 
 @pytest.mark.parametrize("compression", COMPRESSORS)
 def test_a_tar_of_a_root_is_read_and_a_truncated_one_is_refused(opened, compression):
-    data = COMPRESSORS[compression](tar_bytes({**BASE, "data": b"unlikely to be read"}))
+    data = COMPRESSORS[compression](tar_bytes({**BASE, "a.pyc": b"unlikely to be read"}))
     tree = opened(data)
     assert tree.resolve("/lib/liba.so.1") == "/usr/lib/liba.so.1.2"
-    assert tree.read("/data") == b"unlikely to be read"
+    assert tree.read("/a.pyc") == b"unlikely to be read"
     assert tree.read("/lib/liba.so.1") == b"a" * 700
-    assert tree.names_in("/") == ["data", "etc", "lib", "usr"]
+    assert tree.names_in("/") == ["a.pyc", "etc", "lib", "usr"]
     with pytest.raises(WheelguardError, match="truncated"):
         opened(data[:2700] if compression == "plain" else data[:-3])
 

@@ -116,6 +116,7 @@ def for_scan(given: ScanOptions, settings: Settings) -> tuple[ScanOptions, Prove
         targets = _with_named_folder(targets, given, has_requirements=False)
 
     options = dataclasses.replace(given, targets=targets, require=given.require or settings.require)
+    source = ""
     if options.root is not None:
         from wheelguard.commands.scan.image_source import select_in_image
         from wheelguard.commands.scan.request import system_of
@@ -128,9 +129,10 @@ def for_scan(given: ScanOptions, settings: Settings) -> tuple[ScanOptions, Prove
                 has_configured_targets=uses_configured_targets and bool(options.targets),
                 settings_source=_describe_source(settings),
             )
-    return _select_with_provenance(
+    options, provenance = _select_with_provenance(
         options, settings, has_requirements=False, uses_configured_targets=uses_configured_targets
     )
+    return options, dataclasses.replace(provenance, source=f"{source} {provenance.source}".strip())
 
 
 def _leaves_targets_open(given: Selection, settings: Settings) -> bool:

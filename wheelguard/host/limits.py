@@ -34,7 +34,7 @@ MAX_DECODER_MEMORY = 256 * MB
 #: The digest of a larger layer is not checked.
 MAX_HASHED_LAYER = 32 * MB
 #: How much of a compressed image stays in memory: in all, and of one file.
-MAX_KEPT_SIZE = 768 * MB
+MAX_KEPT_SIZE = 1 * GB
 MAX_KEPT_FILE = 256 * MB
 
 # Limits for a native file.

@@ -122,3 +122,4 @@ def test_a_root_with_only_installers_leaves_the_packages_to_this_host(
     monkeypatch.setenv("VIRTUAL_ENV", str(environment))
     result = reported("scan", "--root", root)
     assert [dist["name"] for dist in result["distributions"]] == ["healthy"]
+    assert "No Python packages were found in" in result.to_json()

@@ -27,7 +27,7 @@ _MOST_PLACES_LISTED = 6
 def select_in_image(given: ScanOptions, root: LinuxSystem) -> tuple[ScanOptions, str]:
     """Replace the paths that lead into the root, so that no Python of the root is ever started.
 
-    The second result says which packages were taken. It is empty if they are not the root's.
+    The second result says which of the root's packages were taken, or that it has none.
     """
     if isinstance(root.tree, FolderTree) and not root.tree.folder:
         return given, ""  # the root is this host
@@ -53,7 +53,7 @@ def select_in_image(given: ScanOptions, root: LinuxSystem) -> tuple[ScanOptions,
             return given, ""
         places = _only_place(pythons, root)
         if not places:
-            return given, ""
+            return given, f"No Python packages were found in {root.tree.name}."
 
     place = places[0] if places else python
     assert place is not None

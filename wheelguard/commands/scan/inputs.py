@@ -22,6 +22,7 @@ from wheelguard.environment.targets import Target
 from wheelguard.environment.wheel_site import WheelSite
 from wheelguard.environment.wheels import Wheel
 from wheelguard.model import Skipped
+from wheelguard.system.linux_system import path_in_root
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,19 @@ def gather(request: ScanRequest) -> ScanInputs:
     named = []
     # With no names, every native package is a target, unless wheels were given.
     if request.names or not request.wheels:
-        named = targets.resolve(request.names, base, interpreter)
+        named = targets.resolve(request.names, base, interpreter, _place_in_root(request))
     if request.linux.is_root and not root.can_run(request.linux, interpreter):
         root.refuse_other_environment(request.linux, base, interpreter)
         return arrange(request, named=named, base=base, interpreter=None)
     if is_foreign:
         interpreter = None  # the system's libraries must not be looked for on this host
     return arrange(request, named=named, base=base, interpreter=interpreter)
+
+
+def _place_in_root(request: ScanRequest) -> str | None:
+    """Describe the environment for an error, if it is one of the root's."""
+    path = path_in_root(request.interpreter.executable) if request.interpreter else None
+    return f"{path} of {request.linux.tree.name}" if path else None
 
 
 def for_platform(site: Site, platform: Platform | None) -> Site:

@@ -10,15 +10,22 @@ from wheelguard.host.limits import GB, MB
 from wheelguard.system.archives.sources import BadArchiveError, Part, decompressed
 from wheelguard.system.archives.tar_headers import MemberKind, is_tar, read_headers
 
-#: The files that a scan is likely to read, and the parts of a saved image.
+#: The large files that a scan is likely to read, and the parts of a saved image.
 _LIKELY_READ = re.compile(
-    r"\.(so(\.[^/]*)?|py|pth|cfg|conf|json|tar)$|-info(/|$)|-release$|(^|/)(etc|blobs)/|bin/python"
+    r"\.(so(\.[^/]*)?|py|json|tar)$|-info/|(^|/)blobs/|bin/(python[^/]*|\w*sh|busybox)$"
 )
-#: Large files may fill only a share of the memory, so that there is room for the many small ones.
+#: Small files are kept whatever they are, apart from these kinds, of which there are very many.
+_NEVER_READ = re.compile(
+    r"\.pyc$|/node_modules/|usr/(share/(doc|man|locale|zoneinfo)|include/(?!python))"
+)
 _SMALL_FILE = 1 * MB
+#: Large files may fill only a share of the memory, so that there is room for the many small ones.
 _SHARE_FOR_LARGE_FILES = 0.75
+#: Real files expand less than this, so a small archive full of zeros gets little memory.
+_MOST_KEPT_PER_STORED_BYTE = 12
+_LEAST_ROOM = 64 * MB
 #: About how many bytes are kept for each compressed byte of a layer that is full of libraries.
-_USUAL_EXPANSION = 3
+_USUAL_EXPANSION = 2.5
 
 
 class NotTarError(BadArchiveError):
@@ -45,14 +52,15 @@ class MemberReader:
     def __init__(self) -> None:
         self._member_count = 0
         self._name_bytes = 0
-        self._kept_bytes = 0
+        self._stored_bytes = 0
+        #: What is kept of the small files, and of the large ones.
+        self._kept_small = 0
+        self._kept_large = 0
         self._unpacked_bytes = 0
-        self._unpacked_limit = limits.ALLOWANCE
 
     def count_stored(self, size: int) -> None:
         """Record the size of a file on disk, which decides how much the image may unpack to."""
-        limit = self._unpacked_limit + size * limits.MAX_EXPANSION
-        self._unpacked_limit = min(limit, limits.MAX_IMAGE_SIZE)
+        self._stored_bytes += size
 
     def read(self, archive: Part, *, is_whole: bool = False) -> list[TarMember]:
         """Return the members of a tar archive, which may be compressed."""
@@ -75,8 +83,7 @@ class MemberReader:
                 self._count_unpacked(end - previous_end)
             self._count_member(len(header.name) + len(header.target))
             if is_compressed and self._is_worth_keeping(header.name, header.size):
-                self._kept_bytes += header.size
-                data = Part.of(data.read())
+                data = self._keep(data)
             members.append(TarMember(header.name, header.kind, header.target, data))
         # Only zeros follow the last member. They are read, since the checksum comes after them.
         if source is not archive and source.read_at(end + limits.MAX_TAR_PADDING, 1):
@@ -93,20 +100,34 @@ class MemberReader:
 
     def _count_unpacked(self, size: int) -> None:
         self._unpacked_bytes += size
-        if self._unpacked_bytes > self._unpacked_limit:
+        limit = limits.ALLOWANCE + self._stored_bytes * limits.MAX_EXPANSION
+        limit = min(limit, limits.MAX_IMAGE_SIZE)
+        if self._unpacked_bytes > limit:
             raise BadArchiveError(
-                f"it is too large: it unpacks to more than {self._unpacked_limit / GB:.0f} GB, "
+                f"it is too large: it unpacks to more than {limit / GB:.0f} GB, "
                 "which is the limit for an archive of its size"
             )
 
     def _is_worth_keeping(self, name: str, size: int) -> bool:
-        if not 0 < size <= limits.MAX_KEPT_FILE or not _LIKELY_READ.search(name):
+        if not 0 < size <= limits.MAX_KEPT_FILE or not self._has_room_for(size):
             return False
-        return self._has_room_for(size)
+        if size <= _SMALL_FILE:
+            return not _NEVER_READ.search(name)
+        return _LIKELY_READ.search(name) is not None
 
-    def _has_room_for(self, size: int) -> bool:
-        share = 1 if size <= _SMALL_FILE else _SHARE_FOR_LARGE_FILES
-        return self._kept_bytes + size <= share * limits.MAX_KEPT_SIZE
+    def _has_room_for(self, size: float) -> bool:
+        room = _LEAST_ROOM + self._stored_bytes * _MOST_KEPT_PER_STORED_BYTE
+        room = min(room, limits.MAX_KEPT_SIZE)
+        if size > _SMALL_FILE and self._kept_large + size > room * _SHARE_FOR_LARGE_FILES:
+            return False
+        return self._kept_small + self._kept_large + size <= room
+
+    def _keep(self, data: Part) -> Part:
+        if data.size <= _SMALL_FILE:
+            self._kept_small += data.size
+        else:
+            self._kept_large += data.size
+        return Part.of(data.read())
 
 
 def too_many_members() -> BadArchiveError:
