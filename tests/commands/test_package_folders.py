@@ -8,7 +8,9 @@ import pytest
 
 from tests.support.foreign import shared_object
 from tests.support.lab import EXTENSION, Package
+from tests.support.results import statuses
 from tests.support.roots import other_machine
+from tests.support.specimens import split_pair
 
 MACHINE = platform.machine()
 OWN_RELEASE = f"{sys.version_info.major}{sys.version_info.minor}"
@@ -21,7 +23,11 @@ def install(name, extension, release, machine=MACHINE):
         f"{name}.cpython-{release}-{machine}-linux-gnu.so": extension,
         "INFO/WHEEL": f"Tag: cp{release}-cp{release}-manylinux_2_17_{machine}\n",
     }
-    for member, data in Package(name, files).members().items():
+    unpack(Package(name, files))
+
+
+def unpack(package):
+    for member, data in package.members().items():
         path = Path("package", member)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
@@ -68,3 +74,15 @@ def test_check_imports_from_the_folder_and_leaves_it_unchanged(cli, reported, ex
     assert list(result.outcomes) == ["first"]
     assert sorted(Path("package").rglob("*")) == before
     assert "fix cannot work on package" in cli("fix", "package", "--wheel-dir", "out").err
+
+
+def test_check_proves_a_conflict_in_a_folder(lab, reported):
+    for package in split_pair(lab):
+        unpack(package)
+    before = {path: path.read_bytes() for path in Path("package").rglob("*") if path.is_file()}
+    result = reported("check", "package")
+    [error] = result.findings("error")
+    assert (error["rule"], error["evidence"]) == ("split-library", "proven")
+    assert "verified" in statuses(error).values()
+    assert "wheelguard fix" not in result.to_json()
+    assert all(path.read_bytes() == data for path, data in before.items())
