@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.lab import Package, opens
+from tests.support.lab import Package, module, opens
 from tests.support.results import claims, statuses
 from wheelguard.system.os_release import OsRelease
 from wheelguard.system.package_managers import APT, managers_of
@@ -155,6 +155,19 @@ def test_a_library_that_only_shows_later_joins_the_line(lab, check, repository):
     assert statuses(error) == {"system-package": "verified"}
 
 
+def test_find_library_sees_the_packages(lab, check, repository):
+    repository.add("libmad0", lab.compile(MAD, "int b;"))
+    source = """
+        import ctypes.util
+        name = ctypes.util.find_library("mad")
+        if name is None:
+            raise OSError("the decoder was not found")
+        ctypes.CDLL(name)
+        """
+    result = check(module("asks", source), options=["--try-pins"])
+    assert claims(result) == ["missing-library", "system-package"]
+
+
 def test_a_failure_of_apt_leaves_the_fix_untested(lab, check, repository):
     package = linking(lab, "first", lab.compile(CDAUDIO, "int a;"))
 
@@ -175,3 +188,4 @@ def test_another_failure_with_the_packages_decides_nothing(lab, check, repositor
 
     assert statuses(error) == {"system-package": "untested"}
     assert "fails in another way" in system_fix(error)["text"]
+    assert "lacked the packages' data files" in system_fix(error)["text"]

@@ -70,8 +70,15 @@ class FixSearch:
     def try_system_packages(self, of_all_errors: Sequence[InstallSystemPackage]) -> None:
         """Try the line that installs what this error lacks, and what the other errors lack."""
         for index, fix in enumerate(self.fixes):
-            if isinstance(fix.action, InstallSystemPackage) and fix.action.experiment():
-                self.fixes[index] = self._tried(fix.action.joined_with(of_all_errors))
+            if not isinstance(fix.action, InstallSystemPackage) or not fix.action.experiment():
+                continue
+            tried = self._tried(fix.action.joined_with(of_all_errors))
+            ruling = tried.ruling
+            # ALSA, for example, does not start without its configuration in /usr/share.
+            if ruling.order is not None and not ruling.is_verified:
+                remarks = (*ruling.remarks, "the trial lacked the packages' data files")
+                ruling = dataclasses.replace(ruling, remarks=remarks)
+            self.fixes[index] = ProposedFix(tried.action, ruling)
 
     def try_pins(self, pins: PinSearch) -> None:
         """Find the nearest release of any party that passes, with whatever must move along."""
