@@ -1,6 +1,10 @@
 """What the packages take from the system is listed, and all that is missing is told at once."""
 
+import ctypes.util
 import platform
+import subprocess
+
+import pytest
 
 from tests.support.lab import Package, opens
 from tests.support.results import loud
@@ -90,3 +94,22 @@ def test_the_text_and_the_page_have_a_section(lab, cli):
     ]
     assert page.index("libfirst.so.1") < page.index("optional, missing") < page.index("libextra")
     assert "libm.so.6" not in section
+
+
+@pytest.mark.parametrize(("source", "errors"), [("", ["missing-library"]), ("import other\n", [])])
+def test_a_copy_in_an_unrelated_package_serves_only_if_that_is_imported(
+    lab, reported, source, errors
+):
+    name = "libopendkim.so.11"  # Debian has it, but hardly any machine does
+    if ctypes.util.find_library("opendkim"):
+        pytest.skip(f"this system has {name}")
+    copy = lab.compile(name, "int absent;")
+    other = Package("other", {"other/__init__.py": opens(name), f"other/{name}": copy})
+    core = needing(lab, "libcore.so", name)
+    user = Package("p", {"p/__init__.py": source + opens("libcore.so"), "p/libcore.so": core})
+    environment = lab.environment(other, user)
+
+    real_import = subprocess.run([environment / "bin/python", "-c", "import p"], check=False)
+
+    assert reported("scan", environment).errors == errors
+    assert real_import.returncode == len(errors)

@@ -10,11 +10,9 @@ from posixpath import basename
 from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import Failure, ObservedRecord
 from wheelguard.imports.needs import Need
-from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.rules.accounting import hazards
 from wheelguard.rules.accounting.failed_requests import FailedRequests
 from wheelguard.rules.accounting.ledger import Ledger
-from wheelguard.rules.accounting.linking import LinkCheck
 from wheelguard.rules.accounting.obstacle import Fault
 from wheelguard.rules.accounting.unloadable import Unloadable
 from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
@@ -27,9 +25,8 @@ def find(record: ObservedRecord, ledger: Ledger) -> Iterator[Hazard]:
     if not record.failures:
         return
     requests = None
-    if isinstance(ledger.search, GlibcSearch):
-        links = LinkCheck(ledger.search, ledger.unfit_files)
-        requests = FailedRequests(record, ledger, links)
+    if ledger.links:
+        requests = FailedRequests(record, ledger, ledger.links)
 
     for failure in record.failures:
         involved = _involved(record, failure, ledger)

@@ -169,13 +169,20 @@ class Ledger:
 
     def _links_of(self, dist: Dist) -> LinkCheck | None:
         """Return the check of what files need, if the distribution's system is known."""
-        return self._links if self.search.is_system_known(dist) else None
+        return self.links if self.search.is_system_known(dist) else None
 
     @cached_property
-    def _links(self) -> LinkCheck | None:
+    def links(self) -> LinkCheck | None:
+        """The check of what files need. Only Linux has one."""
         if not isinstance(self.search, GlibcSearch):
             return None
-        return LinkCheck(self.search, self.unfit_files)
+        return LinkCheck(self.search, self.unfit_files, self._imported_by)
+
+    @cached_method
+    def _imported_by(self, dist: Dist) -> set[Dist]:
+        names = self._finder.needs(tuple(dist.modules)).modules
+        modules = (self._finder.modules.get(name) for name in names)
+        return {module.dist for module in modules if module}
 
     @cached_method
     def _modules_by_file(self, dist: Dist) -> dict[str, Module]:

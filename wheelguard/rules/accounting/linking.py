@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from posixpath import basename
 
@@ -36,6 +36,8 @@ class LinkCheck:
     search: GlibcSearch
     #: Gives what is wrong with the own files of a distribution.
     unfit_files: Callable[[Dist], Mapping[str, Obstacle]]
+    #: Gives the distributions that importing a distribution reaches, declared or not.
+    imported_by: Callable[[Dist], Collection[Dist]]
 
     def obstacle(self, root: BinaryFile, *, with_symbols: bool) -> Obstacle | None:
         """Return the first reason why a file cannot be opened, or None if it would load."""
@@ -134,14 +136,25 @@ class LinkCheck:
             for label, obstacle in self.unfit_files(owner).items():
                 if basename(label) == name and obstacle.fault is not Fault.LEFTOVER:
                     return obstacle
-        # Python code can load a library by its path first, and the loader then reuses that file.
-        if is_shipped(name, self.search.catalog):
+        if self._may_be_loaded_first(name, dist):
             return None
         if changed_soname.find_change(name, chain, self.search):
             return None  # that rule knows the better fix
         if may_be_in_a_dependency(name, dist, self.search):
             return None  # the publishers' rule says that this was not tested
         return Obstacle.lacking(user.label, [WantedLibrary(name)])
+
+    def _may_be_loaded_first(self, name: str, dist: Dist) -> bool:
+        """Say whether Python code may load a wheel's copy, which the loader then reuses."""
+        owners = distributions_shipping(name, self.search.catalog)
+        if not owners:
+            return False
+        if not owners.isdisjoint(self._related(dist)):
+            return True
+        # If only wheels have the library, every user of the file has to import such a wheel first.
+        if not package_names.can_supply(WantedLibrary(name), self.search.release):
+            return True
+        return not owners.isdisjoint(self.imported_by(dist))
 
     def _related(self, dist: Dist) -> list[Dist]:
         dependencies, _absent = self.search.catalog.site.dependencies(dist)
@@ -183,13 +196,19 @@ class LinkCheck:
 
 
 def is_shipped(name: str, catalog: Catalog) -> bool:
-    """Say whether any distribution of the site has a library with a file name or soname."""
+    """Say whether any distribution of the site has a library."""
+    return bool(distributions_shipping(name, catalog))
+
+
+def distributions_shipping(name: str, catalog: Catalog) -> set[Dist]:
+    """Return the distributions that have a library with a file name or soname."""
+    owners = set()
     for owner, label in catalog.site.native_files_like(name):
         if stem(label) == stem(name):
             file = catalog.get(catalog.site.path(owner, label))
             if basename(label) == name or (file and name in file.names):
-                return True
-    return False
+                owners.add(owner)
+    return owners
 
 
 def may_be_in_a_dependency(name: str, dist: Dist, search: GlibcSearch) -> bool:

@@ -14,7 +14,7 @@ from wheelguard.loader.bindings import Bindings
 from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.model import SystemLibrary
 from wheelguard.rules import manylinux
-from wheelguard.rules.accounting.linking import is_shipped, may_be_in_a_dependency
+from wheelguard.rules.accounting.linking import distributions_shipping, may_be_in_a_dependency
 from wheelguard.rules.hazard import Hazard
 from wheelguard.system import package_names
 from wheelguard.system.os_release import OsRelease
@@ -38,13 +38,19 @@ class SystemLibraries:
                     users_of[name].append(file)
 
         for name, users in users_of.items():
-            if manylinux.is_loader(name) or is_shipped(name, self.search.catalog):
-                continue
             found = self.search.find(name, [users[0]])
-            if found is None and may_be_in_a_dependency(name, dist, self.search):
+            if manylinux.is_loader(name) or self._comes_from_a_wheel(name, dist, found):
                 continue
             is_loaded = any(user.path in loaded for user in users)
             yield self.describe(WantedLibrary(name), dist, found, is_required=is_loaded)
+
+    def _comes_from_a_wheel(self, name: str, dist: Dist, found: BinaryFile | None) -> bool:
+        owners = distributions_shipping(name, self.search.catalog)
+        if found is None:
+            return bool(owners) or may_be_in_a_dependency(name, dist, self.search)
+        # A copy that the loader does not find by itself is meant to be opened first.
+        dependencies, _absent = self.search.catalog.site.dependencies(dist)
+        return found.owner is not None or not owners.isdisjoint([dist, *dependencies])
 
     def opened_in(self, bindings: Bindings) -> Iterator[SystemLibrary]:
         """Yield what the Python code of distributions has opened in a real process."""
@@ -66,9 +72,8 @@ class SystemLibraries:
         """Describe one library of a distribution. ``found`` is the file that the loader gets."""
         release = self.search.release if self.is_known else OsRelease()
         is_found = found is not None if self.is_known else None
-        name = library.name
-        if library.is_any_version and is_found:
-            assert found is not None
+        name = _soname(library, release)
+        if library.is_any_version and self.is_known and found:
             name = found.native.soname or name
         return SystemLibrary(
             name=name,
@@ -87,9 +92,14 @@ def lacking_for(hazard: Hazard, *, is_error: bool) -> Iterator[SystemLibrary]:
             continue
         for library in action.libraries:
             yield SystemLibrary(
-                name=library.name,
+                name=_soname(library, action.release),
                 needed_by=hazard.distributions,
                 required=is_error,
                 found=False,
                 packages=package_names.installable_names(library, action.release, action.machine),
             )
+
+
+def _soname(library: WantedLibrary, release: OsRelease) -> str:
+    """Return the name that the loader would get, also where Python code accepts any version."""
+    return package_names.real_soname(library, release) or library.name
