@@ -11,7 +11,7 @@ from typing import Any
 from wheelguard.imports.dry_run import standard_library
 from wheelguard.imports.dry_run.blocks import BlockWalker
 from wheelguard.imports.dry_run.process import PaperProcess
-from wheelguard.imports.dry_run.selection import ModuleSelection
+from wheelguard.imports.dry_run.selection import ModuleSelection, may_load
 from wheelguard.imports.dry_run.values import (
     Deferred,
     External,
@@ -24,6 +24,10 @@ from wheelguard.imports.evaluator import UNKNOWN
 from wheelguard.imports.modules import Module
 
 _MAX_PACKAGE_DEPTH = 64
+#: How long a chain of imports is followed in a huge distribution.
+_MAX_DEPTH_IF_HUGE = 3
+#: After parsing this much source, a run walks only the modules that load or that fail.
+_PARSED_BYTES = 300_000
 
 
 class PaperImporter(BlockWalker):
@@ -33,6 +37,8 @@ class PaperImporter(BlockWalker):
         super().__init__(process)
         self._selection = selection
         self._imported: dict[str, PaperModule | PaperError] = {}
+        self._import_depth = 0
+        self._parsed_bytes = 0
 
     def import_module(self, name: str) -> Any:
         parts = name.split(".", _MAX_PACKAGE_DEPTH)
@@ -66,16 +72,28 @@ class PaperImporter(BlockWalker):
         if known:
             return known
         imported = PaperModule(Variables(module, values=_first_variables(module)))
+        if self._selection.is_huge and self._import_depth >= _MAX_DEPTH_IF_HUGE:
+            imported.is_walked = True  # so all of its variables are unknown
+            return imported
         self._imported[module.name] = imported
+        self._import_depth += 1
         try:
             if module.is_extension:
                 self.process.open_library(module.path, "ImportError")
-            elif self._selection.takes_part(module) or not self._follow_import_lines(module):
+            elif self._takes_part(module) or not self._follow_import_lines(module):
                 self._walk(imported)
         except PaperError as error:
             self._imported[module.name] = error
             raise
+        finally:
+            self._import_depth -= 1
         return imported
+
+    def _takes_part(self, module: Module) -> bool:
+        return self._can_afford(module) and self._selection.takes_part(module)
+
+    def _can_afford(self, module: Module) -> bool:
+        return self._parsed_bytes <= _PARSED_BYTES or may_load(module.source)
 
     def _follow_import_lines(self, module: Module) -> bool:
         """Import what a module imports. Return False if only its code can tell how that ends."""
@@ -84,7 +102,7 @@ class PaperImporter(BlockWalker):
             for other in named:
                 if isinstance(self._imported.get(other.name), PaperModule):
                     continue
-                if not is_sure and self._selection.takes_part(other):
+                if not is_sure and self._takes_part(other):
                     return False
                 try:
                     self.import_module(other.name)
@@ -94,6 +112,7 @@ class PaperImporter(BlockWalker):
 
     def _walk(self, imported: PaperModule) -> None:
         imported.is_walked = True
+        self._parsed_bytes += len(imported.variables.module.source)
         call_depth, self._call_depth = self._call_depth, 0
         try:
             self.run_block(imported.variables.module.statements, imported.variables)
@@ -106,11 +125,14 @@ class PaperImporter(BlockWalker):
         if name not in variables.values and isinstance(submodule, PaperModule):
             return submodule
         is_unread = name not in variables.values and not module.is_walked
-        if is_unread and self._selection.is_worth_walking(variables.module):
+        if is_unread and self._is_worth_walking(variables.module):
             self._walk(module)
         if name in variables.values:
             return resolved(variables.values[name])
         return self.from_star_imports(name, variables)
+
+    def _is_worth_walking(self, module: Module) -> bool:
+        return self._can_afford(module) and self._selection.is_worth_walking(module)
 
     def run_import(self, statement: ast.Import | ast.ImportFrom, scope: Variables) -> None:
         if isinstance(statement, ast.Import):

@@ -24,7 +24,7 @@ _MAX_STEPS = 300_000
 #: A name that no library can have, or that is for Windows or macOS.
 _FOREIGN_NAME = re.compile(
     r"(?i:\.(dll|dylib|framework|pyd)\b)|[^\w.+-]|^liblib|^lib\.so|^$"
-    r"|^lib(Core[A-Z]\w+|\w+Kit|Foundation|Security|Cocoa|Carbon|Quartz|\w+Services|System\w*"
+    r"|^lib(Core[A-Z]\w+|\w+(Kit|Toolbox)|Foundation|Security|Cocoa|Carbon|Quartz|\w+Services|System\w*"
     r"|(?i:(kernel|user|gdi|advapi|shell|ole|ws2_|crypt|opengl)32|msvcr\w+|ntdll))\.so$"
 )
 _LIBC_NAME = re.compile(r"lib(c|m|dl|rt|util|pthread)\.so")

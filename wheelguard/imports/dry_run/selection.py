@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from functools import cached_property
+from posixpath import basename
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.host.memo import cached_method
@@ -15,11 +16,19 @@ _LOADING_WORDS = (b"find_library", b"CDLL", b"PyDLL", b"dlopen(", b"LoadLibrary"
 #: The start of a top-level statement or comment. It captures the name of a function or a class.
 _TOP_LEVEL = re.compile(rb"\n(?:(?:def|class) +(\w+)|[A-Za-z_@])")
 _CALLED_NAME = re.compile(rb"(?:[\w, ]+= *|try:\s+(?:[\w, ]+= *)?)?(\w+)\(")
+_DOCSTRING_OR_COMMENT = re.compile(rb'""".*?"""|\n[ \t]*#[^\n]*', re.DOTALL)
+#: The end of a string that names a library or ends such a name, or a name as cffi takes it.
+_NAME_END = re.compile(rb"""so(?<=[."']so)(?:\.[\d{%"']|["'])""")
+_BARE_NAME = re.compile(rb"""dlopen\(\s*["']""")
+_NAME_START = re.compile(rb"[\w.+-]*$")
+_MAX_NAME_LENGTH = 100
 _MAX_HOPS = 3
 _SMALL_MODULE_SIZE = 8000
-_MODERATE_MODULE_SIZE = 60_000
+_MODERATE_MODULE_SIZE = 20_000
 #: A distribution with at most this many modules is examined more closely.
 _SMALL_DISTRIBUTION = 150
+#: In a distribution with more modules, only the first levels of an import are followed.
+_HUGE_DISTRIBUTION = 600
 
 
 def may_load(source: bytes) -> bool:
@@ -34,6 +43,9 @@ class ModuleSelection:
         self.dist = dist
         self.modules = modules
         self.is_small = len(modules.of(dist)) <= _SMALL_DISTRIBUTION
+        self.is_huge = len(modules.of(dist)) > _HUGE_DISTRIBUTION
+        #: Through how many modules a function that loads may be passed on.
+        self._hops = 1 if self.is_huge else _MAX_HOPS
 
     @property
     def may_load(self) -> bool:
@@ -43,6 +55,26 @@ class ModuleSelection:
     @cached_method
     def _may_load(self) -> bool:
         return any(may_load(module.source) for module in self.modules.of(self.dist))
+
+    @cached_method
+    def may_ask_system(self) -> bool:
+        """Tell whether the code may ask for a library that is neither its own nor the C library."""
+        if not self.may_load:
+            return False
+        own_names = {basename(file).partition(".so")[0] for file in self.dist.native_files}
+        known = {f"{name}.".encode() for name in (*own_names, "libc")}
+        for module in self.modules.of(self.dist):
+            if "/tests/" in module.file:
+                continue
+            source = module.source
+            if b"find_library" in source or _BARE_NAME.search(source):
+                return True
+            for end in _NAME_END.finditer(source):
+                before = source[max(0, end.start() - _MAX_NAME_LENGTH) : end.start()]
+                start = _NAME_START.search(before)
+                if start and start[0] not in known:
+                    return True
+        return False
 
     @cached_property
     def public_modules(self) -> tuple[str, ...]:
@@ -79,17 +111,17 @@ class ModuleSelection:
     def takes_part(self, module: Module) -> bool:
         """Tell whether importing a module may load more than its import lines show."""
         source = module.source
-        names = self._imported_loaders(module, _MAX_HOPS)
+        names = self._imported_loaders(module, self._hops)
         if not self.is_small and not (may_load(source) or names):
             return False
-        definitions, top_level = _split(source)
-        names = {*names, *self._loaders(module, _MAX_HOPS)}
-        if may_load(top_level) or _mentions(top_level, names):
+        definitions, top_level = module.shared(_split)
+        names = {*names, *self._loaders(module, self._hops)}
+        if may_load(top_level) or _uses(top_level, names):
             return True
         # The module may call a function of its own that imports one of several back ends.
         for line in re.finditer(rb"(?m)^(?=\w)", top_level):
             call = _CALLED_NAME.match(top_level, line.start())
-            if call and b"import" in definitions.get(call[1], b""):
+            if call and b" import " in definitions.get(call[1], b""):
                 return True
         return b"import_module(" in top_level or b"__import__(" in top_level
 
@@ -98,7 +130,7 @@ class ModuleSelection:
         """Tell whether to walk a module for the sake of one of its variables."""
         source = module.source
         limit = _MODERATE_MODULE_SIZE if self.is_small else _SMALL_MODULE_SIZE
-        return len(source) < limit or bool(self._loaders(module, _MAX_HOPS))
+        return len(source) < limit or bool(self._loaders(module, self._hops))
 
     @cached_method
     def _loaders(self, module: Module, hops: int) -> set[bytes]:
@@ -107,10 +139,10 @@ class ModuleSelection:
         names = set(self._imported_loaders(module, hops))
         if not names and not may_load(source):
             return names
-        definitions, top_level = _split(source)
+        definitions, top_level = module.shared(_split)
         for _ in range(_MAX_HOPS):
             for name, text in definitions.items():
-                if name not in names and (may_load(text) or _mentions(text, names)):
+                if name not in names and (may_load(text) or _uses(text, names)):
                     names.add(name)
         # An object of such a class, or another name for such a function, loads too.
         for assignment in re.finditer(rb"(?m)^(\w+) *= *([\w.]+)", top_level):
@@ -129,17 +161,17 @@ class ModuleSelection:
         if not names:
             return names
         source = module.source
-        names = {name for name in names if name in source and _mentions(source, [name])}
+        names = {name for name in names if name in source and re.search(rb"%s\b" % name, source)}
         for name in list(names):
             names.update(re.findall(rb"%s +as +(\w+)" % name, source))
         return names
 
 
-def _split(source: bytes) -> tuple[dict[bytes, bytes], bytes]:
+def _split(module: Module) -> tuple[dict[bytes, bytes], bytes]:
     """Return the text of each top-level function and class, and the text that an import runs."""
     definitions: dict[bytes, bytes] = {}
     top_level = []
-    source = b"\n" + source
+    source = _DOCSTRING_OR_COMMENT.sub(b"", b"\n" + module.source)
     starts = list(_TOP_LEVEL.finditer(source))
     ends = [start.start() for start in starts[1:]] + [len(source)]
     for start, end in zip(starts, ends, strict=False):
@@ -153,6 +185,10 @@ def _split(source: bytes) -> tuple[dict[bytes, bytes], bytes]:
     return definitions, b"".join(top_level)
 
 
-def _mentions(text: bytes, names: Collection[bytes]) -> bool:
-    """Tell whether a text has one of some names as a whole word."""
-    return any(name in text and re.search(rb"\b%s\b" % name, text) for name in names)
+def _uses(text: bytes, names: Collection[bytes]) -> bool:
+    """Tell whether a text calls one of some names, passes it on, or reads an attribute of it."""
+    for name in names:
+        use = rb"\b%s[(.]|[(@]%s\b" % (name, name)
+        if name in text and re.search(use, text):
+            return True
+    return False

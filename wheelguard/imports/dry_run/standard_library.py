@@ -38,6 +38,7 @@ NOT_ON_LINUX = frozenset(
 _CONSTANTS = {
     "sys.platform": "linux",
     "sys.maxsize": 2**63 - 1,
+    "sys.implementation.name": "cpython",
     "os.name": "posix",
     "os.sep": "/",
     "os.path.sep": "/",
@@ -125,6 +126,10 @@ def call(process: PaperProcess, name: str, args: list[Any], keywords: dict[str, 
             return Suppression(args)
         case "builtins.isinstance", [value, types]:
             return _is_instance(value, types)
+        case "builtins.callable", [value] if is_plain(value):
+            return False
+        case ("struct.calcsize", ["P"]) | ("ctypes.sizeof", [External("ctypes.c_void_p")]):
+            return 8
         case "typing.cast", [_, value]:
             return value
         case "builtins.property" | "builtins.classmethod" | "builtins.staticmethod", [function]:

@@ -96,13 +96,13 @@ class Ledger:
         Of several alternatives, this is only the one that is found, or else the best one.
         """
         loads = self._python_loads(dist)
-        if loads and loads.selection.may_load:
+        if loads and loads.selection.may_ask_system():
             yield from loads.requested(imports)
 
     def unfound_libraries(self, dist: Dist, imports: Sequence[str]) -> Iterator[Unloadable]:
         """Yield the system's libraries that a distribution's Python code opens in vain."""
         loads = self._python_loads(dist)
-        if loads and loads.answers.is_known and loads.selection.may_load:
+        if loads and loads.answers.is_known and loads.selection.may_ask_system():
             yield from (entry for entry in loads.unloadable(imports) if "/" not in entry.path)
             yield from loads.unimportable(imports)
 

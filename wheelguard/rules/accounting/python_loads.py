@@ -22,9 +22,10 @@ from wheelguard.rules.accounting.obstacle import Obstacle
 from wheelguard.rules.accounting.unloadable import Unloadable
 from wheelguard.system.wanted_library import WantedLibrary
 
-#: A module with such a word in its name is not meant to be imported on Linux.
-_FOR_ANOTHER_SYSTEM = re.compile(
-    r"(?i)(^|[._])(win(32|dows|api)?|darwin|mac(osx?)?|osx|cocoa|\w*bsd|android|ios|aix|solaris)([._]|$)"
+#: A module with such a word in its name is for another system, or is one of several back ends.
+_NOT_FOR_EVERYONE = re.compile(
+    r"(?i)(^|[._])(win(32|dows|api)?|darwin|mac(osx?)?|osx|cocoa|\w*bsd|android|ios|aix|solaris"
+    r"|plugins?|drivers?|backends?|contrib|examples?)([._]|$)"
 )
 
 
@@ -69,7 +70,7 @@ class PythonLoads:
         # Modules that raise at the same line have the same cause.
         modules_by_line: dict[Location | None, list[str]] = defaultdict(list)
         for name, location in failures.items():
-            if not _FOR_ANOTHER_SYSTEM.search(name) and not self._is_back_end(name):
+            if not _NOT_FOR_EVERYONE.search(name) and not self._is_back_end(name):
                 modules_by_line[location].append(name)
         needed = {entry.path for entry in self.unloadable(imports) if entry.need >= Need.UNSURE}
         for names in modules_by_line.values():
