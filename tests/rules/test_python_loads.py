@@ -71,6 +71,15 @@ NEEDING = {
         except KeyError:
             lib = None
     """,
+    "callables": """
+        for name in ["absent.dll", lambda: find_library("absent")]:
+            name = name() if callable(name) else name
+            with contextlib.suppress(OSError):
+                if name and (lib := ctypes.CDLL(name)):
+                    break
+        else:
+            raise ImportError("no library")
+    """,
     "fallback": """
         own = list(Path(__file__).parent.glob("libabsent*"))
         lib = ctypes.CDLL(str(own[0]) if own else "libabsent.so.1")

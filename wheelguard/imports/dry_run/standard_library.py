@@ -17,6 +17,7 @@ from wheelguard.imports.dry_run.values import (
     Descriptor,
     External,
     Modelled,
+    PaperFunction,
     PaperObject,
     Suppression,
     is_plain,
@@ -126,6 +127,8 @@ def call(process: PaperProcess, name: str, args: list[Any], keywords: dict[str, 
             return Suppression(args)
         case "builtins.isinstance", [value, types]:
             return _is_instance(value, types)
+        case "builtins.callable", [PaperFunction() | Modelled()]:
+            return True
         case "builtins.callable", [value] if is_plain(value):
             return False
         case ("struct.calcsize", ["P"]) | ("ctypes.sizeof", [External("ctypes.c_void_p")]):
