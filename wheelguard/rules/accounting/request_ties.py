@@ -39,6 +39,7 @@ _ORDINARY_EXCEPTIONS = frozenset(
         "ValueError",
     }
 )
+_INTERFACE_FILE = re.compile(r"/(ctypes|cffi)/\w+\.py$")
 #: How much of the output is searched for the reason why a process ended.
 _LAST_LINES = 5
 
@@ -103,10 +104,8 @@ class RequestTies:
             return None
 
         is_named = self._names(unmet)
-        if self.frames:
-            for request in unmet.requests:
-                if self._checks.depends_on(failure, self.frames[-1], request.stack):
-                    return Tie.STATED if is_named else Tie.USES_RESULT
+        if any(self._uses_result(request) for request in unmet.requests):
+            return Tie.STATED if is_named else Tie.USES_RESULT
         if failure.missing is not None or failure.site.is_users_message:
             return None
         if is_named and not self.frames and failure.outcome == "error":
@@ -116,6 +115,19 @@ class RequestTies:
         if is_named:
             return Tie.NAMES
         return Tie.FOLLOWS if self._follows(unmet) else None
+
+    def _uses_result(self, request: LoadRequest) -> bool:
+        """Say whether the failing line makes a request, or depends on the request's result."""
+        # ctypes and cffi raise on behalf of the line that calls them.
+        callers = [frame for frame in self.frames if not _INTERFACE_FILE.search(frame.file)]
+        if not callers or not request.stack:
+            return False
+        frame = callers[-1]
+        if frame is not self.frames[-1]:
+            line = request.stack[-1]
+            if (self._site.resolve(frame.file), frame.line) == (line.file, line.number):
+                return True
+        return self._checks.depends_on(self._failure, frame, request.stack)
 
     def _names(self, unmet: UnmetRequest) -> bool:
         """Say whether the failure's words say that one of the libraries is absent."""

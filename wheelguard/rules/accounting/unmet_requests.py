@@ -86,7 +86,7 @@ class UnmetRequests:
         if not _LIBRARY_NAME.fullmatch(request.name):
             return False
         if request.attempt is None:
-            return True
+            return not request.name.startswith("liblib")  # find_library was given a file's name
         # The trace looks the same if the loader finds a file that it has under another name.
         caller = self._catalog.get(request.attempt.caller)
         return self._search.find(request.name, [caller] if caller else ()) is None
