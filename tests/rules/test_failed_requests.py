@@ -7,9 +7,14 @@ import pytest
 
 from tests.support.lab import Package, module, opens
 from tests.support.results import loud
+from wheelguard.system.linux_system import LinuxSystem
+from wheelguard.system.package_names import can_supply
+from wheelguard.system.wanted_library import WantedLibrary
 
 DOUBT = "the likely cause, but not a certain one"
 FURTHER = [pytest.mark.slow, pytest.mark.exhaustive]
+#: Debian has a package for this library, and hardly any host has that installed.
+SUPPLIED = WantedLibrary("libcdaudio.so.1")
 OPTIONAL = """\
 import ctypes
 try:
@@ -131,6 +136,7 @@ def test_any_one_of_several_names_is_enough(explain):
     [
         ("def use():\n if _lib is None: raise RuntimeError('no')", "p.use()"),
         pytest.param("def use(): _lib.decode()", "p.use()", marks=FURTHER),
+        pytest.param("def use(): ctypes.CDLL(_lib).decode_it()", "p.use()", marks=FURTHER),
         pytest.param("HAS_LIB = _lib is not None", "assert p.HAS_LIB", marks=FURTHER),
     ],
 )
@@ -199,6 +205,12 @@ def test_one_variant_is_enough(lab, explain):
     assert "any one of them is enough" in the_error(explain(package), "libcodec.so.3")
 
 
+@pytest.mark.skipif(not can_supply(SUPPLIED, LinuxSystem.of_host().release), reason="needs Debian")
+def test_the_variant_that_the_system_can_supply_is_chosen(lab, check):
+    package = with_variants(lab, needing(lab, "libcore2.so", SUPPLIED.name))
+    the_error(check(package), SUPPLIED.name)
+
+
 def test_a_variant_that_finds_its_libraries_has_the_cause(lab, explain):
     second = lab.compile("libcore2.so", "extern int nowhere; int use(void) { return nowhere; }")
     [error] = explain(with_variants(lab, second)).findings("error")
@@ -227,3 +239,35 @@ def test_a_target_that_another_may_help_runs_after_it(lab, check):
     helper = module("helper", f"import ctypes\nctypes.CDLL({str(outside)!r})")
     result = check(helper, module("p", "import ctypes\nctypes.CDLL('liba.so.1')"))
     assert (result.outcomes["p"], result.outcomes["helper p"]) == ("error", "ok")
+
+
+def test_a_probe_that_lacks_a_library_is_told_once(lab, cli):
+    environment = lab.environment(module("p", LOOKUP), lab.native("q", "int q;"))
+    probe = lab.file("mine.py", "import p\np.start()")
+    out = cli("check", "p", "q", "--python", environment, "--probe", probe).out
+    assert (out.count("mine.py: OSError"), out.count("error[")) == (1, 1)
+
+
+def test_a_message_at_exit_names_the_library(explain):
+    source = f"{OPTIONAL}import sys\nif not _lib:\n    sys.exit('please install libabsent')"
+    the_error(explain(module("p", source)), "libabsent.so.1")
+
+
+def test_a_failed_plugin_does_not_displace_a_clash(lab, check):
+    def copy(source):
+        return lab.compile("libshared.so.1", source)
+
+    first = lab.native("first", "int first;", copy("int old;"))
+    second = lab.native("second", "extern int new; int use(void) { return new; }", copy("int new;"))
+    second.files["second/libplugin.so"] = needing(lab, "libplugin.so", "liba.so.1")
+    trying = "import contextlib, ctypes\nwith contextlib.suppress(OSError):\n"
+    trying += "    ctypes.CDLL(__path__[0] + '/libplugin.so')\n"
+    second.files["second/__init__.py"] = trying + second.files["second/__init__.py"]
+    assert check(first, second).errors == ["soname-clash"]
+
+
+def test_the_missing_library_remains_when_another_suspect_is_cleared(lab, check):
+    first = lab.native("first", "int first;", lab.compile("libshared.so.1", "int a;"))
+    package = lab.native("p", NATIVE, lab.compile("libshared.so.1", "int a, b;"), flags=["-ldl"])
+    result = check(first, package, probe="import p\np.lib.start(b'liba.so.1')")
+    the_error(result, "liba.so.1")

@@ -35,7 +35,10 @@ def headline(
         # The imports before the step have no part in it.
         return f"{_failed_step(ranked.failure)}: {hazard.summary}"
     if not ranked.record.is_command:
-        return _order_headline(ranked, hazard)
+        what = _order_headline(ranked, hazard)
+        if hazard and hazard.signs.doubt and not is_proven:
+            return f"{what}, and the cause may be that {hazard.summary}"
+        return what
 
     what = _command_headline(ranked)
     if hazard is None:

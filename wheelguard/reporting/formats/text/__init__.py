@@ -101,11 +101,13 @@ def _causes(
 ) -> Iterator[RenderableType]:
     """Explain the prominent causes, and list the others in brief."""
     if words.is_large(report):
-        explained = prominent[:_MOST_MAIN_CAUSES]
+        # The heading of a missing library says it all, and the opening has the line to run.
+        explained = [group for group in prominent if not group.needs_installation]
+        explained = explained[:_MOST_MAIN_CAUSES]
         for group in explained:
             yield renderer.shortened_cause(group)
     else:
-        explained = prominent
+        explained = list(prominent)
         for group in explained:
             yield from renderer.cause(group)
 

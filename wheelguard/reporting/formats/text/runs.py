@@ -34,10 +34,13 @@ def run_blocks(
     orders = [run for run in report.runs if not run.process]
     if not verbose and words.is_large(report) and len(orders) > _MOST_RUNS:
         orders = _example_failures(orders, prominent)
-    if orders and processes:
-        yield titled("The relevant imports, without the command", [_table(orders, verbose=verbose)])
-    elif orders:
-        yield indented(_table(orders, verbose=verbose))
+    if orders:
+        repeats = [] if verbose else _repeated_failures(orders, prominent)
+        table = _table(orders, verbose=verbose, left_out=repeats)
+        if processes:
+            yield titled("The relevant imports, without the command", [table])
+        else:
+            yield indented(table)
 
     for run in processes:
         if _has_fatal_stack(run):
@@ -63,8 +66,12 @@ def _has_fatal_stack(run: Run) -> bool:
 
 def _example_failures(runs: Sequence[Run], prominent: Sequence[CauseGroup]) -> list[Run]:
     """Choose the shortest failed runs that show the errors."""
+    others = [group for group in prominent if not group.needs_installation]
+    if prominent and not others:
+        return []  # each heading names the failed step and its missing library
+
     shortest_orders = set()
-    for group in prominent:
+    for group in others:
         for finding in group.findings:
             if finding.severity == "error" and finding.orders:
                 shortest_orders.add(min(finding.orders, key=len))
@@ -80,11 +87,32 @@ def _example_failures(runs: Sequence[Run], prominent: Sequence[CauseGroup]) -> l
     return examples[:_MOST_EXAMPLE_RUNS]
 
 
-def _table(runs: Sequence[Run], *, verbose: bool) -> RenderableType:
+def _repeated_failures(runs: Sequence[Run], prominent: Sequence[CauseGroup]) -> list[Run]:
+    """List the runs that only fail for a missing library as an earlier run has, in any order."""
+    lacking_orders: set[tuple[str, ...]] = set()
+    for group in prominent:
+        if group.needs_installation:
+            for finding in group.findings:
+                lacking_orders.update(finding.orders)
+
+    told = set()
+    repeats = []
+    for run in runs:
+        if run.outcome == "ok":
+            continue
+        failure = words.what_happened(run)
+        if failure in told:
+            repeats.append(run)
+        elif run.order in lacking_orders:
+            told.add(failure)
+    return repeats
+
+
+def _table(runs: Sequence[Run], *, verbose: bool, left_out: Sequence[Run] = ()) -> RenderableType:
     """List import orders or processes. If there are many, the failed runs take the space."""
-    listed = list(runs)
-    if not verbose and len(runs) > _MOST_RUNS:
-        failed = [run for run in runs if run.outcome != "ok"]
+    listed = [run for run in runs if run not in left_out]
+    if not verbose and len(listed) > _MOST_RUNS:
+        failed = [run for run in listed if run.outcome != "ok"]
         passed_processes = [run for run in runs if run.outcome == "ok" and run.process]
         listed = (failed + passed_processes)[:_MOST_RUNS]
 
