@@ -14,20 +14,21 @@ from pathlib import Path
 import pytest
 import uv
 
+from tests.support.lab import site_packages
+from tests.support.manual import ROOT, blocks
 from wheelguard.text import toml
 
 APPLICATION = toml.load(Path(__file__).with_suffix(".toml"))
 MODULES = APPLICATION["modules"]
 #: What a slim image of Python has beyond Debian's smallest installation.
 FOR_PYTHON = "libssl3,libsqlite3-0,libffi8,libreadline8,libncursesw6,ca-certificates"
-#: Its arguments are the root, the interpreter's folder, the environment and a shell command.
+#: Its arguments are the root and a shell command.
 CHROOT = """
-for folder in "$2" "$3" /dev /proc; do
-  mkdir -p "$1$folder" && mount --rbind "$folder" "$1$folder" || exit
-done
+mount --rbind /dev "$1/dev" && mount --rbind /proc "$1/proc" || exit
 cp /etc/hosts /etc/resolv.conf "$1/etc/"
-exec chroot "$1" sh -ec "$4"
+exec chroot "$1" sh -ec "$2"
 """
+PYTHON = "python3.11"
 
 
 def reason_to_skip():
@@ -50,16 +51,6 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def root(folder):
-    options = ["--variant=minbase", f"--include={FOR_PYTHON}"]
-    subprocess.run(["debootstrap", *options, "bookworm", folder / "root"], check=True)
-    # As in a real image, apt has neither lists nor downloads.
-    for leftovers in ("var/lib/apt/lists", "var/cache/apt/archives"):
-        shutil.rmtree(folder / "root" / leftovers)
-    return folder / "root"
-
-
-@pytest.fixture(scope="module")
 def requirements(folder):
     file = folder / "requirements.txt"
     file.write_text("\n".join(APPLICATION["requirements"]))
@@ -75,25 +66,39 @@ def environment(folder, requirements):
     return path
 
 
-def run_inside(root, environment, command):
-    arguments = [root, sys.base_prefix, environment, command]
-    return subprocess.run(
-        ["unshare", "--mount", "sh", "-c", CHROOT, "sh", *arguments],
-        env={**os.environ, "DEBIAN_FRONTEND": "noninteractive", "LD_LIBRARY_PATH": ""},
-        input="y\n",
-        text=True,
-        check=False,
-    )
+@pytest.fixture(scope="module")
+def root(folder, environment):
+    """A root with Python and the packages in /usr/local, and no lists for apt, as in an image."""
+    root = folder / "root"
+    options = ["--variant=minbase", f"--include={FOR_PYTHON}"]
+    subprocess.run(["debootstrap", *options, "bookworm", root], check=True)
+    for leftovers in ("var/lib/apt/lists", "var/cache/apt/archives"):
+        shutil.rmtree(root / leftovers)
+
+    prefix = Path(sys.base_prefix)
+    local = root / "usr/local"
+    shutil.copy(prefix / "bin" / PYTHON, local / "bin")
+    for library in prefix.glob("lib/libpython*.so*"):
+        shutil.copy(library, local / "lib")
+    unneeded = shutil.ignore_patterns("site-packages", "test", "config-*")
+    shutil.copytree(prefix / "lib" / PYTHON, local / "lib" / PYTHON, ignore=unneeded)
+    shutil.copytree(site_packages(environment), local / "lib" / PYTHON / "site-packages")
+    assert run_inside(root, f"ldconfig; {PYTHON} -c 'import ctypes'") == 0
+    return root
 
 
-def failing_imports(root, environment):
-    failing = set()
+def run_inside(root, command):
+    variables = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin", "DEBIAN_FRONTEND": "noninteractive"}
+    arguments = ["unshare", "--mount", "sh", "-c", CHROOT, "sh", root, command]
+    return subprocess.run(arguments, env=variables, input=b"y\n", check=False).returncode
+
+
+def failing_imports(root):
+    failing = []
     for module, distribution in MODULES.items():
-        if run_inside(
-            root, environment, f"{environment}/bin/python -c 'import {module}'"
-        ).returncode:
-            failing.add(distribution)
-    return failing
+        if run_inside(root, f"{PYTHON} -c 'import {module}'"):
+            failing.append(distribution)
+    return sorted(failing)
 
 
 def as_archive(root):
@@ -102,26 +107,35 @@ def as_archive(root):
     return archive
 
 
-def blamed(result):
-    return sorted(name for error in result.findings("error") for name in error["distributions"])
+def recipe_for(root):
+    """Return the arguments of the scan in the manual's Dockerfile."""
+    [recipe] = [text for kind, text in blocks(ROOT / "docs/images.md") if kind == "dockerfile"]
+    [arguments] = re.findall(r"wheelguard (scan .*)", recipe)
+    return [root if word == "/image" else word for word in arguments.split()]
 
 
 def test_the_printed_line_cures_exactly_the_imports_that_fail(
     root, environment, requirements, cli, reported
 ):
-    failing = failing_imports(root, environment)
+    failing = failing_imports(root)
     assert len(failing) == 6
 
-    for system in (root, as_archive(root)):
-        for packages in (environment, requirements):
-            result = reported("scan", packages, "--root", system)
-            assert result.status == 1
-            assert blamed(result) == sorted(failing)
+    archive = as_archive(root)
+    for arguments in (
+        ["scan", environment, "--root", root],
+        ["scan", environment, "--root", archive],
+        ["scan", requirements, "--root", archive],
+        recipe_for(root),
+    ):
+        result = reported(*arguments)
+        blamed = [name for error in result.findings("error") for name in error["distributions"]]
+        assert (result.status, sorted(blamed)) == (1, failing)
 
     text = cli("scan", environment, "--root", root).out
-    [line] = set(re.findall(r"^ *(.*apt-get install .*)$", text, re.MULTILINE))
-    assert run_inside(root, environment, f"apt-get update; {line}").returncode == 0
+    update, install = re.findall(r"^ +(apt-get .*)$", text, re.MULTILINE)
+    assert run_inside(root, f"{update}; {install}") == 0
 
-    assert failing_imports(root, environment) == set()
+    assert failing_imports(root) == []
     for system in (root, as_archive(root)):
         assert reported("scan", environment, "--root", system).status == 0
+    assert reported(*recipe_for(root)).status == 0
