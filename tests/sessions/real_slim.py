@@ -115,8 +115,9 @@ def recipe_for(root):
 
 
 def test_the_printed_line_cures_exactly_the_imports_that_fail(
-    root, environment, requirements, cli, reported
+    root, environment, requirements, cli, reported, monkeypatch
 ):
+    monkeypatch.delenv("UV_OFFLINE")
     failing = failing_imports(root)
     assert len(failing) == 6
 
