@@ -136,6 +136,12 @@ def select(given: AnySelection, *, has_requirements: bool) -> tuple[AnySelection
     if targets.environments:
         return chosen, f"The packages are those of the environment {targets.environments[0]}."
     if lacks_source:
+        if chosen.root is not None and not (project or targets.names):
+            # A gate must not pass on the packages of wheelguard itself.
+            raise WheelguardError(
+                f"no Python packages were found in {chosen.root}, and there is no project or "
+                "active environment here. Name an environment, a lock file or wheels."
+            )
         if project or not targets.names:
             return chosen, _OWN_ENVIRONMENT
         return chosen, ""

@@ -60,7 +60,7 @@ class ImagePythons:
         return is_package_folder(self._root.place(place), self.access)
 
     def default_python(self) -> str | None:
-        """Return the program that the command ``python3`` starts."""
+        """Return the program that the command ``python3`` starts, or else any ``python3.N``."""
         return next(self._programs_on_path(), None)
 
     def places_with_packages(self) -> list[str]:
@@ -76,7 +76,7 @@ class ImagePythons:
 
         places = []
         imported: set[str] = set()
-        for place in [default, *self._search()] if default else self._search():
+        for place in [*self._programs_on_path(), *self._search()]:
             if not self.is_python(place):
                 if self._root.place(place) not in imported:
                     places.append(place)
@@ -129,13 +129,20 @@ class ImagePythons:
         return False
 
     def _programs_on_path(self) -> Iterator[str]:
-        for folder in self._tree.variables.get("PATH", _DEFAULT_PATH).split(":"):
-            for name in ("python3", "python"):
-                program = f"{folder.rstrip('/')}/{name}"
-                # A shim of pyenv is a script, and a venv's program may be a link to nothing.
-                is_program = self._read(program, 4) == b"\x7fELF"
-                if folder.startswith("/") and (is_program or self._venv_of(program)):
-                    yield program
+        path = self._tree.variables.get("PATH", _DEFAULT_PATH)
+        folders = [folder.rstrip("/") for folder in path.split(":") if folder.startswith("/")]
+        programs = []
+        for folder in folders:
+            programs += [f"{folder}/python3", f"{folder}/python"]
+        # An application often has a newer Python than the system's own, under its full name only.
+        for folder in folders:
+            names = filter(_RELEASE_NAME.fullmatch, self._tree.names_in(folder))
+            programs += [f"{folder}/{name}" for name in names]
+
+        for program in programs:
+            # A shim of pyenv is a script, and a venv's program may be a link to nothing.
+            if self._read(program, 4) == b"\x7fELF" or self._venv_of(program):
+                yield program
 
     def _search(self) -> Iterator[str]:
         """Yield the environments, prefixes and folders of packages near the top of the image."""

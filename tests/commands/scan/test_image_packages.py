@@ -123,3 +123,15 @@ def test_a_root_with_only_installers_leaves_the_packages_to_this_host(
     result = reported("scan", "--root", root)
     assert [dist["name"] for dist in result["distributions"]] == ["healthy"]
     assert "No Python packages were found in" in result.to_json()
+
+
+def test_a_python_that_has_only_its_full_name_is_found(reported, root, needy):
+    install(root, SYSTEM_SITE, needy)
+    root.at("/usr/local/bin/python3").unlink()
+    assert reported("scan", "--root", root).errors == ["missing-library"]
+
+
+def test_a_root_with_no_packages_does_not_pass_on_those_of_wheelguard(cli, root):
+    result = cli("scan", "--root", root)
+    assert result.status == 2
+    assert "no Python packages were found in" in result.err
