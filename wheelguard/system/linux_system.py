@@ -50,9 +50,15 @@ class LinuxSystem:
         """Return the system in an image. Raise if nothing could be loaded there."""
         system = cls(tree, is_root=True)
         if system.c_library is None:
+            if system._loader:
+                lack = f"no C library (libc.so.6) for its dynamic loader {system._loader.path}"
+            elif any(map(tree.is_file, system.paths_for("libc.so.6"))):
+                lack = "libc.so.6, but no dynamic loader (such as /lib64/ld-linux-x86-64.so.2)"
+            else:
+                lack = "no C library and no dynamic loader, neither of glibc nor of musl"
             raise WheelguardError(
-                f"{tree.name} has no C library with a dynamic loader, neither glibc nor musl, "
-                "so Python cannot load any native code there"
+                f"{tree.name} has {lack}, so Python cannot load any native code there. "
+                "A root needs both, at the paths that they have in the running system."
             )
         return system
 
