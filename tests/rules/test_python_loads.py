@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.lab import Package
 from tests.support.results import loud
+from wheelguard.imports.dry_run.values import is_plain
 
 HEADER = """\
 import contextlib, ctypes, glob, os, platform, sys
@@ -80,6 +81,43 @@ NEEDING = {
         else:
             raise ImportError("no library")
     """,
+    "ordinary": """
+        if "sphinx" not in sys.argv[0] and "absent_tool" not in sys.modules:
+            lib = ctypes.CDLL("libabsent.so.1")
+    """,
+    "records": """
+        import collections, dataclasses, enum
+
+        class Stem(enum.Enum):
+            MAIN = "absent"
+
+        @dataclasses.dataclass(frozen=True)
+        class Loader:
+            name: str
+
+            def __enter__(self):
+                return ctypes.CDLL(os.fsencode(self.name))
+
+            def __exit__(self, *error):
+                pass
+
+        first, *others = [collections.namedtuple("Version", "major, minor")(2 * 1 - 1, 0), None]
+        if platform.uname()[0] == "Linux" and sys.byteorder == "little":
+            with Loader(f"lib{Stem.MAIN.value}.so.{first.major:d}") as lib:
+                pass
+    """,
+    "renamed": """
+        from ctypes import CDLL as Library
+        import importlib.util
+
+        class Single:
+            def __new__(cls):
+                cls.lib = Library("libabsent.so.1")
+                return super().__new__(cls)
+
+        if importlib.util.find_spec("absent_binary") is None:
+            single = Single()
+    """,
     "fallback": """
         own = list(Path(__file__).parent.glob("libabsent*"))
         lib = ctypes.CDLL(str(own[0]) if own else "libabsent.so.1")
@@ -121,6 +159,29 @@ NOT_NEEDING = {
             if file.stem == "__init__" and ".py" in file.suffixes:
                 name = file.stem.replace("__init__", "libresolv.so.2")
         lib = ctypes.CDLL(name)
+    """,
+    "changed": """
+        names = ["libabsent.so.1", "libm.so.6"]
+        ctypes.CDLL(sorted(names, reverse=True)[0])
+        names.sort(reverse=True)
+        ctypes.CDLL(names[0])
+        names.remove("libabsent.so.1")
+        table = {"old": "libabsent.so.1"}
+        del table["old"]
+        for name in [*names, *table.values()]:
+            ctypes.CDLL(name)
+    """,
+    "elsewhere": """
+        class Nothing:
+            def __bool__(self):
+                return False
+
+        try:
+            program = ctypes.CDLL("")
+        except OSError:
+            program = None
+        if Nothing() or platform.mac_ver()[0] or not program:
+            lib = ctypes.CDLL("libabsent.so.1")
     """,
     "endless": """
         text = ["a"]
@@ -182,6 +243,26 @@ def test_a_library_that_is_there_is_listed_as_required_or_optional(lab, reported
     assert listed["libabsent.so.1"]["needed_by"] == sorted(NEEDING)
     assert (listed["libabsent.so.1"]["required"], listed["libabsent.so.1"]["found"]) == (True, True)
     assert not listed["libresolv.so.2"]["required"]
+
+
+def test_a_library_may_be_opened_by_its_path_in_the_system(lab, reported):
+    source = 'lib = ctypes.CDLL("/opt/absent/libabsent.so.1")'
+    caught = f"with contextlib.suppress(OSError):\n    {source}"
+    checked = f'assert os.path.exists("/opt/absent/libabsent.so.1")\n{source}'
+    python = lab.environment(wrapper("p", source), wrapper("q", caught), wrapper("r", checked))
+
+    result = reported("scan", "--python", python)
+
+    assert [imports(python, name) for name in "pqr"] == [False, True, False]
+    assert (blamed(result, "error"), blamed(result, "warning")) == (["p", "r"], [])
+    assert "/opt/absent/libabsent.so.1" in result.findings("error")[0]["message"]
+
+
+def test_a_value_with_much_text_is_not_computed_with():
+    # As the argument of a template with many fields, it would give gigabytes.
+    assert is_plain(["a" * 1000] * 10)
+    assert not is_plain(["a" * 1000] * 1000)
+    assert not is_plain(slice(["a" * 1000] * 1000))
 
 
 def test_a_library_that_is_found_may_lack_another(lab, reported, monkeypatch):

@@ -15,6 +15,8 @@ from wheelguard.text import toml
 
 #: No shell and no package manager takes such a name for an option, a pattern or a path.
 _PLAIN_NAME = re.compile(r"(?P<stem>\w[\w.+-]*?)\.so(?:\.(?P<version>\w[\w.+-]*))?", re.ASCII)
+#: The folder into which the packages of Debian put their libraries.
+_MULTIARCH_FOLDER = re.compile(r"^(/usr)?/lib/\w+-linux-gnu\w*/")
 _32_BIT_MACHINES = re.compile(r"i[3-6]86|x86|arm(?!64).*|ppc|s390|mips(el)?|riscv32")
 #: Debian 13 and Ubuntu 24.04 added this to the names of many packages, for a 64-bit ``time_t``.
 _NEW_ENDING = "t64"
@@ -157,7 +159,7 @@ def _portable_soname(library: WantedLibrary) -> str | None:
 
 
 def _in_table(library: WantedLibrary, number: str) -> DebianPackage | None:
-    match = _PLAIN_NAME.fullmatch(library.name)
+    match = _PLAIN_NAME.fullmatch(_MULTIARCH_FOLDER.sub("", library.name))
     if match is None:
         return None
     packages = debian_table.packages_by_version(match["stem"], number)

@@ -113,6 +113,8 @@ class BlockWalker(ExpressionWalker):
                     self.process.fail("AssertionError")
             case ast.ClassDef():
                 self._define_class(statement, scope)
+            case ast.Delete(targets):
+                self.delete(targets, scope)
             case ast.AsyncFunctionDef(name):
                 scope.assign(name, UNKNOWN)
             case ast.Global(names):
@@ -226,8 +228,11 @@ class BlockWalker(ExpressionWalker):
                 types += manager.types
             elif isinstance(manager, PaperObject) and self._swallows(manager):
                 types.append(UNKNOWN)
+            entered = UNKNOWN
+            if isinstance(manager, PaperObject):
+                entered = self.call(self.attribute(manager, "__enter__"), [], {})
             if item.optional_vars:
-                self.assign(item.optional_vars, UNKNOWN, scope)
+                self.assign(item.optional_vars, entered, scope)
         if not types:
             return self.run_block(statement.body, scope)
         outcome = self._attempt(statement.body, scope)
@@ -276,9 +281,13 @@ class BlockWalker(ExpressionWalker):
         bases = [
             Deferred(functools.partial(self.evaluate, base, scope)) for base in statement.bases
         ]
-        defined = PaperClass(bases)
+        defined = PaperClass(bases, fields=_fields_of(statement))
         body_scope = Variables(scope.module, scope, values=defined.attributes, owner=defined)
         self.run_block(statement.body, body_scope)
+        if list(map(_last_name, statement.bases)) == ["Enum"]:
+            for name, value in defined.attributes.items():
+                if isinstance(value, str):
+                    defined.attributes[name] = PaperObject(defined, {"name": name, "value": value})
         scope.assign(statement.name, defined)
 
     def run_function(
@@ -304,6 +313,29 @@ class BlockWalker(ExpressionWalker):
         yield from scope.yielded
         if isinstance(outcome, PaperError):
             raise outcome
+
+
+def _fields_of(statement: ast.ClassDef) -> list[str]:
+    """List the fields of a data class or a named tuple, if it inherits none."""
+    marks = [_last_name(node) for node in (*statement.bases, *statement.decorator_list)]
+    if marks not in (["dataclass"], ["NamedTuple"]):
+        return []
+    fields = []
+    for part in statement.body:
+        match part:
+            case ast.AnnAssign(ast.Name(name), annotation) if _last_name(annotation) != "ClassVar":
+                fields.append(name)
+    return fields
+
+
+def _last_name(node: ast.expr) -> str:
+    """Return ``b`` for ``b``, ``a.b``, ``a.b()`` and ``a.b[c]``."""
+    match node:
+        case ast.Name(name) | ast.Attribute(attr=name):
+            return name
+        case ast.Call(inner) | ast.Subscript(inner):
+            return _last_name(inner)
+    return ""
 
 
 def _scope_of_call(function: PaperFunction, args: list[Any], keywords: dict[str, Any]) -> Variables:

@@ -9,12 +9,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from wheelguard.imports.dry_run.objects import ObjectModel
-from wheelguard.imports.dry_run.operations import apply, binary, item_of, items_of, set_item
+from wheelguard.imports.dry_run.operations import (
+    apply,
+    binary,
+    call_method,
+    delete_item,
+    item_of,
+    items_of,
+    set_item,
+)
 from wheelguard.imports.dry_run.values import (
     External,
     OpenedLibrary,
     PaperFunction,
     PaperModule,
+    PaperObject,
     Variables,
     is_unknown,
     limited,
@@ -25,6 +34,8 @@ from wheelguard.imports.evaluator import UNKNOWN
 
 #: With one of these, a module may have variables that no statement assigns.
 _DYNAMIC_WORDS = (b"globals()", b"exec(", b"locals()", b"builtins")
+#: A new container takes one step for this many items, which limits the memory of a run.
+_ITEMS_PER_STEP = 20
 _LOADERS = (External("ctypes.cdll"), External("ctypes.pydll"))
 
 
@@ -44,7 +55,7 @@ class ExpressionWalker(ObjectModel):
             case ast.Attribute(subject, name):
                 return self.attribute(self.evaluate(subject, scope), name)
             case ast.Call():
-                return self._call(node, scope)
+                return self._counted(self._call(node, scope))
             case None:
                 return None
             case ast.Tuple(items):
@@ -54,7 +65,8 @@ class ExpressionWalker(ObjectModel):
             case ast.Dict():
                 return self._dictionary(node, scope)
             case ast.Subscript(container, key):
-                return self._item(self.evaluate(container, scope), self.evaluate(key, scope))
+                item = self._item(self.evaluate(container, scope), self.evaluate(key, scope))
+                return self._counted(item) if isinstance(key, ast.Slice) else item
             case ast.Slice(lower, upper, step):
                 limits = [self.evaluate(part, scope) for part in (lower, upper, step)]
                 return apply(self.process, slice, *limits)
@@ -63,9 +75,17 @@ class ExpressionWalker(ObjectModel):
             case ast.FormattedValue(value, conversion, None):
                 convert = repr if conversion == ord("r") else str
                 return apply(self.process, convert, self.evaluate(value, scope))
+            case ast.FormattedValue(value, -1, ast.JoinedStr([ast.Constant(str(layout))])):
+                values = [self.evaluate(value, scope)]
+                return call_method(self.process, "{:" + layout + "}", "format", values, {})
             case ast.Lambda():
                 return self.define(node, scope)
-        return self._compute(node, scope)
+        return self._counted(self._compute(node, scope))
+
+    def _counted(self, value: Any) -> Any:
+        if isinstance(value, (list, tuple, dict)):
+            self.process.spend(len(value) // _ITEMS_PER_STEP)
+        return value
 
     def _compute(self, node: ast.expr, scope: Variables) -> Any:
         """Return the value of an operator, a comprehension or a ``yield``."""
@@ -76,7 +96,7 @@ class ExpressionWalker(ObjectModel):
             case ast.Compare():
                 return self._compare(node, scope)
             case ast.UnaryOp(ast.Not(), operand):
-                value = self.evaluate(operand, scope)
+                value = self._as_condition(self.evaluate(operand, scope))
                 return UNKNOWN if is_unknown(value) else not value
             case ast.UnaryOp(ast.USub(), operand):
                 return apply(self.process, operator.neg, self.evaluate(operand, scope))
@@ -118,7 +138,16 @@ class ExpressionWalker(ObjectModel):
                 return any(self.holds(operand, scope, preferred) for operand in operands)
         return self._truth(self.evaluate(test, scope), test, preferred)
 
+    def _as_condition(self, value: Any) -> Any:
+        """Return what decides the truth of a value. An object may have a method for that."""
+        if isinstance(value, PaperObject):
+            for name in ("__bool__", "__len__"):
+                if (method := self.attribute(value, name)) is not UNKNOWN:
+                    return self.call(method, [], {})
+        return value
+
     def _truth(self, value: Any, node: ast.expr, preferred: bool | None) -> bool:
+        value = self._as_condition(value)
         if not is_unknown(value):
             return bool(value)
         if preferred is None:
@@ -139,13 +168,17 @@ class ExpressionWalker(ObjectModel):
             case ast.Subscript(container, key):
                 set_item(self.evaluate(container, scope), self.evaluate(key, scope), value)
             case ast.Starred(inner):
-                self.assign(inner, UNKNOWN, scope)
+                self.assign(inner, value, scope)
             case ast.Tuple(targets) | ast.List(targets):
-                items = list(items_of(self.process, value))
-                if len(items) != len(targets):
-                    items = [UNKNOWN] * len(targets)
+                items = _unpacked(list(items_of(self.process, value)), targets)
                 for inner, item in zip(targets, items, strict=True):
                     self.assign(inner, item, scope)
+
+    def delete(self, targets: Sequence[ast.expr], scope: Variables) -> None:
+        """Do ``del targets``. A variable stays, since a deferred definition may still read it."""
+        for target in targets:
+            if isinstance(target, ast.Subscript):
+                delete_item(self.evaluate(target.value, scope), self.evaluate(target.slice, scope))
 
     def define(self, node: ast.FunctionDef | ast.Lambda, scope: Variables) -> PaperFunction:
         """Return the function that a definition makes."""
@@ -257,3 +290,14 @@ class ExpressionWalker(ObjectModel):
             self.assign(loop.target, item, inner)
             if all(self.holds(test, inner, preferred=True) for test in loop.ifs):
                 yield from self._rounds(loops[1:], inner)
+
+
+def _unpacked(items: list[Any], targets: Sequence[ast.expr]) -> list[Any]:
+    """Return one value for each target. A target with a star gets a list of the other items."""
+    for start, target in enumerate(targets):
+        if isinstance(target, ast.Starred):
+            end = len(items) - (len(targets) - start - 1)
+            if end < start or UNKNOWN in items:
+                return [UNKNOWN] * len(targets)
+            return [*items[:start], items[start:end], *items[end:]]
+    return items if len(items) == len(targets) else [UNKNOWN] * len(targets)

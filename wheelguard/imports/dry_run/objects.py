@@ -132,9 +132,7 @@ class ObjectModel(ABC):
             case Modelled(call):
                 return call(args, keywords)
             case PaperClass():
-                instance = PaperObject(function)
-                self.call(self.attribute(instance, "__init__"), args, keywords)
-                return instance
+                return self._instance_of(function, args, keywords)
             case PaperObject(PaperClass()):
                 return self.call(self.attribute(function, "__call__"), args, keywords)
             case External(name):
@@ -142,6 +140,17 @@ class ObjectModel(ABC):
             case None:
                 return self.process.fail("TypeError")
         return UNKNOWN
+
+    def _instance_of(self, of_class: PaperClass, args: list[Any], keywords: dict[str, Any]) -> Any:
+        instance = self.call(self.attribute(of_class, "__new__"), [of_class, *args], keywords)
+        if not isinstance(instance, PaperObject):
+            instance = PaperObject(of_class)
+        if of_class.fields and "__init__" not in of_class.attributes:
+            instance.attributes.update(zip(of_class.fields, args, strict=False), **keywords)
+            self.call(self.attribute(instance, "__post_init__"), [], {})
+        else:
+            self.call(self.attribute(instance, "__init__"), args, keywords)
+        return instance
 
     def _call_external(self, name: str, args: list[Any], keywords: dict[str, Any]) -> Any:
         """Model the functions that call back into the package, or look into its objects."""

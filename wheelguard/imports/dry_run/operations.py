@@ -10,7 +10,14 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from wheelguard.imports.dry_run.process import PaperProcess
-from wheelguard.imports.dry_run.values import MAX_SIZE, is_plain, is_unknown, limited
+from wheelguard.imports.dry_run.values import (
+    MAX_SIZE,
+    External,
+    PaperObject,
+    is_plain,
+    is_unknown,
+    limited,
+)
 from wheelguard.imports.evaluator import UNKNOWN
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -74,6 +81,8 @@ def binary(process: PaperProcess, operation: ast.AST, left: Any, right: Any) -> 
             return (left is None) == isinstance(operation, ast.Eq)
         case (ast.Pow(), 2, int()) if right <= _LARGEST_EXPONENT:
             return apply(process, operator.pow, left, right)
+        case (ast.Mult(), int(), int()):
+            return limited(left * right)
         case (ast.Mod(), bytes(), _):
             return UNKNOWN
         case (ast.Mod(), str(), _) if _RISKY_FIELD.search(left):
@@ -85,6 +94,9 @@ def binary(process: PaperProcess, operation: ast.AST, left: Any, right: Any) -> 
 
 
 def _contains(process: PaperProcess, group: Any, item: Any) -> Any:
+    if group == External("sys.modules") and isinstance(item, str):
+        # The program may have imported anything, but only what is installed.
+        return UNKNOWN if process.may_have_module(item) else False
     if isinstance(group, dict):
         group = list(group)
     if isinstance(group, (list, tuple)) and not group:
@@ -96,6 +108,8 @@ def item_of(process: PaperProcess, container: Any, key: Any) -> Any:
     """Return ``container[key]``."""
     if container is None:
         return process.fail("TypeError")
+    if isinstance(container, PaperObject):
+        container = container.items
     if not isinstance(container, (str, bytes, list, tuple, dict)) or not is_plain(key):
         return UNKNOWN
     if isinstance(container, (list, tuple, dict)) and _is_incomplete(container, key):
@@ -124,12 +138,35 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         container[:] = [UNKNOWN]
 
 
+def delete_item(container: Any, key: Any) -> None:
+    """Do ``del container[key]``."""
+    if isinstance(container, dict) and isinstance(key, (str, int)):
+        container.pop(key, None)
+    elif isinstance(container, dict):
+        container.clear()
+        container[UNKNOWN] = UNKNOWN
+    elif isinstance(container, list):
+        container[:] = [UNKNOWN]
+
+
+def in_order(items: list[Any], keywords: dict[str, Any]) -> list[Any]:
+    """Return ``sorted(items, **keywords)``. If that order is not known, the items keep theirs."""
+    if "key" in keywords or not is_plain((items, keywords)):
+        return items
+    try:
+        return sorted(items, reverse=bool(keywords.get("reverse")))
+    except TypeError:
+        return items
+
+
 def items_of(process: PaperProcess, value: Any) -> Iterator[Any]:
     """Iterate over a value. One unknown item stands for the items of an unknown value."""
     if isinstance(value, dict):
         value = list(value)
     if value is None:
         process.fail("TypeError")
+    if isinstance(value, PaperObject):
+        value = value.items
     if not isinstance(value, (str, list, tuple, Iterator)):
         value = [UNKNOWN]
     try:
@@ -153,6 +190,9 @@ def call_method(
         return _apply_method(process, subject, name, args, keywords)
     if isinstance(subject, PurePosixPath) and name in _PATH_METHODS:
         return _apply_method(process, subject, name, args, keywords)
+    if isinstance(subject, list) and name == "sort":
+        subject[:] = in_order(subject, keywords)
+        return None
     if isinstance(subject, list):
         return _call_list_method(process, subject, name, args)
     if isinstance(subject, dict) and name in _DICT_METHODS:
@@ -170,8 +210,15 @@ def _apply_method(
 
 def _call_list_method(process: PaperProcess, subject: list[Any], name: str, args: list[Any]) -> Any:
     name = {"add": "append", "update": "extend"}.get(name, name)  # a list stands for a set too
-    if name in ("sort", "index", "count"):
+    if name in ("index", "count"):
         return UNKNOWN
+    if name in ("remove", "discard") and is_plain((subject, args)):
+        if args and args[0] in subject:
+            subject.remove(args[0])
+        return None
+    if name in ("remove", "discard", "difference_update", "intersection_update"):
+        subject[:] = [UNKNOWN]
+        return None
     has_unknown_index = name in ("insert", "pop") and not is_plain(args[:1])
     if name not in _LIST_METHODS or has_unknown_index or len(subject) > MAX_SIZE:
         subject.append(UNKNOWN)

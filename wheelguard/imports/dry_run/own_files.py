@@ -18,7 +18,7 @@ def exists(process: PaperProcess, path: Any) -> Any:
         return UNKNOWN
     text = posixpath.normpath(path)
     if is_native(text, "linux") or text.endswith((".dll", ".dylib")):
-        return text.startswith("/") and process.system.has(process.modules.site.resolve(text))
+        return text.startswith("/") and process.has_file(text)
     name = _name_in_wheel(process, text)
     if name is None:
         return UNKNOWN

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ _FOREIGN_NAME = re.compile(
     r"|^lib(Core[A-Z]\w+|\w+(Kit|Toolbox)|Foundation|Security|Cocoa|Carbon|Quartz|\w+Services|System\w*"
     r"|(?i:(kernel|user|gdi|advapi|shell|ole|ws2_|crypt|opengl)32|msvcr\w+|ntdll))\.so$"
 )
+_SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/", "/opt/")
 _LIBC_NAME = re.compile(r"lib(c|m|dl|rt|util|pthread)\.so")
 
 
@@ -89,6 +91,8 @@ class PaperProcess:
     statement: ast.stmt = field(default_factory=ast.Pass)
     file: str = ""
     environ: dict[Any, Any] = field(init=False)
+    #: The command line is that of a plain program, as the environment is.
+    argv: list[Any] = field(default_factory=lambda: ["main.py"])
     _steps: int = 0
     _found_names: dict[str, WantedLibrary] = field(default_factory=dict)
 
@@ -123,6 +127,13 @@ class PaperProcess:
             raise self.error(type_name)
         return UNKNOWN
 
+    def may_have_module(self, name: str) -> bool:
+        """Tell whether Python or any distribution has the top-level package of a module."""
+        top_name = name.partition(".")[0]
+        if top_name in sys.stdlib_module_names or top_name == "__main__":
+            return True
+        return bool(self.modules.providers(top_name))
+
     def find_library(self, name: Any) -> Any:
         """Return what ``ctypes.util.find_library`` returns."""
         if not isinstance(name, str):
@@ -138,7 +149,7 @@ class PaperProcess:
 
     def open_library(self, name: Any, error_type: str = "OSError") -> OpenedLibrary:
         """Return what ``ctypes.CDLL`` returns, or raise what it raises."""
-        if name is None:
+        if name is None or name == "":
             return OpenedLibrary(is_program=True)
         if isinstance(name, bytes):
             name = name.decode(errors="replace")
@@ -149,7 +160,7 @@ class PaperProcess:
         text = str(name)
         loadable: Loadable
         if text.startswith("/") and "\0" not in text:
-            loadable = self.modules.site.resolve(text)
+            loadable = self._loadable_at(text)
         elif _FOREIGN_NAME.search(text) or ".so" not in text:
             raise self.error(error_type)
         else:
@@ -157,6 +168,27 @@ class PaperProcess:
         if not self._ask(loadable, self.system.loads(loadable)):
             raise self.error(error_type)
         return OpenedLibrary()
+
+    def has_file(self, path: str) -> bool:
+        """Tell whether there is a native file at an absolute path."""
+        loadable = self._loadable_at(path)
+        is_there = self.system.has(loadable)
+        return self._ask(loadable, is_there) if isinstance(loadable, WantedLibrary) else is_there
+
+    def _loadable_at(self, path: str) -> Loadable:
+        """Return the file at a path, or the request for it if the system should have it."""
+        resolved = self.modules.site.resolve(path)
+        if self._is_library_of_system(path) and not self.system.has(resolved):
+            return WantedLibrary(path)
+        return resolved
+
+    def _is_library_of_system(self, path: str) -> bool:
+        """Tell whether a path names a library for Linux, outside the place of the packages."""
+        own_place = self.dist.root.partition("/lib/python")[0]
+        if not path.startswith(_SYSTEM_FOLDERS) or path.startswith(f"{own_place}/"):
+            return False
+        parts = path[1:].split("/")
+        return ".so" in parts[-1] and not any(_FOREIGN_NAME.search(part) for part in parts)
 
     def _ask(self, loadable: Loadable, answer: bool) -> bool:
         self.asked.setdefault(loadable, self.location)

@@ -13,6 +13,7 @@ from wheelguard.imports.modules import Module, Modules, is_public
 from wheelguard.imports.statements import ImportStatement, module_level_imports
 
 _LOADING_WORDS = (b"find_library", b"CDLL", b"PyDLL", b"dlopen(", b"LoadLibrary", b"load_library(")
+_RENAMED_LOADER = re.compile(rb"(?:find_library|CDLL|PyDLL) +as +(\w+)")
 #: The start of a top-level statement or comment. It captures the name of a function or a class.
 _TOP_LEVEL = re.compile(rb"\n(?:(?:def|class) +(\w+)|[A-Za-z_@])")
 _CALLED_NAME = re.compile(rb"(?:[\w, ]+= *|try:\s+(?:[\w, ]+= *)?)?(\w+)\(")
@@ -139,6 +140,7 @@ class ModuleSelection:
         names = set(self._imported_loaders(module, hops))
         if not names and not may_load(source):
             return names
+        names.update(_RENAMED_LOADER.findall(source))
         definitions, top_level = module.shared(_split)
         for _ in range(_MAX_HOPS):
             for name, text in definitions.items():

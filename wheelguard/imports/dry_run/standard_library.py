@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import posixpath
 from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
 from wheelguard.imports.dry_run import own_files
-from wheelguard.imports.dry_run.operations import apply, call_method, items_of
+from wheelguard.imports.dry_run.operations import apply, call_method, in_order, items_of
 from wheelguard.imports.dry_run.process import PaperProcess
 from wheelguard.imports.dry_run.values import (
     MAX_SIZE,
     Descriptor,
     External,
     Modelled,
+    PaperClass,
     PaperFunction,
     PaperObject,
     Suppression,
@@ -60,6 +62,8 @@ _PURE_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "builtins.all": all,
     "builtins.len": len,
     "os.fspath": str,
+    "os.fsencode": os.fsencode,
+    "os.fsdecode": os.fsdecode,
     "os.path.join": posixpath.join,
     "os.path.dirname": posixpath.dirname,
     "os.path.basename": posixpath.basename,
@@ -74,6 +78,8 @@ _PURE_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "pathlib.PurePath": PurePosixPath,
     "platform.system": lambda: "Linux",
     "platform.python_implementation": lambda: "CPython",
+    "platform.mac_ver": lambda: ("", ("", "", ""), ""),
+    "platform.win32_ver": lambda: ("", "", "", ""),
     "platform.architecture": lambda: ("64bit", "ELF"),
 }
 _TYPES: dict[str, type] = {
@@ -93,6 +99,10 @@ def value_of(process: PaperProcess, name: str) -> Any:
         raise process.error("AttributeError")
     if name == "os.environ":
         return process.environ
+    if name == "sys.argv":
+        return process.argv
+    if name == "sys.byteorder" and process.system.machine:
+        return "big" if process.system.machine in ("s390x", "ppc64") else "little"
     if name == "sys.version_info" and process.system.python:
         return process.system.python
     if name == "sys.prefix" and "/lib/python" in process.dist.root:
@@ -120,7 +130,13 @@ def call(process: PaperProcess, name: str, args: list[Any], keywords: dict[str, 
             return process.system.machine or UNKNOWN
         case "platform.uname" | "os.uname", []:
             machine = process.system.machine or UNKNOWN
-            return PaperObject(None, {"system": "Linux", "sysname": "Linux", "machine": machine})
+            attributes = {"system": "Linux", "sysname": "Linux", "machine": machine}
+            items = ("Linux", UNKNOWN, UNKNOWN, UNKNOWN, machine)
+            return PaperObject(None, attributes, items if name == "os.uname" else (*items, UNKNOWN))
+        case "collections.namedtuple", [_, str(fields)]:
+            return PaperClass([], fields=fields.replace(",", " ").split())
+        case "collections.namedtuple", [_, [*fields]] if all(type(part) is str for part in fields):
+            return PaperClass([], fields=fields)
         case "sys.exit" | "builtins.exit", _:
             raise process.error("SystemExit")
         case "contextlib.suppress", _:
@@ -156,7 +172,7 @@ def open_with(process: PaperProcess, opener: str, args: list[Any], keywords: dic
         name = UNKNOWN  # each package that has such a function searches in its own way
     if "handle" in keywords:
         name = UNKNOWN
-    if opener == "dlopen" and isinstance(name, str) and "." not in name and "/" not in name:
+    if opener == "dlopen" and isinstance(name, str) and ".so" not in name and "/" not in name:
         name = process.find_library(name) or name  # as cffi does
     return process.open_library(name)
 
@@ -183,7 +199,9 @@ def _call_for_items(
         return list(items_of(process, value))
 
     match name, args:
-        case "list" | "set" | "frozenset" | "sorted", _:
+        case "sorted", [items]:
+            return in_order(listed(items), keywords)
+        case "list" | "set" | "frozenset", _:
             return listed(args[0]) if args else []
         case "tuple", _:
             return tuple(listed(args[0])) if args else ()
@@ -222,6 +240,8 @@ def _call_for_files(process: PaperProcess, name: str, args: list[Any]) -> Any:
         case "os.listdir", [str() | PurePosixPath() as folder]:
             found = own_files.matching(process, f"{folder}/*")
             return found if found is UNKNOWN else [posixpath.basename(path) for path in found]
+        case "importlib.util.find_spec", [str(package)] if package.isidentifier():
+            return UNKNOWN if process.may_have_module(package) else None
         case "importlib.resources.files", [str(package)]:
             if module := process.modules.get(package):
                 return PurePosixPath(module.path).parent

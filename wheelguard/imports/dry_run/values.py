@@ -14,7 +14,9 @@ from wheelguard.model import Location
 
 #: A longer string, or a container with more items, is unknown. Values could grow exponentially.
 MAX_SIZE = 2000
-_SCALARS = (str, bytes, int, float, type(None), PurePosixPath, slice)
+#: The most characters in all strings of a plain value. A template can repeat each many times.
+_MAX_TEXT = 50 * MAX_SIZE
+_SCALARS = (int, float, type(None), PurePosixPath)
 
 
 @dataclass(eq=False)
@@ -78,6 +80,8 @@ class PaperClass:
 
     bases: list[Any]
     attributes: dict[str, Any] = field(default_factory=dict)
+    #: The parameters of a data class or a named tuple, which become the attributes of an instance.
+    fields: list[str] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -86,6 +90,8 @@ class PaperObject:
 
     of_class: PaperClass | External | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
+    #: What it holds as a tuple, if it is one.
+    items: tuple[Any, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,15 +153,22 @@ def resolved(value: Any) -> Any:
 def is_plain(value: Any) -> bool:
     """Tell whether a value is small, and made only of strings, numbers, paths and containers."""
     pending = [value]
+    characters = 0
     for _ in range(MAX_SIZE):
         if not pending:
-            return True
+            return characters <= _MAX_TEXT
         item = pending.pop()
-        if isinstance(item, (list, tuple)):
+        if isinstance(item, (str, bytes)):
+            characters += len(item)
+        elif isinstance(item, (list, tuple)):
             pending.extend(item)
         elif isinstance(item, dict):
             pending.extend(item.items())
-        elif not isinstance(item, _SCALARS):
+        elif isinstance(item, slice):
+            pending += [item.start, item.stop, item.step]
+        elif isinstance(item, _SCALARS):
+            characters += len(str(item))
+        else:
             return False
     return False
 

@@ -103,7 +103,10 @@ class Ledger:
         """Yield the system's libraries that a distribution's Python code opens in vain."""
         loads = self._python_loads(dist)
         if loads and loads.answers.is_known and loads.selection.may_ask_system():
-            yield from (entry for entry in loads.unloadable(imports) if "/" not in entry.path)
+            for entry in loads.unloadable(imports):
+                # Any other path is that of a file which is there.
+                if "/" not in entry.path or entry.obstacle.library == entry.path:
+                    yield entry
             yield from loads.unimportable(imports)
 
     @cached_method
