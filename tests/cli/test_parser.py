@@ -11,12 +11,12 @@ from wheelguard.cli.parser import COMMANDS, parse
 
 REPORT = "--format --output -v --baseline --fail-on"
 RELEASED = {
-    "check": "--python --require --with -r --extra --group --with-popular --probe --sample "
-    f"--orders --repeat --no-diagnose --budget --try-pins --timeout --jobs {REPORT}",
-    "fix": "--python --with -r --extra --group --probe --sample --orders --repeat "
+    "check": "--python --require --with -r --extra --group --no-dev --with-popular --probe "
+    f"--sample --orders --repeat --no-diagnose --budget --try-pins --timeout --jobs {REPORT}",
+    "fix": "--python --with -r --extra --group --no-dev --probe --sample --orders --repeat "
     "--wheel-dir --budget --try-pins --timeout --jobs",
-    "scan": "--python --require -r --extra --group --platform --python-version --no-cache "
-    f"{REPORT}",
+    "scan": "--python --require -r --extra --group --no-dev --platform --python-version --root "
+    f"--no-cache {REPORT}",
     "run": f"--timeout --rerun --pass-status --budget {REPORT}",
     "repair": "--wheel-dir --with --python",
     "matrix": "--all --timeout --jobs --format --output -v",

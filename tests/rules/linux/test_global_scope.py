@@ -158,7 +158,7 @@ def test_interposition_that_works_is_a_warning(lab, check):
 
     assert (result.status, result["verdict"]) == (0, "clean")
     rules = [finding["rule"] for finding in result.findings("warning")]
-    assert rules == ["global-load", "interposed-library"]
+    assert rules == ["interposed-library", "global-load"]
 
 
 def test_a_split_that_no_run_confirms_is_a_warning(lab, check):
