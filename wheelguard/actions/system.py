@@ -135,6 +135,23 @@ class InstallSystemPackage(FixAction):
 
 
 @dataclass(frozen=True)
+class RunLdconfig(FixAction):
+    """Put libraries that were copied into the system, as by ``make install``, into the cache."""
+
+    kind = "environment"
+    cost = Cost.INSTALLS_A_SYSTEM_PACKAGE
+
+    libraries: tuple[WantedLibrary, ...]
+
+    def advice(self) -> str:
+        names = _listed(self.libraries)
+        return f"run ldconfig, since the system has {names} only outside the loader's cache"
+
+    def code(self) -> Sequence[str]:
+        return ["ldconfig"]
+
+
+@dataclass(frozen=True)
 class UseNewerSystem(FixAction):
     """Move to a system with a newer release of a library."""
 

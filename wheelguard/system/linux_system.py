@@ -23,6 +23,7 @@ ROOT_PREFIX = "/@wheelguard-root"
 MUSL_FOLDERS = ("/lib", "/usr/local/lib", "/usr/lib")
 
 _CACHE_FILE = "/etc/ld.so.cache"
+_CONFIGURATION_FILE = "/etc/ld.so.conf"
 _PRELOAD_FILE = "/etc/ld.so.preload"
 _GLIBC_BANNER = re.compile(rb"release version 2\.(\d{1,3})")
 _GLIBC_SYMBOL_VERSION = re.compile(rb"GLIBC_2\.(\d{1,3})[.\0]")
@@ -143,6 +144,25 @@ class LinuxSystem:
         text = re.sub("#.*", "", os.fsdecode(self._read(_PRELOAD_FILE)))
         return text.replace(":", " ").split()
 
+    @cached_property
+    def configured_folders(self) -> list[str]:
+        """The folders whose libraries ``ldconfig`` would put into the cache."""
+        if self.is_musl:
+            return []
+        folders = []
+        for path in self._configuration_files():
+            for line in os.fsdecode(self._read(path)).splitlines():
+                folder = line.partition("#")[0].strip()
+                if folder.startswith("/"):
+                    folders.append(folder.rstrip("/"))
+        return folders
+
+    def _configuration_files(self) -> list[str]:
+        """List ld.so.conf, and the files that it includes on every common distribution."""
+        names = self.tree.names_in(f"{_CONFIGURATION_FILE}.d")
+        included = [f"{_CONFIGURATION_FILE}.d/{name}" for name in names if name.endswith(".conf")]
+        return [_CONFIGURATION_FILE, *included]
+
     def paths_for(self, name: str) -> list[str]:
         """List where the loader looks for a library when no search path has led to it."""
         paths = list(self.cache.get(name, ()))
@@ -154,7 +174,7 @@ class LinuxSystem:
 
     def state(self) -> tuple[object, ...]:
         """Return plain data that changes whenever the configuration does, for a cache's key."""
-        files = [_CACHE_FILE, _PRELOAD_FILE, *OS_RELEASE_PATHS]
+        files = [_CACHE_FILE, _PRELOAD_FILE, *OS_RELEASE_PATHS, *self._configuration_files()]
         stamps = [self.tree.stamp(path) for path in files]
         if not self.is_root:
             return tuple(stamps)

@@ -151,6 +151,18 @@ def test_a_library_is_found_where_the_roots_loader_finds_it(lab, reported, root,
     assert root.can_open(package.files["p/libown.so"]) == is_found
 
 
+def test_a_library_that_is_not_in_the_cache_yet_needs_only_ldconfig(lab, reported, root, needed):
+    environment = lab.environment(user_of(lab, needed))
+    configured_but_not_cached(root, needed)
+
+    [error] = reported("scan", environment, "--root", root).findings("error")
+    root.ldconfig()
+
+    [fix] = [fix for fix in error["fixes"] if fix["audience"] == "user"]
+    assert fix["text"].splitlines()[1:] == ["ldconfig"]
+    assert reported("scan", environment, "--root", root).status == 0
+
+
 def test_search_paths_and_variables_do_not_lead_to_this_host(
     lab, reported, root, needed, monkeypatch
 ):

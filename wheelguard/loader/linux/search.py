@@ -79,6 +79,13 @@ class GlibcSearch(LibrarySearch):
             return self.find(library.name, chain=())
         return self._find_any_version(library.name) if self.use_system else None
 
+    def awaits_ldconfig(self, library: WantedLibrary) -> bool:
+        """Tell whether a library that is not found lies in a folder of ``ld.so.conf``."""
+        for folder in self.linux.configured_folders:
+            if self._file_at(self.linux.place(f"{folder}/{library.name}"), self._own_kind()):
+                return True
+        return False
+
     @cached_method
     def _find_any_version(self, link_name: str) -> BinaryFile | None:
         """Return the file that the loader finds for the name that ``find_library`` returns."""

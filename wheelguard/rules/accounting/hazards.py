@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from wheelguard.actions.action import FixAction
-from wheelguard.actions.system import InstallSystemPackage, UseNewerSystem
+from wheelguard.actions.system import InstallSystemPackage, RunLdconfig, UseNewerSystem
 from wheelguard.environment.distribution import Dist
 from wheelguard.imports.needs import Need
 from wheelguard.inventory.signature import stem
@@ -155,11 +155,22 @@ def _fixes_for_need(
     missing = sorted(_missing_libraries(entries))
     actions: list[FixAction] = []
     if isinstance(search, GlibcSearch):
-        actions.append(InstallSystemPackage(tuple(missing), search.release, search.machine))
+        actions += _fixes_for_system(missing, search)
     # The policy lets a wheel expect some libraries, and auditwheel does not vendor those.
     allowed = manylinux.allowed_libraries(dist.platforms)
     unexpected = [library.name for library in missing if library.name not in allowed]
     return actions + _vendoring(dist, unexpected)
+
+
+def _fixes_for_system(missing: Sequence[WantedLibrary], search: GlibcSearch) -> list[FixAction]:
+    uncached = tuple(library for library in missing if search.awaits_ldconfig(library))
+    absent = tuple(library for library in missing if library not in uncached)
+    actions: list[FixAction] = []
+    if absent:
+        actions.append(InstallSystemPackage(absent, search.release, search.machine))
+    if uncached:
+        actions.append(RunLdconfig(uncached))
+    return actions
 
 
 def _vendoring(dist: Dist, names: Sequence[str]) -> list[FixAction]:

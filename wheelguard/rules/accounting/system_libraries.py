@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from posixpath import basename
 
-from wheelguard.actions.system import InstallSystemPackage
+from wheelguard.actions.system import InstallSystemPackage, RunLdconfig
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.bindings import Bindings
@@ -88,6 +88,9 @@ class SystemLibraries:
 def lacking_for(hazard: Hazard, *, is_error: bool) -> Iterator[SystemLibrary]:
     """Yield the libraries that have to be installed in order to remove a hazard."""
     for action in hazard.fixes:
+        if isinstance(action, RunLdconfig):
+            for library in action.libraries:
+                yield SystemLibrary(library.name, hazard.distributions, is_error, found=False)
         if not isinstance(action, InstallSystemPackage):
             continue
         for library in action.libraries:
