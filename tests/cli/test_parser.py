@@ -15,7 +15,7 @@ RELEASED = {
     f"--sample --orders --repeat --no-diagnose --budget --try-pins --timeout --jobs {REPORT}",
     "fix": "--python --with -r --extra --group --no-dev --probe --sample --orders --repeat "
     "--wheel-dir --budget --try-pins --timeout --jobs",
-    "scan": "--python --require -r --extra --group --no-dev --platform --python-version --root "
+    "scan": "--python --require -r --extra --group --no-dev --root --platform --python-version "
     f"--no-cache {REPORT}",
     "run": f"--timeout --rerun --pass-status --budget {REPORT}",
     "repair": "--wheel-dir --with --python",
