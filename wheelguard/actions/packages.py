@@ -21,7 +21,10 @@ class Pin(FixAction):
     kind = "pin"
     cost = Cost.CHANGES_A_RELEASE
 
+    #: The exact pins to write into a project.
     requirements: tuple[str, ...]
+    #: The pins of what those releases require. An installer moves these by itself.
+    along: tuple[str, ...] = ()
 
     def advice(self) -> str:
         return f"pin {listing(self.requirements, len(self.requirements))}"
@@ -30,7 +33,7 @@ class Pin(FixAction):
         return snippets.constraint(*self.requirements)
 
     def experiment(self) -> Experiment:
-        return InstallWheels(self.requirements)
+        return InstallWheels((*self.requirements, *self.along))
 
     def replay(self) -> Apply:
         return Apply(self.order, requirements=self.requirements)

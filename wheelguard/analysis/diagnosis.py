@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from wheelguard.actions.action import FixAction
 from wheelguard.analysis.attribution import Attribution, attributions
@@ -20,6 +20,9 @@ from wheelguard.analysis.system_packages import offer_packages
 from wheelguard.execution.executor import CancelledError, CannotRunError, Executor
 from wheelguard.model import ExperimentRun, Note
 
+#: Looks for releases with which a case passes, and hands them to ``prove_release``.
+ReleaseStep = Callable[[Case, Judge], None]
+
 
 class Diagnosis:
     """The experiments of one command. All its environments share the budget and the test."""
@@ -34,6 +37,8 @@ class Diagnosis:
         self.budget = budget or Budget()
         self.try_pins = try_pins
         self.test = test or RandomizedTest()
+        #: Gets each case that can be tested, after the rules' causes and before any fix is tried.
+        self.release_step: ReleaseStep | None = None
         self.experiments: list[ExperimentRun] = []
         self.notes: list[Note] = []
         self._searches: dict[tuple[str, Case], FixSearch] = {}
@@ -46,6 +51,7 @@ class Diagnosis:
             judge = Judge(executor, history, self.test, deadline)
             try:
                 self._find_causes(cases, judge, find_hazards)
+                self._run_release_step(cases, judge)
                 errors = []
                 for error, *_ in attributions(cases):
                     if error.case.is_repeated or error.case.is_up_to_the_system:
@@ -81,6 +87,17 @@ class Diagnosis:
             except CannotRunError as error:
                 self._note_refusal(error)
             proven.update(cause.hazard.id for cause in case.causes)
+
+    def _run_release_step(self, cases: Sequence[Case], judge: Judge) -> None:
+        if self.release_step is None:
+            return
+        for case in dict.fromkeys(error.case for error, *_ in attributions(cases)):
+            if not case.can_be_tested:
+                continue
+            try:
+                self.release_step(case, judge)
+            except CannotRunError as error:
+                self._note_refusal(error)
 
     def _try_fixes(self, errors: Sequence[Attribution], judge: Judge) -> None:
         searches = [FixSearch(error, judge) for error in errors if error.case.can_be_tested]

@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Collection, Hashable, Sequence
 
 from wheelguard.actions.action import FixAction
-from wheelguard.analysis import moved_causes, promises
+from wheelguard.actions.packages import Pin
+from wheelguard.analysis import moved_causes, promises, skipped_code
 from wheelguard.analysis.cases import Case, Cause
 from wheelguard.analysis.history import History
 from wheelguard.analysis.rulings import Comparison, FailedStep, Ruling
@@ -16,6 +17,8 @@ from wheelguard.analysis.statistics import RandomizedTest, keeps_passing, passes
 from wheelguard.execution.executor import CannotRunError, Executor
 from wheelguard.execution.records import Failure, Job, Order, Step
 from wheelguard.experiments.experiment import NO_CHANGE, Experiment
+from wheelguard.experiments.wheels import InstallWheels
+from wheelguard.install.other_releases import requirement_name
 from wheelguard.model import ExperimentRun, Run
 from wheelguard.rules.hazard import Hazard, undo_of
 from wheelguard.rules.linux.stdlib_copies import describe_moved_module
@@ -143,6 +146,54 @@ class Judge:
         case.passing = passing
         return True
 
+    def prove_release(self, case: Case, hazard: Hazard, pin: Pin) -> bool:
+        """Test whether a failure comes and goes with a pin, and if so, record it as the cause."""
+        if case.unchanged is None and not self.fails_again(case):
+            return False
+        passing = self.series(case, f"Trying: {pin.advice()}", pin.experiment())
+        if not self.seems_to_pass(case, passing) or self.code_skipped_with(case, pin):
+            return False
+        control = self.same_releases(case, pin)
+        if self.seems_to_pass(case, control):
+            return False
+        if not control.failure_keys & self.unchanged(case).failure_keys:
+            return False  # the copy has a fault of its own
+        if not self._rules_out_chance(case, [control], passing):
+            return False
+        case.causes = [Cause(hazard, control)]
+        case.passing = passing
+        return True
+
+    def same_releases(self, case: Case, pin: Pin) -> RunSeries:
+        """Return the runs in a copy in which the releases that a pin replaces are installed anew.
+
+        Any other release also replaces damaged files, and then the release is not the cause.
+        """
+        stand_ins = self.executor.stand_ins()
+        wheels = []
+        for requirement in pin.requirements:
+            dist = stand_ins.environment.site.distributions.get(requirement_name(requirement))
+            if dist and dist.is_on_indexes and not dist.origin and not stand_ins.is_intact(dist):
+                wheels.append(f"{dist.name}=={dist.version}")
+        if wheels:
+            title = f"Installing {listing(wheels)} again"
+            reinstalled = self.series(case, title, InstallWheels(tuple(wheels)))
+            try:
+                keeps_passing(reinstalled, 1)
+            except CannotRunError:
+                pass  # no index has these releases
+            else:
+                return reinstalled
+        return self.series(case, "Repeating the failure in a copy", pin.experiment().placebo())
+
+    def code_skipped_with(self, case: Case, pin: Pin) -> str:
+        """Say what a run that passes with a pin leaves out. Empty if it runs what had failed."""
+        variant = JobVariant(f"Trying: {pin.advice()}", case.job, pin.experiment())
+        for record in self._traced(variant):
+            if skip := skipped_code.describe_skip(case, record):
+                return skip
+        return ""
+
     def verify(self, case: Case, failures: Sequence[Failure], action: FixAction) -> Ruling:
         """Run a fix with the imports and probes that failed, and then with all the others.
 
@@ -155,6 +206,10 @@ class Judge:
         ruling = self._try(case, failures, RunSeries(self._runner, variant, case.excused))
         if ruling.is_verified:
             ruling = self._try_with_all_targets(case, failures, variant, ruling)
+        if ruling.is_verified and isinstance(action, Pin):
+            skip = self.code_skipped_with(case, action)
+            if skip:
+                ruling = Ruling("untested", (skip,), is_refuted=True, order=ruling.order)
         # These fixes choose which of two copies wins. The others keep the copies apart.
         if ruling.is_verified and action.kind in ("reorder", "preload"):
             ruling = self._unless_moved(case, variant, ruling)
@@ -290,12 +345,17 @@ class Judge:
         causes = moved_causes.movable_causes(case)
         if not causes:
             return ruling
-        earlier = [trial for trial in self.trials(fixed) if any(run.bindings for run in trial)]
-        trial = earlier[0] if earlier else self.trace(fixed.title, fixed.job, fixed.experiment)
-        if move := moved_causes.describe_move(causes, trial):
+        if move := moved_causes.describe_move(causes, self._traced(fixed)):
             # No step has failed, so the fix is not "failed". But no wheel may carry it.
             return Ruling("untested", (move,), is_refuted=True, order=ruling.order)
         return ruling
+
+    def _traced(self, variant: JobVariant) -> Trial:
+        """Return a traced run of a variant, and make one only if there is none."""
+        for trial in self.trials(variant):
+            if any(record.bindings for record in trial):
+                return trial
+        return self.trace(variant.title, variant.job, variant.experiment)
 
     def _job_for(self, case: Case, action: FixAction) -> Job:
         """Return the action's imports, with the probes of the failing job."""

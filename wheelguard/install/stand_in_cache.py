@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import base64
+import csv
+import hashlib
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from wheelguard.environment.distribution import Dist
 from wheelguard.environment.environment import Environment
 from wheelguard.install.stand_in import StandIn, StandInBuilder
+
+_CHUNK_BYTES = 1 << 20
 
 
 class StandIns:
@@ -17,6 +23,7 @@ class StandIns:
         self.environment = environment
         self._scratch = scratch
         self._made: dict[tuple[frozenset[str], frozenset[str]], StandIn] = {}
+        self._intact: dict[Dist, bool] = {}
 
     def with_wheels(self, wheels: Sequence[str], removed: Collection[str] = ()) -> StandIn:
         """Return a copy that has some wheel files or exact releases, and lacks ``removed``."""
@@ -27,6 +34,12 @@ class StandIns:
             self._made[key] = builder.finish({*replaced, *removed})
         return self._made[key]
 
+    def is_intact(self, dist: Dist) -> bool:
+        """Say whether a distribution's code is known to be just as its wheel has installed it."""
+        if dist not in self._intact:
+            self._intact[dist] = _matches_record(dist)
+        return self._intact[dist]
+
     def start(self) -> StandInBuilder:
         """Start a copy, for a caller that chooses each wheel after it has installed the last."""
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
@@ -35,3 +48,24 @@ class StandIns:
     def keep(self, wheels: Sequence[str], stand_in: StandIn) -> None:
         """Remember a copy that was made with :meth:`start`."""
         self._made[frozenset(wheels), frozenset()] = stand_in
+
+
+def _matches_record(dist: Dist) -> bool:
+    """Compare each file of code with its hash in ``RECORD``."""
+    if dist.missing_files or dist.leftovers or not dist.metadata_folder:
+        return False
+    code = {file for file in dist.files if file.endswith(".py")} | set(dist.native_files)
+    try:
+        text = Path(dist.metadata_folder, "RECORD").read_text("utf-8")
+        recorded = {row[0]: row[1] for row in csv.reader(text.splitlines()) if len(row) > 1}
+        return all(recorded.get(file) == _record_hash(dist.place(file)) for file in code)
+    except (OSError, ValueError, csv.Error):
+        return False
+
+
+def _record_hash(path: str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as stream:
+        while chunk := stream.read(_CHUNK_BYTES):
+            digest.update(chunk)
+    return "sha256=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
