@@ -146,14 +146,16 @@ class Judge:
         case.passing = passing
         return True
 
-    def prove_release(self, case: Case, hazard: Hazard, pin: Pin) -> bool:
+    def prove_release(
+        self, case: Case, hazard: Hazard, pin: Pin, ignored: frozenset[Hashable] = _NO_KEYS
+    ) -> bool:
         """Test whether a failure comes and goes with a pin, and if so, record it as the cause."""
         if case.unchanged is None and not self.fails_again(case):
             return False
-        passing = self.series(case, f"Trying: {pin.advice()}", pin.experiment())
+        passing = self.series(case, f"Trying: {pin.advice()}", pin.experiment(), ignored)
         if not self.seems_to_pass(case, passing) or self.code_skipped_with(case, pin):
             return False
-        control = self.same_releases(case, pin)
+        control = dataclasses.replace(self.same_releases(case, pin), ignored=ignored)
         if self.seems_to_pass(case, control):
             return False
         if not control.failure_keys & self.unchanged(case).failure_keys:
@@ -203,7 +205,10 @@ class Judge:
         assert experiment is not None
         verb = "Trying" if action.publisher() is None else "Trying on a copy"
         variant = JobVariant(f"{verb}: {action.advice()}", self._job_for(case, action), experiment)
-        ruling = self._try(case, failures, RunSeries(self._runner, variant, case.excused))
+        ignored = _NO_KEYS
+        if isinstance(action, Pin):  # it need not end the failures that have another reason
+            ignored = case.ignored - {failure.key for failure in failures}
+        ruling = self._try(case, failures, RunSeries(self._runner, variant, case.excused, ignored))
         if ruling.is_verified:
             ruling = self._try_with_all_targets(case, failures, variant, ruling)
         if ruling.is_verified and isinstance(action, Pin):

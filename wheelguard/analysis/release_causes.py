@@ -6,8 +6,9 @@ This does not search. The caller has the releases: from an index, or from an ear
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
+from wheelguard.actions.earlier_releases import HoldBack
 from wheelguard.actions.packages import Pin
 from wheelguard.analysis.attribution import attributions
 from wheelguard.analysis.cases import Case
@@ -19,12 +20,14 @@ from wheelguard.rules.hazard import Hazard, Risk, Scope
 from wheelguard.text.prose import listing, versioned
 
 
-def prove_release(case: Case, judge: Judge, pin: Pin, remark: str = "") -> bool:
+def prove_release(
+    case: Case, judge: Judge, pin: Pin, remark: str = "", ignored: frozenset[Hashable] = frozenset()
+) -> bool:
     """Test whether the releases that a pin replaces cause a failure, and if so, record that.
 
     Each of the pin's requirements has to be needed, which is for the caller to find out. The cause
     gets the pin as a fix, and ``remark`` in its explanation. A cause that is proven already stays,
-    and then only gets the fix.
+    and then only gets the fix. ``ignored`` are the keys of the failures that have another reason.
     """
     if case.causes:
         for cause in case.causes:
@@ -33,7 +36,7 @@ def prove_release(case: Case, judge: Judge, pin: Pin, remark: str = "") -> bool:
 
     hazard = _explaining_suspect(case, pin) or _mismatch(case, pin)
     hazard = dataclasses.replace(_with_pin(hazard, pin, remark), undo=pin.experiment())
-    return judge.prove_release(case, hazard, pin)
+    return judge.prove_release(case, hazard, pin, ignored)
 
 
 def _with_pin(hazard: Hazard, pin: Pin, remark: str) -> Hazard:
@@ -63,6 +66,9 @@ def _mismatch(case: Case, pin: Pin) -> Hazard:
     installed = case.holder.environment.site.distributions
     names = [requirement_name(requirement) for requirement in pin.requirements]
     moved = [installed[name] for name in names if name in installed]
+    if isinstance(pin, HoldBack):
+        names += pin.dropped
+        moved += [installed[name] for name in pin.dropped]
     running = failing_code(case.ranked_failures[0])
     failing = running[:1]
     if failing and moved == failing:

@@ -66,7 +66,12 @@ def _check(arguments: Arguments, display: ProgressDisplay) -> int:
     settings = _with_fail_on(settings, arguments)
     chosen, provenance = configuration.for_check(given, settings, orders=arguments[options.ORDERS])
     with display.showing():
-        report = run_with_baseline(check, chosen, baseline)
+        if baseline and baseline.list_kind:
+            from wheelguard.commands.check.earlier import check_since
+
+            report = check_since(chosen, baseline, settings)
+        else:
+            report = run_with_baseline(check, chosen, baseline)
         report = finish_with_baseline(report, settings, baseline, provenance)
     return writer.write(report)
 
@@ -137,7 +142,12 @@ def _scan(arguments: Arguments, display: ProgressDisplay) -> int:
     settings = _with_fail_on(configuration.settings_for(given), arguments)
     chosen, provenance = configuration.for_scan(given, settings)
     with display.showing():
-        report = run_with_baseline(scan, chosen, baseline)
+        if baseline and baseline.list_kind:
+            from wheelguard.commands.scan.earlier import scan_since
+
+            report = scan_since(chosen, baseline)
+        else:
+            report = run_with_baseline(scan, chosen, baseline)
         report = finish_with_baseline(report, settings, baseline, provenance)
     return writer.write(report)
 
@@ -207,7 +217,15 @@ def _with_fail_on(settings: Settings, arguments: Arguments) -> Settings:
 
 def _baseline(arguments: Arguments) -> Baseline | None:
     file = arguments[options.BASELINE]
-    return Baseline(file) if file else None
+    if not file:
+        return None
+    baseline = Baseline(file)
+    if baseline.list_kind and arguments.command in ("run", "report"):
+        raise WheelguardError(
+            f"the baseline {file} lists packages, and {arguments.command} cannot compare with "
+            "those. Use check or scan, or name a saved report."
+        )
+    return baseline
 
 
 def _repair(arguments: Arguments, display: ProgressDisplay) -> int:

@@ -170,7 +170,7 @@ VERBOSE = flag(
 BASELINE = text(
     "--baseline",
     metavar="FILE",
-    help="a saved report, or the previous release's wheel: only new findings fail",
+    help="a saved report, an earlier lock file, or the previous wheel: only new findings fail",
 )
 FAIL_ON = choice(
     "--fail-on",

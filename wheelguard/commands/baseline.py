@@ -1,8 +1,9 @@
-"""Read what a report is compared with: a saved report, or the previous release's wheels."""
+"""Read what a report is compared with: a saved report, old wheels or an earlier lock file."""
 
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 from collections.abc import Callable, Sequence
 
@@ -10,27 +11,54 @@ from wheelguard.commands.selection import AnySelection
 from wheelguard.environment import wheels
 from wheelguard.environment.wheels import Wheel
 from wheelguard.errors import WheelguardError
-from wheelguard.model import Report, Skipped
+from wheelguard.install.projects.file_kinds import FileKind
+from wheelguard.model import Change, Report, Skipped
 from wheelguard.reporting.finish import Provenance, finish
 from wheelguard.reporting.settings import Settings
 
 
 class Baseline:
-    """A saved report, or old wheels. Create it before the job, so a bad file is refused at once."""
+    """The file of ``--baseline``. Create it before the job, so a bad file is refused at once."""
 
     def __init__(self, file: str) -> None:
         self.file = file
         self.is_wheels = file.endswith(".whl") or os.path.isdir(file)
+        #: The kind of a lock file or a requirements file. None for wheels and for a saved report.
+        self.list_kind: FileKind | None = None
+        self.changed_releases: Sequence[Change] = ()
         self._report: Report | None = None
         if self.is_wheels:
             wheels.wheels_at(file)  # raises if there are none
         else:
-            from wheelguard.reporting import saved  # slow to import
+            self._read_file()
 
-            self._report = saved.load(file)
+    def _read_file(self) -> None:
+        # These are slow to import.
+        from wheelguard.install.projects.earlier_file import kind_by_contents
+        from wheelguard.reporting import saved
+
+        data = saved.read_bytes(self.file)
+        text = data.decode(json.detect_encoding(data), errors="replace")
+        is_json = text.lstrip().startswith("{") or self.file.lower().endswith(".json")
+        if is_json:
+            self._report = saved.parse(data, self.file)
+        elif not text.strip():  # as the shell leaves it when "git show" has failed
+            raise WheelguardError(f"the baseline {self.file} is empty")
+        elif not os.path.isfile(self.file):
+            raise WheelguardError(
+                f"the baseline {self.file} is a pipe, and holds no report in JSON. "
+                "Save a lock file or requirements in a file first."
+            )
+        else:
+            self.list_kind = kind_by_contents(self.file, text)
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether this lists packages, on which the job was not repeated."""
+        return self.list_kind is not None and self._report is None
 
     def use_report(self, report: Report) -> None:
-        """Take a job's report on the old wheels, so that they need not be scanned."""
+        """Take a job's report on the old packages, so that they need not be scanned."""
         self._report = report
 
     def read(self, tolerated: Sequence[Skipped] = ()) -> Report:
@@ -77,19 +105,22 @@ def finish_with_baseline(
     Only ``check`` and ``scan`` have a ``provenance``, and only they review what is bundled.
     """
     old_report = None
-    if baseline:
+    if baseline and not baseline.is_unused:
         old_report = baseline.read(tolerated=report.skipped)
         names = {dist.name for dist in report.distributions}
         if names and names.isdisjoint(dist.name for dist in old_report.distributions):
             note = f"The baseline {baseline.file} has none of these distributions."
             report = _with_note(report, note)
-        if baseline.is_wheels:  # a saved report was finished before it was saved
+        if (
+            baseline.is_wheels or baseline.list_kind
+        ):  # a saved report was finished before it was saved
             old_report = finish(old_report, settings, reviews_bundling=True)
     return finish(
         report,
         settings,
         provenance=provenance,
         baseline=old_report,
+        changed_releases=baseline.changed_releases if baseline else (),
         reviews_bundling=provenance is not None,
     )
 

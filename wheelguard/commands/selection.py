@@ -20,6 +20,7 @@ from wheelguard.text.escapes import shell_word
 from wheelguard.text.prose import listing
 
 if TYPE_CHECKING:
+    from wheelguard.install.projects.earlier_file import EarlierFile
     from wheelguard.install.projects.project import Project
 
 _OWN_ENVIRONMENT = "No environment is active, so wheelguard's own was used. --python names another."
@@ -49,6 +50,8 @@ class Selection:
     home: Path | None = None
     #: The target that ``pip install --target`` has filled. It takes the place of an environment.
     package_folder: str | None = None
+    #: The baseline among the ``requirement_files``, in the job that is made for the comparison.
+    earlier_file: EarlierFile | None = None
 
     @property
     def destination(self) -> Destination:

@@ -67,6 +67,14 @@ def resolve(
     return list(targets.values())
 
 
+def among_installed(names: Sequence[str], site: Site, interpreter: Interpreter) -> list[str]:
+    """Leave out the names that stand for no module and no distribution."""
+    if not names:
+        return []
+    located = interpreter.locate(_top_level(name) for name in names if _is_module_name(name))
+    return [name for name in names if _find_target(name, site, located)]
+
+
 def _has_lost_native_code(dist: Dist) -> bool:
     """Say whether native files of a distribution's own packages are listed, but are gone."""
     if not dist.missing_native_files:

@@ -25,6 +25,7 @@ from wheelguard.environment.site import Site
 from wheelguard.host import paths
 from wheelguard.host.links import link_or_copy
 from wheelguard.install import scratch
+from wheelguard.install.transplant import transplant
 
 #: The folders of a prefix on Windows into which wheels install. The rest is the interpreter's own.
 _WINDOWS_DATA_FOLDERS = frozenset({"bin", "etc", "Library", "share"})
@@ -65,6 +66,10 @@ class StandInBuilder:
         scratch.uv("pip", "install", *options, "--", scratch.for_uv(requirement), failure="")
         [new_info] = set(self._root.glob("*.dist-info")) - infos_before
         return read_metadata(new_info)
+
+    def take(self, dist: Dist) -> None:
+        """Install a release by taking its files from another scratch environment."""
+        transplant(dist, self._folder)
 
     def finish(self, names: Collection[str]) -> StandIn:
         """Add everything that the user's environment has, except the distributions named."""

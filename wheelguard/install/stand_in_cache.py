@@ -21,6 +21,8 @@ class StandIns:
 
     def __init__(self, environment: Environment, scratch: Path) -> None:
         self.environment = environment
+        #: By their exact requirements, the releases to take from another environment, not an index.
+        self.at_hand: dict[str, Dist] = {}
         self._scratch = scratch
         self._made: dict[tuple[frozenset[str], frozenset[str]], StandIn] = {}
         self._intact: dict[Dist, bool] = {}
@@ -30,7 +32,13 @@ class StandIns:
         key = frozenset(wheels), frozenset(removed)
         if key not in self._made:
             builder = self.start()
-            replaced = [builder.install(wheel).name for wheel in wheels]
+            replaced = []
+            for wheel in wheels:
+                if dist := self.at_hand.get(wheel):
+                    builder.take(dist)
+                    replaced.append(dist.name)
+                else:
+                    replaced.append(builder.install(wheel).name)
             self._made[key] = builder.finish({*replaced, *removed})
         return self._made[key]
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 Linkage = Literal["static", "vendored", "system"]
 Presence = Literal["present", "absent", "unknown"]
-ChangeKind = Literal["library", "capability", "system-library", "size", "crate"]
+ChangeKind = Literal["library", "capability", "system-library", "size", "crate", "release"]
 
 
 @dataclass(frozen=True)

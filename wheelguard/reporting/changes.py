@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from wheelguard.environment.releases import Releases, changed_names
 from wheelguard.model import Change, ChangeKind, Distribution, Library, Report
 from wheelguard.reporting import wheel_labels
 from wheelguard.text.prose import file_size
@@ -47,6 +48,16 @@ def changes(baseline: Report, report: Report) -> list[Change]:
             found.append(dataclasses.replace(change, platforms=platforms))
         else:
             found.append(change)
+    return found
+
+
+def release_changes(old: Releases, new: Releases) -> list[Change]:
+    """List the distributions that were added, removed, upgraded or downgraded."""
+    found = []
+    for name in changed_names(old, new):
+        before = (old[name] or _UNKNOWN_VERSION) if name in old else None
+        after = (new[name] or _UNKNOWN_VERSION) if name in new else None
+        found.append(Change(name, "release", name, before=before, after=after))
     return found
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wheelguard.model import Report
+from wheelguard.model import Change, Report
 from wheelguard.reporting.acceptance import accept
 from wheelguard.reporting.policy.findings import with_denied, with_policy_notes
 from wheelguard.reporting.settings import Settings
@@ -33,6 +34,7 @@ def finish(
     *,
     provenance: Provenance | None = None,
     baseline: Report | None = None,
+    changed_releases: Sequence[Change] = (),
     reviews_bundling: bool = False,
 ) -> Report:
     """Return the report as the user gets it.
@@ -46,7 +48,10 @@ def finish(
     if provenance:
         report = _with_provenance(report, provenance)
     report = dataclasses.replace(report, fail_on=settings.fail_on)
-    return accept(report, settings.ignores, baseline)
+    report = accept(report, settings.ignores, baseline)
+    if changed_releases:
+        report = dataclasses.replace(report, changes=(*changed_releases, *report.changes))
+    return report
 
 
 def _with_provenance(report: Report, provenance: Provenance) -> Report:

@@ -18,18 +18,29 @@ _LONGEST_PROBLEM = 200
 
 def load(file: str) -> Report:
     """Read and validate a report. Fields that a later release added are ignored."""
-    document = _read_json(file)
+    return parse(read_bytes(file), file)
+
+
+def parse(data: bytes, file: str) -> Report:
+    """Validate the contents of a file, and return the report in them."""
+    document = _parse_json(data, file)
     _check_version(document, file)
     _check_schema(document, file)
     return from_document(document)
 
 
-def _read_json(file: str) -> Any:
+def read_bytes(file: str) -> bytes:
+    """Return the contents of a file, which may be a pipe."""
     try:
-        # Given bytes, json detects the UTF-16 in which PowerShell saves redirected output.
-        return json.loads(Path(file).read_bytes())
+        return Path(file).read_bytes()
     except OSError as error:
         raise WheelguardError(f"cannot read {file}: {error.strerror}") from None
+
+
+def _parse_json(data: bytes, file: str) -> Any:
+    try:
+        # Given bytes, json detects the UTF-16 in which PowerShell saves redirected output.
+        return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise WheelguardError(f"{file} is not a report in JSON: {error}") from None
 

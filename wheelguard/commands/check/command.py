@@ -80,6 +80,8 @@ def check_workspace(
     confirmer = ImportConfirmer(runs)
     runs.analysis.account_for_files(confirmer.confirm)
     if options.diagnose:
+        if setup.before_diagnosis and any(record.failures for record in runs.records):
+            setup.before_diagnosis()
         runs.diagnose()
 
     report.add_notes(Note(text) for text in workspace.notes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -57,6 +57,8 @@ class CheckOptions(Selection):
     given: CheckOptions | None = None
     #: The last probe is a temporary file, which no later command can be given.
     has_temporary_probe: bool = False
+    #: The lock file or requirements file of ``--baseline``, for the command that is suggested.
+    baseline: str | None = None
 
     def fix_arguments(self) -> tuple[str, ...]:
         """Return the targets, and the options with which ``fix`` repeats this check."""
@@ -65,6 +67,8 @@ class CheckOptions(Selection):
             words.append(f"./{target}" if target.startswith("-") else target)
         if self.python:
             words += option("--python", self.python)
+        if self.baseline:
+            words += option("--baseline", self.baseline)
 
         repeatable = {
             "--with": self.requirements,
@@ -101,6 +105,8 @@ class CheckSetup:
         self._scripts = script_steps(options.probes)
         self._samples = [*make_samples(folder), *read_samples(options.samples, folder)]
         self.diagnosis = Diagnosis(Budget(options.budget), try_pins=options.try_pins)
+        #: Is called when a run has failed, before the experiments and outside their budget.
+        self.before_diagnosis: Callable[[], None] | None = None
 
     def prepare(self, folder: Path) -> Workspace:
         """Prepare the environment under test. A scratch environment is made in ``folder``."""

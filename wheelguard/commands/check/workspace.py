@@ -17,8 +17,9 @@ from wheelguard.environment.platforms import SYSTEM_NAMES
 from wheelguard.environment.site import Site
 from wheelguard.install import scratch
 from wheelguard.install.folder_python import environment_for_folder
-from wheelguard.install.projects.batches import batches
+from wheelguard.install.projects.batches import InstallBatch, batches
 from wheelguard.install.projects.install import install
+from wheelguard.install.transplant import add_missing
 from wheelguard.model import Skipped
 from wheelguard.text.prose import counted, listing
 
@@ -58,11 +59,17 @@ class _GivenTargets:
 
 
 def prepare(
-    selection: Selection, requirements: Sequence[str], folder: Path, *, is_scratch: bool
+    selection: Selection,
+    requirements: Sequence[str],
+    folder: Path,
+    *,
+    is_scratch: bool,
+    own_projects: Sequence[Dist] = (),
 ) -> Workspace:
     """Find the targets in the user's environment, or in a new one in ``folder``.
 
-    A new environment is made if there are wheels, requirements or lock files to install.
+    A new environment is made if there are wheels, requirements or lock files to install. It also
+    gets the ``own_projects`` of another environment, since no lock file lists those.
     """
     if selection.package_folder:
         interpreter = environment_for_folder(selection.package_folder, selection.python, folder)
@@ -84,6 +91,9 @@ def prepare(
     if has_installed:
         interpreter = _install(folder, interpreter, selection, chosen_wheels, requirements)
         is_scratch = True
+        if own_projects:
+            add_missing(own_projects, folder)
+            interpreter = find_interpreter(str(folder), isolated=True)
     site = installed(interpreter)
 
     option = "-r" if selection.requirement_files else "--with"
@@ -92,6 +102,8 @@ def prepare(
         place = (
             f"the scratch environment, which holds only the wheels and the {option} requirements"
         )
+    if selection.earlier_file:  # a target may have come after the baseline
+        given.names = targets.among_installed(given.names, site, interpreter)
     found = targets.resolve(given.names, site, interpreter, place)
     found = [_whole_if_from_wheel(target, chosen_wheels, selection.targets) for target in found]
 
@@ -162,14 +174,25 @@ def _install(
 ) -> Interpreter:
     """Make a scratch environment in ``folder``, and return its interpreter."""
     scratch.create(folder, interpreter.executable)
-    from_files = batches(
-        selection.requirement_files, selection.parts, interpreter, folder.parent, builds=True
-    )
-    for batch in from_files:
-        batch.home = batch.home or selection.home
+    from_files = batches_of(selection, interpreter, folder.parent)
     wheel_paths = [str(wheel.path.absolute()) for wheel in chosen_wheels.values()]
     install(folder, from_files, [*wheel_paths, *requirements], replaced=chosen_wheels)
     return find_interpreter(str(folder), isolated=True)
+
+
+def batches_of(selection: Selection, interpreter: Interpreter, folder: Path) -> list[InstallBatch]:
+    """Read the files of a selection. uv's copies of them are written below ``folder``."""
+    found = batches(
+        selection.requirement_files,
+        selection.parts,
+        interpreter,
+        folder,
+        builds=True,
+        earlier=selection.earlier_file,
+    )
+    for batch in found:
+        batch.home = batch.home or selection.home
+    return found
 
 
 def _whole_if_from_wheel(

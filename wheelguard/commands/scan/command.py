@@ -24,7 +24,8 @@ def scan(options: ScanOptions) -> Report:
     if options.requirement_files:  # not cached: the index may change
         from wheelguard.commands.scan.requirements import scan_requirements
 
-        return scan_requirements(request)
+        report, _ = scan_requirements(request)
+        return report
 
     host = request.host()
     if not options.cache:

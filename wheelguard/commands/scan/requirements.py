@@ -8,8 +8,9 @@ from wheelguard.commands.scan.inputs import ScanInputs, arrange, for_platform
 from wheelguard.commands.scan.report_paths import with_paths_replaced
 from wheelguard.commands.scan.request import ScanRequest
 from wheelguard.environment import targets
-from wheelguard.environment.destination import Destination
 from wheelguard.environment.installed import installed
+from wheelguard.environment.releases import Releases
+from wheelguard.environment.site import Site
 from wheelguard.host import progress
 from wheelguard.host.disk import scratch_folder
 from wheelguard.install.projects.fetch import FetchedWheels, fetch
@@ -20,8 +21,11 @@ from wheelguard.text.prose import listing
 _MOST_NAMES_LISTED = 6
 
 
-def scan_requirements(request: ScanRequest) -> Report:
-    """Scan the given wheels with the named packages, or with each listed package that is native."""
+def scan_requirements(request: ScanRequest) -> tuple[Report, Releases]:
+    """Scan the given wheels with the named packages, or with each listed package that is native.
+
+    The second result has all packages that the files list, whether they were scanned or not.
+    """
     options = request.options
     interpreter = request.interpreter
     assert interpreter is not None, "files of requirements are resolved for an interpreter"
@@ -41,9 +45,11 @@ def scan_requirements(request: ScanRequest) -> Report:
             given_names,
             destination,
             options.home,
+            options.earlier_file,
         )
+        site = for_platform(installed(fetched.interpreter), destination.platform)
         result = analyse(
-            _inputs_from(request, fetched, destination),
+            _inputs_from(request, fetched, site),
             request.host(),
             require=options.require,
             has_targets=bool(request.names or request.wheels),
@@ -55,19 +61,22 @@ def scan_requirements(request: ScanRequest) -> Report:
         fetched.interpreter.executable: interpreter.executable,
         str(folder): "<scratch>",
     }
-    return with_paths_replaced(result.report, stable_paths)
+    releases: dict[str, str | None] = dict.fromkeys(skipped.file for skipped in fetched.skipped)
+    releases.update(fetched.locked)
+    releases.update({name: dist.version for name, dist in site.distributions.items()})
+    return with_paths_replaced(result.report, stable_paths), releases
 
 
-def _inputs_from(
-    request: ScanRequest, fetched: FetchedWheels, destination: Destination
-) -> ScanInputs:
+def _inputs_from(request: ScanRequest, fetched: FetchedWheels, site: Site) -> ScanInputs:
     """Group the given wheels with the targets among the fetched packages."""
-    site = for_platform(installed(fetched.interpreter), destination.platform)
     place = f"the wheels of {listing(request.options.requirement_files)}"
     if fetched.skipped:
         missing = [skipped.file for skipped in fetched.skipped]
         place += f" (there is none for {listing(missing, _MOST_NAMES_LISTED)})"
-    chosen = targets.resolve(request.names, site, fetched.interpreter, place)
+    names = request.names
+    if request.options.earlier_file:  # a target may have come after the baseline
+        names = targets.among_installed(names, site, fetched.interpreter)
+    chosen = targets.resolve(names, site, fetched.interpreter, place)
     if not (chosen or request.wheels or fetched.skipped):  # pure Python throughout, which is clean
         chosen = [targets.for_distribution(dist) for dist in site.distributions.values()]
 

@@ -13,8 +13,10 @@ from packaging.requirements import Requirement
 
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
+from wheelguard.install import scratch
 from wheelguard.install.projects import tool_locks
 from wheelguard.install.projects.declared import RequirementList, declared_requirements
+from wheelguard.install.projects.earlier_file import EarlierFile
 from wheelguard.install.projects.file_kinds import FileKind, kind_of
 from wheelguard.install.projects.markers import ProjectParts
 from wheelguard.install.projects.pylock import Pylock, from_uv_lock
@@ -36,6 +38,7 @@ class InstallBatch:
         self._interpreter = interpreter
         self._lock_copy = self._folder / "pylock.toml"
         self._options: list[str] = []
+        self._pinned: dict[str, str] = {}
 
         #: The user's files, as they were named.
         self.files: list[str] = []
@@ -47,11 +50,13 @@ class InstallBatch:
         #: The keys of a ``uv.toml`` that choose releases, such as a project's overrides.
         self.settings: dict[str, Any] = {}
 
-    def add(self, file: Path, kind: FileKind, parts: ProjectParts) -> None:
-        """Add the packages of a file."""
+    def add(
+        self, file: Path, kind: FileKind, parts: ProjectParts, home: Path | None = None
+    ) -> None:
+        """Add the packages of a file. ``home`` is a lock's project, if the lock is not in there."""
         self.files.append(str(file))
         if kind != "requirements":
-            self.home = file.absolute().parent
+            self.home = home or file.absolute().parent
 
         match kind:
             case "requirements":
@@ -59,13 +64,13 @@ class InstallBatch:
             case "pyproject":
                 self._add_pyproject(Pyproject(file), parts)
             case "poetry":
-                self._add_pins(file, tool_locks.from_poetry(file, parts, self._interpreter))
+                self._add_pins(file, tool_locks.from_poetry(file, parts, self._interpreter, home))
             case "pdm":
-                self._add_pins(file, tool_locks.from_pdm(file, parts, self._interpreter))
+                self._add_pins(file, tool_locks.from_pdm(file, parts, self._interpreter, home))
             case "uv":
-                self._add_lock(file, from_uv_lock(file, parts, self._folder))
+                self._add_lock(file, from_uv_lock(file, parts, self._folder, home))
             case "pylock":
-                self._add_lock(file, Pylock(file, toml.load(file), parts))
+                self._add_lock(file, Pylock(file, toml.load(file), parts, home))
 
     def _add_pyproject(self, pyproject: Pyproject, parts: ProjectParts) -> None:
         requirements = _pyproject_requirements(pyproject, parts)
@@ -88,11 +93,13 @@ class InstallBatch:
         if requirements.indexes:
             # Only a pyproject.toml can tie a package to one index.
             pyproject = folder / "pyproject.toml"
-            pyproject.write_text(_pyproject_for_indexes(requirements, original), "utf-8")
+            home = self.home or original.absolute().parent
+            pyproject.write_text(_pyproject_for_indexes(requirements, home), "utf-8")
             self._options.append(f"--requirement={pyproject}")
 
     def _add_pins(self, original: Path, pins: RequirementList) -> None:
         self._add_requirements(original, pins)
+        self._pinned = pins.versions
         # A lock file lists the dependencies too, so uv has nothing to resolve.
         self._options.append("--no-deps")
 
@@ -100,6 +107,29 @@ class InstallBatch:
         self.lock = lock
         self.copier.originals[self._lock_copy] = original
         self._options.append(f"--requirement={self._lock_copy}")
+
+    def locked_versions(self) -> dict[str, str | None]:
+        """Return the packages of the batch's lock file, with the versions that it states."""
+        if self.lock:
+            return self.lock.versions(self._interpreter)
+        return dict(self._pinned)
+
+    def versions(self) -> dict[str, str | None]:
+        """Return the packages that an install would give. This makes no environment."""
+        if self.lock or self._pinned or not self.files:
+            return self.locked_versions()
+        # Unlike an install, this command takes the files as plain arguments.
+        arguments = [word.removeprefix("--requirement=") for word in self.prepare_everything()]
+        arguments += ["--format=pylock.toml", f"--python={self._interpreter.executable}"]
+        output = self._folder / "pylock.resolved.toml"
+        with self.naming_originals():
+            scratch.uv(
+                *("pip", "compile", *arguments, f"--output-file={output}"),
+                failure=f"could not resolve {', '.join(self.files)}",
+                home=self.home,
+                settings=self.settings,
+            )
+        return Pylock(output, toml.load(output), ProjectParts()).versions(self._interpreter)
 
     def prepare_everything(self) -> list[str]:
         """Write the files for an install of all packages, and return uv's arguments."""
@@ -142,19 +172,23 @@ def batches(
     folder: Path,
     *,
     builds: bool,
+    earlier: EarlierFile | None = None,
 ) -> list[InstallBatch]:
     """Return a batch for each lock file, and last the batch of the other files, even if empty."""
     lock_batches = []
     last_batch = InstallBatch(folder, interpreter, builds=builds)
     for file in dict.fromkeys(files):
-        kind = kind_of(file)
+        if earlier and file == earlier.path:
+            kind, home = earlier.kind, earlier.home
+        else:
+            kind, home = kind_of(file), None
         if kind in ("requirements", "pyproject"):
             batch = last_batch
         else:
             batch = InstallBatch(folder, interpreter, builds=builds)
             lock_batches.append(batch)
         with reading(Path(file)):
-            batch.add(Path(file), kind, parts)
+            batch.add(Path(file), kind, parts, home)
     return [*lock_batches, last_batch]
 
 
@@ -171,14 +205,14 @@ def _pyproject_requirements(pyproject: Pyproject, parts: ProjectParts) -> Requir
     return requirements
 
 
-def _pyproject_for_indexes(requirements: RequirementList, original: Path) -> str:
+def _pyproject_for_indexes(requirements: RequirementList, home: Path) -> str:
     """Return a ``pyproject.toml`` that makes uv take each tied requirement from its own index."""
     sources: dict[str, list[dict[str, str]]] = {}
     indexes = {}
     for line, index in requirements.indexes.items():
         # Poetry allows characters in the name of an index that uv refuses.
         index_name = re.sub(r"[^\w.-]", "-", index["name"])
-        url = absolute_location(index["url"], original.absolute().parent)
+        url = absolute_location(index["url"], home)
         indexes[index_name] = {**index, "name": index_name, "url": url, "explicit": True}
 
         requirement = Requirement(line)

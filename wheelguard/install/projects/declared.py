@@ -31,6 +31,8 @@ class RequirementList:
     lines: list[str] = field(default_factory=list)
     #: For a requirement that must come from one index, that index's table with "name" and "url".
     indexes: dict[str, dict[str, str]] = field(default_factory=dict)
+    #: For the pins of a lock file, the version of each package.
+    versions: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from wheelguard.environment.interpreter import Interpreter, find_interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.install.no_build_installer import REFUSAL, NoBuildInstaller
 from wheelguard.install.projects.batches import InstallBatch, batches
+from wheelguard.install.projects.earlier_file import EarlierFile
 from wheelguard.install.projects.install import keeping_versions, require_packages
 from wheelguard.install.projects.markers import ProjectParts, normalized
 from wheelguard.model import Skipped
@@ -45,6 +46,8 @@ class FetchedWheels:
     interpreter: Interpreter
     site_packages: Path
     skipped: tuple[Skipped, ...]
+    #: The versions that the lock files state, also of the packages that were skipped.
+    locked: dict[str, str | None]
 
 
 def fetch(
@@ -55,13 +58,15 @@ def fetch(
     given: Collection[str],
     destination: Destination,
     home: Path | None = None,
+    earlier: EarlierFile | None = None,
 ) -> FetchedWheels:
     """Unpack the wheels into ``folder``. Distributions in ``given`` are not reported as skipped."""
     installer = NoBuildInstaller(folder, interpreter.executable, destination)
     destination_python = destination.as_interpreter(interpreter)
 
     skipped: list[Skipped] = []
-    for batch in batches(files, parts, destination_python, folder, builds=False):
+    locked: dict[str, str | None] = {}
+    for batch in batches(files, parts, destination_python, folder, builds=False, earlier=earlier):
         if not batch.files:
             continue
         batch.home = batch.home or home
@@ -70,6 +75,7 @@ def fetch(
         with keeping_versions(installer.environment, batch.files), batch.naming_originals():
             without_wheels = _install_available(batch, installer)
         skipped += _skipped_packages(batch, without_wheels, destination)
+        locked.update(batch.locked_versions())
 
     if not skipped:
         require_packages(installer.environment, files)
@@ -77,6 +83,7 @@ def fetch(
         interpreter=find_interpreter(str(installer.environment), isolated=True, inert=True),
         site_packages=installer.site_packages,
         skipped=tuple(package for package in skipped if package.file not in given),
+        locked=locked,
     )
 
 

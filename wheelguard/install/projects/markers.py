@@ -108,3 +108,8 @@ def applies(marker: str, interpreter: Interpreter, extras: Collection[str] = ())
         return Marker(decide_parts(marker, extras)).evaluate(variables)
     except (ValueError, KeyError) as error:
         raise WheelguardError(f"the marker {marker.strip()} is not valid: {error}") from None
+
+
+def extras_in(marker: str) -> set[str]:
+    """Return the extras that a marker tests for."""
+    return {test["name"] for test in _EXTRA_COMPARISON.finditer(marker)}

@@ -28,7 +28,7 @@ _LOCK_NAMES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 #: Where an environment has its packages. A shared folder may hold the .venv of another system.
 _SITE_PACKAGES = ("lib*/*/site-packages", "Lib/site-packages")
 #: A new environment may have these packages, before anything is installed.
-_SEED_PACKAGES = ("pip", "setuptools", "wheel")
+SEED_PACKAGES = ("pip", "setuptools", "wheel")
 #: What may follow a requirement on its line: a comment, an option or a backslash.
 _END_OF_REQUIREMENT = re.compile(r"(?:^|\s)(?:#|--|\\)")
 
@@ -94,7 +94,7 @@ class Project:
         for site_packages in _SITE_PACKAGES:
             for info in venv.glob(f"{site_packages}/*-info"):
                 name, _, _ = info.name.partition("-")
-                if name not in _SEED_PACKAGES:
+                if name not in SEED_PACKAGES:
                     return True
         return False
 

@@ -14,10 +14,11 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.host.links import link_or_copy
 from wheelguard.install import scratch
-from wheelguard.install.projects.markers import ProjectParts, decide_parts, normalized
+from wheelguard.install.projects.markers import ProjectParts, applies, decide_parts, normalized
 from wheelguard.install.projects.source_trees import private_copy
 from wheelguard.text import toml
 
@@ -32,14 +33,17 @@ _MAIN_GROUPS = frozenset({"default", "main"})
 class Pylock:
     """The contents of a ``pylock.toml``, with the tests for extras and groups decided."""
 
-    def __init__(self, file: Path, data: dict[str, Any], parts: ProjectParts) -> None:
+    def __init__(
+        self, file: Path, data: dict[str, Any], parts: ProjectParts, home: Path | None = None
+    ) -> None:
+        """``home`` is the project's folder, if the file is not in there."""
         table = toml.Table(data, f"{file}: ")
         if not all(package.text("name") for package in table.tables("packages")):
             raise WheelguardError(f"{file}: one of the packages has no name")
         groups = [*_default_groups(table, parts), *parts.groups]
         parts.require_known(file, table.texts("extras"), table.texts("dependency-groups"))
 
-        self._home = file.absolute().parent
+        self._home = home or file.absolute().parent
         self._data = data
         self._packages: list[dict[str, Any]] = data.get("packages", [])
         for package in self._packages:
@@ -55,6 +59,14 @@ class Pylock:
                 if key in package:
                     return description
         return None
+
+    def versions(self, interpreter: Interpreter) -> dict[str, str | None]:
+        """Return the packages for an interpreter. One from a folder may have no version."""
+        versions: dict[str, str | None] = {}
+        for package in self._packages:
+            if applies(package.get("marker", ""), interpreter):
+                versions[canonicalize_name(package["name"])] = package.get("version")
+        return versions
 
     def allow_any_python(self) -> None:
         """Drop ``requires-python``, which uv compares with the real interpreter in any case."""
@@ -123,14 +135,15 @@ def _is_source(key: str, value: object) -> bool:
     return key == "sdist" or key in _DIRECT_SOURCES
 
 
-def from_uv_lock(file: Path, parts: ProjectParts, folder: Path) -> Pylock:
+def from_uv_lock(file: Path, parts: ProjectParts, folder: Path, home: Path | None = None) -> Pylock:
     """Let uv list what ``uv sync`` takes, without the project itself. uv only reads the files."""
     # For a file that is not valid TOML, this gives a clearer message than uv does.
     toml.load(file)
 
-    project = file.absolute().parent
-    if file.name != "uv.lock":
-        project = _mirror_in_lower_case(file, folder / "project")
+    home = home or file.absolute().parent
+    project = home
+    if file.absolute() != home / "uv.lock":
+        project = _mirror_with_lock(file, home, folder / "project")
 
     options = ["--frozen", "--no-config", "--no-emit-project", "--format=pylock.toml"]
     options += [f"--extra={name}" for name in parts.extras]
@@ -142,12 +155,11 @@ def from_uv_lock(file: Path, parts: ProjectParts, folder: Path) -> Pylock:
         options.append(f"--package={parts.member}")
     exported = scratch.uv("export", *options, failure=f"could not read {file}", project=project)
     # uv has already applied the extras and the groups.
-    return Pylock(file, toml.loads(exported), ProjectParts())
+    return Pylock(file, toml.loads(exported), ProjectParts(), home)
 
 
-def _mirror_in_lower_case(lock_file: Path, mirror: Path) -> Path:
-    """Mirror a project's folder, because uv knows its files only by names in lower case."""
-    home = lock_file.absolute().parent
+def _mirror_with_lock(lock_file: Path, home: Path, mirror: Path) -> Path:
+    """Mirror a project's folder, because uv reads only ``uv.lock`` and ``pyproject.toml`` there."""
     mirror.mkdir()
 
     # A path that leaves the project's folder must still start from the real folder.
@@ -157,6 +169,15 @@ def _mirror_in_lower_case(lock_file: Path, mirror: Path) -> Path:
 
     for name in sorted(os.listdir(home)):
         new_name = "pyproject.toml" if name.lower() == "pyproject.toml" else name
+        if new_name == "pyproject.toml" and not _locks_project(lock_file, home / name):
+            continue  # uv would refuse the two together, but can read the lock alone
         if not os.path.lexists(mirror / new_name):
             link_or_copy(home / name, mirror / new_name)
     return mirror
+
+
+def _locks_project(lock_file: Path, pyproject: Path) -> bool:
+    """Say whether a lock knows the project. An earlier lock may know it by another name."""
+    name = toml.load(pyproject).get("project", {}).get("name")
+    locked = {package["name"] for package in toml.load(lock_file).get("package", ())}
+    return not name or canonicalize_name(name) in locked

@@ -54,13 +54,16 @@ class LockedPackage:
 class ToolLock:
     """The packages of a ``poetry.lock`` or a ``pdm.lock``."""
 
-    def __init__(self, file: Path, tool: Literal["poetry", "pdm"]) -> None:
+    def __init__(
+        self, file: Path, tool: Literal["poetry", "pdm"], home: Path | None = None
+    ) -> None:
+        """``home`` is the project's folder, if the file is not in there."""
         self._file = file
         self.data = _load(file)
-        self.pyproject = Pyproject.in_folder(file.parent, only_tool=tool)
+        self.pyproject = Pyproject.in_folder(home or file.parent, only_tool=tool)
         self._main_group = "main" if tool == "poetry" else "default"
         self.packages: list[LockedPackage] = []
-        home = file.absolute().parent
+        home = home or file.absolute().parent
         for entry in self.data["package"]:
             if tool == "poetry":
                 self.packages.append(_poetry_package(entry, self.data["metadata"], home))
@@ -91,9 +94,11 @@ class ToolLock:
         return _follow_dependencies(self.packages, roots, interpreter)
 
 
-def from_poetry(file: Path, parts: ProjectParts, interpreter: Interpreter) -> RequirementList:
+def from_poetry(
+    file: Path, parts: ProjectParts, interpreter: Interpreter, home: Path | None = None
+) -> RequirementList:
     """List what ``poetry install`` takes: the main group, and each group that is not optional."""
-    lock = ToolLock(file, "poetry")
+    lock = ToolLock(file, "poetry", home)
     known_groups: set[str] = set()
     optional_groups: set[str] = set()
     for package in lock.packages:
@@ -110,9 +115,11 @@ def from_poetry(file: Path, parts: ProjectParts, interpreter: Interpreter) -> Re
     return _pin(lock.choose(chosen, interpreter))
 
 
-def from_pdm(file: Path, parts: ProjectParts, interpreter: Interpreter) -> RequirementList:
+def from_pdm(
+    file: Path, parts: ProjectParts, interpreter: Interpreter, home: Path | None = None
+) -> RequirementList:
     """List what ``pdm install`` takes: every group that is locked. PDM calls an extra a group."""
-    lock = ToolLock(file, "pdm")
+    lock = ToolLock(file, "pdm", home)
     pyproject = lock.pyproject
     declared_groups = pyproject.groups if pyproject else set()
     declared_extras = pyproject.extras if pyproject else set()
@@ -274,6 +281,7 @@ def _pin(packages: Iterable[LockedPackage]) -> RequirementList:
 
     pins = RequirementList()
     for name, package in sorted(newest.items()):
+        pins.versions[name] = package.version
         if package.url:
             pin = f"{name} @ {package.url}"
             pins.lines.append(pin)

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from wheelguard.analysis import promises
+from wheelguard.environment.releases import describe_move
 from wheelguard.model import (
     SEVERITIES,
     Change,
@@ -174,6 +175,8 @@ def change_lines(changes: Iterable[Change], *, verbose: bool = False) -> list[tu
 
 
 def _difference(change: Change) -> str:
+    if change.kind == "release":
+        return describe_move(change.before, change.after)
     if change.kind == "size":
         return f"{change.name} changed in size from {change.before} to {change.after}"
 

@@ -25,6 +25,8 @@ __all__ = ["fix_list", "footer", "heading", "render"]
 #: So many causes get a line "What to do". A report on many targets explains only these in full.
 _MOST_MAIN_CAUSES = 3
 _MOST_BRIEF = 10
+#: With more changed releases of little interest, one line stands for all of them.
+_MOST_MINOR_RELEASES = 6
 
 
 def render(report: Report, *, verbose: bool = False) -> RenderableType:
@@ -54,7 +56,7 @@ def _blocks(report: Report, *, verbose: bool) -> Iterator[RenderableType]:
             yield accepted
 
     if report.changes:
-        yield _changes(report.changes, verbose=verbose)
+        yield _changes(report, verbose=verbose)
     if verbose:
         yield from output_blocks(report.runs)
 
@@ -157,12 +159,31 @@ def _accepted(findings: Sequence[Finding]) -> RenderableType | None:
     return Group(*lists)
 
 
-def _changes(changes: Sequence[Change], *, verbose: bool) -> RenderableType:
+def _changes(report: Report, *, verbose: bool) -> RenderableType:
+    changes = list(report.changes)
+    minor = [] if verbose else _minor_releases(report)
+    if len(minor) > _MOST_MINOR_RELEASES:
+        changes = [change for change in changes if change not in minor]
+
     lines_by_name = defaultdict(list)
     for name, line in words.change_lines(changes, verbose=verbose):
         lines_by_name[name].append(line)
     rows = [[plain(name), plain("\n".join(lines))] for name, lines in lines_by_name.items()]
-    return titled("Since the baseline", [grid(rows)])
+    parts: list[RenderableType] = [grid(rows)] if rows else []
+    if len(minor) > _MOST_MINOR_RELEASES:
+        names = listing([change.name for change in minor], _MOST_MINOR_RELEASES)
+        more = "more " if rows else ""
+        parts.append(plain(f"{len(minor)} {more}releases changed: {names}. -v lists them."))
+    return titled("Since the baseline", parts)
+
+
+def _minor_releases(report: Report) -> list[Change]:
+    """Return the changed releases that have no part in a finding, and no native code in use."""
+    important = {dist.name for dist in report.distributions if dist.libraries}
+    for finding in report.findings:
+        important.update(finding.distributions)
+    releases = [change for change in report.changes if change.kind == "release"]
+    return [change for change in releases if change.name not in important]
 
 
 def _listed_distributions(report: Report, *, verbose: bool) -> Sequence[Distribution]:
