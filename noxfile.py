@@ -44,6 +44,13 @@ def fixes(session: nox.Session) -> None:
 
 
 @nox.session
+def update(session: nox.Session) -> None:
+    """Run the recipe for a dependency update on real releases. Arguments go to pytest."""
+    session.install("-e", ".[test]")
+    session.run("pytest", "-n0", "tests/sessions/real_update.py", *session.posargs, env=BYTECODE)
+
+
+@nox.session
 def advice(session: nox.Session) -> None:
     """Try the publishers' advice and --with-popular on real libraries. Arguments go to pytest."""
     session.install("-e", ".[test]")
