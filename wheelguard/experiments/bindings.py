@@ -15,6 +15,7 @@ _EFFECTS: dict[EditAction, str] = {
     "hide": "these references are bound to the expected copy",
     "rename": "one of the two files gets another soname",
     "demote": "each file keeps its own variables",
+    "rekey": "the package gets a registry of its own",
 }
 
 
@@ -67,7 +68,7 @@ class EditCopy(Experiment):
         return dataclasses.replace(self, names=self.names.difference(symbols))
 
     def needs_symbol_trace(self) -> bool:
-        return True
+        return self.action != "rekey"
 
     def loads_scratch_files(self) -> bool:
         return True

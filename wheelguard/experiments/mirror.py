@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
+import hashlib
 import mmap
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from wheelguard.binary.elf.symbols import STB_GLOBAL, STB_LOCAL, STV_HIDDEN
 from wheelguard.inventory.binary_file import BinaryFile
 
-EditAction = Literal["hide", "demote", "rename"]
+EditAction = Literal["hide", "demote", "rename", "rekey"]
 
 #: A symbol's ``st_other`` has the visibility in its lowest bits.
 _VISIBILITY_MASK = 0x03
 #: A symbol's ``st_info`` has the type in its lower half, and the binding in its upper half.
 _TYPE_MASK = 0x0F
 _BINDING_SHIFT = 4
+#: The key of every registry has this word.
+_KEY_WORD = "internals"
 
 
 class FileEdit(NamedTuple):
     """A change to a scratch copy of a file.
 
-    ``hide`` and ``demote`` (from unique to global) take symbols, and ``rename`` takes sonames.
+    ``hide`` and ``demote`` (from unique to global) take symbols, ``rename`` takes sonames, and
+    ``rekey`` takes the keys of pybind11's or nanobind's registry.
     """
 
     file: BinaryFile
@@ -54,10 +58,11 @@ def _mirrored(path: Path, root: Path) -> Path:
     return root / path.relative_to("/")
 
 
-def _library_folders(files: Iterable[BinaryFile]) -> list[Path]:
-    """List the folders in which the owners of some files have native files."""
+def _library_folders(files: Collection[BinaryFile]) -> list[Path]:
+    """List the folders of some files, and those in which their owners have native files."""
     owners = {file.owner for file in files if file.owner}
-    folders = set()
+    # A program, or a library with an unusual name, is not among its owner's native files.
+    folders = {Path(file.path).parent for file in files if file.owner}
     for dist in owners:
         for native_file in dist.native_files:
             parent = Path(dist.place(native_file)).parent
@@ -98,6 +103,9 @@ def _write_copy(file: BinaryFile, edits: Iterable[FileEdit], copy: Path) -> None
                 _hide_symbols(data, file, edit.names)
             elif edit.action == "demote":
                 _demote_symbols(data, file, edit.names)
+            elif edit.action == "rekey":
+                for key in edit.names:
+                    _change_key(data, file, key)
             else:
                 for soname in edit.names:
                     _rename_soname(data, file, soname)
@@ -122,6 +130,14 @@ def _set_binding(data: mmap.mmap, visibility_offset: int, binding: int) -> None:
     # st_info is the byte before st_other, in 32-bit and in 64-bit files.
     info_offset = visibility_offset - 1
     data[info_offset] = (binding << _BINDING_SHIFT) | (data[info_offset] & _TYPE_MASK)
+
+
+def _change_key(data: mmap.mmap, file: BinaryFile, key: str) -> None:
+    """Write another key of the same length, which only the files of one distribution get."""
+    digest = hashlib.sha256(os.fsencode(file.owner_name or file.label)).hexdigest()
+    own_key = key.replace(_KEY_WORD, digest[: len(_KEY_WORD)], 1)
+    for start, end in file.native.constants:
+        data[start:end] = data[start:end].replace(key.encode(), own_key.encode())
 
 
 def _rename_soname(data: mmap.mmap, file: BinaryFile, soname: str) -> None:

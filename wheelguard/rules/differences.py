@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from wheelguard.model import BINDING_RULES
-from wheelguard.rules import process_settings, process_state, registry
+from wheelguard.rules import process_settings, process_state, registry, registry_layout
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.linux import (
     interposed_library,
@@ -44,6 +44,7 @@ def differences(failing: ProcessView, passing: ProcessView | None) -> list[list[
 
     return [
         between_packages + _changed_settings(failing),
+        list(registry_layout.find_every(failing)),
         # What the passing process has too can still matter together with something else.
         within_a_package + in_both_processes,
         list(load_differences.global_loads(failing)),

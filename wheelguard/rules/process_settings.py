@@ -32,12 +32,32 @@ def changes(process: ProcessView) -> Iterator[AttributedChange]:
     """Yield each change that a real process has recorded and that a distribution has made."""
     if process.results is None:
         return
+    unfinished = _unfinished_imports(process)
     for result in process.results:
         target = result.step.target
         for change in result.changes:
+            # Such an import has not reached the lines that restore its state. A floating-point
+            # mode is different: a library's constructor sets it for good.
+            if (change.module or target) in unfinished and change.kind != "floats":
+                continue
             dist = _responsible(process, change, target)
             if dist:
                 yield AttributedChange(target or change.module, dist, change)
+
+
+def _unfinished_imports(process: ProcessView) -> set[str]:
+    """Name the modules whose import was still running at a failure."""
+    site = process.catalog.site
+    modules = set()
+    for failure in process.failures:
+        if failure.step.kind == "import" and failure.step.target:
+            modules.add(failure.step.target)
+        for frame in failure.frames:
+            if frame.function == "<module>" and not frame.file.startswith("<"):
+                file = site.label(site.resolve(frame.file))
+                name = file.removesuffix(".py").removesuffix("/__init__")
+                modules.add(name.replace("/", "."))
+    return modules
 
 
 def _responsible(process: ProcessView, change: StateChange, target: str | None) -> Dist | None:

@@ -13,6 +13,7 @@ from wheelguard.rules import (
     missing_capability,
     numpy_abi,
     process_state,
+    registry_layout,
     threading_runtime,
     version_mismatch,
 )
@@ -85,6 +86,7 @@ PROCESS_RULES = (
     ProcessRule("linux", executable_stack.find),
     ProcessRule(None, threading_runtime.find, threading_runtime.claims),
     ProcessRule(None, binding_registry.find),
+    ProcessRule("linux", registry_layout.find),
     ProcessRule(None, numpy_abi.find),
     ProcessRule("linux", changed_soname.find),
     ProcessRule(None, version_mismatch.find),
