@@ -19,6 +19,11 @@ from wheelguard.text.escapes import shell_word
 from wheelguard.text.prose import listing
 
 _SPAWN = "import multiprocessing\nmultiprocessing.set_start_method('spawn', force=True)\n"
+#: This also reaches a program that asks for "fork" by name.
+_SPAWN_FOR_FORK = f"""{_SPAWN}\
+multiprocessing.context._concrete_contexts['fork'] = multiprocessing.get_context('spawn')
+multiprocessing.set_start_method = lambda method, force=False: None
+"""
 
 
 @dataclass(frozen=True)
@@ -151,6 +156,26 @@ class SpawnWorkers(FixAction):
 
     def replay(self) -> Apply:
         return Apply(self.order, prelude=_SPAWN)
+
+
+@dataclass(frozen=True)
+class ChangeStartMethod(FixAction):
+    """Spawn the workers of multiprocessing, wherever the program has chosen to fork them."""
+
+    kind = "environment"
+    cost = Cost.CHANGES_A_SETTING
+
+    def advice(self) -> str:
+        return 'start workers with "spawn" or "forkserver", not with "fork"'
+
+    def code(self) -> Sequence[str]:
+        return [*_SPAWN.splitlines(), "# and replace any 'fork' in your own calls with 'spawn'"]
+
+    def experiment(self) -> Experiment:
+        return RunFirst(_SPAWN_FOR_FORK)
+
+    def replay(self) -> Apply:
+        return Apply(self.order, prelude=_SPAWN_FOR_FORK)
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,12 @@ class HiddenFailures:
         """Say whether the test runner of a script has skipped all of its tests."""
         return has_skipped_all_tests(self._events, number)
 
+    def was_killed(self, pid: int) -> bool:
+        """Say whether a worker was sent a signal, or died of one."""
+        if any(event["child"] in (pid, None) for event in self._all("signalled")):
+            return True
+        return any(event["child"] == pid and event["status"] < 0 for event in self._all("ended"))
+
     def _all(self, kind: str) -> list[Event]:
         return [event for event in self._events if event["event"] == kind]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -148,6 +149,25 @@ class IllegalInstruction:
         )
 
 
+class Spawning(enum.Enum):
+    """Whether a program that forks its workers could spawn them."""
+
+    POSSIBLE = enum.auto()
+    #: Each spawned worker would run the script's own work again.
+    NEEDS_MAIN_GUARD = enum.auto()
+    #: The program forks without multiprocessing, as with ``os.fork``.
+    NO_START_METHOD = enum.auto()
+
+
+@dataclass(frozen=True)
+class LostThreads:
+    """A forked worker never woke in a file whose threads had stayed behind in its parent."""
+
+    #: The path as the kernel gives it, with all links followed.
+    file: str
+    spawning: Spawning
+
+
 @dataclass(frozen=True, eq=False)
 class Failure:
     """An exception, a crash, a hang, a wrong result or a bare exit status."""
@@ -172,6 +192,7 @@ class Failure:
     #: For SIGILL, the instruction, if it could be seen.
     instruction: IllegalInstruction | None = None
     site: FailureSite = FailureSite()
+    lost_threads: tuple[LostThreads, ...] = ()
     #: The script ended well, but without calling its tests.
     is_empty_probe: bool = False
 

@@ -11,7 +11,9 @@ import numpy as np
 from wheelguard.execution import failures
 from wheelguard.execution.events import Event, EventLog
 from wheelguard.execution.hidden_failures import HiddenFailures
+from wheelguard.execution.lost_threads import with_lost_threads
 from wheelguard.execution.records import EXIT, START, Failure, StateChange, Step, StepResult
+from wheelguard.execution.stuck_forks import StuckFork
 from wheelguard.execution.supervisor import MOST_OUTPUT, ChildEnding, ChildFiles
 from wheelguard.model import Outcome
 
@@ -28,7 +30,7 @@ def step_results(
     prelude: str,
 ) -> Iterator[StepResult]:
     """Yield a result for each step that began, and one for the exit if the process got that far."""
-    reader = _StepResultReader(log, files, prelude)
+    reader = _StepResultReader(log, files, prelude, ending.stuck_forks)
     begins = log.all("step")
     ends = log.all("done")
     for number, (step, begin, end) in enumerate(zip(steps, begins, ends, strict=False)):
@@ -63,7 +65,10 @@ def _has_failed_import(steps: Sequence[Step], log: EventLog) -> bool:
 class _StepResultReader:
     """Makes the result of each step from the events and files of one child."""
 
-    def __init__(self, log: EventLog, files: ChildFiles, prelude: str) -> None:
+    def __init__(
+        self, log: EventLog, files: ChildFiles, prelude: str, stuck_forks: Sequence[StuckFork]
+    ) -> None:
+        self._stuck_forks = stuck_forks
         self._log = log
         self._files = files
         self._prelude = prelude
@@ -92,7 +97,7 @@ class _StepResultReader:
 
         return StepResult(
             step,
-            failure=failure,
+            failure=self._with_lost_threads(failure, number) if failure else None,
             output=output,
             unavailable=unavailable,
             is_untested=is_untested,
@@ -126,7 +131,7 @@ class _StepResultReader:
             )
         return StepResult(
             step,
-            failure=self._located(failure),
+            failure=self._with_lost_threads(self._located(failure), number),
             output=output,
             changes=self._claim_changes(step),
             forks=self._log.forks(number),
@@ -165,6 +170,14 @@ class _StepResultReader:
         if module is not None:
             failure = dataclasses.replace(failure, step=Step.importing(module))
         return failures.with_site(failure, self._log)
+
+    def _with_lost_threads(self, failure: Failure, number: int) -> Failure:
+        """Add the workers that waited during a step. One that ended by itself has not hung."""
+        stuck = []
+        for fork in self._stuck_forks:
+            if number in fork.steps and (fork.is_left_over or self._hidden.was_killed(fork.pid)):
+                stuck.append(fork)
+        return with_lost_threads(failure, stuck, self._log)
 
     def _claim_changes(self, step: Step) -> tuple[StateChange, ...]:
         """Return the changes of state for a step's target. Only the first such step gets them."""

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Literal
 
 from wheelguard.execution.executor import STACK_SIGNAL, CancelledError
+from wheelguard.execution.stuck_forks import ForkWatcher, StuckFork, descendants
 from wheelguard.execution.tracing.tracer import LoadTracer
 from wheelguard.host import disk
 from wheelguard.host.facilities import FACILITIES
@@ -83,6 +84,7 @@ class ChildEnding:
     status: int
     #: Why the supervisor killed the process, if it did.
     stopped: ExceededLimit | None
+    stuck_forks: tuple[StuckFork, ...] = ()
 
 
 def supervise(
@@ -112,17 +114,27 @@ def supervise(
         ) as (process, tree),
     ):
         tree.forbid_dumps()
-        stopped = _wait(process, files, tracer, timeout=timeout, cancel=cancel, deadline=deadline)
+        forks = ForkWatcher()
+        stopped = _wait(
+            process, files, tracer, forks, timeout=timeout, cancel=cancel, deadline=deadline
+        )
+        forks.note_left_overs()
         if stopped == "timeout":
             _ask_for_stack(process, files["stacks"])
     _require_complete_files(files)
-    return ChildEnding(pid=process.pid, status=process.returncode, stopped=stopped)
+    return ChildEnding(
+        pid=process.pid,
+        status=process.returncode,
+        stopped=stopped,
+        stuck_forks=tuple(forks.stuck.values()),
+    )
 
 
 def _wait(
     process: subprocess.Popen[bytes],
     files: ChildFiles,
     tracer: LoadTracer,
+    forks: ForkWatcher,
     *,
     timeout: float,
     cancel: threading.Event,
@@ -131,6 +143,7 @@ def _wait(
     """Wait until the child ends or exceeds a limit, and return that limit."""
     step_deadline = time.monotonic() + timeout
     next_disk_check = time.monotonic() + _DISK_CHECK_SECONDS
+    step = 0
     with files["events"].open("rb") as events:
         while process.poll() is None:
             # The child waits for its input to end, so its limits are set before it forks.
@@ -141,8 +154,11 @@ def _wait(
             if is_cancelled or time.monotonic() > deadline:
                 raise CancelledError
 
-            if _RESTARTS_CLOCK.search(events.read()):
+            if new_events := _RESTARTS_CLOCK.findall(events.read()):
                 step_deadline = time.monotonic() + timeout
+                step += new_events.count(b"done")
+            if FACILITIES == "linux" and forks.is_due:
+                forks.look(descendants(process.pid), step)
             if time.monotonic() > step_deadline:
                 return "timeout"
             if files["output"].stat().st_size > MOST_OUTPUT:

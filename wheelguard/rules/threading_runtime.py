@@ -1,13 +1,14 @@
-"""OpenMP runtimes that cannot coexist, or one that is shared and unsafe after fork."""
+"""OpenMP runtimes that cannot coexist, and threads of any library that a fork leaves behind."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 
 from wheelguard.actions.action import FixAction
-from wheelguard.actions.process import PauseOpenMP, SpawnWorkers
+from wheelguard.actions.process import ChangeStartMethod, ManualStep, PauseOpenMP, SpawnWorkers
 from wheelguard.environment.distribution import Dist
-from wheelguard.execution.records import Failure
+from wheelguard.execution.records import Failure, Spawning
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.process import RunAroundImport, SetVariable, Snippet
 from wheelguard.inventory.binary_file import BinaryFile
@@ -17,7 +18,7 @@ from wheelguard.rules import fixes
 from wheelguard.rules.claims import NameClaim
 from wheelguard.rules.hazard import FailureSigns, Hazard, Identity, Risk
 from wheelguard.rules.log_messages import PATTERNS
-from wheelguard.rules.parties import distinct
+from wheelguard.rules.parties import distinct, plain_copy
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.text.prose import listing
 
@@ -29,6 +30,16 @@ _GNU_OPENMP = "libgomp"
 _REFUSAL = PATTERNS["duplicate-openmp"]
 #: The function of OpenMP 5.0 that stops a runtime's threads. They start again when needed.
 _PAUSE_FUNCTION = "omp_pause_resource_all"
+
+_ADVICE_WITHOUT_EXPERIMENT = {
+    Spawning.NEEDS_MAIN_GUARD: (
+        'start workers with "spawn" or "forkserver", and put the script\'s own work under '
+        'if __name__ == "__main__"'
+    ),
+    Spawning.NO_START_METHOD: (
+        'start workers as new processes, as multiprocessing does with "spawn" or "forkserver"'
+    ),
+}
 
 
 def claims(process: ProcessView) -> Iterator[NameClaim]:
@@ -42,7 +53,7 @@ def claims(process: ProcessView) -> Iterator[NameClaim]:
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
-    """Find duplicates of LLVM's runtime, and forks while GCC's runtime has threads."""
+    """Find duplicates of LLVM's runtime, and forks while a library has threads."""
     llvm_runtimes = process.shared(_llvm_runtimes)
     refusal = process.failure_saying(_REFUSAL)
     if len(llvm_runtimes) > 1 or refusal:
@@ -53,9 +64,79 @@ def find(process: ProcessView) -> Iterator[Hazard]:
             yield _host_runtime_hazard(process, user, llvm_runtimes[0])
 
     if process.system == "linux" and process.is_observed:
-        for runtime in _files_with(process, _GNU_OPENMP):
-            if _forks_with_threads(process, runtime):
-                yield _fork_hazard(process, runtime)
+        yield from _fork_hazards(process)
+
+
+def _fork_hazards(process: ProcessView) -> Iterator[Hazard]:
+    """Find the files in which a fork hung. GCC's runtime is known to be unsafe, hang or not."""
+    hung_in = _files_with_lost_threads(process)
+    for runtime in _files_with(process, _GNU_OPENMP):
+        if runtime in hung_in:
+            hazard = _fork_hazard(process, runtime)
+            yield _seen_to_hang(hazard, hung_in.pop(runtime))
+        elif _forks_with_threads(process, runtime):
+            yield _fork_hazard(process, runtime)
+
+    for file, failures in hung_in.items():
+        # Python code may have opened a library of the system.
+        target = process.bindings.objects[file.path].cause.target
+        if dist := process.loader_of(file.path) or process.targets.get(target or ""):
+            spawning = failures[0].lost_threads[0].spawning
+            yield _seen_to_hang(_lost_threads_hazard(process, file, dist, spawning), failures)
+
+
+def _files_with_lost_threads(process: ProcessView) -> dict[BinaryFile, list[Failure]]:
+    """Return each file in which a forked worker hung, with the failures that came of that."""
+    site = process.catalog.site
+    hung_in: dict[BinaryFile, list[Failure]] = {}
+    for failure in process.failures:
+        for lost in failure.lost_threads:
+            for file in process.files:
+                if site.identity(file.path) == site.identity(lost.file):
+                    hung_in.setdefault(file, []).append(failure)
+    return hung_in
+
+
+def _seen_to_hang(hazard: Hazard, failures: list[Failure]) -> Hazard:
+    """Tie a hazard to some failures. A parent can report its worker's hang in any way."""
+    signs = FailureSigns(
+        affects=hazard.signs.affects,
+        is_decisive=True,
+        failed_steps=frozenset(failure.step.name for failure in failures),
+    )
+    return dataclasses.replace(hazard, signs=signs)
+
+
+def _lost_threads_hazard(
+    process: ProcessView, file: BinaryFile, dist: Dist, spawning: Spawning
+) -> Hazard:
+    explanation = (
+        f"Threads of {file.label} existed when the process forked, and a fork copies only the "
+        "thread that calls it. The worker was seen to wait in that same file, with none of those "
+        "threads, until it was stopped."
+    )
+    actions: list[FixAction] = []
+    undo = None
+    if spawning is Spawning.POSSIBLE:
+        spawn = ChangeStartMethod(order=process.order)
+        actions.append(spawn)
+        undo = spawn.experiment().described_as("the workers are spawned and not forked")
+    else:
+        actions.append(ManualStep(_ADVICE_WITHOUT_EXPERIMENT[spawning]))
+    actions.append(fixes.rebuild(dist, "start new threads after a fork, with pthread_atfork"))
+
+    return Hazard(
+        rule="threading-runtime",
+        risk=Risk.LIKELY,
+        summary=f"the forked worker waits for threads of {dist.name} that it does not have",
+        explanation=explanation,
+        distributions=(dist.name,),
+        copies=(plain_copy(file),),
+        fixes=tuple(actions),
+        undo=undo,
+        identity=Identity(subjects=(dist.name, "fork")),
+        signs=FailureSigns(affects=process.targets_using([file.path])),
+    )
 
 
 def _llvm_runtimes(process: ProcessView) -> list[BinaryFile]:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from wheelguard.execution.command.trace_trimming import TraceTrimmer
 from wheelguard.execution.command.tracer import Fault, SignalTracer
 from wheelguard.execution.events import Event, read_events
+from wheelguard.execution.stuck_forks import ForkWatcher, StuckFork
 from wheelguard.host.process_tree.linux import is_alive
 
 #: Of the processes that ended differently, at most this many are kept.
@@ -37,6 +38,8 @@ class Journal:
     status: int | None = None
     fault: Fault | None = None
     waiting_in: tuple[str, ...] = ()
+    #: Set for a fork that hung for lack of its parent's threads.
+    stuck: StuckFork | None = None
     #: What ``faulthandler`` wrote.
     dump: str = ""
     #: The process was running when the command ended or was stopped.
@@ -92,6 +95,7 @@ class JournalStore:
     _archived: dict[Hashable, Journal] = field(default_factory=dict)
     _archive_count: int = 0
     _trimmers: dict[int, TraceTrimmer] = field(default_factory=dict)
+    _forks: ForkWatcher = field(default_factory=ForkWatcher)
 
     def attach(self, pid: int) -> None:
         """Trace a process that has begun its journal. After ``exec`` a process begins again."""
@@ -105,6 +109,11 @@ class JournalStore:
             tracer.interrupted_at = None
         for key, journal in self._archived.items():
             self._archived[key] = dataclasses.replace(journal, is_running=False)
+
+    def look_at_forks(self) -> None:
+        """Look for forks that hang, if it is time for that."""
+        if self._forks.is_due:
+            self._forks.look(list(self.tracers))
 
     def sweep(self) -> None:
         """Archive the processes that have ended, and trim the traces of the others."""
@@ -150,6 +159,9 @@ class JournalStore:
             journal.events = _since_last_begin(read_events(events_file))
             journal.dump = (journal.folder / "stacks").read_text(errors="replace")
         self._add_tracer_results(journal)
+        # A process that has ended by itself has not hung.
+        if journal.is_running or not journal.all("exit"):
+            journal.stuck = self._forks.stuck.get(pid)
         if journal.start:
             return journal
 
@@ -174,6 +186,7 @@ class JournalStore:
         journal = self._read(pid, is_running=False)
         self.tracers.pop(pid, None)
         self._trimmers.pop(pid, None)
+        self._forks.stuck.pop(pid, None)
         if journal is not None:
             self._keep(journal)
         shutil.rmtree(self._folder_of(pid), ignore_errors=True)
@@ -223,6 +236,7 @@ class _ProcessSummary(NamedTuple):
     events: str
     status: int
     fault_files: tuple[str, ...] | None
+    stuck_in: str | None
     #: A process that counts as running has a stack of its own to show, so it is no duplicate.
     running_pid: int | None
 
@@ -241,5 +255,6 @@ def _duplicate_key(journal: Journal) -> Hashable:
         events=repr(summaries),  # the lists in it cannot be hashed
         status=journal.status or 0,
         fault_files=journal.fault.files if journal.fault else None,
+        stuck_in=journal.stuck.file if journal.stuck else None,
         running_pid=journal.pid if journal.is_running else None,
     )

@@ -22,6 +22,7 @@ from wheelguard.execution.command.session import Session
 from wheelguard.execution.events import EventLog
 from wheelguard.execution.load_reasons import read_bindings
 from wheelguard.execution.load_requests import load_requests
+from wheelguard.execution.lost_threads import with_lost_threads
 from wheelguard.execution.records import (
     CommandRecord,
     Failure,
@@ -32,6 +33,7 @@ from wheelguard.execution.records import (
     is_subsequence,
 )
 from wheelguard.execution.stack_lines import stack_of
+from wheelguard.execution.stuck_forks import StuckFork
 from wheelguard.loader.bindings import Bindings
 from wheelguard.loader.search import LibrarySearch
 from wheelguard.model import Process, Skipped
@@ -73,7 +75,11 @@ class SessionReader:
                 self._skipped.append(Skipped(f"process {journal.pid}", str(error)))
                 continue
             log = EventLog(journal.events, environment, journal.start.get("cwd", "."))
-            own_failures = endings.failures_of(journal, session)
+            stuck = _stuck_forks(journal, session)
+            own_failures = [
+                with_lost_threads(failure, stuck, log)
+                for failure in endings.failures_of(journal, session)
+            ]
 
             # A trace is slow to read, and that of a worker mostly repeats an earlier trace. So it
             # is skipped if the process ended well and is known to have opened nothing new.
@@ -104,6 +110,15 @@ def unwatched(session: Session) -> CommandRecord:
         process=Process(session.pid, parent=None, command=session.command),
         role=Role(kind="main", program=failure.step.name),
     )
+
+
+def _stuck_forks(journal: Journal, session: Session) -> list[StuckFork]:
+    """List the forks that hung for lack of one process's threads, or that are this process."""
+    forks = []
+    for other in session.journals:
+        if other.stuck and journal.pid in (other.stuck.pid, other.stuck.ancestor):
+            forks.append(other.stuck)
+    return forks
 
 
 def _with_cell_names(session: Session) -> Session:

@@ -15,10 +15,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelguard.execution.command.crash_location import files_running, instruction_at
+from wheelguard.execution.crash_location import files_running, instruction_at
 from wheelguard.execution.executor import STACK_SIGNAL
 from wheelguard.execution.records import IllegalInstruction
-from wheelguard.host.process_tree.linux import read_proc
+from wheelguard.host.proc_files import read_proc
 
 _LIBC = ctypes.CDLL(None)
 _PTRACE_CONT = 7

@@ -83,6 +83,7 @@ class CommandWaiter:
         while not self.requests.pending and self._exit_status() is None:
             if time.monotonic() > self.deadline:
                 return
+            self.journals.look_at_forks()
             if time.monotonic() > next_sweep:
                 self.journals.sweep()
                 next_sweep = time.monotonic() + _SWEEP_SECONDS

@@ -172,7 +172,8 @@ class Recorder:
         if self.is_new("fork", tuple(stack())):
             # The plan of a command has no such key, since commands are watched only on Linux.
             has_proc = self.plan.get("facilities", "linux") == "linux"
-            self.send("fork", waiting=system.openmp_files_with_threads() if has_proc else None)
+            waiting = system.openmp_files_with_threads() if has_proc else None
+            self.send("fork", waiting=waiting, **describe_fork())
 
     def on_unraisable(self, event: Any) -> None:
         """Record an exception in an exit handler or a bare thread. Finalizers do not count."""
@@ -249,6 +250,22 @@ def add_import(imports: list[tuple[str, str | None]], frame: FrameType) -> None:
     if imports and module.startswith(f"{imports[-1][0]}."):
         _package, origin = imports.pop()
     imports.append((module, origin))
+
+
+def describe_fork() -> dict[str, Any]:
+    """Say whether multiprocessing makes the running fork, and under which line of the script."""
+    has_start_method = False
+    main_line = None
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        module = frame.f_globals.get("__name__")
+        if module == "multiprocessing.popen_fork":
+            has_start_method = True
+        elif module == "__main__" and not hooks.is_own_frame(frame):
+            # The outermost line stays. That is the one at the script's top level.
+            main_line = (file_of(frame), frame.f_lineno)
+        frame = frame.f_back
+    return {"has_start_method": has_start_method, "main_line": main_line}
 
 
 def is_importing() -> bool:

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from wheelguard.host.proc_files import read_proc
+
 #: Linux ignores this limit, yet every descendant inherits it: through a double fork, a new session
 #: and an empty environment. So a random value marks a tree.
 _RLIMIT_LOCKS = 10
@@ -117,14 +119,6 @@ def _all_pids() -> Iterator[int]:
 
 def _children(pid: int) -> list[int]:
     return [int(child) for child in read_proc(pid, f"task/{pid}/children").split()]
-
-
-def read_proc(pid: int, name: str) -> str:
-    """Read one of a process's files in ``/proc``. It is empty if the process is gone."""
-    try:
-        return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes())
-    except OSError:
-        return ""
 
 
 def is_alive(pid: int) -> bool:

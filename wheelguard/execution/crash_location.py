@@ -7,6 +7,7 @@ import platform
 import re
 import struct
 from pathlib import Path
+from typing import NamedTuple
 
 from wheelguard.execution.records import IllegalInstruction
 
@@ -27,7 +28,15 @@ _PLT_JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25....", re.DOTALL)
 _LONGEST_PLT_JUMP = 11
 
 
-class _CodeMap:
+class CodePlace(NamedTuple):
+    """An address in a form that is the same in every process."""
+
+    file: str
+    #: The distance from the start of the file's code.
+    offset: int
+
+
+class CodeMap:
     """The files whose code a process has mapped."""
 
     def __init__(self, pid: int) -> None:
@@ -39,21 +48,26 @@ class _CodeMap:
 
     def file_at(self, address: int) -> str | None:
         """Return the file whose code is at an address."""
+        place = self.place_of(address)
+        return place.file if place else None
+
+    def place_of(self, address: int) -> CodePlace | None:
+        """Return the file whose code is at an address, and the position in that code."""
         for addresses, file in self._mappings:
             if address in addresses:
-                return file
+                return CodePlace(file, address - addresses.start)
         return None
 
 
 def files_running(pid: int, *, program_counter: int, stack_pointer: int) -> tuple[str, ...]:
     """Name the file at the program counter, and for a runtime library also its caller."""
-    code = _CodeMap(pid)
+    code = CodeMap(pid)
     innermost = code.file_at(program_counter)
     files = []
     if innermost is not None:
         files.append(innermost)
 
-    needs_caller = innermost is None or _is_runtime(innermost)
+    needs_caller = innermost is None or is_runtime(innermost)
     if needs_caller and platform.machine() == "x86_64":  # no other instructions are decoded
         with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
             caller = _find_caller(
@@ -66,7 +80,7 @@ def files_running(pid: int, *, program_counter: int, stack_pointer: int) -> tupl
 
 def instruction_at(pid: int, address: int) -> IllegalInstruction | None:
     """Read the instruction at which a process got SIGILL, if its code comes from a file."""
-    file = _CodeMap(pid).file_at(address)
+    file = CodeMap(pid).file_at(address)
     if file is None:
         return None
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
@@ -74,12 +88,13 @@ def instruction_at(pid: int, address: int) -> IllegalInstruction | None:
     return IllegalInstruction(file, code, platform.machine())
 
 
-def _is_runtime(file: str) -> bool:
+def is_runtime(file: str) -> bool:
+    """Say whether a file is the loader, or a part of the C or C++ runtime."""
     return _RUNTIME_LIBRARY.match(os.path.basename(file)) is not None
 
 
 def _find_caller(
-    memory: int, code: _CodeMap, stack_pointer: int, *, is_bad_jump: bool
+    memory: int, code: CodeMap, stack_pointer: int, *, is_bad_jump: bool
 ) -> str | None:
     """Find the file that called into a runtime library, or jumped to where there is no code.
 
@@ -89,19 +104,25 @@ def _find_caller(
     stack = os.pread(memory, _STACK_BYTES_TO_SEARCH, stack_pointer)
     for depth, (address,) in enumerate(struct.iter_unpack("P", stack)):
         file = code.file_at(address)
-        if file is None or _is_runtime(file):
+        if file is None or is_runtime(file):
             continue
         # After a call through a bad pointer, the return address is at the top of the stack.
         if is_bad_jump and depth == 0:
             return file
         callee = _file_called_before(memory, code, address)
-        if callee is not None and _is_runtime(callee):
+        if callee is not None and is_runtime(callee):
             return file
     return None
 
 
-def _file_called_before(memory: int, code: _CodeMap, return_address: int) -> str | None:
+def _file_called_before(memory: int, code: CodeMap, return_address: int) -> str | None:
     """Name the library that the call before a return address goes to, if it is another library."""
+    callee = address_called_before(memory, return_address)
+    return None if callee is None else code.file_at(callee)
+
+
+def address_called_before(memory: int, return_address: int) -> int | None:
+    """Return the function that the call before a return address goes to, if that is imported."""
     try:
         pointer_address = _import_slot(memory, return_address)
         if pointer_address is None:
@@ -109,7 +130,7 @@ def _file_called_before(memory: int, code: _CodeMap, return_address: int) -> str
         pointer = os.pread(memory, _POINTER_SIZE, pointer_address)
     except (OSError, OverflowError):  # the word on the stack only looked like a return address
         return None
-    return code.file_at(int.from_bytes(pointer, "little"))
+    return int.from_bytes(pointer, "little")
 
 
 def _import_slot(memory: int, return_address: int) -> int | None:
