@@ -36,6 +36,7 @@ from wheelguard.rules.accounting.obstacle import Fault
 from wheelguard.rules.accounting.system_libraries import SystemLibraries, lacking_for
 from wheelguard.rules.accounting.unloadable import Unloadable
 from wheelguard.rules.cpu import unsupported_cpu
+from wheelguard.rules.dependencies import in_runs
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.publisher.distribution_view import DistributionView
@@ -143,6 +144,8 @@ class Analysis:
         """Give the findings together with their actions."""
         conclusions = [self._conclude(group, readers) for group in attributions(self.cases)]
         of_failures = {conclusion.finding.id for conclusion in conclusions}
+        # A finding's id may also have the package that failed, which the hazard did not know.
+        of_failures.update(error.cause_id for error, *_ in attributions(self.cases))
         by_id = defaultdict(list)
         for found in (*self._observed(), *self._predicted):
             if found.hazard.id not in of_failures:
@@ -164,6 +167,7 @@ class Analysis:
         if not record.bindings or not record.search:
             return (*noise, *refused)
         failed = [*refused, *failed_loads.find(record, self._ledger(record))]
+        failed += in_runs.find(record, self._ledger(record).requirements, known=failed)
         if record.is_command and not record.targets:
             return (*noise, *failed)
         hazards = [*registry.find_hazards(record.shared(ProcessView.of)), *noise]

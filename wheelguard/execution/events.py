@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from wheelguard.environment.distribution import Dist, Owner
 from wheelguard.environment.environment import Environment
-from wheelguard.execution.records import StateChange, Step
+from wheelguard.execution.records import Complaint, StateChange, Step
 from wheelguard.execution.stack_lines import StackLine, stack_of
 from wheelguard.host import paths
 from wheelguard.loader.bindings import Bindings
@@ -139,6 +139,13 @@ class EventLog:
             if change.before != change.value:
                 by_target[key.target] += (change,)
         return by_target
+
+    def complaints(self) -> tuple[Complaint, ...]:
+        """Return what the extension modules warned of or raised while they started."""
+        return tuple(
+            Complaint(self.resolve(event["module"]), event["text"], event["is_raised"])
+            for event in self.all("complaint")
+        )
 
     def importers(self) -> dict[str, str]:
         """Return, for each module on a recorded stack, the outermost library import above it."""

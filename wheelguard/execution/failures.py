@@ -12,7 +12,7 @@ from typing import Any
 
 from wheelguard.environment.distribution import STANDARD_LIBRARY, Owner
 from wheelguard.execution.events import Event, EventLog
-from wheelguard.execution.records import Failure, FailureSite, Frame, Step
+from wheelguard.execution.records import AbsentName, Failure, FailureSite, Frame, Step
 from wheelguard.execution.stack_sources import StackSources
 from wheelguard.host import paths
 from wheelguard.model import Outcome
@@ -61,6 +61,7 @@ def from_exception(
         classes=tuple(event["classes"]),
         causes="\n".join(message for message, _ in causes),
         missing=event["missing"],
+        absent=AbsentName(*event["absent"]) if event.get("absent") else None,
     )
 
 

@@ -244,6 +244,7 @@ class OrderExecutor:
             output=child.files.printed(),
             environment=self.environment,
             importers=log.importers(),
+            complaints=log.complaints(),
             trace_level=tracer_for(self.environment.interpreter).level,
             job=job,
             self_imported=frozenset(imported & targets_outside_order),

@@ -107,6 +107,26 @@ class Frame(NamedTuple):
     span: tuple[tuple[int, int], tuple[int, int]] | None = None
 
 
+class AbsentName(NamedTuple):
+    """An attribute or a submodule that some code has asked for in vain."""
+
+    name: str
+    #: The file that the module or the object is from, and the file whose code asked.
+    origin: str
+    asker: str
+    #: The object is no module and no class, so it may have been an argument of the wrong type.
+    is_of_instance: bool
+
+
+class Complaint(NamedTuple):
+    """A warning or an exception that came while an extension module started, hidden or not."""
+
+    #: The path of the extension module.
+    file: str
+    text: str
+    is_raised: bool
+
+
 @dataclass(frozen=True)
 class FailureSite:
     """Where a failure happened, and whose code was involved."""
@@ -188,6 +208,7 @@ class Failure:
     causes: str = ""
     #: The module that a ``ModuleNotFoundError`` was about.
     missing: str | None = None
+    absent: AbsentName | None = None
     signal: int | None = None
     #: For SIGILL, the instruction, if it could be seen.
     instruction: IllegalInstruction | None = None
@@ -354,6 +375,7 @@ class ObservedRecord(ProcessRecord):
     trace_level: TraceLevel = "symbols"
     #: Only a process that has failed has these.
     requests: tuple[LoadRequest, ...] = ()
+    complaints: tuple[Complaint, ...] = ()
 
     @property
     def failures(self) -> list[Failure]:

@@ -32,9 +32,11 @@ class NumpyUse:
 
 def read_numpy_use(constants: StringConstants) -> NumpyUse:
     """Recognise NumPy's own headers, and the bindings that have a copy of NumPy's structures."""
+    if not constants.contains(b"numpy"):
+        return NumpyUse()
     has_headers = constants.contains(b"module compiled against ABI version")
     if not has_headers and not constants.contains(b"_ARRAY_API"):
-        return NumpyUse()
+        return NumpyUse(refuses_2=_checks_sizes_of_numpy_1(constants))
 
     refuses_2 = has_headers and _imports_only_numpy_1(constants)
     if constants.contains(b"pybind11 numpy support"):
@@ -53,6 +55,19 @@ def read_numpy_use(constants: StringConstants) -> NumpyUse:
         returns_arrays=misreads_2 and constants.has_match(_RETURNS_ARRAY),
         oldest=_oldest_release(constants) if has_headers else None,
     )
+
+
+def _checks_sizes_of_numpy_1(constants: StringConstants) -> bool:
+    """Tell whether a Cython module imports NumPy 1's types, though it calls no function of NumPy.
+
+    Such a module refuses NumPy 2, whose ``dtype`` is smaller.
+    """
+    # NumPy's declarations for Cython bring this message, and NumPy 2's name ``numpy._core`` in it.
+    if not constants.contains(b"numpy.core.multiarray failed to import"):
+        return False
+    if constants.contains(b"numpy._core"):
+        return False
+    return constants.contains(b"flatiter\0") and constants.contains(b" size changed, may indicate")
 
 
 def _imports_only_numpy_1(constants: StringConstants) -> bool:

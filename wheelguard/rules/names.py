@@ -26,6 +26,9 @@ _NAME_PART = re.compile(r"(?P<length>\d{1,4})|S[tsiodab]")
 _AFTER_FUNCTION_NAME = ("E", "B")
 _OUTER_NAMESPACE = re.compile(r"_Z(?:GV|Z)*N[rVK]*(?P<length>\d{1,4})")
 _TEMPLATE_ARGUMENTS_OR_TAG = re.compile(r"<[^<>]*>|\[abi:\w+\]")
+_STRING_TYPE = re.compile(
+    r"std::(__cxx11::)?basic_string<char, std::char_traits<char>, std::allocator<char> ?>"
+)
 
 _FIRST_WORD = re.compile(r"_*(?:[A-Z]+[\d]+|[A-Z]{2,}(?![a-z])|[A-Za-z][a-z\d]*)")
 _LAST_WORD = re.compile(r"(?<=[A-Za-z\d]_)[A-Za-z][a-z\d]*$|(?<=[a-z\d])[A-Z][a-z\d]+$")
@@ -132,15 +135,25 @@ def symbol_listing(symbols: Iterable[str], most: int = 3) -> str:
     return listing(readable(names[:_MOST_DEMANGLED]) + names[_MOST_DEMANGLED:], most)
 
 
-def _demangled(symbol: str) -> str:
-    if not symbol.startswith("_Z"):
-        return symbol
+def with_parameters(symbol: str) -> str:
+    """Return the whole demangled name, with a string's type as people write it."""
+    return _STRING_TYPE.sub(r"std::\1string", _full_name(symbol))
+
+
+def _full_name(symbol: str) -> str:
     import cxxfilt  # imported late, because importing it starts a subprocess
 
     try:
         name: str = cxxfilt.demangle(symbol)
     except (cxxfilt.Error, UnicodeError):
         return symbol
+    return name
+
+
+def _demangled(symbol: str) -> str:
+    if not symbol.startswith("_Z"):
+        return symbol
+    name = _full_name(symbol)
     # Template arguments nest, and each pass removes the innermost ones.
     while _TEMPLATE_ARGUMENTS_OR_TAG.search(name):
         name = _TEMPLATE_ARGUMENTS_OR_TAG.sub("", name)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from wheelguard.actions.packages import PinWithinBound
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
+from wheelguard.execution.records import Failure
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.numpy_use import NumpyUse
 from wheelguard.rules import fixes
@@ -44,7 +45,7 @@ def find(process: ProcessView) -> Iterator[Hazard]:
     failure = process.failure_saying(PATTERNS["numpy-abi"])
     if failure:
         clues = re.findall(PATTERNS["numpy-abi"], failure.text)
-        failed = process.last_opened(failure, without=numpy)
+        failed = _complaining_file(process, failure) or process.last_opened(failure, without=numpy)
         if failed and failed.owner:
             # The run shows which distribution has refused, even if its files do not.
             refusing = {failed.owner: refusing.get(failed.owner, [failed])}
@@ -54,6 +55,15 @@ def find(process: ProcessView) -> Iterator[Hazard]:
     for dist, files in misreading.items():
         if dist not in refusing:
             yield _silent_hazard(process, dist, files, numpy)
+
+
+def _complaining_file(process: ProcessView, failure: Failure) -> BinaryFile | None:
+    """Return the extension that raised. It may have opened others, which passed, before that."""
+    for complaint in reversed(process.complaints):
+        is_about_numpy = re.search(PATTERNS["numpy-abi"], complaint.text) is not None
+        if complaint.is_raised and is_about_numpy and complaint.text in failure.text:
+            return process.catalog.get(complaint.file)
+    return None
 
 
 def _api_provider(site: Site) -> Dist | None:
@@ -95,9 +105,11 @@ def _hazard(
         change = "build with bindings that support NumPy 2, such as pybind11 2.12 or later"
     else:
         change = "build against NumPy 2, and declare the oldest NumPy you support"
-    actions = fixes.pin([dist], f"the build matches {numpy.name} {numpy.version}")
-    actions.append(PinWithinBound(requirement, order=process.order))
-    actions.append(fixes.rebuild(dist, change))
+    actions = [
+        PinWithinBound(requirement, order=process.order),
+        *fixes.pin([dist], f"the build matches {numpy.name} {numpy.version}"),
+        fixes.rebuild(dist, change),
+    ]
 
     signs = FailureSigns(
         affects=process.targets_using(file.path for file in files),

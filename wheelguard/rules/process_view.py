@@ -10,7 +10,14 @@ from functools import cached_property
 
 from wheelguard.binary.native_file import System
 from wheelguard.environment.distribution import Dist
-from wheelguard.execution.records import Failure, ObservedRecord, ProcessRecord, StepResult
+from wheelguard.environment.interpreter import Interpreter
+from wheelguard.execution.records import (
+    Complaint,
+    Failure,
+    ObservedRecord,
+    ProcessRecord,
+    StepResult,
+)
 from wheelguard.host.memo import Memo
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
@@ -33,6 +40,10 @@ class ProcessView(Memo):
     results: tuple[StepResult, ...] | None = None
     #: For a module of a real process, the outermost import that led to it.
     importers: Mapping[str, str] = field(default_factory=dict)
+    #: What the extension modules of a real process said while they started.
+    complaints: tuple[Complaint, ...] = ()
+    #: The Python of a real process.
+    interpreter: Interpreter | None = None
     #: The results of ``closure``, which the rules ask for very often.
     _closures: dict[str, list[BinaryFile]] = field(default_factory=dict)
 
@@ -49,6 +60,8 @@ class ProcessView(Memo):
                 record.search,
                 results=record.results,
                 importers=record.importers,
+                complaints=record.complaints,
+                interpreter=record.environment.interpreter if record.environment else None,
             )
         return cls(record.targets, bindings, record.search)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import re
 from collections import defaultdict
@@ -13,11 +14,13 @@ from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import Signature
 from wheelguard.model import Copy
 from wheelguard.rules import fixes
+from wheelguard.rules.accounting.dependency_links import symbol_obstacle, version_obstacle
+from wheelguard.rules.accounting.obstacle import Obstacle
+from wheelguard.rules.dependencies.requirements import Requirements
+from wheelguard.rules.dependencies.suppliers import SymbolSupplier, is_of_runtime, symbol_supplier
 from wheelguard.rules.hazard import FailureSigns, Hazard, Risk, Scope
 from wheelguard.rules.log_messages import PATTERNS
-from wheelguard.rules.names import interface, readable
 from wheelguard.rules.process_view import ProcessView
-from wheelguard.text.prose import versioned
 
 
 @dataclass(frozen=True)
@@ -134,61 +137,40 @@ def explain_unresolved(process: ProcessView, text: str) -> Hazard | None:
     user = process.catalog.get(process.catalog.site.resolve(user_path))
     if user is None:
         return None
-    supplier = _likeliest_supplier(process, user, message["symbol"])
-    return _unresolved_hazard(process, user, supplier, message) if supplier else None
-
-
-def _likeliest_supplier(
-    process: ProcessView, user: BinaryFile, symbol: str | None
-) -> BinaryFile | None:
-    """Return the file of a declared dependency from which a user expected a symbol."""
-    if user.owner is None:
+    obstacle = _unresolved_obstacle(process, user, message)
+    if obstacle is None or obstacle.misfit is None:
         return None
-    candidates = [
-        file for file in process.closure(user.path) if file.owner_name in user.owner.requires
-    ]
-    # The symbol should come from the file that has other symbols of the same interface.
-    interface_name = interface(symbol) if symbol else None
-    if interface_name:
-        for file in candidates:
-            if file.native.any_symbol_contains(interface_name):
-                return file
-    return candidates[0] if candidates else None
+
+    hazard = obstacle.misfit.hazard(f"{obstacle}.", Risk.POSSIBLE, process.order)
+    signs = FailureSigns(
+        affects=process.targets_using([user.path]),
+        clues=frozenset([message["symbol"] or message["version"]]),
+        is_stated=True,
+    )
+    return dataclasses.replace(hazard, symbols=obstacle.symbols, signs=signs)
 
 
-def _unresolved_hazard(
-    process: ProcessView, user: BinaryFile, supplier: BinaryFile, message: re.Match[str]
-) -> Hazard:
+def _unresolved_obstacle(
+    process: ProcessView, user: BinaryFile, message: re.Match[str]
+) -> Obstacle | None:
+    """Find the file of a dependency from which a user expected a symbol or a version."""
     dist = user.owner
-    dependency = supplier.owner
-    assert dist is not None
-    assert dependency is not None
+    if dist is None:
+        return None
+    requirements = Requirements(process.catalog.site, process.interpreter)
+    linked = [file for file in process.closure(user.path) if file.owner_name in dist.requires]
+    symbol = message["symbol"]
+    if not symbol:
+        for file in linked:
+            if file.name in message.string:
+                return version_obstacle(user, message["version"], file, requirements)
+        return None
 
-    if message["symbol"]:
-        clue = message["symbol"]
-        symbols = [clue]
-        [lacking] = readable(symbols)
-    else:
-        clue = message["version"]
-        symbols = []
-        lacking = f"the version {clue}"
-    explanation = (
-        f"{user.label} needs {lacking}, which is missing from the libraries of "
-        f"{versioned(dependency.name, dependency.version)} ({supplier.label})."
-    )
+    for dependency in dict.fromkeys(file.owner for file in linked if file.owner):
+        if any(symbol in file.native.exports for file in process.catalog.files(dependency)):
+            return None  # the dependency fits, but the loader took another copy of its library
 
-    actions = fixes.pin([dependency, dist], "the two releases match")
-    change = f"require the release of {dependency.name} that you build against"
-    actions.append(fixes.rebuild(dist, change))
-
-    affected = process.targets_using([user.path])
-    return Hazard(
-        rule="version-mismatch",
-        risk=Risk.POSSIBLE,
-        summary=f"{dist.name} was built against another release of {dependency.name}",
-        explanation=explanation,
-        distributions=(dependency.name, dist.name),
-        symbols=tuple(symbols),
-        fixes=tuple(actions),
-        signs=FailureSigns(affects=affected, clues=frozenset([clue]), is_stated=True),
-    )
+    supplier = symbol_supplier([symbol], linked)
+    if supplier is None and linked and not is_of_runtime(symbol):
+        supplier = SymbolSupplier(linked[0], symbol)
+    return symbol_obstacle(user, [symbol], supplier, requirements) if supplier else None

@@ -31,6 +31,7 @@ from wheelguard.rules.accounting import hazards as unloadable_hazards
 from wheelguard.rules.accounting import newer_tag
 from wheelguard.rules.accounting.ledger import Ledger
 from wheelguard.rules.accounting.system_libraries import SystemLibraries
+from wheelguard.rules.dependencies.misfit import unmet_requirements
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.process_view import ProcessView
 
@@ -133,6 +134,7 @@ class GroupSteps:
             hazards = [_without_undo(hazard) for hazard in audit(dist, model.search, set(loaded))]
         hazards += self._unloadable(dist, imports, is_target=is_target)
         hazards += list(newer_tag.find(dist, model.search, hazards))
+        hazards += unmet_requirements(dist, self._ledger().requirements)
         return DistributionAudit(
             description=description,
             hazards=hazards,
@@ -176,7 +178,10 @@ class GroupSteps:
         if not is_target:
             entries = [entry for entry in entries if entry.need >= Need.UNSURE]
         return WrapperAudit(
-            hazards=list(unloadable_hazards.find(dist, entries, ledger.search)),
+            hazards=[
+                *unloadable_hazards.find(dist, entries, ledger.search),
+                *unmet_requirements(dist, ledger.requirements),
+            ],
             system_libraries=list(self._requested_libraries(dist, imports)),
         )
 

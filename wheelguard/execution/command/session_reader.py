@@ -172,6 +172,7 @@ class _WatchedProcess:
             output=session.output,
             environment=self._log.environment,
             importers=self._log.importers(),
+            complaints=self._log.complaints(),
             requests=load_requests(self._log, self._bindings) if own_failures else (),
             process=self._describe(last_failure=results[-1].failure),
             imports=self._log.imports(self._bindings),

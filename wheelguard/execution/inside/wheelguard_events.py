@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeAlias
 
     from wheelguard.execution.inside import wheelguard_hooks as hooks
+    from wheelguard.execution.inside import wheelguard_misfits as misfits
     from wheelguard.execution.inside import wheelguard_os as system
     from wheelguard.execution.inside import wheelguard_state as state
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     RecordedFrame: TypeAlias = tuple[str, int, str, RecordedSpan | None]
 else:
     import wheelguard_hooks as hooks
+    import wheelguard_misfits as misfits
     import wheelguard_os as system
     import wheelguard_state as state
 
@@ -77,6 +79,7 @@ class Recorder:
             on_opening=quietly(self.on_opening),
             on_opened=quietly(self.on_opened),
             on_initialised=quietly(self.check_state),
+            on_complaint=quietly(self.on_complaint),
         )
         loads.install()
         if self.plan["inspects"]:
@@ -141,6 +144,14 @@ class Recorder:
         if was_recorded:
             self.send("opened")
         self.check_state(file)
+
+    def on_complaint(self, file: str | None, complaint: str | BaseException) -> None:
+        """Record a warning or an exception of an extension module that is starting."""
+        text = complaint if isinstance(complaint, str) else message(complaint)
+        # The modules that are importing this one get the same complaint afterwards.
+        if file and self.is_new("complaint", text):
+            is_raised = not isinstance(complaint, str)
+            self.send("complaint", module=file, text=text[:LONGEST_MESSAGE], is_raised=is_raised)
 
     def on_lookup(self, name: str, is_found: bool) -> None:
         lines = stack()
@@ -303,7 +314,24 @@ def describe(error: BaseException) -> dict[str, Any]:
         "classes": class_names(error),
         "missing": error.name if isinstance(error, ModuleNotFoundError) else None,
         "chain": [(message(link), traceback_frames(link.__traceback__)) for link in chain],
+        "absent": absent_name(error),
     }
+
+
+def absent_name(error: BaseException) -> tuple[str, str, str, bool] | None:
+    """Return the fields of ``records.AbsentName``, if an exception is about such a name."""
+    for link in exception_chain(error)[:MOST_CAUSES]:
+        try:
+            found = misfits.absent_name(link)
+        except Exception:  # the objects are a package's, and may be of any make
+            found = None
+        if found:
+            name, origin, frame, is_instance = found
+            return name, os.path.abspath(origin), file_of(frame), is_instance
+        # Any other exception may have come in the code that does without the name.
+        if link.__cause__ is None and not isinstance(link, ImportError):
+            break
+    return None
 
 
 def exception_chain(error: BaseException) -> list[BaseException]:

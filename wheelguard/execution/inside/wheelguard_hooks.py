@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from types import FrameType, ModuleType
     from typing import Any
 
+    from wheelguard.execution.inside import wheelguard_misfits as misfits
     from wheelguard.execution.inside import wheelguard_os as system
     from wheelguard.execution.inside import wheelguard_overrides as overrides
 else:
+    import wheelguard_misfits as misfits
     import wheelguard_os as system
     import wheelguard_overrides as overrides
 
@@ -148,8 +150,10 @@ class LoadHooks:
         on_opening: Callable[..., None],
         on_opened: Callable[[], None],
         on_initialised: Callable[[str | None], None],
+        on_complaint: Callable[[str | None, str | BaseException], None],
     ) -> None:
         self.plan = plan
+        self.on_complaint = on_complaint
         self.on_opening = on_opening
         self.on_opened = on_opened
         self.on_initialised = on_initialised
@@ -186,10 +190,12 @@ class LoadHooks:
 
     def wrap_opener(self, real: Callable[..., Any], route: str) -> Callable[..., Any]:
         def open_library(*arguments: Any) -> Any:
+            listener = None
             if route == "import":
                 spec = arguments[0]
                 spec.origin = overrides.mirrored(self.plan, spec.origin)
                 self.begin_open(spec.origin, route, system.dlopen_flags(), self.flags_set_at)
+                listener = self.listen_to(spec.origin)
             else:
                 path = overrides.mirrored(self.plan, arguments[0])
                 arguments = (path, *arguments[1:])
@@ -199,12 +205,22 @@ class LoadHooks:
                 return real(*arguments)
             except BaseException as error:
                 hide_own_frames(error)
+                if listener:
+                    self.on_complaint(arguments[0].origin, error)
                 raise
             finally:
+                if listener:
+                    listener.stop()
                 self.hider.leave()
                 self.on_opened()
 
         return open_library
+
+    def listen_to(self, file: str | None) -> misfits.WarningListener:
+        """Report the warnings that an extension module gives while it starts."""
+        listener = misfits.WarningListener(lambda text: self.on_complaint(file, text))
+        listener.start()
+        return listener
 
     def begin_open(
         self, path: object, route: str, flags: object, line: tuple[str, int] | None
@@ -217,15 +233,20 @@ class LoadHooks:
 
     def wrap_initialiser(self, real: Callable[[ModuleType], int]) -> Any:
         def initialise(module: ModuleType) -> int:
+            # An extension may create any object as its module, and reading an attribute of that
+            # object could run its code.
+            file = getattr(module, "__dict__", {}).get("__file__")
+            listener = self.listen_to(file)
             try:
                 result = real(module)
             except BaseException as error:
                 hide_own_frames(error)
+                self.on_complaint(file, error)
                 raise
+            finally:
+                listener.stop()
             self.hook_foreign_interface(module)
-            # An extension may create any object as its module, and reading an attribute of that
-            # object could run its code.
-            self.on_initialised(getattr(module, "__dict__", {}).get("__file__"))
+            self.on_initialised(file)
             return result
 
         return initialise

@@ -113,12 +113,19 @@ class FailedRequests:
             Unloadable(obstacle, obstacle.file, need=Need.CERTAIN, location=unmet.location)
             for obstacle in obstacles
         ]
-        hazard = self._mismatch(unmet) or hazards.unmet_need(dist, entries, self._ledger.search)
-
         sentences = [f"{obstacle}." for obstacle in obstacles]
-        if hazard.rule != "missing-library":
+        if misfit := unmet.obstacle.misfit:
+            hazard = misfit.hazard(f"{unmet.obstacle}.", Risk.LIKELY, self._record.order)
+            hazard = dataclasses.replace(
+                hazard, symbols=unmet.obstacle.symbols, location=unmet.location
+            )
+            sentences = [hazard.explanation]
+        elif mismatch := self._mismatch(unmet):
+            hazard = mismatch
             sentences.append(hazard.explanation)
-        if unmet.obstacle.fault.is_of_symbol:
+        else:
+            hazard = hazards.unmet_need(dist, entries, self._ledger.search)
+        if unmet.obstacle.fault is Fault.UNDEFINED_SYMBOL:
             sentences.append("The libraries that its other variants lack do not matter.")
 
         is_certain = tie is Tie.STATED and not unmet.may_be_a_clash

@@ -30,7 +30,16 @@ def find(dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch) -> It
     if of_install:
         yield broken_install(dist, of_install)
 
-    of_needs = [entry for entry in entries if not entry.obstacle.fault.is_of_install]
+    of_needs = []
+    of_dependencies: dict[Dist, list[Unloadable]] = defaultdict(list)
+    for entry in entries:
+        if entry.obstacle.misfit:
+            of_dependencies[entry.obstacle.misfit.dependency].append(entry)
+        elif not entry.obstacle.fault.is_of_install:
+            of_needs.append(entry)
+    for group in of_dependencies.values():
+        yield unfit_dependency(group)
+
     told: set[WantedLibrary] = set()
     for group in _one_finding_each(of_needs):
         # A library that a more severe finding has named is not told again.
@@ -108,6 +117,20 @@ def _fix_for_install(dist: Dist, entries: Sequence[Unloadable]) -> FixAction:
     return dataclasses.replace(
         action, version=versions[0] if versions else dist.version, stray_files=tuple(stray_files)
     )
+
+
+def unfit_dependency(entries: Sequence[Unloadable], order: tuple[str, ...] = ()) -> Hazard:
+    """Describe the files for which one dependency lacks libraries or symbols."""
+    entries = _worst_first(entries)
+    worst = entries[0]
+    misfit = worst.obstacle.misfit
+    assert misfit is not None
+    if worst.leaves_nothing:
+        consequence = f"So none of the native code of {misfit.dist.name} can be loaded."
+    else:
+        consequence = _consequence(entries)
+    hazard = misfit.hazard(f"{_describe(entries)} {consequence}", _risk(worst), order)
+    return dataclasses.replace(hazard, symbols=worst.obstacle.symbols, location=worst.location)
 
 
 def unmet_need(dist: Dist, entries: Sequence[Unloadable], search: LibrarySearch) -> Hazard:
@@ -205,7 +228,7 @@ def _unloadable_modules(dist: Dist, entries: Sequence[Unloadable], search: Libra
 def _risk(entry: Unloadable) -> Risk:
     if entry.need is Need.CERTAIN:
         return Risk.LIKELY
-    if entry.need is Need.UNSURE or entry.public_modules:
+    if entry.need is Need.UNSURE or entry.public_modules or entry.leaves_nothing:
         return Risk.POSSIBLE
     return Risk.LOW
 

@@ -23,6 +23,7 @@ from wheelguard.rules.accounting.loader_answers import LoaderAnswers
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 from wheelguard.rules.accounting.python_loads import PythonLoads, RequestedLibrary
 from wheelguard.rules.accounting.unloadable import Unloadable
+from wheelguard.rules.dependencies.requirements import Requirements
 
 #: What the names of alternative builds end in, as in ``core7`` or ``kernels_avx2``.
 _VARIANT = re.compile(r"(?<=[a-zA-Z])(_[a-zA-Z\d]+|\d+)$")
@@ -36,6 +37,7 @@ class Ledger:
         self._interpreter = interpreter
         self._catalog = search.catalog
         self._site = search.catalog.site
+        self.requirements = Requirements(self._site, interpreter)
 
     def unloadable(
         self, dist: Dist, imports: Sequence[str], *, loaded: Collection[str] = ()
@@ -53,7 +55,20 @@ class Ledger:
             entry = self._with_users(found, dist, needs)
             if not self._is_harmless(entry, dist, needs, blocked):
                 entries.append(entry)
-        return self._with_chosen_variants(entries, dist, imports)
+        entries = self._with_chosen_variants(entries, dist, imports)
+        if any(entry.obstacle.misfit for entry in entries) and self._is_useless(dist, blocked):
+            return [_leaving_nothing(entry, dist, needs) for entry in entries]
+        return entries
+
+    def _is_useless(self, dist: Dist, blocked: Sequence[Unloadable]) -> bool:
+        """Say whether only such files would load as are there for the sake of other files."""
+        for path in self._working_files(dist, blocked):
+            file = self._catalog.get(path)
+            # The tools that vendor libraries put them into a folder beside the package.
+            is_vendored = self._site.label(path) not in dist.package_of
+            if file and not is_vendored and not self._is_needed_by_another(file, dist):
+                return False
+        return True
 
     def _with_chosen_variants(
         self, entries: list[Unloadable], dist: Dist, imports: Sequence[str]
@@ -179,7 +194,7 @@ class Ledger:
         """The check of what files need. Only Linux has one."""
         if not isinstance(self.search, GlibcSearch):
             return None
-        return LinkCheck(self.search, self.unfit_files, self._imported_by)
+        return LinkCheck(self.search, self.unfit_files, self._imported_by, self.requirements)
 
     @cached_method
     def _imported_by(self, dist: Dist) -> set[Dist]:
@@ -200,16 +215,21 @@ class Ledger:
 
     def _link_obstacle(self, dist: Dist, path: str, *, is_module: bool) -> Obstacle | None:
         links = self._links_of(dist)
-        if links is None and not self.unfit_files(dist):
+        if links is None and not self.unfit_files(dist) and not dist.requires:
             return None
         file = self._catalog.get(path)
         if file is None:
             return None
         if not is_module and (file.is_extension or self._is_needed_by_another(file, dist)):
             return None  # an alternative that is not chosen, or a part of another file's load
-        if links is None or file.native.system != "linux":
-            return self._unfit_library_of(file, dist)
-        return links.obstacle(file, with_symbols=is_module)
+        is_for_linux = file.native.system == "linux"
+        if links and is_for_linux:
+            return links.obstacle(file, with_symbols=is_module)
+        if self.unfit_files(dist) and (obstacle := self._unfit_library_of(file, dist)):
+            return obstacle
+        if self.links and is_for_linux:
+            return self.links.dependencies.obstacle(file)
+        return None
 
     def _unfit_library_of(self, root: BinaryFile, dist: Dist) -> Obstacle | None:
         """Follow a file's needs among the distribution's own files, by their names alone."""
@@ -317,11 +337,23 @@ def are_variants(path: str, other_path: str) -> bool:
     return not {stem, _VARIANT.sub("", stem)}.isdisjoint({other, _VARIANT.sub("", other)})
 
 
+def _leaving_nothing(entry: Unloadable, dist: Dist, needs: ImportNeeds) -> Unloadable:
+    """Mark a file of a package that is of no use, even if its import hides the loader's error."""
+    if entry.obstacle.misfit is None:
+        return entry
+    need = entry.need
+    for module in dist.modules:
+        need = max(need, needs.modules.get(module, Need.NONE))
+    return dataclasses.replace(entry, need=need, leaves_nothing=True)
+
+
 def _is_doubtful(obstacle: Obstacle, dist: Dist, needs: ImportNeeds) -> bool:
     """Say whether a file may work in spite of its obstacle."""
     if obstacle.fault is Fault.LEFTOVER:
         # Without another release's metadata, the user may have compiled or edited on purpose.
         return not any(leftover.replaced_by for leftover in dist.leftovers)
+    if obstacle.misfit:
+        return False  # no library of the system has what a dependency lacks
     return not obstacle.fault.is_of_install and needs.has_unknown_symbols
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from posixpath import basename
 
 from wheelguard.binary.elf.symbols import STB_WEAK
@@ -15,8 +16,10 @@ from wheelguard.inventory.signature import stem
 from wheelguard.loader.linux.hosts import startup_files
 from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.rules import manylinux
+from wheelguard.rules.accounting.dependency_links import DependencyLinks
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 from wheelguard.rules.accounting.old_versions import lacking_versions, old_libraries
+from wheelguard.rules.dependencies.requirements import Requirements
 from wheelguard.rules.linux import changed_soname
 from wheelguard.rules.names import symbol_listing
 from wheelguard.system import package_names
@@ -38,6 +41,12 @@ class LinkCheck:
     unfit_files: Callable[[Dist], Mapping[str, Obstacle]]
     #: Gives the distributions that importing a distribution reaches, declared or not.
     imported_by: Callable[[Dist], Collection[Dist]]
+    requirements: Requirements
+
+    @cached_property
+    def dependencies(self) -> DependencyLinks:
+        """The check of what files need of other distributions."""
+        return DependencyLinks(self, self.requirements)
 
     def obstacle(self, root: BinaryFile, *, with_symbols: bool) -> Obstacle | None:
         """Return the first reason why a file cannot be opened, or None if it would load."""
@@ -46,6 +55,10 @@ class LinkCheck:
         for name, chain in unfound:
             if obstacle := self._missing_library(name, chain):
                 lacking.append(obstacle)
+        is_broken = any(obstacle.fault.is_of_install for obstacle in lacking)
+        # No library of the system helps where the dependency is of the wrong release or build.
+        if not is_broken and (obstacle := self.dependencies.obstacle(root)):
+            return obstacle
         if lacking:
             return _joined(lacking, root)
         if obstacle := self._old_library(chains):
@@ -156,6 +169,27 @@ class LinkCheck:
             return True
         return not owners.isdisjoint(self.imported_by(dist))
 
+    def may_load_first(self, owner: Dist, dist: Dist) -> bool:
+        """Say whether importing a distribution may load the libraries of an owner."""
+        return owner in self._related(dist) or owner in self.imported_by(dist)
+
+    def is_shipped(self, name: str) -> bool:
+        """Say whether any distribution of the site has a library."""
+        return is_shipped(name, self.search.catalog)
+
+    def defined_nowhere(
+        self, wanted: frozenset[str], linked: Iterable[BinaryFile], dist: Dist
+    ) -> frozenset[str]:
+        """Return the symbols that a distribution's file gets in no way."""
+        wanted = _not_defined(wanted, [*self._startup(), *linked])
+        # The package or a dependency may make any of its files global.
+        for owner in self._related(dist):
+            if not wanted:
+                break
+            wanted = _not_defined(wanted, self._with_libraries(self.search.catalog.files(owner)))
+        return wanted
+
+    @cached_method
     def _related(self, dist: Dist) -> list[Dist]:
         dependencies, _absent = self.search.catalog.site.dependencies(dist)
         return [dist, *dependencies]
@@ -177,14 +211,16 @@ class LinkCheck:
 
     def _undefined_symbols(self, root: BinaryFile) -> Obstacle | None:
         assert root.owner is not None
-        wanted = self.foreign_symbols(root)
-        # The package or a dependency may make any of its files global.
-        for owner in self._related(root.owner):
-            if not wanted:
-                break
-            wanted = _not_defined(wanted, self._with_libraries(self.search.catalog.files(owner)))
+        wanted = self.defined_nowhere(self.foreign_symbols(root), (), root.owner)
         if not wanted:
             return None
+        # A file need not link the dependency whose symbols are global.
+        files = []
+        for dependency in self._related(root.owner):
+            if dependency.name in root.owner.requires:
+                files += self.search.catalog.files(dependency)
+        if obstacle := self.dependencies.lacking_symbols(root, sorted(wanted), files):
+            return obstacle
         reason = f"needs {symbol_listing(sorted(wanted), _MOST_SYMBOLS)}, which no library defines"
         return Obstacle(Fault.UNDEFINED_SYMBOL, root.label, reason)
 

@@ -6,6 +6,7 @@ import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wheelguard.rules.dependencies.misfit import Misfit
 from wheelguard.system.wanted_library import WantedLibrary
 from wheelguard.text.prose import listing
 
@@ -26,16 +27,23 @@ class Fault(enum.Enum):
     OLD_LIBRARY = "needs a newer library than the one that is installed"
     UNDEFINED_SYMBOL = "needs a symbol that no library defines"
     UNLOADED_SYMBOL = "needs a symbol that its import does not seem to load"
+    DEPENDENCY_LACKS_LIBRARY = "needs a library that its dependency does not have"
+    DEPENDENCY_LACKS_SYMBOL = "needs a symbol that its dependency does not have"
 
     @property
     def is_of_install(self) -> bool:
         """Whether the distribution's own files are at fault, and not the libraries they need."""
-        return self not in (Fault.MISSING_LIBRARY, Fault.OLD_LIBRARY) and not self.is_of_symbol
+        of_libraries = (Fault.MISSING_LIBRARY, Fault.OLD_LIBRARY, Fault.DEPENDENCY_LACKS_LIBRARY)
+        return self not in of_libraries and not self.is_of_symbol
 
     @property
     def is_of_symbol(self) -> bool:
         """Whether all libraries are there, and only a symbol is not."""
-        return self in (Fault.UNDEFINED_SYMBOL, Fault.UNLOADED_SYMBOL)
+        return self in (
+            Fault.UNDEFINED_SYMBOL,
+            Fault.UNLOADED_SYMBOL,
+            Fault.DEPENDENCY_LACKS_SYMBOL,
+        )
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,9 @@ class Obstacle:
     missing: tuple[WantedLibrary, ...] = ()
     #: The symbol versions that the system is too old for, such as ``GLIBC_2.34``.
     versions: tuple[str, ...] = ()
+    #: The dependency that is at fault, if any, and the symbols that it lacks.
+    misfit: Misfit | None = None
+    symbols: tuple[str, ...] = ()
 
     @classmethod
     def lacking(cls, file: str, missing: Sequence[WantedLibrary], verb: str = "needs") -> Obstacle:

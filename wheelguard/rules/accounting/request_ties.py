@@ -39,6 +39,8 @@ _ORDINARY_EXCEPTIONS = frozenset(
         "ValueError",
     }
 )
+_ABOUT_NAMES = frozenset({"AttributeError", "ImportError", "NameError", "NotImplementedError"})
+_NO_SUCH_THING = re.compile(r"does not exist|no such|(n't|not) (be )?load|incompatible", re.I)
 _INTERFACE_FILE = re.compile(r"/(ctypes|cffi)/\w+\.py$")
 #: How much of the output is searched for the reason why a process ended.
 _LAST_LINES = 5
@@ -156,6 +158,11 @@ class RequestTies:
         request = unmet.requests[-1]
         speaks_of_absence = _ABSENT_PART.search(self.words) is not None
         is_right_after = self._is_same_call(request) and self._is_last_load(request)
+        if unmet.obstacle.misfit:
+            # A package that hides the loader's error fails when it first misses the file's code.
+            is_about_a_name = not _ABOUT_NAMES.isdisjoint(failure.classes)
+            if is_about_a_name or self._is_same_call(request) or _NO_SUCH_THING.search(self.words):
+                return True
         if unmet.is_shipped_file:
             return is_right_after or speaks_of_absence
         if not is_right_after:

@@ -25,3 +25,5 @@ class Unloadable:
     location: Location | None = None
     #: The code tries other files or libraries too, and any one of them is enough.
     has_alternatives: bool = False
+    #: A dependency is at fault, and none of the distribution's native code can be loaded.
+    leaves_nothing: bool = False

@@ -134,7 +134,7 @@ class UnmetRequests:
             # Where a library is there and cannot load, its other names do not matter.
             nearest_first.sort(key=lambda obstacle: found[obstacle].path is None)
         best = best_alternative(nearest_first, self._search.release)
-        if best.fault.is_of_symbol and len(found) == 1:
+        if best.fault.is_of_symbol and not best.misfit and len(found) == 1:
             return None  # a symbol alone is no matter of the system
         request = found[best]
         owner = self._site.owner(request.path) if request.path else None
@@ -147,8 +147,13 @@ class UnmetRequests:
             obstacle=obstacle,
             is_shipped_file=owner is not None,
             location=self._location(request),
-            may_be_a_clash=not best.missing and not self._is_system_too_old(request, best),
+            may_be_a_clash=self._may_be_a_clash(request, best),
         )
+
+    def _may_be_a_clash(self, request: LoadRequest, obstacle: Obstacle) -> bool:
+        if obstacle.missing or obstacle.fault is Fault.DEPENDENCY_LACKS_LIBRARY:
+            return False
+        return not self._is_system_too_old(request, obstacle)
 
     def _obstacle(self, request: LoadRequest) -> Obstacle | None:
         attempt = request.attempt
@@ -157,6 +162,8 @@ class UnmetRequests:
         root = self._catalog.get(attempt.path)
         if root is None:
             return None
+        if obstacle := self._links.dependencies.obstacle(root):
+            return obstacle
         if attempt.unfound:
             return self._missing_libraries(root, attempt.unfound)
         if undefined := _UNDEFINED.search(attempt.error):

@@ -1,0 +1,1 @@
+"""Packages that do not fit the installed release or build of a dependency."""
