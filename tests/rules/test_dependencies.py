@@ -254,6 +254,7 @@ def test_scan_knows_a_cython_module_that_only_checks_numpys_types(lab, scan, cor
         "%s size changed, may indicate",
     ]
     source = "".join(f'const char *text{n} = "{text}";' for n, text in enumerate(texts))
+    source += "extern int PyErr_WarnEx(); void *warn = PyErr_WarnEx;"
     extension = lab.compile("user.so", source + EXTENSION.replace("NAME", "user"))
     api = {"numpy/_core/_multiarray_umath.so": lab.compile("x.so", "int nothing;")}
     result = scan(Package("user", {"user.so": extension}), Package("numpy", api, "2.0"))
@@ -298,3 +299,36 @@ def test_the_users_own_mistake_is_no_mismatch(lab, check, probe):
     result = check(requiring("base", source=source), dependency, probe=f"import user\n{probe}")
     assert ("unexplained-failure", "error") in loud(result)
     assert not result.findings(rule="version-mismatch")
+
+
+def test_a_package_that_fails_alone_may_not_fit_its_dependency(lab, check):
+    result = check(requiring("base", source="import base\nraise TypeError('no')"), base(lab))
+    [error] = result.findings("error")
+    assert "no conflict" not in error["message"]
+    assert "may not fit" in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("script", "lacking"),
+    [
+        ("V1 { core_other; }; V2 { core_old; };", "V1 of core_old"),
+        pytest.param("V2 { core_old; };", "V1", marks=FURTHER),
+        pytest.param("V1 { core_old; }; V2 { core_other; };", None, marks=FURTHER),
+    ],
+)
+def test_a_symbol_version_that_the_dependency_lacks(lab, scan, script, lacking):
+    def core(versions):
+        source = "int core_old(void) { return 1; } int core_other;"
+        flag = f"-Wl,--version-script={lab.file('versions', versions)}"
+        return lab.compile("libcore_cpu.so", source, flag)
+
+    built, installed = user(lab, "int nothing;"), base(lab)
+    old = core("V1 { core_old; };")
+    built.files["user/libuser.so"] = lab.compile("libuser.so", calling("core_old"), old)
+    installed.files["base/libcore_cpu.so"] = core(script)
+    result = scan(built, installed)
+
+    if lacking:
+        assert f"needs the version {lacking}, which" in mismatch(result)["message"]
+    else:
+        assert not result.findings(rule="version-mismatch")

@@ -9,6 +9,7 @@ from wheelguard.analysis import symptoms
 from wheelguard.analysis.cases import Case, Cause
 from wheelguard.analysis.ranking import RankedFailure
 from wheelguard.analysis.statistics import Tally
+from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import CommandRecord, Failure
 from wheelguard.host.facilities import FACILITIES
 from wheelguard.rules.hazard import Hazard
@@ -222,14 +223,25 @@ def unexplained(case: Case, ranked: RankedFailure, *, can_test: bool) -> str:
     elif record.is_command and record.environment is None and not case.hazards:
         sentences.append("No Python process is known to have failed, so the cause is not known.")
     elif case.is_no_conflict(failure):
-        sentences.append(_why_no_conflict(case))
+        sentences.append(_why_no_conflict(case, failure))
     elif failure.missing is None:  # for a missing module, the hint has said everything
         sentences.append("The cause is not known.")
         sentences.append(_next_step(case, ranked, can_test=can_test))
     return _paragraph(sentences)
 
 
-def _why_no_conflict(case: Case) -> str:
+def _why_no_conflict(case: Case, failure: Failure) -> str:
+    site = failure.site
+    target = case.record.targets.get(failure.step.target or "")
+    owners = [target, *site.called, *site.used, *site.native.values()]
+    if any(isinstance(owner, Dist) and owner.requires for owner in owners):
+        experiment = "No other target is needed for the failure"
+        if case.undone:
+            experiment = "It fails in the same way with every hazard undone"
+        return (
+            f"{experiment}. The cause is not known: a package that fails alone may not fit the "
+            "installed releases of its dependencies."
+        )
     if case.undone:
         return (
             "It fails in the same way with every hazard undone, so it is no conflict of a kind "

@@ -258,7 +258,7 @@ def _beyond_the_imports(
     loaded: set[str] = set()
     passed: set[str] = set()
     for record in records:
-        loaded.update(record.bindings.objects if record.bindings else ())
+        loaded.update(ledger.loaded_in(record.bindings) if record.bindings else ())
         failed = {failure.step.target for failure in record.failures}
         passed.update(set(record.targets) - failed)
         for module, dist in record.targets.items():

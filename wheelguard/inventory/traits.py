@@ -38,8 +38,9 @@ def read_traits(native: NativeFile, image: MemoryImage) -> Traits:
     if native.packed:
         return Traits()
     fast_math = _has_fast_math(native, image)
-    # Registries and NumPy's API use capsules. This test spares most libraries the searches below.
-    if not native.any_symbol_contains("PyCapsule_"):
+    # Registries and NumPy's API use capsules, and Cython's check of a type can warn. This test
+    # spares most libraries the searches below.
+    if not any(native.any_symbol_contains(name) for name in ("PyCapsule_", "PyErr_WarnEx")):
         return Traits(fast_math=fast_math)
     constants = StringConstants(image.data, native.constants)
     return Traits(

@@ -167,7 +167,8 @@ def _unresolved_obstacle(
         return None
 
     for dependency in dict.fromkeys(file.owner for file in linked if file.owner):
-        if any(symbol in file.native.exports for file in process.catalog.files(dependency)):
+        unused = [file for file in process.catalog.files(dependency) if file not in linked]
+        if any(symbol in file.native.exports for file in unused):
             return None  # the dependency fits, but the loader took another copy of its library
 
     supplier = symbol_supplier([symbol], linked)

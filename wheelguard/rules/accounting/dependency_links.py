@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from wheelguard.binary.elf.symbols import STB_WEAK
+from wheelguard.binary.elf.symbols import HIDDEN_VERSION, STB_WEAK
 from wheelguard.environment.distribution import Dist
 from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _MOST_SYMBOLS = 2
 #: To look for similar symbols is slow, and the first few tell whose they are.
 _MOST_COMPARED = 5
+#: The highest index that stands for no version.
+_UNVERSIONED = 1
 
 
 class _Links(NamedTuple):
@@ -170,7 +172,7 @@ class DependencyLinks:
     ) -> Obstacle | None:
         if self.check.search.linux.is_musl:
             return None  # musl's loader does not check versions
-        for version in user.elf.needed_versions.values():
+        for index, version in user.elf.needed_versions.items():
             providers = [file for file in foreign if version.file in file.names]
             if version.is_weak or not providers:
                 continue
@@ -178,6 +180,15 @@ class DependencyLinks:
             copies = [*providers, *self._shipped_copies(version.file, dist)]
             if all(_lacks_version(copy, version.name) for copy in copies):
                 return version_obstacle(user, version.name, providers[0], self.requirements)
+
+            # The loader takes a symbol of that version from any file, not only from the named one.
+            moved = _needed_in_version(user, index)
+            for file in dict.fromkeys([*foreign, *copies]):
+                if moved and not moved.isdisjoint(file.native.exports):
+                    moved -= _exports_in_version(file, version.name)
+            if names := sorted(moved & providers[0].native.exports):
+                needed = f"{version.name} of {symbol_listing(names, _MOST_SYMBOLS)}"
+                return version_obstacle(user, needed, providers[0], self.requirements)
         return None
 
     def _undefined(self, user: BinaryFile, dist: Dist, linked: Sequence[BinaryFile]) -> list[str]:
@@ -187,6 +198,23 @@ class DependencyLinks:
         )
         of_packages = frozenset(name for name in wanted if not suppliers.is_of_runtime(name))
         return sorted(self.check.defined_nowhere(of_packages, linked, dist))
+
+
+def _needed_in_version(user: BinaryFile, index: int) -> frozenset[str]:
+    symbols = user.elf.symbols
+    is_needed = symbols.referenced & ~symbols.exported & (symbols.binding != STB_WEAK)
+    return symbols.select(is_needed & (symbols.version % HIDDEN_VERSION == index))
+
+
+def _exports_in_version(file: BinaryFile, version: str) -> frozenset[str]:
+    """Return the exports that have a version, and those with none, which serve for any."""
+    symbols = file.elf.symbols
+    indexes = symbols.version % HIDDEN_VERSION
+    fits = indexes <= _UNVERSIONED
+    for index, name in file.elf.defined_versions.items():
+        if name == version:
+            fits |= indexes == index
+    return symbols.select(symbols.exported & fits)
 
 
 def _lacks_version(file: BinaryFile, version: str) -> bool:

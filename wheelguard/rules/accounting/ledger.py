@@ -15,6 +15,7 @@ from wheelguard.imports.dry_run.selection import ModuleSelection
 from wheelguard.imports.modules import Module
 from wheelguard.imports.needs import ImportNeeds, Need, NeedFinder
 from wheelguard.inventory.binary_file import BinaryFile
+from wheelguard.loader.bindings import Bindings
 from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.loader.search import LibrarySearch
 from wheelguard.rules.accounting.fitness import unfit_files
@@ -87,6 +88,19 @@ class Ledger:
             if entry.path in tried and not entry.obstacle.fault.is_of_install:
                 by_path.setdefault(entry.path, entry)
         return list(by_path.values())
+
+    def loaded_in(self, bindings: Bindings) -> set[str]:
+        """Return the files of a real process, without those that a dependency did not fit.
+
+        The loader maps a file before it misses a library or a symbol, and the trace lists it.
+        """
+        loaded = set(bindings.objects)
+        last_attempts = {attempt.path: attempt for attempt in bindings.attempts}
+        for path, attempt in last_attempts.items():
+            file = self._catalog.get(path) if path and attempt.has_failed else None
+            if file and self.links and self.links.dependencies.obstacle(file):
+                loaded.discard(file.path)
+        return loaded
 
     def blocked(self, dist: Dist, loaded: Collection[str] = ()) -> list[Unloadable]:
         """List the modules and the libraries that cannot be loaded, whoever may need them."""
