@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from wheelguard.binary.elf.symbols import HIDDEN_VERSION, STB_WEAK
 from wheelguard.environment.distribution import Dist
 from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
+from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.rules import manylinux
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 from wheelguard.rules.dependencies import suppliers
@@ -22,14 +23,36 @@ from wheelguard.system import package_names
 from wheelguard.system.wanted_library import WantedLibrary
 from wheelguard.text.prose import listing
 
-if TYPE_CHECKING:
-    from wheelguard.rules.accounting.linking import LinkCheck
-
 _MOST_SYMBOLS = 2
 #: To look for similar symbols is slow, and the first few tell whose they are.
 _MOST_COMPARED = 5
 #: The highest index that stands for no version.
 _UNVERSIONED = 1
+
+#: A file, the file that needs it, and so on.
+Chain = tuple[BinaryFile, ...]
+
+
+class LinkModel(Protocol):
+    """What this check asks of ``LinkCheck``, of which it is a part."""
+
+    @property
+    def search(self) -> GlibcSearch:
+        """The loader's search."""
+
+    def closure(self, root: BinaryFile) -> tuple[list[Chain], list[tuple[str, Chain]]]:
+        """Return the files that come with a file, and the names that are not found."""
+
+    def may_load_first(self, owner: Dist, dist: Dist) -> bool:
+        """Say whether importing a distribution may load the libraries of an owner."""
+
+    def is_shipped(self, name: str) -> bool:
+        """Say whether any distribution has a library."""
+
+    def defined_nowhere(
+        self, wanted: frozenset[str], linked: Iterable[BinaryFile], dist: Dist
+    ) -> frozenset[str]:
+        """Return the symbols that a distribution's file gets in no way."""
 
 
 class _Links(NamedTuple):
@@ -44,7 +67,7 @@ class _Links(NamedTuple):
 class DependencyLinks:
     """Checks the links between distributions. That needs no knowledge of the system."""
 
-    check: LinkCheck
+    check: LinkModel
     requirements: Requirements
 
     @cached_method
@@ -160,10 +183,9 @@ class DependencyLinks:
             if any(file.rpartition("/")[2] == name for file in owner.missing_files):
                 return False  # the installation is broken
         # A family can be spread over several distributions, of which one may not be here.
+        site = search.catalog.site
         for required in dist.requires:
-            if required.startswith(supplier.owner.name) and not search.catalog.site.distribution(
-                required
-            ):
+            if required.startswith(supplier.owner.name) and site.distribution(required) is None:
                 return False
         return not self.check.is_shipped(name)
 

@@ -16,7 +16,7 @@ from wheelguard.inventory.signature import stem
 from wheelguard.loader.linux.hosts import startup_files
 from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.rules import manylinux
-from wheelguard.rules.accounting.dependency_links import DependencyLinks
+from wheelguard.rules.accounting.dependency_links import Chain, DependencyLinks
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 from wheelguard.rules.accounting.old_versions import lacking_versions, old_libraries
 from wheelguard.rules.dependencies.requirements import Requirements
@@ -27,9 +27,6 @@ from wheelguard.system.wanted_library import WantedLibrary
 
 _MOST_SYMBOLS = 2
 _PYTHON_PREFIXES = ("Py", "_Py", "PY_")
-
-#: A file, the file that needs it, and so on.
-_Chain = tuple[BinaryFile, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,9 +117,9 @@ class LinkCheck:
             files += [chain[0] for chain in chains]
         return files
 
-    def closure(self, root: BinaryFile) -> tuple[list[_Chain], list[tuple[str, _Chain]]]:
+    def closure(self, root: BinaryFile) -> tuple[list[Chain], list[tuple[str, Chain]]]:
         """Return the files that come with a file, and the names that the loader does not find."""
-        chains: list[_Chain] = [(root,)]
+        chains: list[Chain] = [(root,)]
         unfound = []
         known = set(root.names)
         for chain in chains:  # the list grows during the loop
@@ -136,7 +133,7 @@ class LinkCheck:
                     unfound.append((name, chain))
         return chains, unfound
 
-    def _missing_library(self, name: str, chain: _Chain) -> Obstacle | None:
+    def _missing_library(self, name: str, chain: Chain) -> Obstacle | None:
         user = chain[0]
         dist = chain[-1].owner
         if any(name in file.names for file in self._startup()) or manylinux.is_loader(name):
@@ -194,7 +191,7 @@ class LinkCheck:
         dependencies, _absent = self.search.catalog.site.dependencies(dist)
         return [dist, *dependencies]
 
-    def _old_library(self, chains: Sequence[_Chain]) -> Obstacle | None:
+    def _old_library(self, chains: Sequence[Chain]) -> Obstacle | None:
         if self.search.linux.is_musl:
             return None  # musl's loader does not check versions
         by_name = {name: chain[0] for chain in chains for name in chain[0].names}
