@@ -64,7 +64,7 @@ def test_the_recipe_fails_for_the_bad_update_and_names_the_releases():
     assert result.returncode == 1, result.stdout + result.stderr
     assert "Of 2 changed releases since old.lock, one brings" in result.stdout
     assert "netcdf4 was upgraded from 1.6.5 to 1.7.1.post2" in result.stdout
-    assert re.search(r"pin (h5py==3.10.0|netcdf4==1.6.5)\W+verified", result.stdout)
+    assert "(verified): pin netcdf4==1.6.5" in result.stdout
 
 
 def test_the_recipe_passes_for_a_harmless_update():

@@ -175,6 +175,50 @@ def test_another_failure_in_a_mixture_is_not_blamed(compare):
     assert verified_pin(error) == ["b==1.0"]
 
 
+@pytest.mark.slow
+def test_a_failure_in_every_order_gives_one_finding(compare):
+    old, new = both("a", "b", "c")
+    Path("use.py").write_text("import c; assert c.version == 1")
+    result = compare(old, [*new, release("d", 1)], "a", "b", "d", "--probe", "use.py")
+
+    error = new_error(result)
+    assert "one brings the failure of use.py: c was" in error["message"]
+    assert verified_pin(error) == ["c==1.0"]
+
+
+@pytest.mark.slow
+def test_each_new_failure_gets_its_own_release(compare):
+    old, new = both("a", "b", "c")
+    targets = [
+        release(f"uses_{name}", 1, f"import {name}; 1 / ({name}.version - 2)") for name in "ac"
+    ]
+    result = compare([*targets, *old], [*targets, *new], "uses_a", "uses_c")
+    assert [verified_pin(error) for error in result.findings("error")] == [["a==1.0"], ["c==1.0"]]
+
+
+@pytest.mark.slow
+def test_a_failure_that_ignores_the_releases_blames_none(compare, tmp_path):
+    # Only the first run of the earlier releases passes.
+    old, new = both("a", "b")
+    mark = str(tmp_path / "mark")
+    target = app(
+        f"import a, os; assert a.version == 1 and not os.path.exists({mark!r}); os.mkdir({mark!r})"
+    )
+    result = compare([target, *old], [target, *new], "app")
+
+    error = new_error(result)
+    assert (error["evidence"], error["fixes"]) == ("observed", [])
+    assert any("No mixture with the releases of old.lock" in note for note in result["notes"])
+
+
+@pytest.mark.slow
+def test_try_pins_keeps_the_pin_from_the_earlier_lock(compare):
+    old, new = both("a", "b")
+    target = app("import b; assert b.version == 1")
+    error = new_error(compare([target, *old], [target, *new], "app", "--try-pins"))
+    assert verified_pin(error) == ["b==1.0"]
+
+
 def test_only_the_failure_that_the_old_lock_has_is_accepted(compare):
     old, new = both("a", "b")
     target = app("")
