@@ -15,6 +15,7 @@ from wheelguard.analysis.judge import Judge
 from wheelguard.analysis.narrowing import narrow
 from wheelguard.analysis.pins import PinSearch
 from wheelguard.analysis.proof import CauseSearch, FindHazards
+from wheelguard.analysis.release_causes import share_cause
 from wheelguard.analysis.statistics import RandomizedTest
 from wheelguard.analysis.system_packages import offer_packages
 from wheelguard.execution.executor import CancelledError, CannotRunError, Executor
@@ -91,11 +92,20 @@ class Diagnosis:
     def _run_release_step(self, cases: Sequence[Case], judge: Judge) -> None:
         if self.release_step is None:
             return
-        for case in dict.fromkeys(error.case for error, *_ in attributions(cases)):
-            if not case.can_be_tested:
-                continue
+        done: set[Case] = set()
+        while True:
+            # A proof moves a failure to another finding, so the findings are made anew each time.
+            leading = [error.case for error, *_ in attributions(cases)]
+            waiting = [case for case in leading if case.can_be_tested and case not in done]
+            if not waiting:
+                return
+            case = waiting[0]
+            done.add(case)
+            had_cause = bool(case.causes)
             try:
                 self.release_step(case, judge)
+                if not had_cause:
+                    share_cause(case, cases, judge)
             except CannotRunError as error:
                 self._note_refusal(error)
 

@@ -39,6 +39,30 @@ def prove_release(
     return judge.prove_release(case, hazard, pin, ignored)
 
 
+def share_cause(proven: Case, cases: Sequence[Case], judge: Judge) -> None:
+    """Put the same failure in other orders down to a proven release, if its pin ends it there."""
+    if not proven.causes or proven.passing is None:
+        return
+    hazard = proven.causes[0].hazard
+    pinned = proven.passing.variant
+    keys = {failure.key for failure in proven.failures} - proven.ignored
+    for case in cases:
+        if case.causes or keys.isdisjoint(failure.key for failure in case.failures):
+            continue
+        if any(suspect.id == hazard.id for suspect in case.suspects):
+            continue
+        series = judge.series(case, pinned.title, pinned.experiment, proven.ignored)
+        if not judge.seems_to_pass(proven, series):
+            continue
+        case.hazards[hazard.id] = hazard
+        case.ranked_failures = [
+            dataclasses.replace(ranked, suspects=(hazard,))
+            if ranked.failure.key in keys
+            else ranked
+            for ranked in case.ranked_failures
+        ]
+
+
 def _with_pin(hazard: Hazard, pin: Pin, remark: str) -> Hazard:
     """Put a pin in place of a hazard's vaguer advice to change a release."""
     fixes = [action for action in hazard.fixes if action.kind != "pin"]

@@ -12,6 +12,7 @@ import pytest
 from uv import find_uv_bin
 
 from tests.support.lab import Package, site_packages
+from tests.support.roots import GlibcRoot
 from tests.support.specimens import split_pair
 from wheelguard.install import scratch
 
@@ -374,3 +375,12 @@ def test_a_file_that_is_no_baseline_is_refused(cli, text, message):
     result = cli("scan", "--baseline", "old.lock")
     assert result.status == 2
     assert f"the baseline old.lock {message}" in result.err
+
+
+@pytest.mark.slow
+def test_scan_compares_two_locks_in_a_root(lab, lock, reported):
+    root = GlibcRoot(lab)
+    lock("old.lock", [release("a", 1)])
+    lock("pylock.toml", [release("a", 2)])
+    result = reported("scan", "pylock.toml", "--root", root, "--baseline", "old.lock")
+    assert releases(result) == {"a": ("1.0", "2.0")}
