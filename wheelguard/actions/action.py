@@ -59,13 +59,15 @@ class OrderHook(Hook):
 
 @dataclass(frozen=True)
 class WheelFix:
-    """A fix in the form that ``fix`` can install: hooks for the guard, or a repaired wheel."""
+    """A fix in the form that ``fix`` can install: the guard's hooks, a repaired wheel, or pins."""
 
     cost: Cost
     advice: str = field(compare=False)
     hooks: tuple[Hook, ...] = ()
     #: The name of the distribution to repair.
     repaired: str = ""
+    #: Requirements of the form ``name==version``.
+    pins: tuple[str, ...] = ()
     #: The fix takes RTLD_GLOBAL away, and so removes every finding with the same cause.
     removes_cause: bool = field(default=False, compare=False)
 

@@ -85,12 +85,15 @@ def _fix(arguments: Arguments, display: ProgressDisplay) -> int:
     chosen, provenance = configuration.for_check(
         given, settings, orders=arguments[options.ORDERS] or "auto"
     )
+    folder = arguments[options.FIX_WHEEL_DIR]
+    wheel_dir = None if folder is None else Path(folder)
     with display.showing():
-        result = fix(chosen, Path(arguments[options.WHEEL_DIR]), settings, provenance)
+        result = fix(chosen, wheel_dir, settings, provenance, applies=arguments[options.APPLY])
+    host = result.after.host
     steps = []
-    if result.written:
-        steps = install_lines.instructions(result.written, chosen, result.after.host, result.python)
-    limits = list(repair_limits.describe_limits(result.written, chosen, result.after.host))
+    if (result.written or result.pins) and not result.applied:
+        steps = install_lines.instructions(result.written, chosen, host, result.python, result.pins)
+    limits = list(repair_limits.describe_limits(result.written, chosen, host))
     Output().write(summary.render(result, steps, limits))
     return result.exit_status
 

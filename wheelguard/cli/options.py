@@ -129,6 +129,12 @@ WHEEL = positional(
     "wheel",
 )
 WHEEL_DIR = required_text("--wheel-dir", metavar="DIR", help="the folder for the new wheels")
+FIX_WHEEL_DIR = text(
+    "--wheel-dir",
+    metavar="DIR",
+    help="the folder for the new wheels (default with --apply: wheelguard-wheels in the project)",
+)
+APPLY = flag("--apply", help="write the verified fixes into the project, and update its lock file")
 REPAIR_WITH = repeatable(
     "--with",
     metavar="REQUIREMENT",

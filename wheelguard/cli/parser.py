@@ -60,9 +60,9 @@ COMMANDS = (
     ),
     CommandDefinition(
         name="fix",
-        help="write wheels that remove the errors of check, for every process and import order",
+        help="write wheels and pins that remove the errors of check, in every process",
         epilog="fix runs the packages' code. "
-        "It changes neither the environment nor the project's files.",
+        "It never changes the environment, and changes the project's files only with --apply.",
         options=(
             options.TARGETS,
             options.PYTHON,
@@ -75,7 +75,8 @@ COMMANDS = (
             options.SAMPLE,
             options.ORDERS,
             options.REPEAT,
-            options.WHEEL_DIR,
+            options.FIX_WHEEL_DIR,
+            options.APPLY,
             options.BUDGET,
             options.TRY_PINS,
             options.STEP_TIMEOUT,

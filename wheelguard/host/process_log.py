@@ -73,10 +73,10 @@ def run_logged(
 
 def command_line(command: Sequence[str | Path]) -> str:
     """Return a command as a line for the log, without the credentials in its URLs."""
-    return " ".join(shell_word(_mask_credentials(os.fspath(word))) for word in command)
+    return " ".join(shell_word(mask_credentials(os.fspath(word))) for word in command)
 
 
-def _mask_credentials(text: str) -> str:
+def mask_credentials(text: str) -> str:
     """Hide the user, the password and the query of each URL. Any of them may be a token."""
     text = _URL_USER.sub("://****@", text)
     return _URL_QUERY.sub(r"\1****", text)

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from wheelguard.actions.action import Cost, ErrorContext, WheelFix
+from wheelguard.actions.packages import Pin
 from wheelguard.analysis.fixes import Conclusion
 from wheelguard.environment.site import Site
 from wheelguard.execution.records import Order
@@ -58,6 +59,11 @@ def _wheel_fixes(conclusion: Conclusion, imports: Order, site: Site) -> list[Whe
     context = ErrorContext(site, parties, imports)
     actions = [fix.action for fix in conclusion.fixes if not fix.ruling.is_refuted]
     fixes = []
+    for fix in conclusion.fixes:
+        # A release is code that the user did not choose, so only the check's search may try one.
+        if isinstance(fix.action, Pin) and fix.ruling.is_verified:
+            pin = fix.action
+            fixes.append(WheelFix(pin.cost, pin.advice(), pins=pin.requirements))
     for action in (*actions, *conclusion.repairs):
         fixes += action.wheel_fixes(context)
     return list(dict.fromkeys(fixes))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from wheelguard.analysis.attribution import attributions
 from wheelguard.analysis.cases import Case
 from wheelguard.analysis.fixes import Conclusion
 from wheelguard.commands.check.order_runs import OrderRuns
+from wheelguard.environment.site import Site
 from wheelguard.model import Finding, Report
 
 #: A fix is tried on so many of an error's cases. The whole check that follows has all the others.
@@ -26,6 +28,13 @@ class Checked:
     report: Report
     #: None if there was nothing to import.
     runs: OrderRuns | None
+    site: Site
+
+    @property
+    def releases(self) -> dict[str, str]:
+        """The version of each distribution that was installed, except from a source tree."""
+        dists = self.site.distributions.values()
+        return {dist.name: dist.version for dist in dists if not os.path.isdir(dist.origin)}
 
     @property
     def errors(self) -> list[Finding]:

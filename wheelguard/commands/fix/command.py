@@ -1,4 +1,4 @@
-"""``fix``: find wheels that remove every error, check them as installed, and write them."""
+"""``fix``: find wheels and pins that remove every error, check them together, and write them."""
 
 from __future__ import annotations
 
@@ -11,11 +11,16 @@ from wheelguard.analysis.budget import Budget
 from wheelguard.commands.check.command import CheckOptions, check_workspace
 from wheelguard.commands.check.setup import CheckSetup
 from wheelguard.commands.check.workspace import Workspace
+from wheelguard.commands.fix import apply_setup
+from wheelguard.commands.fix.apply import Applied, apply
 from wheelguard.commands.fix.checked import Checked
 from wheelguard.commands.fix.installed_guard import InstalledGuard
 from wheelguard.commands.fix.plan_search import PlanSearch
-from wheelguard.commands.fix.wheel_sets import FixPlan, WheelSets, removed_ids
+from wheelguard.commands.fix.project.change import Change
+from wheelguard.commands.fix.project.finding import find_project
+from wheelguard.commands.fix.wheel_sets import FixPlan, WheelSets, pins_of, removed_ids
 from wheelguard.commands.selection import project_folder
+from wheelguard.environment.interpreter import active_environment, find_interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.guard.record import GuardFix
 from wheelguard.host import progress
@@ -46,24 +51,57 @@ class FixResult:
     is_complete: bool
     #: The environment's interpreter, unless that was a scratch environment.
     python: str | None
+    #: No fix of the installed guard is needed any more.
+    is_guard_needless: bool
+    #: What ``--apply`` has changed. None without that option, or with nothing to apply.
+    applied: Applied | None
+    #: The commands that bring the user's environment in step with the project.
+    sync_commands: Sequence[str]
+
+    @property
+    def pins(self) -> dict[str, str]:
+        """The version of each distribution that the plan pins."""
+        return pins_of(self.plan)
+
+    @property
+    def has_unapplied_pins(self) -> bool:
+        """Whether errors stay with just the written wheels, since no wheel can carry a pin."""
+        return bool(self.pins) and self.applied is None
 
     @property
     def exit_status(self) -> int:
         """0 if no error is left, 1 if one is, and 2 if the check was incomplete."""
-        if self.remaining:
+        if self.remaining or self.has_unapplied_pins:
             return 1
         return 0 if self.is_complete else 2
 
 
 def fix(
-    options: CheckOptions, wheel_dir: Path, settings: Settings, provenance: Provenance
+    options: CheckOptions,
+    wheel_dir: Path | None,
+    settings: Settings,
+    provenance: Provenance,
+    *,
+    applies: bool = False,
 ) -> FixResult:
-    """Check the targets, search for fixes, and write their wheels into a folder."""
+    """Check the targets, search for fixes, and write them into a folder or into the project."""
     if options.package_folder:
         raise WheelguardError(
             f"fix cannot work on {options.package_folder}, because Python would start no guard in "
             "such a folder. Name the requirements file or the lock file that it was made from."
         )
+    project = find_project(options, find_interpreter(options.python, inert=True))
+    is_out_of_step = False
+    if applies:
+        apply_setup.refuse_unusable(project, options)
+        wheel_dir = apply_setup.wheel_folder(project, wheel_dir)
+        had_environment = not options.requirement_files and bool(
+            options.python or active_environment()
+        )
+        options, provenance = apply_setup.packages_to_check(project, options, provenance)
+        is_out_of_step = had_environment and bool(options.requirement_files)
+    elif wheel_dir is None:
+        raise WheelguardError("fix needs --wheel-dir DIR, or --apply to change the project")
     delivery.destination(Path(guard.NAME), wheel_dir)  # refuse a bad folder before any work
     with scratch_folder() as folder:
         progress.show("Preparing the environment")
@@ -80,20 +118,27 @@ def fix(
 
         def check(wheels: Sequence[Path], where: Workspace) -> Checked:
             report, runs = check_workspace(setup, where, sets.new_folder())
-            return Checked(wheels, finish(report, settings, provenance=provenance), runs)
+            return Checked(
+                wheels,
+                finish(report, settings, provenance=provenance),
+                runs,
+                where.environment.site,
+            )
 
-        def check_with(wheels: Sequence[Path]) -> Checked:
-            return check(wheels, sets.workspace_with(wheels))
+        def check_with(plan: FixPlan) -> Checked:
+            wheels = sets.wheels(plan)
+            return check(wheels, sets.workspace_with(wheels, pins_of(plan)))
 
         if old_guard.is_outdated and old_guard.kept:
             # Earlier releases also verified fixes that move a conflict, or break another module.
-            old_guard = old_guard.retrying({error.id for error in check_with([]).errors})
+            unguarded = check([], sets.workspace_with([], {}))
+            old_guard = old_guard.retrying({error.id for error in unguarded.errors})
             sets.kept = old_guard.kept
 
         kept_wheels = sets.wheels({})
         as_installed = check(kept_wheels, workspace)
-        first = as_installed if old_guard.is_current else check_with(kept_wheels)
-        search = PlanSearch(sets, check_with, Budget(options.budget))
+        first = as_installed if old_guard.is_current else check_with({})
+        search = PlanSearch(sets, check_with, Budget(options.budget), project)
         plan, last = search.run(first)
 
         removed = removed_ids(plan)
@@ -101,11 +146,28 @@ def fix(
         remaining += [error for error in as_installed.errors if error.id not in removed]
         remaining += last.errors
         needed = removed | {error.id for error in remaining}
-        has_new_wheels = bool(plan) or not old_guard.is_current
+        has_new_wheels = any(not fix.pins for fix in plan) or not old_guard.is_current
+        drafts = last.wheels if has_new_wheels else []
+        is_guard_needless = last.report.is_complete and old_guard.is_needless(plan, remaining)
+        change = Change(last.report.host, drafts, pins_of(plan), removes_guard=is_guard_needless)
+
+        applied = None
+        written: Sequence[Path] = []
+        if not applies:
+            written = _deliver(drafts, wheel_dir)
+        elif not change.is_empty:
+            applied = apply(project, change, wheel_dir, last.releases)
+            change = applied.change
+            written = change.wheels
+        python = None if workspace.is_scratch else workspace.environment.interpreter.executable
+        sync_commands = []
+        if applied or is_out_of_step:
+            own_python = project.interpreter.executable if is_out_of_step else python
+            sync_commands = project.sync_command(change, own_python)
         return FixResult(
             before=first.report,
             after=last.report,
-            written=_deliver(last.wheels, wheel_dir) if has_new_wheels else [],
+            written=written,
             plan=plan,
             remaining=list({error.id: error for error in remaining}.values()),
             rejected=search.rejected,
@@ -114,7 +176,10 @@ def fix(
             is_out_of_time=search.is_out_of_time,
             # Status 0 says that the project has no error left, and a stale lock cannot show that.
             is_complete=last.report.is_complete and not provenance.doubts,
-            python=None if workspace.is_scratch else workspace.environment.interpreter.executable,
+            python=python,
+            is_guard_needless=is_guard_needless,
+            applied=applied,
+            sync_commands=sync_commands,
         )
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
+from wheelguard.actions.action import WheelFix
 from wheelguard.commands.check.workspace import Workspace
 from wheelguard.errors import WheelguardError
 from wheelguard.guard.installed import installed_record
 from wheelguard.guard.record import GuardFix
+from wheelguard.model import Finding
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,13 @@ class InstalledGuard:
             else:
                 kept.append(installed)
         return replace(self, kept=kept, retried=retried)
+
+    def is_needless(self, plan: Iterable[WheelFix], remaining: Sequence[Finding]) -> bool:
+        """Say whether the guard can go, given a plan and the errors that remain."""
+        if not self.retried or self.kept or any(fix.hooks for fix in plan):
+            return False
+        # An error that remains may be one of the guard's under a new id, or may hide one.
+        return not remaining
 
     @property
     def is_current(self) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 
 from wheelguard import guard
 from wheelguard.actions.action import Cost, WheelFix
@@ -15,7 +14,9 @@ from wheelguard.analysis.judge import Judge
 from wheelguard.analysis.rulings import Comparison, Ruling
 from wheelguard.commands.fix.candidates import Choice, choices
 from wheelguard.commands.fix.checked import Checked
-from wheelguard.commands.fix.wheel_sets import FixPlan, WheelSets, removed_ids
+from wheelguard.commands.fix.project.tool import ManagedProject
+from wheelguard.commands.fix.wheel_sets import FixPlan, WheelSets, pins_of, removed_ids, to_install
+from wheelguard.environment.wheels import requirement_name
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.executor import CancelledError
 from wheelguard.execution.records import Order
@@ -27,9 +28,14 @@ class PlanSearch:
     """Adds fixes error by error, and checks everything again, since one error can hide another."""
 
     def __init__(
-        self, sets: WheelSets, check: Callable[[Sequence[Path]], Checked], budget: Budget
+        self,
+        sets: WheelSets,
+        check: Callable[[FixPlan], Checked],
+        budget: Budget,
+        project: ManagedProject,
     ) -> None:
         """The budget is for trying single fixes. A whole check is never cut short."""
+        self._project = project
         #: By an error's id, what was tried in vain and why.
         self.rejected: dict[str, dict[str, str]] = {}
         self.is_out_of_time = False
@@ -54,7 +60,7 @@ class PlanSearch:
             if changed == plan:
                 return plan, checked
             plan = changed
-            checked = self._check(self._sets.wheels(plan)) if plan else first
+            checked = self._check(plan) if plan else first
 
     def unaccounted(self, plan: FixPlan) -> list[Finding]:
         """List the errors that no fix of a plan was seen to remove, even if they are gone now."""
@@ -83,7 +89,7 @@ class PlanSearch:
         latest_first = list(reversed(list(plan)))
         for fix in latest_first:
             hooked = {hook.module.partition(".")[0] for hook in fix.hooks}
-            if fix.repaired in owners or hooked & packages:
+            if owners & {fix.repaired, *pins_of([fix])} or hooked & packages:
                 return fix
         return latest_first[0]
 
@@ -114,7 +120,7 @@ class PlanSearch:
         with self._budget.spending() as deadline:
             test = runs.analysis.diagnosis.test
             judge = Judge(runs.executor, History(runs.records), test, deadline)
-            trials = _ErrorTrials(judge, self._sets, checked)
+            trials = _ErrorTrials(judge, self._sets, checked, self._project)
             earlier = set(plan)
             try:
                 # An error with no fix of its own may go with the fix for a later one.
@@ -154,7 +160,10 @@ class PlanSearch:
 class _ErrorTrials:
     """Asks the judge whether plans remove the errors of one check."""
 
-    def __init__(self, judge: Judge, sets: WheelSets, checked: Checked) -> None:
+    def __init__(
+        self, judge: Judge, sets: WheelSets, checked: Checked, project: ManagedProject
+    ) -> None:
+        self._project = project
         self._judge = judge
         self._sets = sets
         self._checked = checked
@@ -177,6 +186,8 @@ class _ErrorTrials:
         """Say why a plan does not count as removing an error. Empty if it does."""
         try:
             wheels = self._sets.wheels(plan)
+            if contradiction := self._contradiction(pins_of(plan)):
+                return contradiction
         except WheelguardError as problem:
             return " ".join(str(problem).split())
         # A fix that loads something new can put the standard library on a wheel's copy of that.
@@ -185,15 +196,15 @@ class _ErrorTrials:
             if fix.cost is not Cost.CONTAINS_A_PACKAGE:
                 loading += [hook.module for hook in fix.hooks]
 
-        experiment = InstallWheels(tuple(map(str, wheels)), removed=(guard.NAME,))
+        experiment = InstallWheels(to_install(wheels, pins_of(plan)), removed=(guard.NAME,))
         ruling = self._judge.verify_wheels(
             self._cases[error.id],
-            f"Trying as a wheel: {title}",
+            f"Trying as installed: {title}",
             experiment,
             loading=list(dict.fromkeys(loading)),
         )
         if ruling.is_verified and added:
-            ruling = self._verify_harmless(added, experiment)
+            ruling = self._verify_harmless(added, plan, experiment)
         if ruling.is_verified:
             return ""
         reason = "; ".join(ruling.remarks)
@@ -201,7 +212,25 @@ class _ErrorTrials:
             reason += f" (import {', '.join(ruling.order)})"
         return reason
 
-    def _verify_harmless(self, fixes: Sequence[WheelFix], experiment: InstallWheels) -> Ruling:
+    def _contradiction(self, pins: Mapping[str, str]) -> str:
+        """Say which requirement rules out some pins. No installer would take them then."""
+        if not pins:
+            return ""
+        if objection := self._project.objection_to(pins):
+            return objection
+        for name, dist in sorted(self._sets.site.distributions.items()):
+            # The project's own metadata is older than the edits, which may move an exact version.
+            if name in pins or name in self._project.own_names():
+                continue
+            for line in dist.requirements:
+                required = requirement_name(line) or ""
+                if required in pins and not self._project.accepts(line, pins[required]):
+                    return f"{name} {dist.version} requires {line}"
+        return ""
+
+    def _verify_harmless(
+        self, fixes: Sequence[WheelFix], plan: FixPlan, experiment: InstallWheels
+    ) -> Ruling:
         """Load all that some fixes can break. The whole check has each target alone."""
         assert self._checked.runs is not None
         executor = self._checked.runs.executor
@@ -215,7 +244,12 @@ class _ErrorTrials:
             if name not in changed and packages.intersection(dist.top_names):
                 changed.append(name)
 
-        ruling = self._judge.verify_loading(exposed_modules(environment, changed), experiment)
+        groups = exposed_modules(environment, changed)
+        if pinned := pins_of(fixes):
+            # Another release may have other modules, and those that it lacks are no harm.
+            with_pins = self._sets.workspace_with((), pins_of(plan)).environment
+            groups += exposed_modules(with_pins, pinned)
+        ruling = self._judge.verify_loading(groups, experiment)
         if not ruling.is_verified:
             return ruling
         jobs = library_jobs(executor.search, changed, hooked, executor.scratch)

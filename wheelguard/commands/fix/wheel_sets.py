@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from wheelguard import guard
 from wheelguard.actions.action import Cost, OrderHook, WheelFix
@@ -33,6 +35,23 @@ def removed_ids(plan: FixPlan) -> set[str]:
     for errors in plan.values():
         ids.update(error.id for error in errors)
     return ids
+
+
+def pins_of(fixes: Iterable[WheelFix]) -> dict[str, str]:
+    """Return the version of each pinned distribution. Raises if two fixes disagree."""
+    versions: dict[str, str] = {}
+    for fix in fixes:
+        for pin in fix.pins:
+            name, _, version = pin.partition("==")
+            earlier = versions.setdefault(canonicalize_name(name), version)
+            if earlier != version:
+                raise WheelguardError(f"another error needs {name}=={earlier}")
+    return versions
+
+
+def to_install(wheels: Sequence[Path], pins: Mapping[str, str]) -> tuple[str, ...]:
+    """Return some wheels and pins as an installer takes them."""
+    return (*map(str, wheels), *(f"{name}=={version}" for name, version in pins.items()))
 
 
 class WheelSets:
@@ -65,19 +84,22 @@ class WheelSets:
         """Return the guard, if any, and the repaired wheels. Raises if a repair is not possible."""
         system = self._workspace.environment.interpreter.system
         guard_fixes = list(self.kept)
+        pins = pins_of(plan)
         wheels = []
         for fix, errors in plan.items():
             if fix.hooks:
-                guard_fixes.append(_for_guard(fix, errors, self.site, system))
+                guard_fixes.append(_for_guard(fix, errors, self.site, system, pins))
+            if fix.repaired in pins:
+                raise WheelguardError(f"{fix.repaired} cannot be both pinned and repaired")
             if fix.repaired:
                 wheels.append(self._repair(fix.repaired))
         if guard_fixes:
             wheels.insert(0, write_guard(guard_fixes, self.new_folder()))
         return wheels
 
-    def workspace_with(self, wheels: Sequence[Path]) -> Workspace:
+    def workspace_with(self, wheels: Sequence[Path], pins: Mapping[str, str]) -> Workspace:
         """Return the same targets in a copy of the environment, with wheels in place of a guard."""
-        files = [str(wheel) for wheel in wheels]
+        files = to_install(wheels, pins)
         environment = self._stand_ins.with_wheels(files, removed=[guard.NAME]).environment
         targets = []
         for target in self._workspace.targets:
@@ -112,7 +134,9 @@ class WheelSets:
         return draft
 
 
-def _for_guard(fix: WheelFix, errors: Sequence[Finding], site: Site, system: System) -> GuardFix:
+def _for_guard(
+    fix: WheelFix, errors: Sequence[Finding], site: Site, system: System, pins: Mapping[str, str]
+) -> GuardFix:
     """Return the guard's record of a fix that was seen to remove some errors."""
     parties: set[str] = set()
     for error in errors:
@@ -122,7 +146,7 @@ def _for_guard(fix: WheelFix, errors: Sequence[Finding], site: Site, system: Sys
     for name, dist in sorted(site.distributions.items()):
         is_native_party = name in parties and bool(dist.native_files)
         if is_native_party or hooked.intersection(dist.top_names):
-            releases[name] = dist.version
+            releases[name] = pins.get(name, dist.version)
 
     causes = {error.cause for error in errors} if fix.removes_cause else set()
     orders = [(hook.first, hook.module) for hook in fix.hooks if isinstance(hook, OrderHook)]

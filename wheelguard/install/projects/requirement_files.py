@@ -24,8 +24,8 @@ from wheelguard.install.projects.pip_options import GlobalPipOptions, PipOption,
 from wheelguard.install.projects.source_trees import private_copy
 
 #: A line, with the lines that backslashes join to it. A backslash does not continue a comment.
-_LOGICAL_LINE = re.compile(r"(?m)^(?:(?![ \t]*#).*\\\n)*.*")
-_COMMENT = re.compile(r"(?m)(^|[ \t])#.*")
+LOGICAL_LINE = re.compile(r"(?m)^(?:(?![ \t]*#).*\\\n)*.*")
+COMMENT = re.compile(r"(?m)(^|[ \t])#.*")
 
 #: The only form of a variable that pip fills in.
 _VARIABLE = re.compile(r"\$\{(?P<name>[A-Z0-9_]+)\}")
@@ -88,7 +88,7 @@ class RequirementsCopier:
 
         def rewrite(logical_line: re.Match[str]) -> str:
             text = logical_line.group()
-            line = _COMMENT.sub("", text).replace("\\\n", "").strip()
+            line = COMMENT.sub("", text).replace("\\\n", "").strip()
             try:
                 replacement = self._replace_line(line, file.parent, is_constraint=is_constraint)
             except ValueError as error:
@@ -97,8 +97,14 @@ class RequirementsCopier:
             # Empty lines keep the numbers of the lines that follow.
             return replacement + "\n" * text.count("\n")
 
-        copy.write_text(_LOGICAL_LINE.sub(rewrite, contents), "utf-8")
+        copy.write_text(LOGICAL_LINE.sub(rewrite, contents), "utf-8")
         return copy
+
+    @property
+    def constraint_files(self) -> list[Path]:
+        """The files that were included with ``--constraint``."""
+        copies = [copy for (_, is_constraint), copy in self._copies.items() if is_constraint]
+        return [self.originals[copy] for copy in copies]
 
     @property
     def prefers_wheels(self) -> bool:

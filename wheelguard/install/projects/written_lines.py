@@ -19,21 +19,29 @@ from wheelguard.install.projects.requirement_files import RequirementsCopier
 
 def read_lines(files: Sequence[str | Path], interpreter: Interpreter) -> dict[Path, list[str]]:
     """Read some requirements files and all that they include, without the comments."""
-    with scratch_folder() as folder:
-        copier = RequirementsCopier(folder, interpreter, builds=False)
-        for file in files:
-            # An install reports a bad line. The files that were found are still of use.
-            with contextlib.suppress(WheelguardError):
-                copier.copy(Path(file))
-
     lines_by_file = {}
-    for original in copier.originals.values():
+    for original in _follow_includes(files, interpreter).originals.values():
         if os.access(original, os.R_OK) and original.is_file():
             data = original.read_bytes()
             text = data.decode(json.detect_encoding(data), "replace")
             text = re.sub(r"(?m)(^|[ \t])#.*", "", text)
             lines_by_file[original] = re.sub(r"\\\r?\n", " ", text).splitlines()
     return lines_by_file
+
+
+def constraint_files(files: Sequence[str | Path], interpreter: Interpreter) -> list[Path]:
+    """Return the files that some requirements files include as constraints."""
+    return _follow_includes(files, interpreter).constraint_files
+
+
+def _follow_includes(files: Sequence[str | Path], interpreter: Interpreter) -> RequirementsCopier:
+    with scratch_folder() as folder:
+        copier = RequirementsCopier(folder, interpreter, builds=False)
+        for file in files:
+            # An install reports a bad line. The files that were found are still of use.
+            with contextlib.suppress(WheelguardError):
+                copier.copy(Path(file))
+    return copier
 
 
 def split_line(line: str) -> tuple[Requirement | None, list[str]]:
