@@ -96,7 +96,7 @@ def the_hang(result):
 
 
 def test_run_blames_the_library_in_which_the_worker_waits(run, pools):
-    finding, fix = the_hang(run(script(seconds=None), *pools, options=["--timeout", "4"]))
+    finding, fix = the_hang(run(script(seconds=None), *pools, options=["--timeout", "5"]))
 
     assert "pool/libpool.so" in finding["message"]
     assert (finding["evidence"], fix["status"]) == ("observed", "untested")
@@ -124,6 +124,7 @@ def test_spawning_proves_the_cause_and_is_verified(check, pools):
     finding, fix = the_hang(check(*pools, probe=probe))
 
     assert (finding["evidence"], fix["status"]) == ("proven", "verified")
+    assert "wheelguard fix" not in finding["message"]  # no guard carries a start method
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from functools import cached_property
 
 from wheelguard.actions.packages import Reinstall
+from wheelguard.actions.process import ChangeStartMethod
 from wheelguard.actions.system import InstallSystemPackage
 from wheelguard.analysis import findings, fixes, messages
 from wheelguard.analysis.attribution import Attribution, attributions
@@ -200,8 +201,9 @@ class Analysis:
         closing = ""
         verified = [fix.action for fix in proposed if fix.is_for_users and fix.ruling.is_verified]
         if verified:
-            # An installation lasts by itself, and no wheel can carry it.
-            if not all(isinstance(action, Reinstall | InstallSystemPackage) for action in verified):
+            # An installation or a changed program lasts by itself, and no wheel can carry it.
+            lasting = Reinstall | InstallSystemPackage | ChangeStartMethod
+            if not all(isinstance(action, lasting) for action in verified):
                 closing = readers.fix_hint.text(error.case)
         elif search and search.installations and not search.pins_tried:
             closing = self._how_to_try_packages(search)
