@@ -384,3 +384,13 @@ def test_scan_compares_two_locks_in_a_root(lab, lock, reported):
     lock("pylock.toml", [release("a", 2)])
     result = reported("scan", "pylock.toml", "--root", root, "--baseline", "old.lock")
     assert releases(result) == {"a": ("1.0", "2.0")}
+
+    # With no file, the new side is what the root has installed.
+    version = "{}.{}".format(*sys.version_info)
+    root.add(f"/usr/bin/python{version}", root.at("/opener"))
+    root.add(f"/usr/lib/python{version}/encodings/__init__.py", b"")
+    for name, data in release("a", 3).members().items():
+        root.add(f"/usr/lib/python{version}/site-packages/{name}", data)
+    os.remove("pylock.toml")
+    result = reported("scan", "--root", root, "--baseline", "old.lock")
+    assert releases(result) == {"a": ("1.0", "3.0")}
