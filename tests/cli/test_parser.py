@@ -14,7 +14,7 @@ RELEASED = {
     "check": "--python --require --with -r --extra --group --no-dev --with-popular --probe "
     f"--sample --orders --repeat --no-diagnose --budget --try-pins --timeout --jobs {REPORT}",
     "fix": "--python --with -r --extra --group --no-dev --probe --sample --orders --repeat "
-    "--wheel-dir --apply --budget --try-pins --timeout --jobs",
+    "--wheel-dir --apply --baseline --budget --try-pins --timeout --jobs",
     "scan": "--python --require -r --extra --group --no-dev --root --platform --python-version "
     f"--no-cache {REPORT}",
     "run": f"--timeout --rerun --pass-status --budget {REPORT}",

@@ -19,6 +19,11 @@ class HoldBack(Pin):
     #: The distributions that must go too. Only the releases that are replaced require them.
     dropped: tuple[str, ...] = ()
 
+    @property
+    def is_only_pins(self) -> bool:
+        """Whether constraints alone bring about what was tested."""
+        return not self.dropped
+
     def advice(self) -> str:
         if not self.dropped:
             return super().advice()
@@ -36,6 +41,10 @@ class RestoreDependencies(HoldBack):
     lacking: tuple[str, ...] = ()
     #: Those of the dropped distributions that no other package asks for.
     unwanted: tuple[str, ...] = ()
+
+    @property
+    def is_only_pins(self) -> bool:
+        return False
 
     def advice(self) -> str:
         steps = []

@@ -44,7 +44,6 @@ class UpgradeSearch:
             return
         if case.unchanged is None and not judge.fails_again(case):
             return
-        judge.executor.stand_ins().at_hand.update(self._changes.old_releases())
 
         step_names: dict[Names, list[str]] = {}
         for failure in failures:

@@ -61,6 +61,7 @@ def _check(arguments: Arguments, display: ProgressDisplay) -> int:
         diagnose=not arguments[options.NO_DIAGNOSE],
         with_popular=arguments[options.WITH_POPULAR],
         hashes=writer.shows_hashes,
+        baseline=baseline.file if baseline and baseline.list_kind else None,
     )
     settings = configuration.settings_for(given, has_requirements=bool(given.requirements))
     settings = _with_fail_on(settings, arguments)
@@ -80,6 +81,7 @@ def _fix(arguments: Arguments, display: ProgressDisplay) -> int:
     from wheelguard.commands.fix import install_lines, repair_limits, summary
     from wheelguard.commands.fix.command import fix
 
+    baseline = _baseline(arguments)
     given = _options_of_check_and_fix(arguments)
     settings = configuration.settings_for(given, has_requirements=bool(given.requirements))
     chosen, provenance = configuration.for_check(
@@ -88,7 +90,14 @@ def _fix(arguments: Arguments, display: ProgressDisplay) -> int:
     folder = arguments[options.FIX_WHEEL_DIR]
     wheel_dir = None if folder is None else Path(folder)
     with display.showing():
-        result = fix(chosen, wheel_dir, settings, provenance, applies=arguments[options.APPLY])
+        result = fix(
+            chosen,
+            wheel_dir,
+            settings,
+            provenance,
+            applies=arguments[options.APPLY],
+            baseline=baseline,
+        )
     host = result.after.host
     steps = []
     if (result.written or result.pins) and not result.applied:

@@ -77,6 +77,7 @@ COMMANDS = (
             options.REPEAT,
             options.FIX_WHEEL_DIR,
             options.APPLY,
+            options.BASELINE,
             options.BUDGET,
             options.TRY_PINS,
             options.STEP_TIMEOUT,

@@ -79,6 +79,8 @@ class OrderExecutor:
     is_scratch: bool = False
     #: The names of probes that are not to run.
     left_out: frozenset[str] = frozenset()
+    #: The releases that copies of the environment take from another environment, and not an index.
+    releases_at_hand: Mapping[str, Dist] = field(default_factory=dict)
     #: Limits the number of children that run at the same time.
     slots: threading.Semaphore = field(default_factory=threading.Semaphore)
 
@@ -270,7 +272,7 @@ class OrderExecutor:
 
     @cached_property
     def _stand_ins(self) -> StandIns:
-        return StandIns(self.environment, self.scratch)
+        return StandIns(self.environment, self.scratch, self.releases_at_hand)
 
     @cached_property
     def _importable_names(self) -> frozenset[str]:

@@ -6,7 +6,7 @@ import base64
 import csv
 import hashlib
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from wheelguard.environment.distribution import Dist
@@ -19,10 +19,12 @@ _CHUNK_BYTES = 1 << 20
 class StandIns:
     """The copies of an environment that have other wheels installed."""
 
-    def __init__(self, environment: Environment, scratch: Path) -> None:
+    def __init__(
+        self, environment: Environment, scratch: Path, at_hand: Mapping[str, Dist] | None = None
+    ) -> None:
+        """``at_hand`` has releases to take from another environment, by exact requirement."""
         self.environment = environment
-        #: By their exact requirements, the releases to take from another environment, not an index.
-        self.at_hand: dict[str, Dist] = {}
+        self._at_hand = {} if at_hand is None else at_hand
         self._scratch = scratch
         self._made: dict[tuple[frozenset[str], frozenset[str]], StandIn] = {}
         self._intact: dict[Dist, bool] = {}
@@ -34,7 +36,7 @@ class StandIns:
             builder = self.start()
             replaced = []
             for wheel in wheels:
-                if dist := self.at_hand.get(wheel):
+                if dist := self._at_hand.get(wheel):
                     builder.take(dist)
                     replaced.append(dist.name)
                 else:

@@ -394,3 +394,14 @@ def test_scan_compares_two_locks_in_a_root(lab, lock, reported):
     os.remove("pylock.toml")
     result = reported("scan", "--root", root, "--baseline", "old.lock")
     assert releases(result) == {"a": ("1.0", "3.0")}
+
+
+def test_fix_takes_the_pin_from_where_the_earlier_lock_says(lock, cli):
+    old, new = both("a", "b")
+    target = app("import b; assert b.version == 1")
+    lock("old.lock", [target, *old])
+    lock("pylock.toml", [target, *new])
+    arguments = ["app", "pylock.toml", "--wheel-dir", "out", "--baseline"]
+
+    assert "b==1.0" in cli("fix", *arguments, "old.lock").out
+    assert cli("fix", *arguments, "pylock.toml").status == 0

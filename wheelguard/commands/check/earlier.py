@@ -123,6 +123,7 @@ class EarlierCheck:
         old = self._result.distributions
         interpreter = self._workspace.environment.interpreter
         changes = ChangedReleases(old, self._new_distributions(old), interpreter)
+        self._setup.releases_at_hand.update(changes.old_releases())
         search = UpgradeSearch(changes, self._result.failures, self._baseline.file, diagnosis.notes)
         diagnosis.release_step = search.explain
 

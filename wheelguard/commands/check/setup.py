@@ -107,6 +107,8 @@ class CheckSetup:
         self.diagnosis = Diagnosis(Budget(options.budget), try_pins=options.try_pins)
         #: Is called when a run has failed, before the experiments and outside their budget.
         self.before_diagnosis: Callable[[], None] | None = None
+        #: By their exact requirements, the releases of an earlier lock, once those are installed.
+        self.releases_at_hand: dict[str, Dist] = {}
 
     def prepare(self, folder: Path) -> Workspace:
         """Prepare the environment under test. A scratch environment is made in ``folder``."""
@@ -141,6 +143,7 @@ class CheckSetup:
             timeout=options.timeout or DEFAULT_TIMEOUT,
             workdir=options.workdir,
             is_scratch=workspace.is_scratch,
+            releases_at_hand=self.releases_at_hand,
             slots=threading.Semaphore(jobs),
         )
         named: set[str] = set()

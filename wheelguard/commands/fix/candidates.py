@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from wheelguard.actions.action import Cost, ErrorContext, WheelFix
+from wheelguard.actions.earlier_releases import HoldBack
 from wheelguard.actions.packages import Pin
 from wheelguard.analysis.fixes import Conclusion
 from wheelguard.environment.site import Site
@@ -62,6 +63,8 @@ def _wheel_fixes(conclusion: Conclusion, imports: Order, site: Site) -> list[Whe
     for fix in conclusion.fixes:
         # A release is code that the user did not choose, so only the check's search may try one.
         if isinstance(fix.action, Pin) and fix.ruling.is_verified:
+            if isinstance(fix.action, HoldBack) and not fix.action.is_only_pins:
+                continue  # a constraint neither adds a package nor removes one
             pin = fix.action
             fixes.append(WheelFix(pin.cost, pin.advice(), pins=pin.requirements))
     for action in (*actions, *conclusion.repairs):

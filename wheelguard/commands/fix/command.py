@@ -8,7 +8,9 @@ from pathlib import Path
 
 from wheelguard import guard
 from wheelguard.analysis.budget import Budget
+from wheelguard.commands.baseline import Baseline, finish_with_baseline
 from wheelguard.commands.check.command import CheckOptions, check_workspace
+from wheelguard.commands.check.earlier import EarlierCheck
 from wheelguard.commands.check.setup import CheckSetup
 from wheelguard.commands.check.workspace import Workspace
 from wheelguard.commands.fix import apply_setup
@@ -83,6 +85,7 @@ def fix(
     provenance: Provenance,
     *,
     applies: bool = False,
+    baseline: Baseline | None = None,
 ) -> FixResult:
     """Check the targets, search for fixes, and write them into a folder or into the project."""
     if options.package_folder:
@@ -114,16 +117,22 @@ def fix(
             project=project_folder(options),
             kept=old_guard.kept,
             files=options.requirement_files,
+            releases_at_hand=setup.releases_at_hand,
         )
+        earlier = None
+        if baseline and baseline.list_kind:
+            earlier = EarlierCheck(baseline, setup, workspace, folder)
+
+        def finished(report: Report) -> Report:
+            if baseline is None:
+                return finish(report, settings, provenance=provenance)
+            if earlier:
+                report = earlier.compare(report, settings)
+            return finish_with_baseline(report, settings, baseline, provenance)
 
         def check(wheels: Sequence[Path], where: Workspace) -> Checked:
             report, runs = check_workspace(setup, where, sets.new_folder())
-            return Checked(
-                wheels,
-                finish(report, settings, provenance=provenance),
-                runs,
-                where.environment.site,
-            )
+            return Checked(wheels, finished(report), runs, where.environment.site)
 
         def check_with(plan: FixPlan) -> Checked:
             wheels = sets.wheels(plan)

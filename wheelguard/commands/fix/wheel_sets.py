@@ -14,7 +14,7 @@ from wheelguard.actions.action import Cost, OrderHook, WheelFix
 from wheelguard.binary.native_file import System
 from wheelguard.commands.check.workspace import Workspace
 from wheelguard.environment.archive import Archive, find_problems
-from wheelguard.environment.distribution import MARKERS
+from wheelguard.environment.distribution import MARKERS, Dist
 from wheelguard.environment.site import Site
 from wheelguard.errors import WheelguardError
 from wheelguard.guard.record import GuardFix
@@ -65,6 +65,7 @@ class WheelSets:
         project: Path,
         kept: Sequence[GuardFix],
         files: Sequence[str] = (),
+        releases_at_hand: Mapping[str, Dist] | None = None,
     ) -> None:
         """``project`` and ``files`` name the indexes. ``kept`` are an earlier guard's fixes."""
         self.site = workspace.environment.site
@@ -73,7 +74,7 @@ class WheelSets:
         self._project = project
         self._files = files
         self.kept = kept
-        self._stand_ins = StandIns(workspace.environment, folder)
+        self._stand_ins = StandIns(workspace.environment, folder, releases_at_hand)
         self._repaired: dict[str, Path | WheelguardError] = {}
 
     def new_folder(self) -> Path:
