@@ -82,6 +82,8 @@ class PipProject(ManagedProject):
     @functools.cached_property
     def _sets(self) -> list[_FileSet]:
         """The files that pip is given, and then the inputs from which those are compiled."""
+        if not self._files:  # the packages come from a pylock.toml, or from an environment
+            return []
         inputs = []
         for file in self._installed_set.lines:
             source = _beside(file, ".txt", ".in")
