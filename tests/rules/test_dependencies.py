@@ -144,8 +144,9 @@ def test_an_import_that_passes_without_any_native_code_is_a_warning(lab, check):
 
 
 def test_the_declared_bound_is_the_advice(lab, check):
-    finding = mismatch(check(user(lab, calling("core_new"), requires="base>=3"), base(lab)))
-    assert advice(finding) == "pin base>=3:"
+    finding = mismatch(check(user(lab, calling("core_new"), requires="base>=3,<4"), base(lab)))
+    assert advice(finding) == "pin base<4,>=3:"
+    assert "echo 'base<4,>=3' >> constraints.txt" in finding["fixes"][0]["text"]
 
 
 def requiring(*lines, source="import base"):

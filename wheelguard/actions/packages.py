@@ -46,7 +46,7 @@ class PinWithinBound(FixAction):
     kind = "pin"
     cost = Cost.CHANGES_A_RELEASE
 
-    #: A name with one bound, such as ``numpy<2``.
+    #: A name with its bounds, such as ``numpy<2`` or ``numpy>=1.22,<2``.
     requirement: str
     #: Advice that says more than the requirement does.
     description: str = ""

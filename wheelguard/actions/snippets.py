@@ -20,7 +20,8 @@ WITH_DEEPBIND = "| getattr(os, 'RTLD_DEEPBIND', 0)"
 
 _SNIPPETS = toml.load(Path(__file__).with_suffix(".toml"))
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
-_REQUIREMENT = re.compile(rf"({_NAME})(?:[<>]=?|==)[0-9][A-Za-z0-9.!+_-]*")
+_BOUND = r"(?:[<>]=?|[=~!]=)[0-9][A-Za-z0-9.!+_-]*(?:(?<=\.)\*)?"
+_REQUIREMENT = re.compile(rf"({_NAME}){_BOUND}(?:,{_BOUND})*")
 
 
 def is_module(name: str) -> bool:
@@ -48,7 +49,7 @@ def imports(modules: Sequence[str], before: str = "", after: str = "") -> list[s
 
 
 def constraint(*requirements: str) -> list[str]:
-    """Return shell lines that install releases and keep them, for names with one bound each."""
+    """Return shell lines that install releases and keep them, for names with plain bounds."""
     names = []
     appending = []
     for requirement in requirements:
