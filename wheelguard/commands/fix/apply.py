@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import difflib
+import itertools
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -137,8 +138,22 @@ def _edit(edits: Sequence[Edit], files: Transaction) -> list[str]:
             old.text.splitlines(), text.splitlines(), str(file), str(file), n=2, lineterm=""
         )
         # The lines around a change may name an index with its password.
-        difference += [mask_credentials(line) for line in lines]
+        difference += [mask_credentials(line) for line in _without_hashes(lines)]
     return difference
+
+
+def _without_hashes(lines: Iterable[str]) -> Iterator[str]:
+    """Count the lines that have only a hash. One release may have a hundred of them."""
+
+    def sign_of_hash(line: str) -> str:
+        return line[0] if line[1:].lstrip().startswith("--hash=") else ""
+
+    for sign, group in itertools.groupby(lines, sign_of_hash):
+        run = list(group)
+        if sign and len(run) > 1:
+            yield f"{sign}    ({len(run)} hashes)"
+        else:
+            yield from run
 
 
 def _obsolete_guards(project: ManagedProject, change: Change) -> list[Path]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from packaging.utils import canonicalize_name
 from tomlkit.items import InlineTable
 
 from wheelguard.commands.fix.project.edit import Edit, Instruction
+from wheelguard.text import toml
 
 #: A source of uv, or a constraint of Poetry.
 Entry = dict[str, Any]
@@ -20,13 +22,44 @@ Entry = dict[str, Any]
 Keys = tuple[str, ...]
 
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+_TABLE_HEADER = re.compile(r"(?m)^(?P<comments>(?:[ \t]*(?:#.*)?\n)*)(?P<header>[ \t]*\[.*)")
 
 
 @dataclass(frozen=True)
-class AddRequirements(Edit):
-    """Add requirements to an array, which the file may lack."""
+class TomlEdit(Edit):
+    """An edit of one table or array."""
 
     keys: Keys
+
+    @abstractmethod
+    def change(self, document: tomlkit.TOMLDocument) -> None:
+        """Make the edit in a parsed file."""
+
+    def applied_to(self, text: str) -> str:
+        # tomlkit takes a comment above a header for the end of the table before, and would add
+        # lines between the comment and its header. So such comments are taken out for the edit.
+        comments: dict[str, list[str]] = {}
+
+        def take_out(match: re.Match[str]) -> str:
+            comments.setdefault(match["header"], []).append(match["comments"])
+            return match["header"]
+
+        def put_back(match: re.Match[str]) -> str:
+            own = comments.get(match["header"])
+            return own.pop(0) + match["header"] if own else match.group()
+
+        document = tomlkit.parse(_TABLE_HEADER.sub(take_out, text))
+        self.change(document)
+        edited = _TABLE_HEADER.sub(put_back, tomlkit.dumps(document))
+        # The comment of a table that was removed stays, as all comments do.
+        left = "".join("".join(blocks) for blocks in comments.values())
+        return edited + left if left.strip() else edited
+
+
+@dataclass(frozen=True)
+class AddRequirements(TomlEdit):
+    """Add requirements to an array, which the file may lack."""
+
     requirements: Sequence[str]
     #: The old requirement of the guard, whose place the first new requirement takes.
     old_guard: str = ""
@@ -37,8 +70,7 @@ class AddRequirements(Edit):
             sentence += f", in place of the old {self.old_guard}"
         return Instruction(sentence, [f"{_quoted(line)}," for line in self.requirements])
 
-    def applied_to(self, text: str) -> str:
-        document = tomlkit.parse(text)
+    def change(self, document: tomlkit.TOMLDocument) -> None:
         table = _table(document, self.keys[:-1])
         if self.keys[-1] not in table:
             table[self.keys[-1]] = tomlkit.array()
@@ -48,15 +80,13 @@ class AddRequirements(Edit):
             array[array.index(self.old_guard)] = new_lines.pop(0)
         for line in new_lines:
             if line not in array:
-                array.append(line)
-        return tomlkit.dumps(document)
+                _insert(array, len(array), line)
 
 
 @dataclass(frozen=True)
-class ReplaceRequirement(Edit):
+class ReplaceRequirement(TomlEdit):
     """Put any number of requirements in the place of one."""
 
-    keys: Keys
     old: str
     new: Sequence[str] = ()
 
@@ -67,24 +97,21 @@ class ReplaceRequirement(Edit):
         sentence = f"In {self.file}, in {place}, replace {_quoted(self.old)} by"
         return Instruction(sentence, [f"{_quoted(line)}," for line in self.new])
 
-    def applied_to(self, text: str) -> str:
-        document = tomlkit.parse(text)
+    def change(self, document: tomlkit.TOMLDocument) -> None:
         array = _table(document, self.keys[:-1])[self.keys[-1]]
         position = array.index(self.old)
         if not self.new:
             del array[position]
-            return tomlkit.dumps(document)
+            return
         array[position] = _string_like(array[position], self.new[0])
         for offset, line in enumerate(self.new[1:], start=1):
-            array.insert(position + offset, line)
-        return tomlkit.dumps(document)
+            _insert(array, position + offset, line)
 
 
 @dataclass(frozen=True)
-class SetEntries(Edit):
+class SetEntries(TomlEdit):
     """Give some packages their entries in a table, which the file may lack."""
 
-    keys: Keys
     entries: Mapping[str, Sequence[Entry]]
     #: The names that the table has now. None if there is no such table.
     old_names: Sequence[str] | None
@@ -100,35 +127,30 @@ class SetEntries(Edit):
             sentence = f"add to [{table}]"
         return Instruction(f"In {self.file}, {sentence}", lines)
 
-    def applied_to(self, text: str) -> str:
-        document = tomlkit.parse(text)
+    def change(self, document: tomlkit.TOMLDocument) -> None:
         table = _table(document, self.keys)
         for name, values in self.entries.items():
             key = _key_of(name, table)
             new = tomlkit.value(_one_or_list(values))
             if table.get(key) != new:  # an equal entry keeps its layout
                 table[key] = new
-        return tomlkit.dumps(document)
 
 
 @dataclass(frozen=True)
-class RemoveEntry(Edit):
+class RemoveEntry(TomlEdit):
     """Take a package's entry out of a table. A table with nothing left in it goes too."""
 
-    keys: Keys
     name: str
 
     def instruction(self) -> Instruction:
         sentence = f"In {self.file}, remove from [{_dotted(self.keys)}] the entry"
         return Instruction(sentence, [self.name])
 
-    def applied_to(self, text: str) -> str:
-        document = tomlkit.parse(text)
+    def change(self, document: tomlkit.TOMLDocument) -> None:
         table = _table(document, self.keys)
         del table[_key_of(self.name, table)]
         if not table and "#" not in tomlkit.dumps(table):
             del _table(document, self.keys[:-1])[self.keys[-1]]
-        return tomlkit.dumps(document)
 
 
 def _table(document: tomlkit.TOMLDocument, keys: Keys) -> Any:
@@ -142,6 +164,18 @@ def _table(document: tomlkit.TOMLDocument, keys: Keys) -> Any:
             table[key] = tomlkit.table(is_super_table=depth < len(keys))
         table = table[key]
     return table
+
+
+def _insert(array: Any, position: int, line: str) -> None:
+    """Add a line to an array, at a position or just before the last line."""
+    trial = tomlkit.array(array.as_string())
+    trial.insert(position, line)
+    try:
+        toml.loads(f"array = {trial.as_string()}")
+    except ValueError:
+        # tomlkit omits a comma if the last line has none, and a line with a comment follows.
+        position -= 1
+    array.insert(position, line)
 
 
 def _key_of(name: str, table: Mapping[str, object]) -> str:
