@@ -11,6 +11,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from tests.support.manual import ROOT
 from wheelguard.commands.matrix import environment as case_environment
@@ -108,3 +109,23 @@ def test_the_wheels_cure_a_fresh_environment(name, tmp_path, monkeypatch):
             each["rule"] for each in named if each["severity"] == "error" and not each["accepted"]
         }
         assert errors <= {"global-load"}
+
+
+@pytest.mark.parametrize("state", ["declared", "synced"])
+def test_an_applied_pin_lets_an_old_pandas_import(state):
+    Path("pyproject.toml").write_text(
+        '[project]\nname = "app"\nversion = "1"\nrequires-python = "==3.11.*"\n'
+        'dependencies = [\n  "pandas==2.0.3",  # not ported yet\n]\n'
+    )
+    importing = [find_uv_bin(), "run", "--python=3.11", "python", "-c", "import pandas"]
+    if state == "synced":
+        assert subprocess.run(importing, capture_output=True, check=False).returncode
+
+    fixed = wheelguard("fix", "--try-pins", "--apply")
+    assert fixed.returncode == 0, fixed.stdout + fixed.stderr
+    applied = {name: Path(name).read_text() for name in ("pyproject.toml", "uv.lock")}
+    assert '"pandas==2.0.3",  # not ported yet' in applied["pyproject.toml"]
+
+    assert wheelguard("fix", "--try-pins", "--apply").returncode == 0
+    subprocess.run(importing, check=True)
+    assert {name: Path(name).read_text() for name in applied} == applied

@@ -39,6 +39,8 @@ class GuardFix:
     orders: tuple[tuple[str, str], ...] = ()
     #: The ``sys.platform`` on which the fix was verified, and on which it runs. Empty for any.
     platform: str = ""
+    #: The user gave probes or samples, so a run without any cannot show that the fix is needless.
+    had_own_probes: bool = False
 
     def covers(self, finding: Finding, actions: Sequence[FixAction]) -> bool:
         """Say whether the fix removes a finding. ``actions`` are the fixes that the finding has."""
@@ -155,7 +157,7 @@ def _to_entry(fix: GuardFix) -> dict[str, Any]:
     hooks = [
         {"module": hook.module, "before": hook.before, "after": hook.after} for hook in fix.hooks
     ]
-    return {
+    entry: dict[str, Any] = {
         "advice": fix.advice,
         "hooks": hooks,
         "findings": fix.findings,
@@ -166,6 +168,9 @@ def _to_entry(fix: GuardFix) -> dict[str, Any]:
         "orders": fix.orders,
         "platform": fix.platform,
     }
+    if fix.had_own_probes:  # every other guard keeps its version, which is a hash of its files
+        entry["had_own_probes"] = True
+    return entry
 
 
 def _from_entry(entry: dict[str, Any]) -> GuardFix:
@@ -181,4 +186,5 @@ def _from_entry(entry: dict[str, Any]) -> GuardFix:
         is_indirect=bool(entry["is_indirect"]),
         orders=tuple((str(first), str(later)) for first, later in orders),
         platform=str(entry.get("platform", "")),
+        had_own_probes=bool(entry.get("had_own_probes")),
     )

@@ -95,6 +95,24 @@ def test_a_pin_comes_before_a_repair_unless_the_project_rules_it_out(lab, cli, o
     uv("run", "--locked", "python", "-c", "import one, two")
 
 
+@pytest.mark.slow
+def test_a_guard_stays_without_its_probe_and_goes_with_its_package(lab, cli, offer, quiet_pair):
+    offer(*quiet_pair)
+    Path("pyproject.toml").write_text(f'{PROJECT}dependencies = ["old", "new"]\n')
+    probe = lab.file("sums.py", "import new\nassert new.add(2, 3) == 5")
+    assert cli("fix", "--apply", "--probe", probe).status == 0
+
+    offer(quiet_pair[1], version="2.0")
+    uv("lock", "--upgrade")
+    before = snapshot()
+    assert "It was found with your own probes" in words(cli("fix", "--apply"))
+    assert snapshot() == before
+
+    uv("remove", "--no-sync", "old")
+    assert "was taken out of the project" in words(cli("fix", "--apply", "--probe", probe))
+    assert "guard" not in Path("pyproject.toml").read_text()
+
+
 @pytest.mark.parametrize(
     ("files", "arguments", "message"),
     [

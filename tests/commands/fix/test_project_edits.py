@@ -2,11 +2,14 @@
 
 import codecs
 import errno
+import functools
+import http.server
 import os
 import platform
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -146,6 +149,28 @@ def test_an_interruption_changes_nothing(guard, monkeypatch, error):
     assert snapshot() == before
 
 
+def test_a_mirror_does_not_get_into_the_lock(lab, monkeypatch):
+    for wheel in (lab.folder / "index").iterdir():
+        for index in ("own", "mirror"):
+            folder = lab.folder / "www" / index / wheel.name.partition("-")[0]
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.copy(wheel, folder)
+    Path("pyproject.toml").write_text(f'{PROJECT}dependencies = ["top"]\n')
+    monkeypatch.delenv("UV_OFFLINE")
+    monkeypatch.delenv("UV_FIND_LINKS")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=lab.folder / "www")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        uv("lock", f"--default-index={address}/own")
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"{address}/mirror")
+        applied(pins=PIN)
+        server.shutdown()
+
+    assert locked()["base"] == "1.0"
+    assert "/mirror" not in Path("uv.lock").read_text()
+
+
 def test_a_workspaces_constraint_is_in_its_root(guard, monkeypatch):
     Path("member").mkdir()
     Path("pyproject.toml").write_text('[tool.uv.workspace]\nmembers = ["member"]\n')
@@ -213,6 +238,27 @@ def test_the_edits_of_poetrys_own_table(old, new):
 
     assert edit.applied_to(start + old) == start + new
     assert bool(project().objection_to({"base": "0.5"})) == (">=1" in old)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        '[project]\ndependencies = [\n  "top"  # no comma\n  # "base",\n]\n[tool.uv]\n',
+        '[project]\ndependencies = ["top"]\n[tool]\nuv.package = false\nruff.fix = true\n',
+        '[project]\ndependencies = ["top"]\n[tool.uv]\n\n# builds\n[build-system]\n',
+    ],
+)
+def test_an_odd_layout_keeps_its_meaning_and_its_comments(guard, layout):
+    Path("pyproject.toml").write_text(layout)
+    text = layout
+    for edit in project().edits(Change(HOST, wheels=[guard], pins=PIN)):
+        text = edit.applied_to(text)
+
+    data = toml.loads(text)
+    assert len(data["project"]["dependencies"]) == 2
+    assert {"sources", "constraint-dependencies"} <= data["tool"]["uv"].keys()
+    assert text.count("#") == layout.count("#")
+    assert ("# builds\n[build-system]" in text) == ("builds" in layout)
 
 
 def test_poetry_pins_a_groups_dependency_in_that_group():

@@ -110,13 +110,17 @@ def fix(
         progress.show("Preparing the environment")
         setup = CheckSetup(options, folder)
         workspace = setup.prepare(folder)
-        old_guard = InstalledGuard.of(workspace)
+        has_own_probes = bool(options.probes or options.samples)
+        old_guard = InstalledGuard.of(
+            workspace, locked=project.locked_names(), has_own_probes=has_own_probes
+        )
         sets = WheelSets(
             workspace,
             folder,
             project=project_folder(options),
             kept=old_guard.kept,
             files=options.requirement_files,
+            has_own_probes=has_own_probes,
             releases_at_hand=setup.releases_at_hand,
         )
         earlier = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
+from wheelguard import guard
 from wheelguard.actions.action import WheelFix
 from wheelguard.commands.check.workspace import Workspace
 from wheelguard.errors import WheelguardError
@@ -19,16 +20,18 @@ class InstalledGuard:
 
     #: The fixes that go into a new guard unchanged. They may be for other targets or probes.
     kept: Sequence[GuardFix] = ()
-    #: The fixes that are found anew: their packages have other releases now and are all checked,
-    #: or an earlier release of wheelguard has verified them.
+    #: The fixes that are found anew: their packages are gone, or have other releases now and are
+    #: all checked, or an earlier release of wheelguard has verified them.
     retried: Sequence[GuardFix] = ()
+    #: Those of the kept fixes that would be found anew, if the user had given probes again.
+    untested: Sequence[GuardFix] = ()
     is_damaged: bool = False
     #: An earlier release of wheelguard has written the guard.
     is_outdated: bool = False
 
     @classmethod
-    def of(cls, workspace: Workspace) -> InstalledGuard:
-        """Read a workspace's guard."""
+    def of(cls, workspace: Workspace, *, locked: Set[str], has_own_probes: bool) -> InstalledGuard:
+        """Read a workspace's guard. ``locked`` names all packages of the project's lock, if any."""
         site = workspace.environment.site
         try:
             record = installed_record(site)
@@ -37,12 +40,21 @@ class InstalledGuard:
         unchecked = _unchecked_distributions(workspace)
         kept = []
         retried = []
+        untested = []
         for installed in record.fixes:
-            if installed.changes(site) and unchecked.isdisjoint(installed.releases):
-                retried.append(installed)
-            else:
+            # Only the lock can tell a package that is gone from one of another group or system.
+            is_gone = guard.NAME in locked and any(
+                name not in locked and name not in site.distributions for name in installed.releases
+            )
+            has_changed = is_gone or bool(installed.changes(site))
+            if not has_changed or not unchecked.isdisjoint(installed.releases):
                 kept.append(installed)
-        return cls(kept=kept, retried=retried, is_outdated=record.is_outdated)
+            elif installed.had_own_probes and not has_own_probes:
+                kept.append(installed)
+                untested.append(installed)
+            else:
+                retried.append(installed)
+        return cls(kept=kept, retried=retried, untested=untested, is_outdated=record.is_outdated)
 
     def retrying(self, error_ids: Set[str]) -> InstalledGuard:
         """Return the guard with those fixes to be found anew whose errors have all come again."""

@@ -210,6 +210,12 @@ def _closing(result: FixResult) -> Iterator[Text]:
     if result.dropped:
         advice = listing([f'"{fix.advice}"' for fix in result.dropped])
         yield plain(f"With the installed releases, no run needs the guard's fix {advice}.")
+    for fix in result.old_guard.untested:
+        yield plain(
+            f'The guard keeps "{fix.advice}", though its packages have changed. It was found with '
+            "your own probes. Give them again to learn whether it is still needed.",
+            "yellow",
+        )
     if result.is_guard_needless:
         yield plain(_describe_needless_guard(result))
     for remark in describe_other_guards(result.written):

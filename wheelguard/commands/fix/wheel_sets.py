@@ -65,6 +65,7 @@ class WheelSets:
         project: Path,
         kept: Sequence[GuardFix],
         files: Sequence[str] = (),
+        has_own_probes: bool = False,
         releases_at_hand: Mapping[str, Dist] | None = None,
     ) -> None:
         """``project`` and ``files`` name the indexes. ``kept`` are an earlier guard's fixes."""
@@ -73,6 +74,7 @@ class WheelSets:
         self._folder = folder
         self._project = project
         self._files = files
+        self._has_own_probes = has_own_probes
         self.kept = kept
         self._stand_ins = StandIns(workspace.environment, folder, releases_at_hand)
         self._repaired: dict[str, Path | WheelguardError] = {}
@@ -89,7 +91,8 @@ class WheelSets:
         wheels = []
         for fix, errors in plan.items():
             if fix.hooks:
-                guard_fixes.append(_for_guard(fix, errors, self.site, system, pins))
+                record = _for_guard(fix, errors, self.site, system, pins)
+                guard_fixes.append(dataclasses.replace(record, had_own_probes=self._has_own_probes))
             if fix.repaired in pins:
                 raise WheelguardError(f"{fix.repaired} cannot be both pinned and repaired")
             if fix.repaired:

@@ -15,6 +15,7 @@ from wheelguard.commands.fix.project.pyproject_tables import DEPENDENCIES
 from wheelguard.commands.fix.project.tool import ManagedProject
 from wheelguard.commands.selection import Selection
 from wheelguard.environment.interpreter import Interpreter
+from wheelguard.errors import WheelguardError
 from wheelguard.install.projects.file_kinds import find_ignoring_case
 from wheelguard.install.projects.pyproject import Pyproject
 
@@ -39,6 +40,12 @@ class LockedProject(ManagedProject):
     @abstractmethod
     def commands_after_editing(self) -> list[str]:
         """Return the commands that lock and install after an edit by hand."""
+
+    def locked_names(self) -> set[str]:
+        try:
+            return set(locks.read_entries(self.lock_file))
+        except WheelguardError:
+            return set()  # a check of an environment does not need the lock
 
     def own_names(self) -> set[str]:
         return {self.pyproject.name}

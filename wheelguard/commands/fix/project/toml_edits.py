@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from abc import abstractmethod
@@ -31,9 +32,14 @@ class TomlEdit(Edit):
 
     keys: Keys
 
+    @property
+    def table_keys(self) -> Keys:
+        """The keys of the table in which the edit is made. It is added if need be."""
+        return self.keys[:-1]
+
     @abstractmethod
-    def change(self, document: tomlkit.TOMLDocument) -> None:
-        """Make the edit in a parsed file."""
+    def change(self, table: Any) -> None:
+        """Make the edit in the table of ``table_keys``."""
 
     def applied_to(self, text: str) -> str:
         # tomlkit takes a comment above a header for the end of the table before, and would add
@@ -48,12 +54,21 @@ class TomlEdit(Edit):
             own = comments.get(match["header"])
             return own.pop(0) + match["header"] if own else match.group()
 
-        document = tomlkit.parse(_TABLE_HEADER.sub(take_out, text))
-        self.change(document)
-        edited = _TABLE_HEADER.sub(put_back, tomlkit.dumps(document))
+        edited = _TABLE_HEADER.sub(put_back, self._changed(_TABLE_HEADER.sub(take_out, text)))
         # The comment of a table that was removed stays, as all comments do.
         left = "".join("".join(blocks) for blocks in comments.values())
         return edited + left if left.strip() else edited
+
+    def _changed(self, text: str) -> str:
+        # Among dotted keys, the header of a new table would take in the keys that follow it.
+        for is_inline in (False, True):
+            document = tomlkit.parse(text)
+            self.change(_table(document, self.table_keys, is_inline=is_inline))
+            changed = tomlkit.dumps(document)
+            with contextlib.suppress(ValueError):
+                if _values(toml.loads(changed)) == _values(document.unwrap()):
+                    return changed
+        raise ValueError(f"there is no safe place for {_dotted(self.keys)} in its layout")
 
 
 @dataclass(frozen=True)
@@ -70,8 +85,7 @@ class AddRequirements(TomlEdit):
             sentence += f", in place of the old {self.old_guard}"
         return Instruction(sentence, [f"{_quoted(line)}," for line in self.requirements])
 
-    def change(self, document: tomlkit.TOMLDocument) -> None:
-        table = _table(document, self.keys[:-1])
+    def change(self, table: Any) -> None:
         if self.keys[-1] not in table:
             table[self.keys[-1]] = tomlkit.array()
         array = table[self.keys[-1]]
@@ -97,8 +111,8 @@ class ReplaceRequirement(TomlEdit):
         sentence = f"In {self.file}, in {place}, replace {_quoted(self.old)} by"
         return Instruction(sentence, [f"{_quoted(line)}," for line in self.new])
 
-    def change(self, document: tomlkit.TOMLDocument) -> None:
-        array = _table(document, self.keys[:-1])[self.keys[-1]]
+    def change(self, table: Any) -> None:
+        array = table[self.keys[-1]]
         position = array.index(self.old)
         if not self.new:
             del array[position]
@@ -127,8 +141,11 @@ class SetEntries(TomlEdit):
             sentence = f"add to [{table}]"
         return Instruction(f"In {self.file}, {sentence}", lines)
 
-    def change(self, document: tomlkit.TOMLDocument) -> None:
-        table = _table(document, self.keys)
+    @property
+    def table_keys(self) -> Keys:
+        return self.keys
+
+    def change(self, table: Any) -> None:
         for name, values in self.entries.items():
             key = _key_of(name, table)
             new = tomlkit.value(_one_or_list(values))
@@ -146,24 +163,35 @@ class RemoveEntry(TomlEdit):
         sentence = f"In {self.file}, remove from [{_dotted(self.keys)}] the entry"
         return Instruction(sentence, [self.name])
 
-    def change(self, document: tomlkit.TOMLDocument) -> None:
-        table = _table(document, self.keys)
-        del table[_key_of(self.name, table)]
-        if not table and "#" not in tomlkit.dumps(table):
-            del _table(document, self.keys[:-1])[self.keys[-1]]
+    def change(self, table: Any) -> None:
+        entries = table[self.keys[-1]]
+        del entries[_key_of(self.name, entries)]
+        if not entries and "#" not in tomlkit.dumps(entries):
+            del table[self.keys[-1]]
 
 
-def _table(document: tomlkit.TOMLDocument, keys: Keys) -> Any:
+def _table(document: tomlkit.TOMLDocument, keys: Keys, *, is_inline: bool) -> Any:
     """Return a nested table. The tables that are missing are added."""
     table: Any = document
     for depth, key in enumerate(keys, start=1):
-        if key not in table and isinstance(table, InlineTable):
+        if key not in table and (is_inline or isinstance(table, InlineTable)):
             table[key] = tomlkit.inline_table()
         elif key not in table:
             # A table that only leads to another gets no header of its own.
             table[key] = tomlkit.table(is_super_table=depth < len(keys))
         table = table[key]
     return table
+
+
+def _values(table: Mapping[str, object]) -> dict[Keys, object]:
+    """Return each value by its keys. An empty table has none, and need not be written."""
+    values: dict[Keys, object] = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            values.update({(key, *keys): inner for keys, inner in _values(value).items()})
+        else:
+            values[(key,)] = value
+    return values
 
 
 def _insert(array: Any, position: int, line: str) -> None:

@@ -102,6 +102,10 @@ class ManagedProject(ABC):
                     return f"{declared.file} requires {wanted}, which is left as it is"
         return ""
 
+    def locked_names(self) -> set[str]:
+        """Name the packages of the lock, for all machines and groups. Empty without a lock."""
+        return set()
+
     def own_names(self) -> set[str]:
         """Name the distributions that are built from the project's own files."""
         return set()
