@@ -79,6 +79,25 @@ class PinAnotherRelease(FixAction):
 
 
 @dataclass(frozen=True)
+class LoosenRequirement(FixAction):
+    """Change a requirement of the project, since only releases outside it were seen to pass."""
+
+    kind = "pin"
+    cost = Cost.CHANGES_A_RELEASE
+
+    #: The project's requirements that are in the way.
+    required: tuple[str, ...]
+    #: The pins with which the job has passed.
+    passing: tuple[str, ...]
+
+    def advice(self) -> str:
+        return (
+            f"change your requirement {listing(self.required)}: no release that it allows was "
+            f"seen to help, but the run passes with {listing(self.passing, len(self.passing))}"
+        )
+
+
+@dataclass(frozen=True)
 class Reinstall(FixAction):
     """Write a distribution's files again. Only ``--try-pins`` tries this, since it downloads."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 
 from wheelguard.actions.action import FixAction
@@ -13,12 +13,14 @@ from wheelguard.analysis.fix_search import FixSearch
 from wheelguard.analysis.history import History
 from wheelguard.analysis.judge import Judge
 from wheelguard.analysis.narrowing import narrow
-from wheelguard.analysis.pins import PinSearch
+from wheelguard.analysis.pin_fixes import PinFixes
 from wheelguard.analysis.proof import CauseSearch, FindHazards
 from wheelguard.analysis.release_causes import share_cause
+from wheelguard.analysis.release_source import ReleaseSource
 from wheelguard.analysis.statistics import RandomizedTest
 from wheelguard.analysis.system_packages import offer_packages
 from wheelguard.execution.executor import CancelledError, CannotRunError, Executor
+from wheelguard.install.projects.release_limits import ProjectFiles
 from wheelguard.model import ExperimentRun, Note
 
 #: Looks for releases with which a case passes, and hands them to ``prove_release``.
@@ -33,8 +35,11 @@ class Diagnosis:
         budget: Budget | None = None,
         *,
         try_pins: bool = False,
+        project: ProjectFiles | None = None,
         test: RandomizedTest | None = None,
     ) -> None:
+        """``project`` has the indexes and the requirements that ``try_pins`` keeps to."""
+        self._project = project or ProjectFiles()
         self.budget = budget or Budget()
         self.try_pins = try_pins
         self.test = test or RandomizedTest()
@@ -42,7 +47,7 @@ class Diagnosis:
         self.release_step: ReleaseStep | None = None
         self.experiments: list[ExperimentRun] = []
         self.notes: list[Note] = []
-        self._searches: dict[tuple[str, Case], FixSearch] = {}
+        self._searches: list[FixSearch] = []
 
     def run(
         self, cases: Sequence[Case], executor: Executor, history: History, find_hazards: FindHazards
@@ -57,7 +62,7 @@ class Diagnosis:
                 for error, *_ in attributions(cases):
                     if error.case.is_repeated or error.case.is_up_to_the_system:
                         errors.append(error)
-                self._try_fixes(errors, judge)
+                self._try_fixes(errors, cases, judge)
             except CancelledError:
                 seconds = self.budget.seconds
                 text = f"Diagnosis stopped at its budget of {seconds:g} seconds. See --budget."
@@ -67,7 +72,10 @@ class Diagnosis:
 
     def search_for(self, error: Attribution) -> FixSearch | None:
         """Return the search for an error's fixes, if any were tried."""
-        return self._searches.get((error.cause_id, error.case))
+        for search in reversed(self._searches):
+            if search.error.case is error.case and search.error.cause_id == error.cause_id:
+                return search
+        return None
 
     def _find_causes(self, cases: Sequence[Case], judge: Judge, find_hazards: FindHazards) -> None:
         """Search each case whose suspects no earlier search has proven."""
@@ -109,10 +117,12 @@ class Diagnosis:
             except CannotRunError as error:
                 self._note_refusal(error)
 
-    def _try_fixes(self, errors: Sequence[Attribution], judge: Judge) -> None:
+    def _try_fixes(
+        self, errors: Sequence[Attribution], cases: Sequence[Case], judge: Judge
+    ) -> None:
         searches = [FixSearch(error, judge) for error in errors if error.case.can_be_tested]
         for search in searches:
-            self._searches[search.error.cause_id, search.error.case] = search
+            self._searches.append(search)
             search.try_for_users()
 
         # Collected first, so that one error's joint fix does not become a part of the next one's.
@@ -124,7 +134,7 @@ class Diagnosis:
 
         if self.try_pins:
             self._try_system_packages(searches)
-            self._try_pins([search for search in searches if search.error.hazard], judge)
+            self._try_pins(searches, cases, judge)
         for case in dict.fromkeys(error.case for error in errors):
             for cause in case.causes:
                 try:
@@ -142,17 +152,40 @@ class Diagnosis:
         for search in searches:
             search.try_system_packages(of_all_errors)
 
-    def _try_pins(self, searches: Sequence[FixSearch], judge: Judge) -> None:
+    def _try_pins(self, searches: Sequence[FixSearch], cases: Sequence[Case], judge: Judge) -> None:
         if not searches:
             return
-        pins = PinSearch(
-            judge.executor.stand_ins(), judge.executor.scratch / "pins", judge.check_time
-        )
-        for search in searches:
-            search.try_pins(pins)
-        if pins.trouble:
-            text = f"--try-pins could not get every nearby release: {pins.trouble}"
-            self.notes.append(Note(text))
+        source = ReleaseSource(judge, self._project)
+        pin_fixes = PinFixes(judge, source)
+        waiting = deque(searches)
+        try:
+            while waiting:
+                search = waiting.popleft()
+                if not _is_reported(search.error, cases) or not search.needs_other_releases():
+                    continue
+                try:
+                    pin_fixes.try_pins(search)
+                except CannotRunError as error:
+                    self._note_refusal(error)
+                waiting += self._new_searches(cases, judge)
+        finally:
+            if source.trouble:
+                text = f"--try-pins could not get every nearby release: {source.trouble}"
+                self.notes.append(Note(text))
+
+    def _new_searches(self, cases: Sequence[Case], judge: Judge) -> list[FixSearch]:
+        """Take up the failures that shared a finding with one whose cause is now proven."""
+        searches = []
+        for error, *_ in attributions(cases):
+            if error.case.is_repeated and error.case.can_be_tested and not self.search_for(error):
+                searches.append(FixSearch(error, judge))
+        self._searches += searches
+        return searches
 
     def _note_refusal(self, error: CannotRunError) -> None:
         self.notes.append(Note(f"An experiment could not be run: {error}."))
+
+
+def _is_reported(error: Attribution, cases: Sequence[Case]) -> bool:
+    """Say whether an error still has a finding. A proof takes the place of all other suspects."""
+    return any(group[0].cause_id == error.cause_id for group in attributions(cases))

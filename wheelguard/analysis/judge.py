@@ -50,6 +50,7 @@ class Judge:
     ) -> None:
         self.executor = executor
         self.history = history
+        self.deadline = deadline
         self._test = test
         self._runner = ExperimentRunner(executor, deadline)
         for record in history.records:
@@ -165,6 +166,24 @@ class Judge:
         case.causes = [Cause(hazard, control)]
         case.passing = passing
         return True
+
+    def with_pin(self, case: Case, pin: Pin) -> RunSeries:
+        """Return the runs of a case's job with other releases."""
+        return self.series(case, f"Trying: {pin.advice()}", pin.experiment(), case.ignored)
+
+    def seems_to_cure(self, case: Case, failures: Sequence[Failure], pin: Pin) -> bool:
+        """Say whether a pin that seems to pass runs what had failed, and breaks nothing else."""
+        if self.code_skipped_with(case, pin):
+            return False
+        variant = self.with_pin(case, pin).variant
+        return self._try_with_all_targets(case, failures, variant, Ruling("verified")).is_verified
+
+    def fails_in_a_copy(self, case: Case) -> bool:
+        """Say whether a copy of the environment has the failure, so that releases can be tested."""
+        copy = self.series(case, "Repeating the failure in a copy", InstallWheels(()))
+        if self.seems_to_pass(case, copy):
+            return False
+        return bool(copy.failure_keys & self.unchanged(case).failure_keys)
 
     def same_releases(self, case: Case, pin: Pin) -> RunSeries:
         """Return the runs in a copy in which the releases that a pin replaces are installed anew.

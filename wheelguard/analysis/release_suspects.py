@@ -2,11 +2,58 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
+from wheelguard.analysis.attribution import Attribution
 from wheelguard.analysis.cases import Case
 from wheelguard.analysis.ranking import RankedFailure
 from wheelguard.environment.distribution import Dist, Owner
+
+_MOST_MAIN_SUSPECTS = 5
+_MOST_FURTHER_SUSPECTS = 8
+_PATH = re.compile(r"(?:[A-Za-z]:)?[/\\][^\s'\"():]+")
+#: A module in quotes, or the module of a class as in ``numpy.dtype``.
+_MODULE = re.compile(r"""['"`](\w+)[\w.]*['"`]|(?<![\w./-])(\w+)\.\w""")
+
+
+class ReleaseSuspects(NamedTuple):
+    """The names of the distributions to move, the likeliest first."""
+
+    #: Those that the failure or its hazard points to.
+    main: list[str]
+    #: What those depend on, and the other native code in the process.
+    further: list[str]
+
+
+def release_suspects(error: Attribution) -> ReleaseSuspects:
+    """Take the suspects from the hazard, the traceback, the loader and the requirements."""
+    case = error.case
+    if case.holder.environment is None:
+        return ReleaseSuspects([], [])
+    site = case.holder.environment.site
+    running = failing_code(error.ranked)
+    parties = error.hazard.distributions if error.hazard else ()
+    main = _distributions(
+        [*map(site.distributions.get, parties), *running[:1], *_named_in(error.ranked)]
+    )
+    if running:
+        main += native_dependencies(running[0], case)[:2]
+    targets = _distributions(error.ranked.record.targets.values())
+    if not running:  # the script has failed in its own code
+        running = targets
+    main = _distributions([*main, *running])
+
+    further: list[Dist] = []
+    for dist in main:
+        further += site.dependencies(dist)[0]
+    loaded = case.holder.loaded
+    further.sort(key=lambda dist: (dist not in loaded, not dist.native_files))
+    further = _distributions([*main[_MOST_MAIN_SUSPECTS:], *targets, *further, *loaded])
+    main = main[:_MOST_MAIN_SUSPECTS]
+    further = [dist for dist in further if dist not in main][:_MOST_FURTHER_SUSPECTS]
+    return ReleaseSuspects([dist.name for dist in main], [dist.name for dist in further])
 
 
 def failing_code(ranked: RankedFailure) -> list[Dist]:
@@ -26,6 +73,19 @@ def failing_code(ranked: RankedFailure) -> list[Dist]:
 def native_dependencies(dist: Dist, case: Case) -> list[Dist]:
     """List the direct dependencies whose native code the failing process had, the latest first."""
     return [other for other in reversed(case.holder.loaded) if other.name in dist.requires]
+
+
+def _named_in(ranked: RankedFailure) -> list[Dist]:
+    """List the owners of the files and the modules that a failure's message names."""
+    assert ranked.holder.environment is not None
+    site = ranked.holder.environment.site
+    text = f"{ranked.failure.detail}\n{ranked.failure.causes}"
+    owners = [site.owner(site.resolve(path)) for path in _PATH.findall(text)]
+    modules = {quoted or dotted for quoted, dotted in _MODULE.findall(text)}
+    for dist in site.distributions.values():
+        if not modules.isdisjoint(dist.package_of.values()):
+            owners.append(dist)
+    return _distributions(owners)
 
 
 def _distributions(owners: Iterable[Owner | None]) -> list[Dist]:

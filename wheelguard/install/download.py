@@ -6,14 +6,16 @@ uv unpacks the wheel into a cache of its own, and the files are packed again fro
 
 from __future__ import annotations
 
+import datetime
 import json
+import math
 import os
 import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -42,6 +44,7 @@ from wheelguard.text import toml
 #: A zip entry keeps a file's Unix mode in the upper half of its external attributes.
 _ZIP_MODE_SHIFT = 16
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url")
+_ONE_WHEEL = ("--no-deps", "--only-binary=:all:")
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,28 @@ class Download:
     wheel: wheels.Wheel
     #: The hash of the published archive, if the index gave one.
     sha256: str | None = None
+
+
+@dataclass(frozen=True)
+class LocatedWheel:
+    """A wheel that uv has found, and that is not downloaded yet."""
+
+    #: The wheel, with the path that it is to have.
+    download: Download
+    #: The size in bytes and the time of the upload, if the index tells them.
+    size: int | None
+    published: datetime.datetime | None
+    #: What ``uv pip install`` needs in order to fetch the wheel.
+    arguments: Sequence[str]
+    variables: Mapping[str, str] = field(repr=False)
+    home: Path
+
+    def install(self, *options: str, failure: str, deadline: float = math.inf) -> None:
+        """Install the wheel alone. The options say where."""
+        arguments = ["pip", "install", *self.arguments, *options]
+        scratch.uv(
+            *arguments, failure=failure, env=self.variables, home=self.home, deadline=deadline
+        )
 
 
 @dataclass(frozen=True)
@@ -165,8 +190,42 @@ def _download_from(
     folder: Path,
     home: Path,
 ) -> Download:
-    failure = f"could not fetch a wheel of {requirement} for Python {interpreter.version}"
-    options = ["--no-deps", "--only-binary=:all:", f"--python={interpreter.executable}"]
+    located = locate(origin, requirement, interpreter, folder, home)
+    links = folder / "links"
+    located.install(
+        f"--python={interpreter.executable}",
+        f"--target={links}",
+        f"--cache-dir={folder / 'cache'}",
+        "--link-mode=symlink",
+        failure=_failure_to_fetch(requirement, interpreter),
+    )
+
+    # The link leads into uv's cache, where the files are still laid out as in the wheel.
+    metadata = next(links.glob("*.dist-info/METADATA")).resolve()
+    _pack(metadata.parent.parent, located.download.wheel.path)
+    return located.download
+
+
+def _failure_to_fetch(requirement: Requirement, interpreter: Interpreter) -> str:
+    return f"could not fetch a wheel of {requirement} for Python {interpreter.version}"
+
+
+def locate(
+    origin: PackageOrigin,
+    requirement: Requirement,
+    interpreter: Interpreter,
+    folder: Path,
+    home: Path,
+    *,
+    options: Sequence[str] = (),
+    settings: Mapping[str, object] | None = None,
+    deadline: float = math.inf,
+) -> LocatedWheel:
+    """Find the wheel that an installer would choose. The empty ``folder`` has to stay.
+
+    ``options`` and ``settings`` tell uv how to choose among the releases.
+    """
+    failure = _failure_to_fetch(requirement, interpreter)
     match origin:
         case OneIndex():
             request = _request_for_index(origin, requirement, folder)
@@ -183,8 +242,15 @@ def _download_from(
         variables["UV_DEFAULT_INDEX"] = request.default_index
 
     lock_file = folder / "pylock.toml"
-    arguments = [*request.arguments, f"--output-file={lock_file}", *options]
-    scratch.uv("pip", "compile", *arguments, failure=failure, env=variables, home=home.absolute())
+    arguments = [*request.arguments, f"--output-file={lock_file}", *_ONE_WHEEL, *options]
+    scratch.uv(
+        *("pip", "compile", *arguments, f"--python={interpreter.executable}"),
+        failure=failure,
+        env=variables,
+        home=home.absolute(),
+        settings=settings,
+        deadline=deadline,
+    )
 
     lock = toml.load(lock_file)
     name = canonicalize_name(requirement.name)
@@ -192,24 +258,20 @@ def _download_from(
     if not lock["packages"]:
         raise WheelguardError(f"{failure}: its marker does not apply")
     [package] = lock["packages"]
-    chosen = _keep_best_wheel(package, interpreter, folder)
+    chosen, entry = _keep_best_wheel(package, interpreter, folder)
+    # toml.dumps would write this date as text.
+    published = entry.pop("upload-time", None)
     lock_file.write_text(toml.dumps(lock), "utf-8")
 
-    links = folder / "links"
-    arguments = [
-        f"--requirement={lock_file}",
-        *options,
-        *[option for option in request.arguments if option.startswith("--allow-insecure-host")],
-        f"--target={links}",
-        f"--cache-dir={folder / 'cache'}",
-        "--link-mode=symlink",
-    ]
-    scratch.uv("pip", "install", *arguments, failure=failure, env=variables, home=home.absolute())
-
-    # The link leads into uv's cache, where the files are still laid out as in the wheel.
-    metadata = next(links.glob("*.dist-info/METADATA")).resolve()
-    _pack(metadata.parent.parent, chosen.wheel.path)
-    return chosen
+    hosts = [option for option in request.arguments if option.startswith("--allow-insecure-host")]
+    return LocatedWheel(
+        download=chosen,
+        size=entry.get("size"),
+        published=published,
+        arguments=[f"--requirement={lock_file}", *_ONE_WHEEL, *hosts],
+        variables=variables,
+        home=home.absolute(),
+    )
 
 
 def _request_for_index(index: OneIndex, requirement: Requirement, folder: Path) -> _UvRequest:
@@ -282,10 +344,12 @@ def _request_for_search(
     return _UvRequest(arguments, indexes, default_index)
 
 
-def _keep_best_wheel(package: dict[str, Any], interpreter: Interpreter, folder: Path) -> Download:
+def _keep_best_wheel(
+    package: dict[str, Any], interpreter: Interpreter, folder: Path
+) -> tuple[Download, dict[str, Any]]:
     """Remove all files but the best wheel from a package of a ``pylock.toml``.
 
-    Returns that wheel, with the path that it is to have in ``folder``.
+    Returns that wheel, with the path that it is to have in ``folder``, and its entry.
     """
     # A requirement with a URL or a path has an archive in place of a list of wheels.
     listed = package.get("wheels") or [package["archive"]]
@@ -296,9 +360,7 @@ def _keep_best_wheel(package: dict[str, Any], interpreter: Interpreter, folder: 
     if "wheels" in package:
         package["wheels"] = [best_entry]
     package.pop("sdist", None)
-    # toml.dumps would write this date as text.
-    best_entry.pop("upload-time", None)
-    return Download(wheel, sha256=best_entry.get("hashes", {}).get("sha256"))
+    return Download(wheel, sha256=best_entry.get("hashes", {}).get("sha256")), best_entry
 
 
 def _file_name(entry: dict[str, Any]) -> str:

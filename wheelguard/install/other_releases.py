@@ -1,193 +1,205 @@
-"""Ask uv for other releases of a package, and install them into a stand-in environment."""
+"""Install other releases into a stand-in environment, with whatever they require."""
 
 from __future__ import annotations
 
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
-from typing import Literal
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelguard.errors import WheelguardError
-from wheelguard.host import disk
-from wheelguard.install.scratch import uv
+from wheelguard.install.projects.markers import applies
+from wheelguard.install.projects.release_limits import ReleaseLimits
+from wheelguard.install.release_index import Release, ReleaseIndex
 from wheelguard.install.stand_in_cache import StandIns
 
-#: Which of the releases that meet a requirement uv chooses.
-Resolution = Literal["highest", "lowest"]
+#: The most packages that one fix may move or add. A CUDA build alone needs about twenty.
+_MOST_PACKAGES = 40
+#: How often to start again when a later release rules out a dependency that was installed.
+_MOST_ATTEMPTS = 3
 
-#: The most packages that one fix may move or add.
-_MOST_PINS = 12
-_PIN_LINE = re.compile(r"^[\w.-]+==\S+", re.MULTILINE)
-#: What uv prints when no release meets a requirement.
-_NO_SUCH_RELEASE = "No solution found"
+
+@dataclass(frozen=True)
+class PinSet:
+    """Releases that were installed together. A pin has the form ``name==version``."""
+
+    #: The pins that an installer has to be told.
+    requirements: tuple[str, ...]
+    #: The releases that an installer then takes by itself.
+    along: tuple[str, ...]
+    #: The requirements of the packages that stay, which these releases do not meet.
+    broken: tuple[str, ...]
+    #: The requirements of the project itself that they do not meet.
+    outside: tuple[str, ...]
+
+    @property
+    def wheels(self) -> tuple[str, ...]:
+        """The pins of all the releases."""
+        return (*self.requirements, *self.along)
+
+
+class TooLargeError(Exception):
+    """A wheel is larger than the caller wants to download."""
+
+
+class _ClashError(Exception):
+    """A release needs another version of a dependency than an earlier one has got."""
 
 
 class ReleaseInstaller:
-    """Finds and installs other releases for one environment, as wheels only.
+    """Makes the stand-ins of one environment in which some releases are changed."""
 
-    A pin is a requirement of the form ``name==version``.
-    """
-
-    def __init__(self, stand_ins: StandIns, folder: Path, check_time: Callable[[], None]) -> None:
-        """``check_time`` is called before each use of uv, and raises if the time is over."""
-        #: The last thing that went wrong, other than that there is no such release.
-        self.trouble: str | None = None
+    def __init__(self, stand_ins: StandIns, index: ReleaseIndex, limits: ReleaseLimits) -> None:
         self._stand_ins = stand_ins
-        self._environment = stand_ins.environment
-        self._folder = folder
-        self._check_time = check_time
+        self._index = index
+        self._limits = limits
+        self._interpreter = stand_ins.environment.interpreter
+        self._installed = stand_ins.environment.site.distributions
 
-    def resolve(self, requirement: str, resolution: Resolution) -> str | None:
-        """Return the pin of the highest or the lowest release that meets a requirement."""
-        self._check_time()
-        self._folder.mkdir(exist_ok=True)
-        input_file = self._folder / "wanted.in"
-        input_file.write_text(requirement, "utf-8")
-        # uv would prefer the version that it finds in an existing output file.
-        output_file = self._folder / "wanted.txt"
-        output_file.unlink(missing_ok=True)
-
-        options = (
-            f"--resolution={resolution}",
-            "--no-deps",
-            "--only-binary=:all:",
-            f"--python={self._environment.interpreter.executable}",
-        )
-        try:
-            uv("pip", "compile", input_file, "--output-file", output_file, *options, failure="")
-        except WheelguardError as error:
-            self._note_trouble(error)
-            return None
-        match = _PIN_LINE.search(output_file.read_text("utf-8"))
-        return match[0] if match else None
-
-    def install(self, pins: Sequence[str]) -> tuple[str, ...] | None:
-        """Make a stand-in environment with some pins. Return None if they cannot be installed.
-
-        Whatever the releases require is moved or added too, so that a user's pip has nothing to
-        add. The result has the given pins first, and then the pins of those further packages.
-        """
-        try:
-            with disk.reporting_full_disk():
-                return self._install_with_dependencies(pins)
-        except ValueError:
-            # A version or a requirement is malformed, so the release is of no use.
-            return None
-        except (WheelguardError, OSError) as error:
-            self._note_trouble(error)
-            return None
-
-    def broken_requirements(self, pins: Sequence[str]) -> list[str]:
-        """Say which requirements of the packages that stay are not met by some pins."""
-        versions = _pinned_versions(pins)
-        broken = []
-        for dist in self._environment.site.distributions.values():
-            if dist.name in versions or dist.requires.isdisjoint(versions):
+    def required_of(self, name: str, moved: Collection[str] = ()) -> dict[str, SpecifierSet]:
+        """Return the bounds that each installed package sets for one, apart from those moved."""
+        bounds: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
+        for dist in self._installed.values():
+            if dist.name in moved or name not in dist.requires:
                 continue
-            for requirement in self._applicable(dist.requirements):
-                version = versions.get(canonicalize_name(requirement.name))
-                if version and not _meets(version, requirement):
-                    broken.append(f"{dist.name} requires {requirement.name}{requirement.specifier}")
-        return broken
+            for requirement in self.applicable(dist.requirements):
+                if canonicalize_name(requirement.name) == name:
+                    bounds[dist.name] &= requirement.specifier
+        return bounds
 
-    def _install_with_dependencies(self, chosen: Sequence[str]) -> tuple[str, ...] | None:
-        builder = self._stand_ins.start()
-        pins = list(chosen)
-        waiting = deque(chosen)
-        requirements: list[Requirement] = []
-        while waiting:
-            self._check_time()
-            dist = builder.install(waiting.popleft())
-            # The earlier requirements are checked again, since a later pin may break one of them.
-            requirements += self._applicable(dist.requirements)
-            added = self._pins_to_add(requirements, pins)
-            if added is None:
-                return None
-            pins += added
-            waiting.extend(added)
-
-        self._stand_ins.keep(pins, builder.finish(_pinned_versions(pins)))
-        return tuple(pins)
-
-    def _pins_to_add(
-        self, requirements: Iterable[Requirement], pins: Sequence[str]
-    ) -> list[str] | None:
-        """Return the further pins that some requirements need, or None if one cannot be met."""
-        added: list[str] = []
-        for requirement in requirements:
-            name = canonicalize_name(requirement.name)
-            pinned = _pinned_versions([*pins, *added])
-            version = pinned.get(name) or self._installed_version(name)
-            if version and _meets(version, requirement):
-                continue
-            if name in pinned:
-                # A package moves only once.
-                return None
-            if len(pins) + len(added) >= _MOST_PINS:
-                return None
-            pin = self._nearest_release(requirement, version)
-            if pin is None:
-                return None
-            added.append(pin)
-        return added
-
-    def _installed_version(self, name: str) -> str | None:
-        dist = self._environment.site.distributions.get(name)
-        return dist.version if dist else None
-
-    def _nearest_release(self, requirement: Requirement, installed: str | None) -> str | None:
-        """Find the release that meets a requirement and is closest to the installed version."""
-        wanted = f"{requirement.name}{requirement.specifier}"
-        if installed is None:
-            return self.resolve(wanted, "highest")
-        if older := self.resolve(f"{wanted},<{installed}", "highest"):
-            return older
-        return self.resolve(wanted, "lowest")
-
-    def _applicable(self, lines: Iterable[str]) -> list[Requirement]:
-        """Parse requirements, and keep those that apply to the environment's interpreter."""
-        full_version = self._environment.interpreter.version
-        marker_values = {
-            "extra": "",
-            "python_version": ".".join(full_version.split(".")[:2]),
-            "python_full_version": full_version,
-        }
+    def applicable(self, lines: Iterable[str], extras: Collection[str] = ()) -> list[Requirement]:
+        """Parse a package's requirements, and keep those that apply to the environment."""
         requirements = []
         for line in lines:
             try:
                 requirement = Requirement(line)
-                applies = requirement.marker is None or requirement.marker.evaluate(marker_values)
-            except (ValueError, KeyError):
-                # The line is malformed, or its marker cannot be evaluated.
-                continue
-            if applies:
-                requirements.append(requirement)
+                if not applies(str(requirement.marker or ""), self._interpreter, extras):
+                    continue
+            except (ValueError, WheelguardError):
+                continue  # the line is malformed, or its marker cannot be evaluated
+            name = canonicalize_name(requirement.name)
+            if name in self._limits.overridden:
+                requirement.specifier = self._limits.allowed(name)
+            requirements.append(requirement)
         return requirements
 
-    def _note_trouble(self, error: Exception) -> None:
-        message = str(error)
-        if _NO_SUCH_RELEASE not in message:
-            # uv is run with an empty ``failure``, so its message starts with punctuation.
-            self.trouble = " ".join(message.split()).lstrip(":, ")
+    def install(
+        self, chosen: Sequence[Release], *, most_bytes: float, stays_near: bool = False
+    ) -> PinSet | None:
+        """Make a stand-in with some releases. None if their requirements cannot be met.
+
+        A dependency moves only if it has to: to the highest release that fits, as with pip, or
+        with ``stays_near`` to the nearest one. Raises ``WheelguardError`` if uv fails.
+        """
+        needed: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
+        for _ in range(_MOST_ATTEMPTS):
+            try:
+                return self._install(chosen, needed, most_bytes, stays_near=stays_near)
+            except _ClashError:
+                continue  # ``needed`` has the bound now
+        return None
+
+    def _install(
+        self,
+        chosen: Sequence[Release],
+        needed: dict[str, SpecifierSet],
+        most_bytes: float,
+        *,
+        stays_near: bool,
+    ) -> PinSet | None:
+        builder = self._stand_ins.start()
+        moved = {release.name: release for release in chosen}
+        lines = {name: dist.requirements for name, dist in self._installed.items()}
+        extras: dict[str, set[str]] = defaultdict(set)
+        unpacked: set[str] = set()
+        waiting = deque(moved)
+        while waiting:
+            name = waiting.popleft()
+            if name in moved and name not in unpacked:
+                if (moved[name].wheel.size or 0) > most_bytes:
+                    raise TooLargeError
+                lines[name] = tuple(builder.install(moved[name].pin).requirements)
+                unpacked.add(name)
+            for requirement in self.applicable(lines[name], extras[name]):
+                other = canonicalize_name(requirement.name)
+                needed[other] &= requirement.specifier
+                if not requirement.extras <= extras[other]:
+                    extras[other] |= requirement.extras
+                    waiting.append(other)
+                if self._is_met(other, requirement.specifier, moved):
+                    continue
+                if other in moved and moved[other] not in chosen:
+                    raise _ClashError
+                if other in moved or requirement.url or len(moved) >= _MOST_PACKAGES:
+                    return None
+                release = self._choose(other, needed[other], moved, stays_near=stays_near)
+                if release is None:
+                    return None
+                moved[other] = release
+                waiting.append(other)
+
+        pin_set = self._describe(chosen, moved, needed)
+        self._stand_ins.keep(pin_set.wheels, builder.finish(moved))
+        return pin_set
+
+    def _is_met(self, name: str, specifier: SpecifierSet, moved: Mapping[str, Release]) -> bool:
+        if name in moved:
+            return specifier.contains(moved[name].version, prereleases=True)
+        dist = self._installed.get(name)
+        return dist is not None and specifier.contains(dist.version, prereleases=True)
+
+    def _choose(
+        self, name: str, needed: SpecifierSet, moved: Collection[str], *, stays_near: bool
+    ) -> Release | None:
+        """Choose a dependency's release: if possible, one that everyone else allows too."""
+        dist = self._installed.get(name)
+        if dist and not dist.is_on_indexes:
+            return None
+        for_project = needed & self._limits.allowed(name)
+        for_all = for_project
+        for specifier in self.required_of(name, moved).values():
+            for_all &= specifier
+
+        for specifier in (for_all, for_project, needed):
+            release = self._index.find(name, str(specifier))
+            if release is None:
+                continue
+            is_newer = dist and SpecifierSet(f"<{release.version.public}").contains(dist.version)
+            if stays_near and is_newer:
+                return self._index.find(name, str(specifier), "lowest")
+            return release
+        return None
+
+    def _describe(
+        self,
+        chosen: Sequence[Release],
+        moved: Mapping[str, Release],
+        needed: Mapping[str, SpecifierSet],
+    ) -> PinSet:
+        requirements, along, broken, outside = [], [], [], []
+        for name, release in moved.items():
+            if release not in chosen and release == self._index.find(name, str(needed[name])):
+                along.append(release.pin)
+            else:
+                requirements.append(release.pin)
+            for dependent, specifier in self.required_of(name, moved).items():
+                if not specifier.contains(release.version, prereleases=True):
+                    broken.append(f"{dependent} requires {name}{specifier}")
+            allowed = self._limits.allowed(name)
+            if not allowed.contains(release.version, prereleases=True):
+                outside.append(f"{name}{allowed}")
+        return PinSet(tuple(requirements), tuple(along), tuple(broken), tuple(outside))
 
 
 def requirement_name(requirement: str) -> str:
-    """Return the normalized name in a pin, or in a requirement with one bound."""
-    return canonicalize_name(re.split("[<>=]", requirement)[0])
+    """Return the normalized name in a pin, or in a requirement with bounds."""
+    return canonicalize_name(re.split("[<>=!~]", requirement)[0])
 
 
 def pinned_version(pin: str) -> str:
     """Return the version in a pin."""
     return pin.partition("==")[2]
-
-
-def _pinned_versions(pins: Iterable[str]) -> dict[str, str]:
-    return {requirement_name(pin): pinned_version(pin) for pin in pins}
-
-
-def _meets(version: str, requirement: Requirement) -> bool:
-    return requirement.specifier.contains(version, prereleases=True)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from wheelguard.host.tools import run_tool
 #: What uv prints when it cannot make its cache, or may not write to the cache that is there.
 #: Error 13 is EACCES, and error 30 is EROFS.
 _CACHE_ERRORS = ("Failed to initialize cache", "(os error 13)", "(os error 30)")
+_MOST_SECONDS = 3600
 
 
 def uv(
@@ -24,20 +27,23 @@ def uv(
     home: Path | None = None,
     project: Path | None = None,
     settings: Mapping[str, object] | None = None,
+    deadline: float = math.inf,
 ) -> str:
     """Run the uv that is installed with wheelguard, and return its output.
 
     If uv fails, the error's message starts with ``failure``. Unless uv is to read a ``project``,
     it gets only the index settings of ``home``, which is the working folder by default, and
-    the further keys of a ``uv.toml`` in ``settings``.
+    the further keys of a ``uv.toml`` in ``settings``. uv is stopped at the ``deadline``, which
+    is a value of ``time.monotonic``.
     """
     from uv import find_uv_bin
 
+    seconds = min(_MOST_SECONDS, deadline - time.monotonic())
     with _project_option(home, project, settings or {}) as project_option:
         command = [find_uv_bin(), "--quiet", "--color=never", project_option]
         if _has_place_for_cache():
             try:
-                return run_tool([*command, *arguments], failure, env)
+                return run_tool([*command, *arguments], failure, env, seconds)
             except WheelguardError as error:
                 if not any(text in str(error) for text in _CACHE_ERRORS):
                     raise
@@ -47,7 +53,7 @@ def uv(
             variables = dict(env or os.environ)
             variables["TMPDIR"] = str(cache)
             variables["TMP"] = str(cache)
-            return run_tool([*command, "--no-cache", *arguments], failure, variables)
+            return run_tool([*command, "--no-cache", *arguments], failure, variables, seconds)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ import shutil
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
@@ -26,6 +27,9 @@ from wheelguard.host import paths
 from wheelguard.host.links import link_or_copy
 from wheelguard.install import scratch
 from wheelguard.install.transplant import transplant
+
+if TYPE_CHECKING:
+    from wheelguard.install.release_index import ReleaseIndex
 
 #: The folders of a prefix on Windows into which wheels install. The rest is the interpreter's own.
 _WINDOWS_DATA_FOLDERS = frozenset({"bin", "etc", "Library", "share"})
@@ -53,7 +57,11 @@ class StandInBuilder:
     a link.
     """
 
-    def __init__(self, environment: Environment, folder: Path) -> None:
+    def __init__(
+        self, environment: Environment, folder: Path, index: ReleaseIndex | None = None
+    ) -> None:
+        """``index`` supplies the exact releases. Without one, uv's own settings decide."""
+        self._index = index
         self._original = environment
         self._folder = folder.resolve()
         scratch.create(self._folder, environment.interpreter.executable)
@@ -62,8 +70,12 @@ class StandInBuilder:
     def install(self, requirement: str) -> InstalledMetadata:
         """Install one wheel without its dependencies, and return the wheel's metadata."""
         infos_before = set(self._root.glob("*.dist-info"))
-        options = ["--no-deps", "--only-binary=:all:", f"--python={self._folder / layout.PYTHON}"]
-        scratch.uv("pip", "install", *options, "--", scratch.for_uv(requirement), failure="")
+        python = self._folder / layout.PYTHON
+        if self._index and not requirement.endswith(".whl"):
+            self._index.install(requirement, python)
+        else:
+            options = ["--no-deps", "--only-binary=:all:", f"--python={python}"]
+            scratch.uv("pip", "install", *options, "--", scratch.for_uv(requirement), failure="")
         [new_info] = set(self._root.glob("*.dist-info")) - infos_before
         return read_metadata(new_info)
 

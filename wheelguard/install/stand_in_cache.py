@@ -5,13 +5,18 @@ from __future__ import annotations
 import base64
 import csv
 import hashlib
+import shutil
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.environment import Environment
 from wheelguard.install.stand_in import StandIn, StandInBuilder
+
+if TYPE_CHECKING:
+    from wheelguard.install.release_index import ReleaseIndex
 
 _CHUNK_BYTES = 1 << 20
 
@@ -28,6 +33,8 @@ class StandIns:
         self._scratch = scratch
         self._made: dict[tuple[frozenset[str], frozenset[str]], StandIn] = {}
         self._intact: dict[Dist, bool] = {}
+        #: Supplies exact releases from the project's own indexes, once it is set.
+        self.index: ReleaseIndex | None = None
 
     def with_wheels(self, wheels: Sequence[str], removed: Collection[str] = ()) -> StandIn:
         """Return a copy that has some wheel files or exact releases, and lacks ``removed``."""
@@ -53,11 +60,17 @@ class StandIns:
     def start(self) -> StandInBuilder:
         """Start a copy, for a caller that chooses each wheel after it has installed the last."""
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        return StandInBuilder(self.environment, folder)
+        return StandInBuilder(self.environment, folder, self.index)
 
     def keep(self, wheels: Sequence[str], stand_in: StandIn) -> None:
         """Remember a copy that was made with :meth:`start`."""
         self._made[frozenset(wheels), frozenset()] = stand_in
+
+    def discard(self, wheels: Sequence[str]) -> None:
+        """Remove the packages of a copy from the disk. The copy is made again if it is needed."""
+        stand_in = self._made.pop((frozenset(wheels), frozenset()), None)
+        if stand_in:
+            shutil.rmtree(stand_in.root, ignore_errors=True)
 
 
 def _matches_record(dist: Dist) -> bool:

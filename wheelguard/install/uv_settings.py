@@ -16,6 +16,7 @@ from wheelguard.text import toml
 #: The settings whose values may be paths, relative to the file that holds them.
 _LOCATION_KEYS = ("index-url", "extra-index-url", "find-links", "index")
 _INDEX_KEYS = (*_LOCATION_KEYS, "no-index", "index-strategy", "keyring-provider")
+_DATE_KEYS = ("exclude-newer", "exclude-newer-package")
 _NETWORK_KEYS = (
     "offline",
     "native-tls",
@@ -46,6 +47,23 @@ def index_settings(start: Path, further_settings: Mapping[str, object]) -> str:
             settings["pip"] = {}
         return toml.dumps({**settings, **further_settings})
     return toml.dumps(dict(further_settings))
+
+
+def date_settings(start: Path) -> dict[str, Any]:
+    """Return the settings by which a project leaves out the releases after some date."""
+    for folder in (start, *start.parents):
+        table = _settings_in(folder)
+        if table is not None and (settings := _select(table, _DATE_KEYS, folder)):
+            return settings
+        # The settings of a workspace are in its root, whatever tables the members have.
+        if table is not None and not _mentions_workspace_above(folder):
+            break
+    return {}
+
+
+def _mentions_workspace_above(folder: Path) -> bool:
+    files = [parent / "pyproject.toml" for parent in folder.parents]
+    return any(os.path.isfile(file) and b"tool.uv.workspace" in file.read_bytes() for file in files)
 
 
 def absolute_location(location: str, folder: Path) -> str:

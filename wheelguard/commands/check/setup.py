@@ -16,11 +16,13 @@ from wheelguard.analysis.severity import Readers
 from wheelguard.commands.check.order_runs import OrderRuns
 from wheelguard.commands.check.probe_files import script_steps
 from wheelguard.commands.check.workspace import Workspace, prepare
-from wheelguard.commands.selection import Selection
+from wheelguard.commands.selection import Selection, project_folder
+from wheelguard.environment import wheels
 from wheelguard.environment.distribution import Dist
 from wheelguard.execution.order_executor import DEFAULT_TIMEOUT, OrderExecutor
 from wheelguard.execution.samples import make_samples, read_samples
 from wheelguard.host.facilities import processor_count
+from wheelguard.install.projects.release_limits import ProjectFiles
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.hosts import search_of
 from wheelguard.reporting.settings import OrdersSetting
@@ -104,7 +106,11 @@ class CheckSetup:
         self.options = options
         self._scripts = script_steps(options.probes)
         self._samples = [*make_samples(folder), *read_samples(options.samples, folder)]
-        self.diagnosis = Diagnosis(Budget(options.budget), try_pins=options.try_pins)
+        self.diagnosis = Diagnosis(
+            Budget(options.budget),
+            try_pins=options.try_pins,
+            project=_project_files(options) if options.try_pins else None,
+        )
         #: Is called when a run has failed, before the experiments and outside their budget.
         self.before_diagnosis: Callable[[], None] | None = None
         #: By their exact requirements, the releases of an earlier lock, once those are installed.
@@ -156,3 +162,8 @@ class CheckSetup:
             parallel=jobs,
             repeat=options.repeat,
         )
+
+
+def _project_files(options: CheckOptions) -> ProjectFiles:
+    typed = [*options.requirements, *(name for name in options.targets if wheels.is_path(name))]
+    return ProjectFiles(project_folder(options), options.requirement_files, typed)
