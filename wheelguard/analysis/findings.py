@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from wheelguard.actions.action import FixAction
 from wheelguard.actions.imports import AroundImport, ImportFirst
+from wheelguard.actions.packages import PinAnotherRelease, PinWithinBound
 from wheelguard.analysis import messages, promises
 from wheelguard.analysis.attribution import Attribution
 from wheelguard.analysis.fixes import Conclusion, ProposedFix, repairs
@@ -44,15 +45,28 @@ def hazard_finding(occurrences: Sequence[FoundHazard], readers: Readers) -> Conc
         if hazard.reorder:
             headline += f" when {hazard.reorder[1]} is imported first"
 
+    closing = ""
+    if severity != "note" and _needs_unknown_release(hazard):
+        closing = readers.fix_hint.pins_text_without_failure()
+
     is_seen = worst.is_observed and not worst.is_from_files and not worst.is_modelled
     return _conclusion(
         hazard,
         severity=severity,
         evidence=promises.evidence(is_observed=is_seen),
-        paragraphs=[headline, _explanation(worst, alike)],
+        paragraphs=[headline, _explanation(worst, alike), closing],
         orders=[found.order for found in alike if found.order],
         fixes=[ProposedFix(action) for action in _untested_actions(worst, alike)],
     )
+
+
+def _needs_unknown_release(hazard: Hazard) -> bool:
+    """Say whether two releases do not fit, and no bound is known for either."""
+    if hazard.rule != "version-mismatch":
+        return False
+    if any(isinstance(action, PinWithinBound) for action in hazard.fixes):
+        return False
+    return any(isinstance(action, PinAnotherRelease) for action in hazard.fixes)
 
 
 def _weight(found: FoundHazard, severity: Severity) -> tuple[int, Risk, bool, bool, int]:
@@ -103,7 +117,7 @@ def failure_finding(
     if hazard is None or hazard.reorder is None:
         fixes = [fix for fix in fixes if not _is_unconfirmed_order(fix)]
     if hazard is None:
-        return _unexplained(error, orders, fixes, readers)
+        return _unexplained(error, orders, fixes, readers, closing)
 
     # A proof on the imports alone holds for the user's command only if both fail alike.
     is_proven = error.cause is not None and (case.command is None or case.is_same_failure)
@@ -185,7 +199,11 @@ def _parties(hazard: Hazard, group: Sequence[Attribution]) -> tuple[str, ...]:
 
 
 def _unexplained(
-    error: Attribution, orders: Sequence[Order], fixes: Sequence[ProposedFix], readers: Readers
+    error: Attribution,
+    orders: Sequence[Order],
+    fixes: Sequence[ProposedFix],
+    readers: Readers,
+    closing: str,
 ) -> Conclusion:
     case = error.case
     record = error.ranked.record
@@ -199,6 +217,9 @@ def _unexplained(
 
     known = messages.unexplained(case, error.ranked, can_test=not readers.has_coped)
     text = f"{messages.ending(case)} {known}".strip()
+    # The closing words after a verified fix are about ``fix``, which needs to know the cause.
+    if closing and not any(fix.ruling.is_verified for fix in fixes):
+        text += f"\n{closing}"
     finding = Finding(
         id=error.id,
         rule="unexplained-failure",

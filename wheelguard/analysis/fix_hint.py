@@ -1,4 +1,4 @@
-"""Spell out the ``fix`` command that finds the error of a report again."""
+"""Spell out the ``fix`` or ``check --try-pins`` command that finds the error of a report again."""
 
 from __future__ import annotations
 
@@ -27,11 +27,32 @@ class FixHint:
     lacks_probe: bool = False
     #: The packages are in a plain folder, where Python would start no guard.
     is_for_plain_folder: bool = False
+    #: The arguments alone make ``check`` take the packages that the report is about.
+    names_packages: bool = False
 
     def text(self, case: Case) -> str:
         """Return a sentence, and the lines to paste below it."""
         if self.is_for_plain_folder:
             return "To make a fix last, put it into your own code or into your requirements."
+        return self._command_for(case, "To make a fix last", "fix", ("--wheel-dir", "DIR"))
+
+    def pins_text(self, case: Case) -> str:
+        """Return a sentence, and the command that tries other releases against a failure."""
+        return self._command_for(case, "To try other releases", "check", ("--try-pins",))
+
+    def pins_text_without_failure(self) -> str:
+        """Return the same for a finding that no failure has confirmed. Empty if there is none."""
+        if not self.names_packages or self.lacks_probe:
+            return ""
+        words = ["wheelguard", "check", *self.arguments]
+        if "--try-pins" not in words:
+            words.append("--try-pins")
+        return (
+            "To try other releases, run this, with --probe and your failing code if the imports "
+            f"pass:\n{CODE_INDENT}{' '.join(shell_word(word) for word in words)}"
+        )
+
+    def _command_for(self, case: Case, goal: str, name: str, last_words: Sequence[str]) -> str:
         arguments = list(self.arguments)
         lines = []
         lacks_probe = self.lacks_probe
@@ -48,11 +69,11 @@ class FixHint:
             else:
                 lacks_probe = True
 
-        sentence = "To make a fix last, run:"
+        sentence = f"{goal}, run:"
         if lacks_probe:
-            sentence = f"To make a fix last, save the code that fails as {_PROBE_FILE}, and run:"
+            sentence = f"{goal}, save the code that fails as {_PROBE_FILE}, and run:"
             arguments += option("--probe", _PROBE_FILE)
-        command = ["wheelguard", "fix", *arguments, "--wheel-dir", "DIR"]
+        command = ["wheelguard", name, *arguments, *last_words]
         lines.append(" ".join(shell_word(word) for word in command))
         return "\n".join([sentence, *(CODE_INDENT + line for line in lines)])
 

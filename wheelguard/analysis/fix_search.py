@@ -35,11 +35,6 @@ class FixSearch:
         return [fix.action for fix in self.fixes]
 
     @property
-    def has_inconclusive_pin(self) -> bool:
-        """Whether the search for other releases has ended because no copy can test them."""
-        return any(isinstance(fix.action, Pin) and fix.ruling.is_inconclusive for fix in self.fixes)
-
-    @property
     def installations(self) -> list[InstallSystemPackage]:
         """The advice to install system packages, unless a run has spoken against it."""
         return installations(fix.action for fix in self.fixes if fix.ruling.status != "failed")

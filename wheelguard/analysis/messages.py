@@ -283,17 +283,14 @@ def _next_step(case: Case, ranked: RankedFailure, *, can_test: bool) -> str:
     return "It fails in every order that was run."
 
 
-def no_fix_is_verified(case: Case, *, pins_tried: int | None) -> str:
-    """Say what else was tried, or could be. ``pins_tried`` is None without ``--try-pins``."""
-    text = NO_FIX_IS_VERIFIED
-    if pins_tried == 0:
-        return f"{text} No nearby release could be installed."
-    if pins_tried is not None:
-        return f"{text} {counted(pins_tried, 'nearby release')} did not help."
-    if case.is_about_a_command:
-        # wheelguard run has no --try-pins.
-        return text
-    return f"{text} --try-pins tries nearby releases."
+def no_release_helped(count: int, *, is_done: bool) -> str:
+    """Say what ``--try-pins`` has tried in vain. ``is_done`` is False if the search did not end."""
+    if count:
+        text = f"{NO_FIX_IS_VERIFIED} {counted(count, 'nearby release')} did not help."
+        return text if is_done else f"{text} A larger --budget tries more."
+    if is_done:
+        return f"{NO_FIX_IS_VERIFIED} No nearby release could be installed."
+    return f"{NO_FIX_IS_VERIFIED} No other release was tried."
 
 
 def _serious_hazards(case: Case) -> list[Hazard]:

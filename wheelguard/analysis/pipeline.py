@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from wheelguard.actions.packages import Reinstall
+from wheelguard.actions.packages import LoosenRequirement, Pin, Reinstall
 from wheelguard.actions.process import ChangeStartMethod
 from wheelguard.actions.system import InstallSystemPackage
 from wheelguard.analysis import findings, fixes, messages
@@ -18,6 +18,7 @@ from wheelguard.analysis.diagnosis import Diagnosis
 from wheelguard.analysis.fix_search import FixSearch
 from wheelguard.analysis.fixes import Conclusion, ProposedFix
 from wheelguard.analysis.history import History
+from wheelguard.analysis.release_suspects import may_be_a_release
 from wheelguard.analysis.series import Trial
 from wheelguard.analysis.severity import FoundHazard, Readers
 from wheelguard.analysis.untraced import as_suspects, is_worth_reporting
@@ -208,11 +209,16 @@ class Analysis:
         elif search and search.installations and not search.pins_tried:
             closing = self._how_to_try_packages(search)
         elif search and error.hazard:
-            closing = self._what_else_was_tried(search)
+            closing = self._what_else_was_tried(search, readers)
             # Private names cannot help with a failure that stays when every hazard is undone.
             repairs = fixes.repairs(error.hazard)
             if repairs and not error.case.undone:
                 proposed.append(ProposedFix(repairs[0]))
+        elif self.diagnosis.try_pins:
+            if search and search.pins_tried:
+                closing = self._what_else_was_tried(search, readers)
+        elif not readers.has_coped and may_be_a_release(error):
+            closing = readers.fix_hint.pins_text(error.case)
         return findings.failure_finding(group, proposed, readers, closing)
 
     def _how_to_try_packages(self, search: FixSearch) -> str:
@@ -222,16 +228,20 @@ class Analysis:
             return "--try-pins tries the system's packages, without installing them."
         return ""
 
-    def _what_else_was_tried(self, search: FixSearch) -> str:
+    def _what_else_was_tried(self, search: FixSearch, readers: Readers) -> str:
+        case = search.error.case
         if not self.diagnosis.try_pins:
             reinstalls = [action for action in search.actions if isinstance(action, Reinstall)]
             can_be_tried = any(action.experiment() for action in reinstalls)
-            if can_be_tried and not search.error.case.is_about_a_command:
+            if can_be_tried and not case.is_about_a_command:
                 return f"{messages.NO_FIX_IS_VERIFIED} --try-pins tries the reinstall in a copy."
-            return messages.no_fix_is_verified(search.error.case, pins_tried=None)
-        if search.has_inconclusive_pin:  # its remark says why no release can be tested
+            if readers.has_coped or not case.holder.environment:
+                return messages.NO_FIX_IS_VERIFIED
+            return f"{messages.NO_FIX_IS_VERIFIED} {readers.fix_hint.pins_text(case)}"
+        # The text of such a fix says what the other releases have shown.
+        if any(isinstance(action, Pin | LoosenRequirement) for action in search.actions):
             return messages.NO_FIX_IS_VERIFIED
-        return messages.no_fix_is_verified(search.error.case, pins_tried=search.pins_tried)
+        return messages.no_release_helped(search.pins_tried, is_done=search.has_tried_all_pins)
 
     def _observed(self) -> Iterator[FoundHazard]:
         """Yield the hazards of the user's command, or else those of the import orders."""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from wheelguard.actions.packages import PinAnotherRelease
 from wheelguard.analysis.attribution import Attribution
 from wheelguard.analysis.cases import Case
 from wheelguard.analysis.ranking import RankedFailure
@@ -54,6 +55,17 @@ def release_suspects(error: Attribution) -> ReleaseSuspects:
     main = main[:_MOST_MAIN_SUSPECTS]
     further = [dist for dist in further if dist not in main][:_MOST_FURTHER_SUSPECTS]
     return ReleaseSuspects([dist.name for dist in main], [dist.name for dist in further])
+
+
+def may_be_a_release(error: Attribution) -> bool:
+    """Say whether to advise a search for other releases, although no experiment speaks for it."""
+    if error.case.holder.environment is None or error.case.is_flaky:
+        return False
+    if error.hazard:
+        return any(isinstance(action, PinAnotherRelease) for action in error.hazard.fixes)
+    if error.ranked.failure.site.is_users_message:
+        return False
+    return any(dist.is_on_indexes for dist in failing_code(error.ranked))
 
 
 def failing_code(ranked: RankedFailure) -> list[Dist]:

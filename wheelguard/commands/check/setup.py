@@ -124,13 +124,16 @@ class CheckSetup:
     def fix_hint(self) -> FixHint:
         """Say how ``fix`` can repeat this check."""
         options = self.options
-        if options.package_folder:
-            return FixHint(is_for_plain_folder=True)
         # fix completes the given options in the same way, except for the orders of the settings.
         given = dataclasses.replace(options.given or options, orders=options.orders)
         if options.has_temporary_probe:
             given = dataclasses.replace(given, probes=given.probes[:-1])
-        return FixHint(given.fix_arguments(), lacks_probe=options.has_temporary_probe)
+        return FixHint(
+            given.fix_arguments(),
+            lacks_probe=options.has_temporary_probe,
+            is_for_plain_folder=bool(options.package_folder),
+            names_packages=True,
+        )
 
     def order_runs(
         self, workspace: Workspace, modules: Mapping[str, Dist | None], folder: Path

@@ -44,6 +44,7 @@ def _cache_entry(request: ScanRequest, host: Host) -> CachedReport:
         options.require,
         options.hashes,
         options.destination,
+        options.check_arguments(),
         host,
         request.linux.state(),
         os.getcwd(),
@@ -92,6 +93,7 @@ def _scan_files(request: ScanRequest, host: Host, *, cache: CachedReport | None)
         has_targets=bool(options.targets),
         cache=steps_cache,
         hashes=options.hashes,
+        check_arguments=options.check_arguments(),
     )
     if cache:
         seen: dict[str, str] = {}

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wheelguard.analysis.fix_hint import FixHint
 from wheelguard.analysis.fixes import Conclusion
 from wheelguard.analysis.pipeline import Analysis
 from wheelguard.analysis.severity import Readers
@@ -48,6 +49,7 @@ def analyse(
     has_targets: bool,
     cache: CacheFile | None = None,
     hashes: bool = False,
+    check_arguments: tuple[str, ...] | None = None,
 ) -> ScanResult:
     """Analyse each group in turn, so that the files of only one group are in memory."""
     require = missing_capability.validate(require)
@@ -60,7 +62,8 @@ def analyse(
     named: set[str] = set()
     if has_targets:
         named = {dist.name for dist in dists} - inputs.unnamed
-    readers = Readers(named=named, published=named)
+    hint = FixHint(check_arguments or (), names_packages=check_arguments is not None)
+    readers = Readers(named=named, published=named, fix_hint=hint)
 
     report = ReportBuilder(named=named, hashes=hashes)
     report.add_skipped(inputs.skipped)

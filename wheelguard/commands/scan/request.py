@@ -31,6 +31,25 @@ class ScanOptions(Selection):
     #: The root's own Python, if the packages are those in the root.
     image_python: Interpreter | None = None
 
+    def check_arguments(self) -> tuple[str, ...] | None:
+        """Return the arguments with which ``check`` takes the same packages. None if it cannot."""
+        if self.root is not None or self.destination or self.member:
+            return None
+        targets = [*self.targets, self.package_folder] if self.package_folder else self.targets
+        words = [f"./{target}" if target.startswith("-") else target for target in targets]
+        repeatable = {
+            "--python": [self.python] if self.python else [],
+            "--requirement": self.requirement_files,
+            "--extra": self.extras,
+            "--group": self.groups,
+        }
+        for name, values in repeatable.items():
+            for value in values:
+                words += [f"{name}={value}"] if value.startswith("-") else [name, value]
+        if not self.dev:
+            words.append("--no-dev")
+        return tuple(words)
+
 
 @dataclass(frozen=True)
 class ScanRequest:
