@@ -163,8 +163,12 @@ class Diagnosis:
                 search = waiting.popleft()
                 if not _is_reported(search.error, cases) or not search.needs_other_releases():
                     continue
+                case = search.error.case
+                had_cause = bool(case.causes)
                 try:
                     pin_fixes.try_pins(search)
+                    if not had_cause:
+                        share_cause(case, cases, judge)
                 except CannotRunError as error:
                     self._note_refusal(error)
                 waiting += self._new_searches(cases, judge)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wheelguard.analysis.cases import Case
+from wheelguard.analysis.release_suspects import failing_code
 from wheelguard.model import CODE_INDENT
 from wheelguard.text.escapes import shell_word
 
@@ -57,7 +58,7 @@ class FixHint:
         lines = []
         lacks_probe = self.lacks_probe
         if case.is_about_a_command:
-            arguments = [*case.job.order, *_python_option(case), *arguments]
+            arguments = [*_targets(case), *_python_option(case), *arguments]
         # Imports that fail just as the program did need no probe, and are much quicker to run.
         if case.is_about_a_command and not (case.command and case.is_same_failure):
             words = _without_interpreter(self.program)
@@ -83,6 +84,14 @@ def option(name: str, value: str) -> list[str]:
     if value.startswith("-"):
         return [f"{name}={value}"]
     return [name, value]
+
+
+def _targets(case: Case) -> Sequence[str]:
+    """Name the imports that matter, or else the package whose code the program has called."""
+    if case.job.order:
+        return case.job.order
+    running = failing_code(case.ranked_failures[0])
+    return running[-1].modules[:1] if running else ()
 
 
 def _python_option(case: Case) -> list[str]:

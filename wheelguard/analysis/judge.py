@@ -167,15 +167,16 @@ class Judge:
         case.passing = passing
         return True
 
-    def with_pin(self, case: Case, pin: Pin) -> RunSeries:
-        """Return the runs of a case's job with other releases."""
-        return self.series(case, f"Trying: {pin.advice()}", pin.experiment(), case.ignored)
+    def with_pin(self, case: Case, failures: Sequence[Failure], pin: Pin) -> RunSeries:
+        """Return the runs of a case's job with other releases, which are to end some failures."""
+        ignored = case.ignored - {failure.key for failure in failures}
+        return self.series(case, f"Trying: {pin.advice()}", pin.experiment(), ignored)
 
     def seems_to_cure(self, case: Case, failures: Sequence[Failure], pin: Pin) -> bool:
         """Say whether a pin that seems to pass runs what had failed, and breaks nothing else."""
         if self.code_skipped_with(case, pin):
             return False
-        variant = self.with_pin(case, pin).variant
+        variant = self.with_pin(case, failures, pin).variant
         return self._try_with_all_targets(case, failures, variant, Ruling("verified")).is_verified
 
     def fails_in_a_copy(self, case: Case) -> bool:

@@ -23,6 +23,7 @@ _RUNS_FOR_A_PROOF = 20
 _RUNS_TO_VERIFY = 4
 #: What a run costs besides its steps.
 _SECONDS_TO_START = 0.5
+_SECONDS_FOR_A_BETTER_CURE = 45
 _NOT_YET_VERIFIED = "it passed, but the budget ended before chance was ruled out"
 
 
@@ -53,7 +54,7 @@ class PinFixes:
         finally:
             fixes.pins_tried = trials.run_count
         self._cures.append(search.best.choice)
-        self._offer(search.best, trials.pin(search.best.pins), boundary, fixes)
+        self._offer(search.best, trials.pin(search.best.pins), boundary, search.partner(), fixes)
 
     def _is_untestable(self, fixes: FixSearch, search: PinSearch, trials: ReleaseTrials) -> bool:
         """Try one pin. If the copy decides its result, that holds for every other release too."""
@@ -74,10 +75,14 @@ class PinFixes:
         spare = self._source.seconds_left - 2 * runs * (seconds + _SECONDS_TO_START)
         # The other errors need time too.
         with self._source.for_at_most(spare / 2):
-            search.improve()
+            search.shrink()
+            with self._source.for_at_most(_SECONDS_FOR_A_BETTER_CURE):
+                search.find_better()
+                if fixes.error.hazard is None:
+                    search.find_partner()
         return search.boundary()
 
-    def _offer(self, cure: Cure, pin: Pin, boundary: str, fixes: FixSearch) -> None:
+    def _offer(self, cure: Cure, pin: Pin, boundary: str, partner: str, fixes: FixSearch) -> None:
         case = fixes.error.case
         remarks = _remarks(cure)
         earlier = list(fixes.fixes)
@@ -87,7 +92,7 @@ class PinFixes:
         if case.causes:
             if boundary:
                 remarks = (boundary.rstrip("."), *remarks)
-        elif prove_release(case, self._judge, pin, boundary):
+        elif prove_release(case, self._judge, pin, boundary, partner=partner):
             [[proven, *_]] = attributions([case])
             if proven.cause_id != fixes.error.cause_id:
                 # The fixes of a suspect that was not the cause stay only if they have worked.

@@ -17,7 +17,13 @@ from wheelguard.analysis import release_guesses
 from wheelguard.analysis.release_lines import ReleaseLine
 from wheelguard.analysis.release_source import Freedom, ReleaseSource
 from wheelguard.analysis.release_suspects import ReleaseSuspects
-from wheelguard.analysis.release_trials import Choice, ReleaseTrial, ReleaseTrials, TrialEnd
+from wheelguard.analysis.release_trials import (
+    LARGE_WHEEL_BYTES,
+    Choice,
+    ReleaseTrial,
+    ReleaseTrials,
+    TrialEnd,
+)
 from wheelguard.install.other_releases import PinSet, requirement_name
 from wheelguard.install.release_index import Release
 
@@ -34,8 +40,9 @@ _SHORT_STEPS = (3, 5, 6, 7)
 _MOST_ADVISED_MOVES = 24
 #: How many moves that change the failure are combined with a second move.
 _MOST_FIRST_MOVES = 3
-#: With a cure at hand, a better one is not worth a larger download.
-_MOST_BYTES_FOR_A_BETTER_CURE = 100_000_000
+#: How many large downloads to make for the best guesses, and how many when all else has failed.
+_LARGE_GUESSES = 2
+_LAST_LARGE_TRIALS = 2
 
 
 @dataclass(frozen=True)
@@ -70,7 +77,7 @@ class PinSearch:
         """Run the first choice that can be installed."""
         for choice in self._choices():
             trial = self._trials.run(choice)
-            if trial.end is not TrialEnd.NOT_RUN:
+            if trial.has_run:
                 return trial
         return None
 
@@ -78,23 +85,28 @@ class PinSearch:
         """Look for a cure. ``known`` are the choices that have cured other errors."""
         for freedom in Freedom:
             self._freedom = freedom
-            most = len(self._trials.done) + _MOST_TRIALS[freedom]
+            self._trials.allows_large = False
+            most = self._trials.run_count + _MOST_TRIALS[freedom]
             for choice in itertools.chain(known, self._choices()):
                 self._try(choice)
-                if self._is_enough() or len(self._trials.done) >= most:
+                if self._is_enough() or self._trials.run_count >= most:
                     break
             if self._is_enough():
                 return
 
-    def improve(self) -> None:
-        """Make the best cure smaller, and look for an upgrade that takes its place."""
+    def shrink(self) -> None:
+        """Make the moves of the cure as few and as small as can be."""
         assert self.best is not None
         self._shrink(self.best.choice)
+
+    def find_better(self) -> None:
+        """Look for an upgrade, or for a move that takes fewer packages along."""
+        assert self.best is not None
+        self._trials.allows_large = False
         is_plain_upgrade = len(self.best.pins.wheels) == 1 and not self._downgrades(self.best)
         if is_plain_upgrade and not self._moves_chosen(self.best):
             return
 
-        self._trials.most_bytes = _MOST_BYTES_FOR_A_BETTER_CURE
         # Only an upgrade can be better than a single downgrade that moves nothing else.
         wants_upgrade = len(self.best.pins.wheels) == 1 and not self._moves_chosen(self.best)
         shrunk = {(move.name, self._source.is_upgrade(move)) for move in self.best.choice}
@@ -105,6 +117,30 @@ class PinSearch:
             if self._try((release,)).is_cure:
                 shrunk.add(line)
                 self._shrink((release,))
+
+    def find_partner(self) -> None:
+        """Try an older release of each dependency of the moved package, until one is a cure too."""
+        assert self.best is not None
+        self._trials.allows_large = False
+        used = self._source.installed[self.best.choice[0].name].requires
+        for name in self._main:
+            if self.partner() or name not in used:
+                continue
+            line = self._source.line(name, self._freedom, is_up=False)
+            if (
+                release := release_guesses.as_built_for(line, self._main, self._source)
+                or line.nearest()
+            ):
+                self._trials.run((release,))
+
+    def partner(self) -> str:
+        """Name a package that the best cure leaves as it is, and whose move is a cure too."""
+        assert self.best is not None
+        moved = {requirement_name(pin) for pin in self.best.pins.wheels}
+        for trial in self._trials.done.values():
+            if trial.is_cure and len(trial.choice) == 1 and trial.choice[0].name not in moved:
+                return trial.choice[0].name
+        return ""
 
     def boundary(self) -> str:
         """Say where the failure starts or ends, if the releases on both sides have really run."""
@@ -184,6 +220,7 @@ class PinSearch:
         for requirement in self._bounds:
             yield from self._follow_advice((), [requirement])
         yield from self._guesses(self._main)
+        yield from self._with_large_wheels(self._large_guesses())
         yield from self._steps(self._main, _LONG_STEPS[:2])
         yield from self._guesses(self._further)
         yield from self._all_at_once()
@@ -192,6 +229,27 @@ class PinSearch:
         yield from self._second_moves()
         yield from self._steps(self._main, _SHORT_STEPS)
         yield from self._steps(self._further, _LONG_STEPS)
+        put_off = [trial for trial in self._trials.done.values() if trial.end is TrialEnd.PUT_OFF]
+        if self._freedom is Freedom.ALLOWED_BY_ALL:
+            yield from self._with_large_wheels(
+                [trial.choice for trial in put_off[:_LAST_LARGE_TRIALS]]
+            )
+
+    def _large_guesses(self) -> list[Choice]:
+        """Choose the few large wheels that are worth their download: first those of the rules."""
+        advised = [self._nearest_within(requirement, ()) for requirement in self._bounds]
+        guessed = [release for (release,) in self._guesses(self._main)]
+        large: list[Choice] = []
+        for release in dict.fromkeys([*advised, *guessed]):
+            if release and (release.wheel.size or 0) > LARGE_WHEEL_BYTES:
+                large.append((release,))
+        return large[:_LARGE_GUESSES]
+
+    def _with_large_wheels(self, choices: Sequence[Choice]) -> Iterator[Choice]:
+        # If one of them is a cure, the search does not come back here, and may bisect among them.
+        self._trials.allows_large = True
+        yield from choices
+        self._trials.allows_large = False
 
     def _guesses(self, names: Sequence[str]) -> Iterator[Choice]:
         suspects = list(dict.fromkeys([*self._main, *names]))
@@ -261,7 +319,7 @@ class PinSearch:
             advice = [bound for bound in advice if requirement_name(bound) != name]
             yield from self._follow_advice(trial.choice, advice)
         for trial in chosen:
-            for line in self._lines(self._main, trial.choice):
+            for line in self._lines([*self._main, *self._further], trial.choice):
                 for second in (line.nearest(), line.furthest() if line.is_up else None):
                     if second:
                         yield (*trial.choice, second)
@@ -281,7 +339,9 @@ class PinSearch:
             seen.add(choice)
             yield choice
             trial = self._trials.run(choice)
-            if trial.end is TrialEnd.NOT_RUN:
+            if trial.end is TrialEnd.PUT_OFF:
+                return
+            if trial.end is TrialEnd.NOT_INSTALLED:
                 direction = ">" if self._source.is_upgrade(release) else "<"
                 advice = [f"{name}{direction}{release.version}"]
             else:
@@ -336,7 +396,7 @@ class PinSearch:
         ends = {}
         for key, trial in self._trials.done.items():
             moves = key - set(others)
-            if len(moves) != 1 or len(key) != len(others) + 1 or trial.end is TrialEnd.NOT_RUN:
+            if len(moves) != 1 or len(key) != len(others) + 1 or not trial.has_run:
                 continue
             [release] = moves
             if release.name == line.name and line.is_nearer(line.start, release.version):

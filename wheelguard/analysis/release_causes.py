@@ -21,20 +21,27 @@ from wheelguard.text.prose import listing, versioned
 
 
 def prove_release(
-    case: Case, judge: Judge, pin: Pin, remark: str = "", ignored: frozenset[Hashable] = frozenset()
+    case: Case,
+    judge: Judge,
+    pin: Pin,
+    remark: str = "",
+    ignored: frozenset[Hashable] = frozenset(),
+    *,
+    partner: str = "",
 ) -> bool:
     """Test whether the releases that a pin replaces cause a failure, and if so, record that.
 
     Each of the pin's requirements has to be needed, which is for the caller to find out. The cause
     gets the pin as a fix, and ``remark`` in its explanation. A cause that is proven already stays,
     and then only gets the fix. ``ignored`` are the keys of the failures that have another reason.
+    ``partner`` names a distribution with another release of which the job has passed too.
     """
     if case.causes:
         for cause in case.causes:
             cause.hazard = _with_pin(cause.hazard, pin, remark)
         return False
 
-    hazard = _explaining_suspect(case, pin) or _mismatch(case, pin)
+    hazard = _explaining_suspect(case, pin) or _mismatch(case, pin, partner)
     hazard = dataclasses.replace(_with_pin(hazard, pin, remark), undo=pin.experiment())
     return judge.prove_release(case, hazard, pin, ignored)
 
@@ -84,7 +91,7 @@ def _explaining_suspect(case: Case, pin: Pin) -> Hazard | None:
     return None
 
 
-def _mismatch(case: Case, pin: Pin) -> Hazard:
+def _mismatch(case: Case, pin: Pin, partner: str) -> Hazard:
     """Describe releases that do not fit, where only the experiment is known."""
     assert case.holder.environment is not None
     installed = case.holder.environment.site.distributions
@@ -96,9 +103,10 @@ def _mismatch(case: Case, pin: Pin) -> Hazard:
     running = failing_code(case.ranked_failures[0])
     failing = running[:1]
     if failing and moved == failing:
-        # The failing package itself has moved, so the other party is the one that called it.
+        # The failing package itself has moved, so the other party is one that it uses or that
+        # has called it.
         callers = [dist for dist in running if failing[0].name in dist.requires]
-        parties = [*failing, *callers[:1]]
+        parties = [*failing, installed[partner]] if partner else [*failing, *callers[:1]]
     else:
         parties = list(dict.fromkeys([*moved, *failing]))
 

@@ -19,7 +19,6 @@ from wheelguard.host import disk, progress
 from wheelguard.install.other_releases import (
     PinSet,
     ReleaseInstaller,
-    TooLargeError,
     pinned_version,
     requirement_name,
 )
@@ -137,8 +136,11 @@ class ReleaseSource:
     def install(
         self, chosen: Sequence[Release], *, most_bytes: float, stays_near: bool
     ) -> PinSet | None:
-        """Make a copy of the environment with some releases, if they can be installed."""
-        with self._asking(), contextlib.suppress(TooLargeError):
+        """Make a copy of the environment with some releases, if they can be installed.
+
+        Raises ``TooLargeError`` for a wheel of more than ``most_bytes``, before its download.
+        """
+        with self._asking():
             progress.show(f"Installing {listing([release.pin for release in chosen])} in a copy")
             return self.installer.install(chosen, most_bytes=most_bytes, stays_near=stays_near)
         return None

@@ -42,16 +42,15 @@ def release_suspects(error: Attribution) -> ReleaseSuspects:
     if running:
         main += native_dependencies(running[0], case)[:2]
     targets = _distributions(error.ranked.record.targets.values())
-    if not running:  # the script has failed in its own code
-        running = targets
-    main = _distributions([*main, *running])
+    # A failure counts in the shortest order that has it, so each target has a part in it.
+    main = _distributions([*main, *running, *targets])
 
     further: list[Dist] = []
     for dist in main:
         further += site.dependencies(dist)[0]
     loaded = case.holder.loaded
     further.sort(key=lambda dist: (dist not in loaded, not dist.native_files))
-    further = _distributions([*main[_MOST_MAIN_SUSPECTS:], *targets, *further, *loaded])
+    further = _distributions([*main[_MOST_MAIN_SUSPECTS:], *further, *loaded])
     main = main[:_MOST_MAIN_SUSPECTS]
     further = [dist for dist in further if dist not in main][:_MOST_FURTHER_SUSPECTS]
     return ReleaseSuspects([dist.name for dist in main], [dist.name for dist in further])

@@ -14,7 +14,7 @@ from wheelguard.analysis.judge import Judge
 from wheelguard.analysis.release_source import ReleaseSource
 from wheelguard.analysis.series import Trial
 from wheelguard.execution.executor import CannotRunError
-from wheelguard.install.other_releases import PinSet
+from wheelguard.install.other_releases import PinSet, TooLargeError
 from wheelguard.install.release_index import Release
 from wheelguard.rules import registry
 from wheelguard.rules.process_view import ProcessView
@@ -22,6 +22,8 @@ from wheelguard.text.prose import listing
 
 #: The releases that a search has chosen, without what they require.
 Choice = tuple[Release, ...]
+
+LARGE_WHEEL_BYTES = 100_000_000
 
 
 class TrialEnd(enum.Enum):
@@ -32,7 +34,9 @@ class TrialEnd(enum.Enum):
     OTHER_FAILURE = enum.auto()
     #: The job passes, but another target fails, or the failing code is only skipped.
     REJECTED = enum.auto()
-    NOT_RUN = enum.auto()
+    NOT_INSTALLED = enum.auto()
+    #: It needs a large download, which was not allowed at the time.
+    PUT_OFF = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,18 @@ class ReleaseTrial:
         """Whether the releases seem to end the failure. The judge has yet to rule out chance."""
         return self.end is TrialEnd.CURED
 
+    @property
+    def has_run(self) -> bool:
+        """Whether the job has run with the releases."""
+        return self.end not in (TrialEnd.NOT_INSTALLED, TrialEnd.PUT_OFF)
+
 
 class ReleaseTrials:
     """The trials for one error. Each choice is run only once."""
 
     def __init__(self, error: Attribution, judge: Judge, source: ReleaseSource) -> None:
-        #: No larger wheel is downloaded.
-        self.most_bytes = math.inf
+        #: Whether a large wheel may be downloaded.
+        self.allows_large = False
         self.done: dict[frozenset[Release], ReleaseTrial] = {}
         self._error = error
         self._judge = judge
@@ -64,7 +73,7 @@ class ReleaseTrials:
     @property
     def run_count(self) -> int:
         """How many choices have really run."""
-        return sum(1 for trial in self.done.values() if trial.end is not TrialEnd.NOT_RUN)
+        return sum(1 for trial in self.done.values() if trial.has_run)
 
     def pin(self, pins: PinSet) -> Pin:
         """Return the fix that installs some releases."""
@@ -73,7 +82,8 @@ class ReleaseTrials:
     def run(self, choice: Choice) -> ReleaseTrial:
         """Run the job with some releases, unless that was done before."""
         key = frozenset(choice)
-        if key not in self.done:
+        known = self.done.get(key)
+        if known is None or (known.end is TrialEnd.PUT_OFF and self.allows_large):
             trial = self._run(choice, stays_near=False)
             has_failed_anew = trial.end in (TrialEnd.OTHER_FAILURE, TrialEnd.REJECTED)
             if has_failed_anew and trial.pins and self._source.upgrades_dependency(trial.pins):
@@ -86,7 +96,7 @@ class ReleaseTrials:
 
     def advice_after(self, trial: ReleaseTrial) -> list[str]:
         """Return requirements for what still fails with some releases, or fails only with them."""
-        if trial.pins is None or trial.end in (TrialEnd.CURED, TrialEnd.NOT_RUN):
+        if trial.pins is None or trial.is_cure or not trial.has_run:
             return []
         title = f"Tracing what fails with {listing(trial.pins.requirements)}"
         job = self._judge.with_all_targets(self._error.case.job.order)
@@ -97,21 +107,25 @@ class ReleaseTrials:
         return self._moves_of_broken_targets(traced, trial) or bounds_in(_advised_in(traced))
 
     def _run(self, choice: Choice, *, stays_near: bool) -> ReleaseTrial:
-        pins = self._source.install(choice, most_bytes=self.most_bytes, stays_near=stays_near)
+        most_bytes = math.inf if self.allows_large else LARGE_WHEEL_BYTES
+        try:
+            pins = self._source.install(choice, most_bytes=most_bytes, stays_near=stays_near)
+        except TooLargeError:
+            return ReleaseTrial(choice, TrialEnd.PUT_OFF)
         if pins is None:
-            return ReleaseTrial(choice, TrialEnd.NOT_RUN)
+            return ReleaseTrial(choice, TrialEnd.NOT_INSTALLED)
         try:
             end = self._end_with(self.pin(pins))
         except CannotRunError:
             self._source.check_time()
-            end = TrialEnd.NOT_RUN
+            end = TrialEnd.NOT_INSTALLED
         if end is not TrialEnd.CURED:
             self._source.discard(pins)
         return ReleaseTrial(choice, end, pins)
 
     def _end_with(self, pin: Pin) -> TrialEnd:
         case = self._error.case
-        series = self._judge.with_pin(case, pin)
+        series = self._judge.with_pin(case, self._error.failures(), pin)
         if self._judge.seems_to_pass(case, series):
             is_cure = self._judge.seems_to_cure(case, self._error.failures(), pin)
             return TrialEnd.CURED if is_cure else TrialEnd.REJECTED

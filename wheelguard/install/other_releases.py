@@ -111,6 +111,8 @@ class ReleaseInstaller:
         *,
         stays_near: bool,
     ) -> PinSet | None:
+        if any((release.wheel.size or 0) > most_bytes for release in chosen):
+            raise TooLargeError
         builder = self._stand_ins.start()
         moved = {release.name: release for release in chosen}
         lines = {name: dist.requirements for name, dist in self._installed.items()}

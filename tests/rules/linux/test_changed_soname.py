@@ -179,7 +179,10 @@ def test_pins_move_together(lab, reported, project, bound):
 
     assert pin["status"] == "verified"
     assert snapshot() == before
-    assert pin["apply"]["requirements"] == ["parser==1.0", "xml==1.0"]
+    # An installer follows a declared bound by itself.
+    assert pin["apply"]["requirements"] == (
+        ["parser==1.0"] if bound else ["parser==1.0", "xml==1.0"]
+    )
     assert replay(project.python, pin["apply"]) == 1
     assert project.shell(code_of(pin["text"])) >= {"parser-1.0", "xml-1.0"}
     assert replay(project.python, pin["apply"]) == 0
