@@ -113,6 +113,20 @@ def test_a_guard_stays_without_its_probe_and_goes_with_its_package(lab, cli, off
     assert "guard" not in Path("pyproject.toml").read_text()
 
 
+@pytest.mark.slow
+def test_a_package_that_the_lock_lacks_gets_no_fix(lab, cli, offer):
+    offer(*split_pair(lab))
+    Path("pyproject.toml").write_text(f'{PROJECT}dependencies = ["new"]\n')
+    uv("sync")
+    uv("pip", "install", "--python=.venv", "old")
+    before = snapshot()
+
+    result = cli("fix", "--apply")
+
+    assert (result.status, snapshot()) == (2, before)
+    assert "old, which your environment has and uv.lock lacks" in words(result)
+
+
 @pytest.mark.parametrize(
     ("files", "arguments", "message"),
     [

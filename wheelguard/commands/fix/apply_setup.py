@@ -1,13 +1,15 @@
-"""Decide before any work whether ``fix --apply`` can change a project, and what it has to check."""
+"""Decide whether ``fix --apply`` can change a project, and what it has to check."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 
 from wheelguard.commands.check.command import CheckOptions
 from wheelguard.commands.fix.project.finding import has_project_files, other_tools_file
 from wheelguard.commands.fix.project.tool import ManagedProject
+from wheelguard.commands.fix.wheel_sets import FixPlan
 from wheelguard.commands.selection import doubts
 from wheelguard.environment import wheels
 from wheelguard.environment.installed import installed
@@ -50,6 +52,24 @@ def refuse_unusable(project: ManagedProject, options: CheckOptions) -> None:
             "has another project. Name the folder of the project that --apply is to change."
         )
     project.require_tool()
+
+
+def refuse_foreign_packages(
+    project: ManagedProject, plan: FixPlan, releases: Mapping[str, str]
+) -> None:
+    """Raise if a fix is for a package that the environment has, and the project's lock lacks."""
+    locked = project.locked_names()
+    if not locked:
+        return
+    for errors in plan.values():
+        for error in errors:
+            foreign = [name for name in error.distributions if name in releases.keys() - locked]
+            if foreign:
+                raise WheelguardError(
+                    f"nothing was changed, because an error comes from {listing(foreign)}, which "
+                    f"your environment has and {project.lock_file} lacks. Add what you need to the "
+                    "project, sync the environment, and run fix again."
+                )
 
 
 def wheel_folder(project: ManagedProject, given: Path | None) -> Path:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelguard import guard
@@ -20,6 +20,7 @@ from wheelguard.commands.fix.installed_guard import InstalledGuard
 from wheelguard.commands.fix.plan_search import PlanSearch
 from wheelguard.commands.fix.project.change import Change
 from wheelguard.commands.fix.project.finding import find_project
+from wheelguard.commands.fix.project.tool import ManagedProject
 from wheelguard.commands.fix.wheel_sets import FixPlan, WheelSets, pins_of, removed_ids
 from wheelguard.commands.selection import project_folder
 from wheelguard.environment.interpreter import active_environment, find_interpreter
@@ -53,12 +54,14 @@ class FixResult:
     is_complete: bool
     #: The environment's interpreter, unless that was a scratch environment.
     python: str | None
+    #: The version of each distribution in the last check.
+    releases: Mapping[str, str]
     #: No fix of the installed guard is needed any more.
     is_guard_needless: bool
     #: What ``--apply`` has changed. None without that option, or with nothing to apply.
-    applied: Applied | None
+    applied: Applied | None = None
     #: The commands that bring the user's environment in step with the project.
-    sync_commands: Sequence[str]
+    sync_commands: Sequence[str] = ()
 
     @property
     def pins(self) -> dict[str, str]:
@@ -94,17 +97,41 @@ def fix(
             "such a folder. Name the requirements file or the lock file that it was made from."
         )
     project = find_project(options, find_interpreter(options.python, inert=True))
-    is_out_of_step = False
-    if applies:
-        apply_setup.refuse_unusable(project, options)
-        wheel_dir = apply_setup.wheel_folder(project, wheel_dir)
-        had_environment = not options.requirement_files and bool(
-            options.python or active_environment()
-        )
-        options, provenance = apply_setup.packages_to_check(project, options, provenance)
-        is_out_of_step = had_environment and bool(options.requirement_files)
-    elif wheel_dir is None:
-        raise WheelguardError("fix needs --wheel-dir DIR, or --apply to change the project")
+    if not applies:
+        if wheel_dir is None:
+            raise WheelguardError("fix needs --wheel-dir DIR, or --apply to change the project")
+        return _find_fixes(options, wheel_dir, project, settings, provenance, baseline)
+
+    apply_setup.refuse_unusable(project, options)
+    wheel_dir = apply_setup.wheel_folder(project, wheel_dir)
+    delivery.destination(Path(guard.NAME), wheel_dir)  # refuse a bad folder before any work
+    checked, provenance = apply_setup.packages_to_check(project, options, provenance)
+    # The project changes last. Removing the copies of the environment takes a while, and a Ctrl-C
+    # in that time would end the command with the project changed and nothing said.
+    with scratch_folder() as drafts:
+        result = _find_fixes(checked, drafts, project, settings, provenance, baseline)
+        change = Change(result.after.host, result.written, result.pins, result.is_guard_needless)
+        if not change.is_empty:
+            apply_setup.refuse_foreign_packages(project, result.plan, result.releases)
+            applied = apply(project, change, wheel_dir, result.releases)
+            result = replace(result, applied=applied, written=applied.change.wheels)
+
+    has_environment = not options.requirement_files and bool(options.python or active_environment())
+    if result.applied or (has_environment and checked.requirement_files):
+        python = project.interpreter.executable if has_environment else None
+        result = replace(result, sync_commands=project.sync_command(change, python))
+    return result
+
+
+def _find_fixes(
+    options: CheckOptions,
+    wheel_dir: Path,
+    project: ManagedProject,
+    settings: Settings,
+    provenance: Provenance,
+    baseline: Baseline | None,
+) -> FixResult:
+    """Search for a plan, and write its wheels into a folder."""
     delivery.destination(Path(guard.NAME), wheel_dir)  # refuse a bad folder before any work
     with scratch_folder() as folder:
         progress.show("Preparing the environment")
@@ -160,27 +187,10 @@ def fix(
         remaining += last.errors
         needed = removed | {error.id for error in remaining}
         has_new_wheels = any(not fix.pins for fix in plan) or not old_guard.is_current
-        drafts = last.wheels if has_new_wheels else []
-        is_guard_needless = last.report.is_complete and old_guard.is_needless(plan, remaining)
-        change = Change(last.report.host, drafts, pins_of(plan), removes_guard=is_guard_needless)
-
-        applied = None
-        written: Sequence[Path] = []
-        if not applies:
-            written = _deliver(drafts, wheel_dir)
-        elif not change.is_empty:
-            applied = apply(project, change, wheel_dir, last.releases)
-            change = applied.change
-            written = change.wheels
-        python = None if workspace.is_scratch else workspace.environment.interpreter.executable
-        sync_commands = []
-        if applied or is_out_of_step:
-            own_python = project.interpreter.executable if is_out_of_step else python
-            sync_commands = project.sync_command(change, own_python)
         return FixResult(
             before=first.report,
             after=last.report,
-            written=written,
+            written=_deliver(last.wheels, wheel_dir) if has_new_wheels else [],
             plan=plan,
             remaining=list({error.id: error for error in remaining}.values()),
             rejected=search.rejected,
@@ -189,10 +199,9 @@ def fix(
             is_out_of_time=search.is_out_of_time,
             # Status 0 says that the project has no error left, and a stale lock cannot show that.
             is_complete=last.report.is_complete and not provenance.doubts,
-            python=python,
-            is_guard_needless=is_guard_needless,
-            applied=applied,
-            sync_commands=sync_commands,
+            python=None if workspace.is_scratch else workspace.environment.interpreter.executable,
+            releases=last.releases,
+            is_guard_needless=last.report.is_complete and old_guard.is_needless(plan, remaining),
         )
 
 

@@ -117,6 +117,8 @@ class PlanSearch:
         runs = checked.runs
         if runs is None or not checked.errors or self.is_out_of_time:
             return plan
+        # The index of the diagnosis stops at the deadline of the diagnosis.
+        runs.executor.stand_ins().index = self._sets.index
         with self._budget.spending() as deadline:
             test = runs.analysis.diagnosis.test
             judge = Judge(runs.executor, History(runs.records), test, deadline)

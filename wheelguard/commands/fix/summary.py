@@ -210,6 +210,8 @@ def _closing(result: FixResult) -> Iterator[Text]:
     if result.dropped:
         advice = listing([f'"{fix.advice}"' for fix in result.dropped])
         yield plain(f"With the installed releases, no run needs the guard's fix {advice}.")
+    if any(result.pins.keys() & fix.releases.keys() for fix in result.old_guard.kept):
+        yield plain("The guard was verified on other releases. Install the pins and run fix again.")
     for fix in result.old_guard.untested:
         yield plain(
             f'The guard keeps "{fix.advice}", though its packages have changed. It was found with '

@@ -21,6 +21,8 @@ from wheelguard.guard.record import GuardFix
 from wheelguard.guard.wheel import write_guard
 from wheelguard.host import progress
 from wheelguard.install.download import installed_wheel
+from wheelguard.install.projects.release_limits import ProjectFiles
+from wheelguard.install.release_index import ReleaseIndex
 from wheelguard.install.stand_in_cache import StandIns
 from wheelguard.model import Finding
 from wheelguard.repair.building import build_repaired, check_contents, find_tools
@@ -77,6 +79,11 @@ class WheelSets:
         self._has_own_probes = has_own_probes
         self.kept = kept
         self._stand_ins = StandIns(workspace.environment, folder, releases_at_hand)
+        #: Supplies the pinned releases from the project's own indexes.
+        self.index = ReleaseIndex(
+            ProjectFiles(project, files), workspace.environment.interpreter, folder / "pins"
+        )
+        self._stand_ins.index = self.index
         self._repaired: dict[str, Path | WheelguardError] = {}
 
     def new_folder(self) -> Path:
