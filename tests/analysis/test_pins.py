@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.lab import Package, site_packages
+from tests.support.lab import Package, opens, site_packages
 
 slow = pytest.mark.slow
 exhaustive = pytest.mark.exhaustive
@@ -208,3 +208,47 @@ def test_the_printed_command_finds_the_pin(lab, publish, reported, command):
     assert (program, words[0], words[-1]) == ("wheelguard", "check", "--try-pins")
     [error] = reported(*words).findings("error")
     assert pins_of(error) == ["core==1.0"]
+
+
+def test_scan_prints_the_command_too(lab, reported):
+    library = lab.compile("libcore_cpu.so", "int core_old(void) { return 0; }")
+    loads = opens(library.name)
+    core = Package("core", {"core/__init__.py": loads, "core/libcore_cpu.so": library})
+    source = "int core_new(void); int use(void) { return core_new(); }"
+    own = lab.compile("libapp.so", source, library)
+    files = {"app/__init__.py": f"import core\n{opens(own.name)}", "app/libapp.so": own}
+    python = lab.environment(Package("app", files, requires=["core"]), core)
+
+    [error] = reported("scan", "app", "--python", python).findings("error", "version-mismatch")
+
+    words = shlex.split(error["message"].splitlines()[-1])
+    assert words == ["wheelguard", "check", "app", "--python", str(python), "--try-pins"]
+
+
+@slow
+@exhaustive
+def test_no_release_after_the_projects_date_is_taken(publish, error_of, monkeypatch):
+    folder = publish(*cores([1, 3], [2]))
+    links = []
+    for wheel in folder.iterdir():
+        year = 2020 + int(wheel.name.split("-")[1][0])
+        time_of_upload = f'data-upload-time="{year}-01-01T00:00:00Z"'
+        links.append(f'<a href="../{wheel.name}" {time_of_upload}>{wheel.name}</a>')
+    (folder / "core").mkdir()
+    (folder / "core/index.html").write_text("\n".join(links))
+    monkeypatch.delenv("UV_FIND_LINKS")
+    monkeypatch.delenv("UV_NO_INDEX")
+    index = f'[[tool.uv.index]]\nurl = "{folder.as_uri()}"\ndefault = true\n'
+    requiring("app", more=f'[tool.uv]\nexclude-newer = "2022-06-01T00:00:00Z"\n{index}')
+
+    assert pins_of(error_of(app(), release("core", "2.0", BAD))) == ["core==1.0"]
+
+
+@slow
+def test_the_last_build_of_a_release_is_taken(lab, publish, error_of):
+    folder = publish()
+    for build, source in enumerate([BAD, GOOD]):
+        wheel = lab.wheel(release("core", "1.0", source))
+        shutil.move(wheel, folder / wheel.name.replace("-1.0-", f"-1.0-{build}-"))
+
+    assert pins_of(error_of(app(), release("core", "2.0", BAD))) == ["core==1.0"]

@@ -50,11 +50,11 @@ class PinFixes:
             fixes.has_tried_all_pins = True
             if search.best is None:
                 return
-            boundary = self._improve(search, fixes)
+            self._improve(search, fixes)
         finally:
             fixes.pins_tried = trials.run_count
         self._cures.append(search.best.choice)
-        self._offer(search.best, trials.pin(search.best.pins), boundary, search.partner(), fixes)
+        self._offer(search, trials.pin(search.best.pins), fixes)
 
     def _is_untestable(self, fixes: FixSearch, search: PinSearch, trials: ReleaseTrials) -> bool:
         """Try one pin. If the copy decides its result, that holds for every other release too."""
@@ -66,8 +66,8 @@ class PinFixes:
             fixes.fixes.append(fix)
         return fix.ruling.is_inconclusive
 
-    def _improve(self, search: PinSearch, fixes: FixSearch) -> str:
-        """Improve the cure for as long as the proof keeps its time, and describe its boundary."""
+    def _improve(self, search: PinSearch, fixes: FixSearch) -> None:
+        """Improve the cure for as long as enough time is left for the proof."""
         case = fixes.error.case
         runs = _RUNS_TO_VERIFY if case.failing else _RUNS_FOR_A_PROOF
         trials = self._judge.unchanged(case).trials
@@ -80,19 +80,22 @@ class PinFixes:
                 search.find_better()
                 if fixes.error.hazard is None:
                     search.find_partner()
-        return search.boundary()
 
-    def _offer(self, cure: Cure, pin: Pin, boundary: str, partner: str, fixes: FixSearch) -> None:
+    def _offer(self, search: PinSearch, pin: Pin, fixes: FixSearch) -> None:
+        assert search.best is not None
+        cure = search.best
         case = fixes.error.case
         remarks = _remarks(cure)
         earlier = list(fixes.fixes)
         if not cure.pins.outside:
             fixes.fixes.append(ProposedFix(pin, Ruling(remarks=(_NOT_YET_VERIFIED, *remarks))))
 
-        if case.causes:
+        boundary = search.boundary()
+        # With a move too many, a proof would blame a release that has no part in the failure.
+        if case.causes or not search.is_each_move_needed():
             if boundary:
                 remarks = (boundary.rstrip("."), *remarks)
-        elif prove_release(case, self._judge, pin, boundary, partner=partner):
+        elif prove_release(case, self._judge, pin, boundary, partner=search.partner()):
             [[proven, *_]] = attributions([case])
             if proven.cause_id != fixes.error.cause_id:
                 # The fixes of a suspect that was not the cause stay only if they have worked.

@@ -24,7 +24,7 @@ from wheelguard.analysis.release_trials import (
     ReleaseTrials,
     TrialEnd,
 )
-from wheelguard.install.other_releases import PinSet, requirement_name
+from wheelguard.install.other_releases import PinSet, pinned_version, requirement_name
 from wheelguard.install.release_index import Release
 
 #: How many new choices to try with each degree of freedom.
@@ -70,6 +70,8 @@ class PinSearch:
         self._further = [name for name in suspects.further if source.version_of(name)]
         self._bounds = [*bounds, *self._unmet_requirements()]
         self._freedom = Freedom.ALLOWED_BY_ALL
+        #: The packages of each cure from which no move can be dropped.
+        self._needed: list[set[str]] = []
         #: The best cure so far. It is kept current, since the time can end at any moment.
         self.best: Cure | None = None
 
@@ -133,6 +135,12 @@ class PinSearch:
             ):
                 self._trials.run((release,))
 
+    def is_each_move_needed(self) -> bool:
+        """Say whether the best cure is known to have no move too many."""
+        assert self.best is not None
+        names = {release.name for release in self.best.choice}
+        return len(names) == 1 or names in self._needed
+
     def partner(self) -> str:
         """Name a package that the best cure leaves as it is, and whose move is a cure too."""
         assert self.best is not None
@@ -158,6 +166,8 @@ class PinSearch:
             after = f">={good.version.public},!={good.version.public}"
             neighbour = self._source.find(good.name, after, "lowest")
 
+        if not self._source.is_reachable(good.name):
+            return ""
         bad = installed
         if neighbour and min(good.version, bad) < neighbour.version < max(good.version, bad):
             if self._end_of((neighbour,)) is not TrialEnd.SAME_FAILURE:
@@ -197,23 +207,30 @@ class PinSearch:
                 return False
         return True
 
-    def _rank(self, cure: Cure) -> tuple[bool, bool, bool, int, int, int]:
+    def _rank(self, cure: Cure) -> tuple[int, ...]:
+        """Rate a cure. Each number outweighs those after it, and the lowest is the best."""
         pins = cure.pins
-        changed = [pin for pin in pins.along if requirement_name(pin) in self._source.installed]
+        changed = [pin for pin in pins.wheels if requirement_name(pin) in self._source.installed]
         return (
             bool(pins.outside),
             bool(pins.broken),
             self._moves_chosen(cure),
-            len(pins.requirements),
             len(changed),
             self._downgrades(cure),
+            len(pins.wheels),
+            len(pins.requirements),
         )
 
     def _moves_chosen(self, cure: Cure) -> bool:
         return any(requirement_name(pin) in self._source.limits.chosen for pin in cure.pins.wheels)
 
     def _downgrades(self, cure: Cure) -> int:
-        return sum(1 for move in cure.choice if not self._source.is_upgrade(move))
+        count = 0
+        for pin in cure.pins.wheels:
+            installed = self._source.version_of(requirement_name(pin))
+            if installed and Version(pinned_version(pin)) < installed:
+                count += 1
+        return count
 
     def _choices(self) -> Iterator[Choice]:
         """Yield what to try. Each choice has been run when the next one is asked for."""
@@ -374,6 +391,7 @@ class PinSearch:
             rest = tuple(other for other in choice if other != release)
             if rest and self._try(rest).is_cure:
                 choice = rest
+        self._needed.append({release.name for release in choice})
         for position, release in enumerate(choice):
             others = (*choice[:position], *choice[position + 1 :])
             choice = (*choice[:position], self._bisect(release, others), *choice[position + 1 :])

@@ -121,6 +121,10 @@ class ReleaseSource:
         self._unreachable.add(name)  # uv has retried, and each further question is as slow
         return None
 
+    def is_reachable(self, name: str) -> bool:
+        """Say whether each question about a package has had an answer."""
+        return name not in self._unreachable
+
     def published(self, name: str) -> datetime.datetime | None:
         """Return when the installed release of a package was published, if its index tells."""
         version = self.version_of(name)

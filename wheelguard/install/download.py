@@ -14,14 +14,14 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from wheelguard.environment import wheels
 from wheelguard.environment.archive import Archive
@@ -354,13 +354,21 @@ def _keep_best_wheel(
     # A requirement with a URL or a path has an archive in place of a list of wheels.
     listed = package.get("wheels") or [package["archive"]]
     entries = {wheels.parse_wheel_path(folder / _file_name(entry)): entry for entry in listed}
-    wheel = best_wheel(list(entries), interpreter)
+    wheel = best_wheel(_latest_builds(entries), interpreter)
     best_entry = entries[wheel]
 
     if "wheels" in package:
         package["wheels"] = [best_entry]
     package.pop("sdist", None)
     return Download(wheel, sha256=best_entry.get("hashes", {}).get("sha256")), best_entry
+
+
+def _latest_builds(offered: Iterable[wheels.Wheel]) -> list[wheels.Wheel]:
+    """Keep only the highest build number of the wheels that have the same tags, as pip does."""
+    latest = {}
+    for wheel in sorted(offered, key=lambda wheel: parse_wheel_filename(wheel.path.name)[2]):
+        latest[wheel.pythons, wheel.platforms] = wheel
+    return list(latest.values())
 
 
 def _file_name(entry: dict[str, Any]) -> str:
