@@ -86,6 +86,13 @@ def test_an_upgrade_comes_before_a_downgrade(publish, error_of):
 
 
 @slow
+def test_a_small_downgrade_comes_before_a_new_major_version(publish, error_of):
+    publish(release("core", "1.1", GOOD), release("core", "1.2", BAD), app("2.0", ""))
+
+    assert pins_of(error_of(app(), release("core", "1.2", BAD))) == ["core==1.1"]
+
+
+@slow
 def test_the_projects_requirements_are_kept(publish, error_of):
     publish(*cores([1], [2]), app("2.0", ""))
     requiring("app==1.0")

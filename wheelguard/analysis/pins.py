@@ -102,19 +102,18 @@ class PinSearch:
         self._shrink(self.best.choice)
 
     def find_better(self) -> None:
-        """Look for an upgrade, or for a move that takes fewer packages along."""
+        """Look for an upgrade, a smaller move, or a move that takes fewer packages along."""
         assert self.best is not None
         self._trials.allows_large = False
-        is_plain_upgrade = len(self.best.pins.wheels) == 1 and not self._downgrades(self.best)
-        if is_plain_upgrade and not self._moves_chosen(self.best):
+        is_small = self._is_one_small_move(self.best)
+        if is_small and not self._downgrades(self.best):
             return
 
-        # Only an upgrade can be better than a single downgrade that moves nothing else.
-        wants_upgrade = len(self.best.pins.wheels) == 1 and not self._moves_chosen(self.best)
+        # Only an upgrade can be better than a single small downgrade that moves nothing else.
         shrunk = {(move.name, self._source.is_upgrade(move)) for move in self.best.choice}
         for (release,) in self._guesses(self._main):
             line = (release.name, self._source.is_upgrade(release))
-            if line in shrunk or (wants_upgrade and not self._source.is_upgrade(release)):
+            if line in shrunk or (is_small and not self._source.is_upgrade(release)):
                 continue
             if self._try((release,)).is_cure:
                 shrunk.add(line)
@@ -216,6 +215,8 @@ class PinSearch:
             bool(pins.broken),
             self._moves_chosen(cure),
             len(changed),
+            # Another major version may break the user's own code, which no probe has run.
+            self._major_moves(cure),
             self._downgrades(cure),
             len(pins.wheels),
             len(pins.requirements),
@@ -224,13 +225,22 @@ class PinSearch:
     def _moves_chosen(self, cure: Cure) -> bool:
         return any(requirement_name(pin) in self._source.limits.chosen for pin in cure.pins.wheels)
 
+    def _is_one_small_move(self, cure: Cure) -> bool:
+        if len(cure.pins.wheels) > 1:
+            return False
+        return not self._moves_chosen(cure) and not self._major_moves(cure)
+
+    def _major_moves(self, cure: Cure) -> int:
+        return sum(new.major != old.major for old, new in self._changed_versions(cure))
+
     def _downgrades(self, cure: Cure) -> int:
-        count = 0
+        return sum(new < old for old, new in self._changed_versions(cure))
+
+    def _changed_versions(self, cure: Cure) -> Iterator[tuple[Version, Version]]:
+        """Yield the installed and the new version of each package that a cure replaces."""
         for pin in cure.pins.wheels:
-            installed = self._source.version_of(requirement_name(pin))
-            if installed and Version(pinned_version(pin)) < installed:
-                count += 1
-        return count
+            if installed := self._source.version_of(requirement_name(pin)):
+                yield installed, Version(pinned_version(pin))
 
     def _choices(self) -> Iterator[Choice]:
         """Yield what to try. Each choice has been run when the next one is asked for."""
