@@ -108,7 +108,7 @@ def test_the_line_is_printed_once_at_the_top_and_is_not_wrapped(lab, cli, two_la
     out = cli("check", "first", "second", "--python", environment).out
     assert out.count(LINE) == 1
     assert out.index("What to do") < out.index(LINE) < out.index("error[")
-    assert "nearby" not in out
+    assert "other release" not in out
     assert "wheelguard fix" not in out
 
     page = cli("scan", "--python", environment, "--format=html").out
@@ -120,7 +120,7 @@ def test_fix_says_the_line(lab, cli, two_lacking):
     result = cli("fix", "first", "second", "--python", environment, "--wheel-dir", "wheels")
     assert result.status == 1
     assert result.out.count(LINE) == 1
-    assert "nearby" not in result.out
+    assert "other release" not in result.out
 
 
 def test_the_packages_are_tried_without_changing_the_host(lab, check, repository, monkeypatch):

@@ -48,6 +48,7 @@ class Diagnosis:
         self.experiments: list[ExperimentRun] = []
         self.notes: list[Note] = []
         self._searches: list[FixSearch] = []
+        self._groups_before_releases: list[list[Attribution]] = []
 
     def run(
         self, cases: Sequence[Case], executor: Executor, history: History, find_hazards: FindHazards
@@ -57,6 +58,8 @@ class Diagnosis:
             judge = Judge(executor, history, self.test, deadline)
             try:
                 self._find_causes(cases, judge, find_hazards)
+                if self.try_pins or self.release_step:
+                    self._groups_before_releases += attributions(cases)
                 self._run_release_step(cases, judge)
                 errors = []
                 for error, *_ in attributions(cases):
@@ -76,6 +79,15 @@ class Diagnosis:
             if search.error.case is error.case and search.error.cause_id == error.cause_id:
                 return search
         return None
+
+    def before_releases(self, group: Sequence[Attribution]) -> list[list[Attribution]]:
+        """Return how the failures of a finding were grouped before any other release had run."""
+        failures = {(error.case, error.ranked.failure.key) for error in group}
+        return [
+            earlier
+            for earlier in self._groups_before_releases
+            if any((error.case, error.ranked.failure.key) in failures for error in earlier)
+        ]
 
     def _find_causes(self, cases: Sequence[Case], judge: Judge, find_hazards: FindHazards) -> None:
         """Search each case whose suspects no earlier search has proven."""
@@ -174,7 +186,7 @@ class Diagnosis:
                 waiting += self._new_searches(cases, judge)
         finally:
             if source.trouble:
-                text = f"--try-pins could not get every nearby release: {source.trouble}"
+                text = f"--try-pins could not get every release: {source.trouble}"
                 self.notes.append(Note(text))
 
     def _new_searches(self, cases: Sequence[Case], judge: Judge) -> list[FixSearch]:

@@ -20,7 +20,7 @@ from wheelguard.analysis.severity import (
     why_the_loader_must_fix,
 )
 from wheelguard.execution.records import Order
-from wheelguard.model import SEVERITIES, Evidence, Finding, Severity
+from wheelguard.model import SEVERITIES, Evidence, Finding, ReplacedFinding, Severity
 from wheelguard.rules.hazard import Hazard, Risk, SharedStateHazard
 from wheelguard.text.prose import listing
 
@@ -124,9 +124,7 @@ def failure_finding(
     paragraphs = _failure_paragraphs(error, hazard, readers, is_proven=is_proven)
     if error.cause and error.cause.symbols:
         hazard = dataclasses.replace(hazard, symbols=tuple(sorted(error.cause.symbols)))
-    if hazard.identity.subjects or hazard.signs.is_decisive:
-        # Such a hazard does not always know whom it hurts.
-        hazard = dataclasses.replace(hazard, distributions=_parties(hazard, group))
+    hazard = _with_victims(hazard, group)
     severity = failure_severity(case, hazard.distributions, readers)
     if severity == "error" and (reason := why_the_loader_must_fix(hazard, fixes, readers)):
         severity = "warning"
@@ -140,6 +138,33 @@ def failure_finding(
         fixes=fixes,
         reproduction=case.reproduction,
     )
+
+
+def with_replaced(conclusion: Conclusion, groups: Sequence[Sequence[Attribution]]) -> Conclusion:
+    """Record which findings some earlier groups of the same failures would have given."""
+    replaced = tuple(_as_replaced(group) for group in groups)
+    if all(earlier.id == conclusion.finding.id for earlier in replaced):
+        return conclusion
+    finding = dataclasses.replace(conclusion.finding, replaces=replaced)
+    return dataclasses.replace(conclusion, finding=finding)
+
+
+def _as_replaced(group: Sequence[Attribution]) -> ReplacedFinding:
+    error = group[0]
+    if error.hazard is None:
+        parties = _unexplained_parties(error)
+        return ReplacedFinding(error.id, "unexplained-failure", parties, cause=error.cause_id)
+    hazard = _with_victims(error.hazard, group)
+    return ReplacedFinding(
+        hazard.id, hazard.rule, hazard.distributions, hazard.library, hazard.cause
+    )
+
+
+def _with_victims(hazard: Hazard, group: Sequence[Attribution]) -> Hazard:
+    if hazard.identity.subjects or hazard.signs.is_decisive:
+        # Such a hazard does not always know whom it hurts.
+        return dataclasses.replace(hazard, distributions=_parties(hazard, group))
+    return hazard
 
 
 def _is_unconfirmed_order(fix: ProposedFix) -> bool:
@@ -198,6 +223,17 @@ def _parties(hazard: Hazard, group: Sequence[Attribution]) -> tuple[str, ...]:
     return tuple(name for name in names if name not in spared)
 
 
+def _unexplained_parties(error: Attribution) -> tuple[str, ...]:
+    record = error.ranked.record
+    if record.is_command:
+        site = (error.case.command or error.ranked).failure.site
+        involved = set(site.native.values()) or site.called | site.used
+        owners = [dist for dist in record.targets.values() if dist in involved]
+    else:
+        owners = [record.targets[name] for name in error.modules]
+    return tuple(dict.fromkeys(owner.name for owner in owners if owner))
+
+
 def _unexplained(
     error: Attribution,
     orders: Sequence[Order],
@@ -206,14 +242,8 @@ def _unexplained(
     closing: str,
 ) -> Conclusion:
     case = error.case
-    record = error.ranked.record
     site = (case.command or error.ranked).failure.site
-    if record.is_command:
-        involved = set(site.native.values()) or site.called | site.used
-        owners = [dist for dist in record.targets.values() if dist in involved]
-    else:
-        owners = [record.targets[name] for name in error.modules]
-    parties = tuple(dict.fromkeys(owner.name for owner in owners if owner))
+    parties = _unexplained_parties(error)
 
     known = messages.unexplained(case, error.ranked, can_test=not readers.has_coped)
     text = f"{messages.ending(case)} {known}".strip()

@@ -6,6 +6,11 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wheelguard.actions.action import FixAction
+from wheelguard.actions.earlier_releases import HoldBack
+from wheelguard.actions.packages import Pin, Reinstall
+from wheelguard.actions.process import ChangeStartMethod
+from wheelguard.actions.system import InstallSystemPackage
 from wheelguard.analysis.cases import Case
 from wheelguard.analysis.release_suspects import failing_code
 from wheelguard.model import CODE_INDENT
@@ -30,9 +35,18 @@ class FixHint:
     is_for_plain_folder: bool = False
     #: The arguments alone make ``check`` take the packages that the report is about.
     names_packages: bool = False
+    #: The packages are those of a project into which ``fix --apply`` can write a pin.
+    can_apply_pins: bool = False
 
-    def text(self, case: Case) -> str:
-        """Return a sentence, and the lines to paste below it."""
+    def text(self, case: Case, verified: Sequence[FixAction]) -> str:
+        """Return a sentence, and the lines to paste below it. Empty if ``fix`` adds nothing."""
+        # An installation or a changed program lasts by itself, and no wheel can carry it.
+        without_wheel = Pin | Reinstall | InstallSystemPackage | ChangeStartMethod
+        if all(isinstance(action, without_wheel) for action in verified):
+            if self.can_apply_pins and any(_is_only_pins(action) for action in verified):
+                goal = "To write the pin into your project"
+                return self._command_for(case, goal, "fix", ("--apply",))
+            return ""
         if self.is_for_plain_folder:
             return "To make a fix last, put it into your own code or into your requirements."
         return self._command_for(case, "To make a fix last", "fix", ("--wheel-dir", "DIR"))
@@ -84,6 +98,12 @@ def option(name: str, value: str) -> list[str]:
     if value.startswith("-"):
         return [f"{name}={value}"]
     return [name, value]
+
+
+def _is_only_pins(action: FixAction) -> bool:
+    if isinstance(action, HoldBack):
+        return action.is_only_pins
+    return isinstance(action, Pin)
 
 
 def _targets(case: Case) -> Sequence[str]:

@@ -286,10 +286,10 @@ def _next_step(case: Case, ranked: RankedFailure, *, can_test: bool) -> str:
 def no_release_helped(count: int, *, is_done: bool) -> str:
     """Say what ``--try-pins`` has tried in vain. ``is_done`` is False if the search did not end."""
     if count:
-        text = f"{NO_FIX_IS_VERIFIED} {counted(count, 'nearby release')} did not help."
+        text = f"{NO_FIX_IS_VERIFIED} {counted(count, 'other release')} did not help."
         return text if is_done else f"{text} A larger --budget tries more."
     if is_done:
-        return f"{NO_FIX_IS_VERIFIED} No nearby release could be installed."
+        return f"{NO_FIX_IS_VERIFIED} No other release could be installed."
     return f"{NO_FIX_IS_VERIFIED} No other release was tried."
 
 

@@ -8,8 +8,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from functools import cached_property
 
 from wheelguard.actions.packages import LoosenRequirement, Pin, Reinstall
-from wheelguard.actions.process import ChangeStartMethod
-from wheelguard.actions.system import InstallSystemPackage
 from wheelguard.analysis import findings, fixes, messages
 from wheelguard.analysis.attribution import Attribution, attributions
 from wheelguard.analysis.case_builder import CaseBuilder
@@ -202,10 +200,7 @@ class Analysis:
         closing = ""
         verified = [fix.action for fix in proposed if fix.is_for_users and fix.ruling.is_verified]
         if verified:
-            # An installation or a changed program lasts by itself, and no wheel can carry it.
-            lasting = Reinstall | InstallSystemPackage | ChangeStartMethod
-            if not all(isinstance(action, lasting) for action in verified):
-                closing = readers.fix_hint.text(error.case)
+            closing = readers.fix_hint.text(error.case, verified)
         elif search and search.installations and not search.pins_tried:
             closing = self._how_to_try_packages(search)
         elif search and error.hazard:
@@ -215,11 +210,12 @@ class Analysis:
             if repairs and not error.case.undone:
                 proposed.append(ProposedFix(repairs[0]))
         elif self.diagnosis.try_pins:
-            if search and search.pins_tried:
+            if search and (search.pins_tried or search.has_tried_all_pins):
                 closing = self._what_else_was_tried(search, readers)
         elif not readers.has_coped and may_be_a_release(error):
             closing = readers.fix_hint.pins_text(error.case)
-        return findings.failure_finding(group, proposed, readers, closing)
+        conclusion = findings.failure_finding(group, proposed, readers, closing)
+        return findings.with_replaced(conclusion, self.diagnosis.before_releases(group))
 
     def _how_to_try_packages(self, search: FixSearch) -> str:
         if self.diagnosis.try_pins or search.error.case.is_about_a_command:

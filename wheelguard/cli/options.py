@@ -157,7 +157,7 @@ RULE = optional_positional("rule", metavar="RULE")
 
 BUDGET = seconds("--budget", help="the time for diagnosis (default: 300)")
 TRY_PINS = flag(
-    "--try-pins", help="download nearby releases, or the missing system packages, and try them"
+    "--try-pins", help="download other releases, or the missing system packages, and try them"
 )
 STEP_TIMEOUT = seconds(
     "--timeout",

@@ -253,7 +253,9 @@ def _from_uv_package(
             return
     # The lock file does not say which kind of index it was.
     yield OneIndex("locked", url)
-    yield OneIndex("locked", url, is_flat=True)
+    # As a link, since a project with the setting no-index turns every index off, even a flat one.
+    link = url if "://" in url else Path(url).as_uri()
+    yield SearchedIndexes(("--no-index", f"--find-links {link}"))
 
 
 def _from_poetry_package(

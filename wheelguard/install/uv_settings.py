@@ -7,6 +7,7 @@ Only those for indexes and the network do. Others would change what is tested, a
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ _NETWORK_KEYS = (
     "no-proxy",
     "concurrent-downloads",
 )
+#: The table's name in full, or its last part as a key under ``[tool]``.
+_MENTION_OF_UV = re.compile(rb"tool\.uv|^[ \t]*uv[ \t]*[.=]", re.MULTILINE)
 
 
 def index_settings(start: Path, further_settings: Mapping[str, object]) -> str:
@@ -81,7 +84,7 @@ def _settings_in(folder: Path) -> dict[str, Any] | None:
 
     pyproject = folder / "pyproject.toml"
     # A file that does not mention uv is not parsed, so its errors stop nothing.
-    if not os.path.isfile(pyproject) or b"tool.uv" not in pyproject.read_bytes():
+    if not os.path.isfile(pyproject) or not _MENTION_OF_UV.search(pyproject.read_bytes()):
         return None
     tools = toml.load(pyproject).get("tool")
     if not isinstance(tools, dict):

@@ -15,6 +15,7 @@ from wheelguard.model.findings import (
     Import,
     Location,
     Origin,
+    ReplacedFinding,
     RuleName,
     Severity,
 )
@@ -69,6 +70,7 @@ __all__ = [
     "Presence",
     "ProbeResult",
     "Process",
+    "ReplacedFinding",
     "Report",
     "RuleName",
     "Run",

@@ -170,6 +170,17 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class ReplacedFinding:
+    """What an ignore or a baseline knows a finding by, in a check that tries no other release."""
+
+    id: str
+    rule: RuleName
+    distributions: tuple[str, ...]
+    library: str | None = None
+    cause: str = ""
+
+
+@dataclass(frozen=True)
 class Finding:
     """What broke or may break, why, and what to do. The message's first line is its headline."""
 
@@ -195,3 +206,5 @@ class Finding:
     cause: str = ""
     #: The wheels that it was found in, if a party has other wheels that it was not found in.
     wheels: tuple[str, ...] = ()
+    #: The findings that its failures were in before a release was proven to be their cause.
+    replaces: tuple[ReplacedFinding, ...] = ()

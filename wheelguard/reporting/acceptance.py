@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from wheelguard import guard
 from wheelguard.analysis import promises
@@ -53,6 +53,22 @@ def _as_incomplete(report: Report) -> Report:
 
 def _reason(finding: Finding, ignores: Sequence[Ignore], known: _KnownFindings | None) -> str:
     """Return why a finding is accepted, or an empty string if the finding counts."""
+    if reason := _own_reason(finding, ignores, known):
+        return reason
+    # To learn the cause of failures that the user has accepted does not make them new.
+    reasons = [_own_reason(replaced, ignores, known) for replaced in _replaced_by(finding)]
+    return reasons[0] if reasons and all(reasons) else ""
+
+
+def _replaced_by(finding: Finding) -> list[Finding]:
+    """Return the findings that a check which tries no other release has in place of one."""
+    return [
+        replace(finding, **asdict(replaced), accepted="", replaces=())
+        for replaced in finding.replaces
+    ]
+
+
+def _own_reason(finding: Finding, ignores: Sequence[Ignore], known: _KnownFindings | None) -> str:
     for ignore in ignores:
         if any(ignore.fits(form) for form in _with_earlier_names(finding)):
             return ignore.reason
@@ -79,7 +95,11 @@ class _KnownFindings:
         self._baseline = baseline
         self._report = report
         # A finding that only the guard kept from failing is new again when the guard is lost.
-        self._by_id = {_lasting_id(old): old for old in baseline.findings if not _is_guarded(old)}
+        recorded = [old for old in baseline.findings if not _is_guarded(old)]
+        self._by_id = {_lasting_id(old): old for old in recorded}
+        for old in recorded:
+            for replaced in _replaced_by(old):
+                self._by_id.setdefault(_lasting_id(replaced), replaced)
         self._failures = list(failures_in(baseline.runs))
 
     def includes(self, finding: Finding) -> bool:
@@ -114,7 +134,9 @@ class _KnownFindings:
         return False
 
     def _has_id_of(self, finding: Finding) -> bool:
-        return any(form.id in self._by_id for form in _with_earlier_names(finding))
+        if any(form.id in self._by_id for form in _with_earlier_names(finding)):
+            return True
+        return any(self._has_id_of(replaced) for replaced in _replaced_by(finding))
 
     def _has_become_worse(self, finding: Finding, old: Finding) -> bool:
         if SEVERITIES.index(finding.severity) < SEVERITIES.index(old.severity):

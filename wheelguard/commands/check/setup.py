@@ -133,6 +133,7 @@ class CheckSetup:
             lacks_probe=options.has_temporary_probe,
             is_for_plain_folder=bool(options.package_folder),
             names_packages=True,
+            can_apply_pins=_can_apply_pins(options),
         )
 
     def order_runs(
@@ -165,6 +166,18 @@ class CheckSetup:
             parallel=jobs,
             repeat=options.repeat,
         )
+
+
+def _can_apply_pins(options: CheckOptions) -> bool:
+    if not (options.try_pins or options.baseline):
+        return False  # no pin is verified
+    if options.package_folder or options.requirements:
+        return False
+    if any(wheels.is_wheels(target) for target in options.targets):
+        return False
+    from wheelguard.commands.fix.project.finding import has_editable_project  # slow to import
+
+    return has_editable_project(options)
 
 
 def _project_files(options: CheckOptions) -> ProjectFiles:

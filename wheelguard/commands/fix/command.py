@@ -58,6 +58,7 @@ class FixResult:
     releases: Mapping[str, str]
     #: No fix of the installed guard is needed any more.
     is_guard_needless: bool
+    has_tried_pins: bool = False
     #: What ``--apply`` has changed. None without that option, or with nothing to apply.
     applied: Applied | None = None
     #: The commands that bring the user's environment in step with the project.
@@ -202,6 +203,7 @@ def _find_fixes(
             python=None if workspace.is_scratch else workspace.environment.interpreter.executable,
             releases=last.releases,
             is_guard_needless=last.report.is_complete and old_guard.is_needless(plan, remaining),
+            has_tried_pins=options.try_pins,
         )
 
 

@@ -202,7 +202,8 @@ def _closing(result: FixResult) -> Iterator[Text]:
     if result.applied and result.remaining:
         yield plain("The verified fixes are in the project. The errors that are left have none.")
     if not all(_needs_system_packages(error) for error in result.remaining):
-        yield plain("wheelguard check explains each error, and --try-pins tries nearby releases.")
+        pins = "" if result.has_tried_pins else ", and --try-pins tries other releases"
+        yield plain(f"wheelguard check explains each error{pins}.")
     if result.is_out_of_time:
         yield plain("The search stopped before it had tried every fix. See --budget.")
     if result.old_guard.is_damaged:

@@ -11,7 +11,7 @@ from wheelguard.commands.fix.project.pyproject_tables import table_at
 from wheelguard.commands.fix.project.tool import ManagedProject
 from wheelguard.commands.fix.project.uv import UvProject
 from wheelguard.commands.selection import Selection, project_folder
-from wheelguard.environment.interpreter import Interpreter, is_environment
+from wheelguard.environment.interpreter import Interpreter, find_interpreter, is_environment
 from wheelguard.errors import WheelguardError
 from wheelguard.install.projects.file_kinds import find_ignoring_case, kind_of
 from wheelguard.install.projects.pyproject import Pyproject, reading
@@ -30,6 +30,22 @@ def find_project(chosen: Selection, interpreter: Interpreter) -> ManagedProject:
         own = find_ignoring_case(folder, "requirements.txt")
         files = [str(own)] if own else []
     return PipProject(files, _folder_of_pip(files), chosen, interpreter)
+
+
+def has_editable_project(chosen: Selection) -> bool:
+    """Say whether the packages are those of a project whose files can be edited."""
+    try:
+        project = find_project(chosen, find_interpreter(chosen.python, inert=True))
+        if not project.source_files():
+            return False
+    except WheelguardError:
+        return False
+    if project.lock_file is None and other_tools_file(chosen):
+        return False
+    if chosen.requirement_files or not chosen.python:
+        return True
+    # An environment from elsewhere need not have anything to do with the working folder.
+    return Path(os.path.abspath(chosen.python)).is_relative_to(os.path.abspath(project.folder))
 
 
 def _home(chosen: Selection) -> Path:
