@@ -87,3 +87,25 @@ def test_the_printed_command_pins_a_release_from_a_folder(links, reported, cli, 
     assert (words[0], words[-1]) == ("fix", "--apply")
     assert cli(*words).status == 0
     assert '"core==1.0"' in Path("pyproject.toml").read_text()
+
+
+@pytest.mark.exhaustive
+def test_a_pin_that_breaks_another_package_says_so(lab, links, reported):
+    shutil.move(lab.wheel(release("needy", "1.0", "import core\nassert not core.answer")), links)
+    Path("requirements.txt").write_text(f"--no-index\n-f {links.as_uri()}\napp\nneedy\n")
+    result = reported("check", "app", "needy", "requirements.txt", "--try-pins")
+
+    [error] = result.findings("error")
+    [fix] = error["fixes"]
+    assert fix["status"] == "failed"
+    assert "breaks import needy" in fix["text"]
+
+
+@pytest.mark.exhaustive
+def test_a_pin_against_a_requirement_is_an_override(lab, links, reported):
+    shutil.move(lab.wheel(release("strict", "1.0", "", "core>=2")), links)
+    Path("requirements.txt").write_text(f"--no-index\n-f {links.as_uri()}\napp\nstrict\n")
+    [error] = reported("check", "app", "requirements.txt", "--try-pins").findings("error")
+
+    assert "--apply" not in error["message"]
+    assert 'override-dependencies = ["core==1.0"]' in error["fixes"][0]["text"]

@@ -302,6 +302,23 @@ def test_the_users_own_mistake_is_no_mismatch(lab, check, probe):
     assert not result.findings(rule="version-mismatch")
 
 
+@pytest.mark.parametrize(
+    ("source", "rule"),
+    [
+        ("try:\n    from absent import fast\nexcept ImportError: pass", "unexplained-failure"),
+        pytest.param("if 0:\n    def fast(): pass", "unexplained-failure", marks=FURTHER),
+        pytest.param("if 1:\n    fast = 1\ndel fast", "version-mismatch", marks=FURTHER),
+        pytest.param(
+            "import typing\nif typing.TYPE_CHECKING: fast = 1", "version-mismatch", marks=FURTHER
+        ),
+    ],
+)
+def test_a_name_that_is_only_switched_off_is_no_mismatch(lab, check, source, rule):
+    dependency = base(lab)
+    dependency.files["base/__init__.py"] += f"\n{source}"
+    assert check(requiring("base", source="from base import fast"), dependency).errors == [rule]
+
+
 def test_a_package_that_fails_alone_may_not_fit_its_dependency(lab, check):
     result = check(requiring("base", source="import base\nraise TypeError('no')"), base(lab))
     [error] = result.findings("error")

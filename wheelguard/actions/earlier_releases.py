@@ -21,7 +21,6 @@ class HoldBack(Pin):
 
     @property
     def is_only_pins(self) -> bool:
-        """Whether constraints alone bring about what was tested."""
         return not self.dropped
 
     def advice(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wheelguard.actions import snippets
 from wheelguard.actions.action import Cost, ErrorContext, FixAction, WheelFix
@@ -25,11 +25,20 @@ class Pin(FixAction):
     requirements: tuple[str, ...]
     #: The pins of what those releases require. An installer moves these by itself.
     along: tuple[str, ...] = ()
+    #: The requirement of a package that stays rules these releases out.
+    needs_override: bool = field(default=False, kw_only=True, compare=False)
+
+    @property
+    def is_only_pins(self) -> bool:
+        """Whether constraints alone bring about what was tested."""
+        return not self.needs_override
 
     def advice(self) -> str:
         return f"pin {listing(self.requirements, len(self.requirements))}"
 
     def code(self) -> Sequence[str]:
+        if self.needs_override:
+            return snippets.override(*self.requirements)
         return snippets.constraint(*self.requirements)
 
     def experiment(self) -> Experiment:

@@ -62,6 +62,14 @@ def constraint(*requirements: str) -> list[str]:
     return appending + lines("constraint", names=" ".join(names), listed=listed)
 
 
+def override(*requirements: str) -> list[str]:
+    """Return shell lines that install releases which another package's requirement rules out."""
+    if not all(_REQUIREMENT.fullmatch(requirement) for requirement in requirements):
+        return []
+    listed = ", ".join(f'"{requirement}"' for requirement in requirements)
+    return lines("override", words=shlex.join(requirements), listed=listed)
+
+
 def reinstall(name: str, version: str) -> list[str]:
     """Return shell lines that write the files of an installed release again."""
     requirement = f"{name}=={version}"

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wheelguard.actions.action import FixAction
-from wheelguard.actions.earlier_releases import HoldBack
 from wheelguard.actions.packages import Pin, Reinstall
 from wheelguard.actions.process import ChangeStartMethod
 from wheelguard.actions.system import InstallSystemPackage
@@ -43,7 +42,8 @@ class FixHint:
         # An installation or a changed program lasts by itself, and no wheel can carry it.
         without_wheel = Pin | Reinstall | InstallSystemPackage | ChangeStartMethod
         if all(isinstance(action, without_wheel) for action in verified):
-            if self.can_apply_pins and any(_is_only_pins(action) for action in verified):
+            has_pin = any(isinstance(action, Pin) and action.is_only_pins for action in verified)
+            if has_pin and self.can_apply_pins:
                 goal = "To write the pin into your project"
                 return self._command_for(case, goal, "fix", ("--apply",))
             return ""
@@ -98,12 +98,6 @@ def option(name: str, value: str) -> list[str]:
     if value.startswith("-"):
         return [f"{name}={value}"]
     return [name, value]
-
-
-def _is_only_pins(action: FixAction) -> bool:
-    if isinstance(action, HoldBack):
-        return action.is_only_pins
-    return isinstance(action, Pin)
 
 
 def _targets(case: Case) -> Sequence[str]:

@@ -14,7 +14,7 @@ from wheelguard.analysis.pins import Cure, PinSearch
 from wheelguard.analysis.release_causes import prove_release
 from wheelguard.analysis.release_source import ReleaseSource
 from wheelguard.analysis.release_suspects import release_suspects
-from wheelguard.analysis.release_trials import Choice, ReleaseTrials, bounds_in
+from wheelguard.analysis.release_trials import Choice, ReleaseTrials, TrialEnd, bounds_in
 from wheelguard.analysis.rulings import Ruling
 from wheelguard.text.prose import listing
 
@@ -49,6 +49,7 @@ class PinFixes:
             search.find_any(self._cures)
             fixes.has_tried_all_pins = True
             if search.best is None:
+                _show_rejected(trials, fixes)
                 return
             self._improve(search, fixes)
         finally:
@@ -116,6 +117,16 @@ class PinFixes:
             # Only the user can give up a requirement, so this is no pin for a program to write.
             earlier.append(ProposedFix(LoosenRequirement(cure.pins.outside, pin.requirements)))
         fixes.fixes = earlier
+
+
+def _show_rejected(trials: ReleaseTrials, fixes: FixSearch) -> None:
+    """Add the first pin that ends the failure and is no cure, so that the user learns why."""
+    for trial in trials.done.values():
+        if trial.end is TrialEnd.REJECTED and trial.pins:
+            fix = fixes.tried(trials.pin(trial.pins))
+            if fix.ruling.status == "failed":
+                fixes.fixes.append(fix)
+            return
 
 
 def _remarks(cure: Cure) -> Sequence[str]:

@@ -77,7 +77,8 @@ class ReleaseTrials:
 
     def pin(self, pins: PinSet) -> Pin:
         """Return the fix that installs some releases."""
-        return Pin(pins.requirements, pins.along, order=self._error.case.job.order)
+        order = self._error.case.job.order
+        return Pin(pins.requirements, pins.along, needs_override=bool(pins.broken), order=order)
 
     def run(self, choice: Choice) -> ReleaseTrial:
         """Run the job with some releases, unless that was done before."""

@@ -9,6 +9,7 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import Failure, ObservedRecord
 from wheelguard.rules.dependencies import complaints
 from wheelguard.rules.dependencies.complaints import ToolComplaint
+from wheelguard.rules.dependencies.conditional_names import is_defined_on_condition
 from wheelguard.rules.dependencies.misfit import Misfit
 from wheelguard.rules.dependencies.requirements import Requirements
 from wheelguard.rules.hazard import FailureSigns, Hazard, Risk
@@ -85,6 +86,8 @@ class _Process:
                 continue
             if failure.missing is not None and self._may_be_another_wheels(dist, dependency):
                 continue
+            if is_defined_on_condition(absent.name, absent.origin):
+                continue  # this release has the name, and something else kept it from being set
             misfit = Misfit.of(dist, dependency, self._requirements)
             evidence = (
                 f"{self._site.label(self._site.resolve(absent.asker))} uses {absent.name}, which "
