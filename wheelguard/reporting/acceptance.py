@@ -121,6 +121,8 @@ class _KnownFindings:
         # A new failure that has a finding of its own says nothing about this finding.
         orders = set(finding.orders)
         for other in self._report.findings:
+            if any(replaced.id == finding.id for replaced in other.replaces):
+                continue  # its failures are the very ones that are in question
             if other.severity == "error" and not self._has_id_of(other):
                 orders.difference_update(other.orders)
 
@@ -134,9 +136,7 @@ class _KnownFindings:
         return False
 
     def _has_id_of(self, finding: Finding) -> bool:
-        if any(form.id in self._by_id for form in _with_earlier_names(finding)):
-            return True
-        return any(self._has_id_of(replaced) for replaced in _replaced_by(finding))
+        return any(form.id in self._by_id for form in _with_earlier_names(finding))
 
     def _has_become_worse(self, finding: Finding, old: Finding) -> bool:
         if SEVERITIES.index(finding.severity) < SEVERITIES.index(old.severity):
