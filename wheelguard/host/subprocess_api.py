@@ -12,6 +12,10 @@ from typing import Any
 from wheelguard.errors import WheelguardError
 from wheelguard.host.process_log import ProcessLog
 
+#: This is appended to the child's path. The caller may have found wheelguard through an entry of
+#: sys.path that the child lacks.
+IMPORT_ROOT = str(Path(__file__).parents[2])
+
 # The empty entry of sys.path is the working folder, which could shadow a dependency. The pipes
 # get UTF-8, since their usual encoding on Windows lacks most characters.
 _SCRIPT = """\
@@ -43,9 +47,7 @@ def call(module: str, arguments: Sequence[str], stdin: str = "") -> dict[str, An
 def _run_main(
     module: str, arguments: Sequence[str], stdin: str
 ) -> subprocess.CompletedProcess[str]:
-    # The caller may have found wheelguard through an entry of sys.path that the child lacks.
-    import_root = str(Path(__file__).parents[2])
-    command = [sys.executable, "-c", _SCRIPT.format(module=module), import_root, *arguments]
+    command = [sys.executable, "-c", _SCRIPT.format(module=module), IMPORT_ROOT, *arguments]
     with (
         ProcessLog(command) as log,
         subprocess.Popen(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import sys
 import warnings
 from dataclasses import asdict
 from typing import Any
@@ -22,7 +24,15 @@ _WARNING_LINE = 0
 def ask(kind: JobKind, options: PluginOptions, **fields: object) -> Any:
     """Send a job's kind and fields to a new worker process, and return the answer as plain data."""
     request = json.dumps({"kind": kind, "fields": fields, "options": asdict(options)})
-    return subprocess_api.call("wheelguard.plugin.worker", [request])["answer"]
+    # With many folders of tests, the path is too long for a command line.
+    path = json.dumps(session_path())
+    return subprocess_api.call("wheelguard.plugin.worker", [request], path)["answer"]
+
+
+def session_path() -> tuple[str, ...]:
+    """Return the import path of pytest's process, as it is now."""
+    # Python's import ignores an entry that is no string.
+    return tuple(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
 
 
 def plan(options: PluginOptions) -> list[PlannedTest]:

@@ -45,9 +45,9 @@ class ImportOrder:
             return client.run_test(test, ScriptJob(self.modules, asdict(script)), options)
 
 
-#: The full orders for each set of options, or the message of an error. Planning starts a process,
-#: and many tests have the same options.
-_PLANS = pytest.StashKey[dict[PluginOptions, list[ImportOrder] | str]]()
+#: The full orders for each set of options and import path, or the message of an error. Planning
+#: starts a process, and many tests have the same options.
+_PLANS = pytest.StashKey[dict[tuple[PluginOptions, tuple[str, ...]], list[ImportOrder] | str]]()
 
 
 def for_test(order: ImportOrder, test: pytest.Item) -> ImportOrder:
@@ -92,9 +92,10 @@ def order_parameters(metafunc: pytest.Metafunc) -> list[object]:
         return [pytest.param(None, id=_NO_ORDER_ID, marks=marks)]
 
     plans = metafunc.config.stash.setdefault(_PLANS, {})
-    if options not in plans:
-        plans[options] = _full_orders(options)
-    plan = plans[options]
+    key = options, client.session_path()
+    if key not in plans:
+        plans[key] = _full_orders(options)
+    plan = plans[key]
     if isinstance(plan, str):
         return [_parameter(plan, _NO_ORDER_ID)]
     return [_parameter(order, "-".join(order.modules)) for order in plan]

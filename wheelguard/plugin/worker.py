@@ -20,7 +20,7 @@ from wheelguard.commands.matrix.runner import run_case
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.records import Order
 from wheelguard.model import SCHEMA_VERSION, Finding, Report, as_document, from_document
-from wheelguard.plugin import failure_text, planning
+from wheelguard.plugin import failure_text, import_path, planning
 from wheelguard.plugin.jobs import (
     OrderJob,
     PairsJob,
@@ -49,7 +49,12 @@ def main() -> int:
 def _answer_request() -> int:
     request = json.loads(sys.argv[1])
     job = job_from_data(request["kind"], request["fields"])
-    answer = run_job(job, PluginOptions(**request["options"]))
+    options = PluginOptions(**request["options"])
+    session_path = json.load(sys.stdin)
+    if not isinstance(job, ScenarioJob):  # a scenario has an environment of its own
+        targets = options.targets if isinstance(job, PlanJob) else job.modules
+        import_path.pass_on(session_path, options.python, targets)
+    answer = run_job(job, options)
     # The client finds the document in the output by its first key and its indentation.
     print(json.dumps({"schema_version": SCHEMA_VERSION, "answer": answer}, indent=2))
     return 0
