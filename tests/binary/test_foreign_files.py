@@ -310,6 +310,7 @@ def test_the_start_of_a_worker_is_logged(dll, caplog, monkeypatch):
         ("import lief, os; lief.PE.parse = lambda *_: os.abort()", "LIEF crashed on the file"),
         ("import lief; lief.PE.parse = lambda *_: bytes(8 << 30)", "LIEF needs more than 1,024 MB"),
         ("import sys; sys.modules['lief'] = None", "did not start: import of lief"),
+        ("import lief; lief.__version__ = '0.12.3-39115d10'", "too old. Install lief 0.17.6"),
     ],
 )
 def test_a_fault_of_lief_only_skips_the_file(lab, dll, reported, monkeypatch, fault, reason):

@@ -11,12 +11,15 @@ import pickle
 import signal
 from typing import BinaryIO, NamedTuple
 
+from packaging.version import Version
+
 from wheelguard.binary.lief_reader.own_limits import limit_process
 from wheelguard.binary.native_file import FormatError, System
 from wheelguard.host import limits
 
 #: A worker's first answer, if LIEF can be imported. Otherwise that answer is an ``ImportError``.
 READY = "ready"
+OLDEST_LIEF = "0.17.6"
 
 _STDIN = 0
 _STDOUT = 1
@@ -57,6 +60,8 @@ def serve() -> None:
     try:
         import lief
 
+        _refuse_old_release(lief.__version__)  # type: ignore[attr-defined]
+
         from wheelguard.binary.lief_reader.macho import read_macho
         from wheelguard.binary.lief_reader.pe import read_pe
     except ImportError as error:
@@ -80,6 +85,13 @@ def serve() -> None:
             _send(answers, error)
         except Exception as error:  # LIEF's own exceptions have many types
             _send(answers, FormatError(f"LIEF cannot read the file: {error}"))
+
+
+def _refuse_old_release(version: str) -> None:
+    """Raise for the release that ``pyproject.toml`` admits only for the sake of glibc 2.17."""
+    release = version.partition("-")[0]  # a commit's hash follows
+    if Version(release) < Version(OLDEST_LIEF):
+        raise ImportError(f"LIEF {release} is too old")
 
 
 def _send(answers: BinaryIO, answer: object) -> None:

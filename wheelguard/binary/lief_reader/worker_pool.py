@@ -28,7 +28,7 @@ import threading
 from typing import IO, cast
 
 from wheelguard.binary import magic
-from wheelguard.binary.lief_reader.serving import READY, ReadRequest
+from wheelguard.binary.lief_reader.serving import OLDEST_LIEF, READY, ReadRequest
 from wheelguard.binary.lief_reader.universal import find_slice
 from wheelguard.binary.native_file import Buffer, FormatError, ReaderError, System
 from wheelguard.binary.parsed_file import ParsedFile
@@ -109,7 +109,12 @@ class _Worker:
         answer = self._exchange(timeout=_SECONDS_TO_START)
         if answer != READY:
             self.close()
-            reason = "its process ended" if answer is None else answer
+            reason = "its process ended"
+            if answer is not None:
+                reason = (
+                    f"{answer}. Install lief {OLDEST_LIEF} or later, or scan this file on a "
+                    "system for which LIEF has a wheel"
+                )
             raise ReaderError(f"LIEF, which reads PE and Mach-O files, did not start: {reason}")
 
     def read(self, request: ReadRequest, content: memoryview) -> ParsedFile:

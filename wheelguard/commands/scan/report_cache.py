@@ -146,12 +146,14 @@ def _sha256(data: bytes) -> str:
 
 
 def _files_behind_every_result() -> list[str]:
-    """List wheelguard's own files, and auditwheel."""
+    """List wheelguard's own files, auditwheel and LIEF."""
     paths = _files_under([os.path.dirname(wheelguard.__file__)])
-    # Another release of auditwheel has other manylinux policies.
-    auditwheel = importlib.util.find_spec("auditwheel")
-    if auditwheel and auditwheel.origin:
-        paths.append(auditwheel.origin)
+    # Another release of auditwheel has other manylinux policies, and a newer LIEF reads the files
+    # that were skipped without it.
+    for name in ("auditwheel", "lief"):
+        spec = importlib.util.find_spec(name)
+        if spec and spec.origin:
+            paths.append(spec.origin)
     return paths
 
 
