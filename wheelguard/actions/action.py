@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import ClassVar
 
+from wheelguard.binary.native_file import System
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
 from wheelguard.execution.records import Order
@@ -106,6 +107,10 @@ class FixAction(ABC):
     def code(self) -> Sequence[str]:
         """Return the lines to paste."""
         return ()
+
+    def code_for(self, system: System) -> Sequence[str]:
+        """Return the lines to paste on a system. Only commands for a shell depend on it."""
+        return self.code()
 
     def publisher(self) -> str | None:
         """Name the distribution whose publisher has to act: "" for any, and None for users."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wheelguard.actions.packages import Pin
+from wheelguard.binary.native_file import System
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.wheels import InstallWheels
 from wheelguard.model import Apply
@@ -55,7 +56,7 @@ class RestoreDependencies(HoldBack):
             steps.append(f"remove {_all(self.unwanted)} from the project's dependencies")
         return ", and ".join(steps)
 
-    def code(self) -> Sequence[str]:
+    def code_for(self, system: System) -> Sequence[str]:
         return ()
 
     def replay(self) -> Apply | None:  # type: ignore[override]

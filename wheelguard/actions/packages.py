@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 
 from wheelguard.actions import snippets
 from wheelguard.actions.action import Cost, ErrorContext, FixAction, WheelFix
+from wheelguard.binary.native_file import System
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.wheels import InstallWheels
 from wheelguard.model import Apply
+from wheelguard.text import shells
 from wheelguard.text.escapes import shell_word
 from wheelguard.text.prose import listing, versioned
 
@@ -36,10 +38,10 @@ class Pin(FixAction):
     def advice(self) -> str:
         return f"pin {listing(self.requirements, len(self.requirements))}"
 
-    def code(self) -> Sequence[str]:
+    def code_for(self, system: System) -> Sequence[str]:
         if self.needs_override:
-            return snippets.override(*self.requirements)
-        return snippets.constraint(*self.requirements)
+            return snippets.override(*self.requirements, system=system)
+        return snippets.constraint(*self.requirements, system=system)
 
     def experiment(self) -> Experiment:
         return InstallWheels((*self.requirements, *self.along))
@@ -63,8 +65,8 @@ class PinWithinBound(FixAction):
     def advice(self) -> str:
         return self.description or f"pin {self.requirement}"
 
-    def code(self) -> Sequence[str]:
-        return snippets.constraint(self.requirement)
+    def code_for(self, system: System) -> Sequence[str]:
+        return snippets.constraint(self.requirement, system=system)
 
     def replay(self) -> Apply | None:
         if not self.order:  # a publisher's rule has seen no process
@@ -138,12 +140,12 @@ class Reinstall(FixAction):
             return f"delete the leftover files, and {advice}"
         return advice
 
-    def code(self) -> Sequence[str]:
-        lines = [f"rm {shell_word(path)}" for path in self.stray_files]
+    def code_for(self, system: System) -> Sequence[str]:
+        lines = [shells.remove_file(path, system) for path in self.stray_files]
         if self.origin:
-            lines += snippets.lines("reinstall", quoted=shell_word(self.origin))
+            lines += snippets.reinstall_from(self.origin, system)
         elif self.is_on_indexes:
-            lines += snippets.reinstall(self.name, self.version)
+            lines += snippets.reinstall(self.name, self.version, system)
         return lines
 
     def experiment(self) -> Experiment | None:
@@ -173,8 +175,8 @@ class KeepOnlyOne(FixAction):
             advice += f" (which is required by {listing(self.required_by)})"
         return advice
 
-    def code(self) -> Sequence[str]:
-        return snippets.removal(self.unwanted, self.kept)
+    def code_for(self, system: System) -> Sequence[str]:
+        return snippets.removal(self.unwanted, self.kept, system)
 
 
 @dataclass(frozen=True)

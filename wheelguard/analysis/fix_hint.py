@@ -14,6 +14,7 @@ from wheelguard.analysis.cases import Case
 from wheelguard.analysis.release_suspects import failing_code
 from wheelguard.model import CODE_INDENT
 from wheelguard.text.escapes import shell_word
+from wheelguard.text.shells import host_command
 
 _PROBE_FILE = "wheelguard_probe.py"
 #: The options of Python whose value is the next word.
@@ -64,7 +65,7 @@ class FixHint:
             words.append("--try-pins")
         return (
             "To try other releases, run this, with --probe and your failing code if the imports "
-            f"pass:\n{CODE_INDENT}{' '.join(shell_word(word) for word in words)}"
+            f"pass:\n{CODE_INDENT}{host_command(words)}"
         )
 
     def _command_for(self, case: Case, goal: str, name: str, last_words: Sequence[str]) -> str:
@@ -89,7 +90,7 @@ class FixHint:
             sentence = f"{goal}, save the code that fails as {_PROBE_FILE}, and run:"
             arguments += option("--probe", _PROBE_FILE)
         command = ["wheelguard", name, *arguments, *last_words]
-        lines.append(" ".join(shell_word(word) for word in command))
+        lines.append(host_command(command))
         return "\n".join([sentence, *(CODE_INDENT + line for line in lines)])
 
 

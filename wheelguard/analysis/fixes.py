@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from wheelguard.actions.action import Cost, FixAction
@@ -14,6 +14,7 @@ from wheelguard.actions.system import InstallSystemPackage, installations
 from wheelguard.analysis import reorder
 from wheelguard.analysis.attribution import Attribution
 from wheelguard.analysis.rulings import Ruling
+from wheelguard.binary.native_file import System
 from wheelguard.execution.records import Order
 from wheelguard.host.facilities import FACILITIES
 from wheelguard.model import BINDING_RULES, Finding, Fix, FixStatus, Severity
@@ -35,8 +36,8 @@ class ProposedFix:
         """Whether a user of the packages can apply the fix."""
         return self.action.publisher() is None
 
-    def for_report(self) -> Fix:
-        """Return the fix as the report has it."""
+    def for_report(self, system: System = "linux") -> Fix:
+        """Return the fix as the report has it, with its commands for the shells of a system."""
         advice = self.action.advice()
         if self.ruling.remarks:
             advice += f" ({'; '.join(self.ruling.remarks)})"
@@ -46,7 +47,7 @@ class ProposedFix:
         return Fix.of(
             self.action.kind,
             advice,
-            self.action.code(),
+            self.action.code_for(system),
             status=self.ruling.status,
             apply=replay,
             publisher=self.action.publisher(),
@@ -90,7 +91,9 @@ def _joined(fix: ProposedFix, others: Sequence[InstallSystemPackage]) -> Propose
     return ProposedFix(action, ruling)
 
 
-def with_best_fixes_first(conclusions: Sequence[Conclusion]) -> list[Conclusion]:
+def with_best_fixes_first(
+    conclusions: Sequence[Conclusion], shell_system: Callable[[str], System]
+) -> list[Conclusion]:
     """Sort each conclusion's fixes, and put them into its finding.
 
     Fixes for users come first, then the better status, then the fix that clears more findings of
@@ -107,7 +110,8 @@ def with_best_fixes_first(conclusions: Sequence[Conclusion]) -> list[Conclusion]
     for conclusion in conclusions:
         finding = conclusion.finding
         fixes = _best_first(conclusion.fixes, reach[finding.cause, finding.severity])
-        finding = dataclasses.replace(finding, fixes=tuple(fix.for_report() for fix in fixes))
+        system = shell_system(finding.id)
+        finding = dataclasses.replace(finding, fixes=tuple(fix.for_report(system) for fix in fixes))
         finished.append(Conclusion(finding, fixes, conclusion.repairs))
     return finished
 

@@ -152,7 +152,8 @@ class Analysis:
                 by_id[found.hazard.id].append(found)
         for occurrences in by_id.values():
             conclusions.append(findings.hazard_finding(occurrences, readers))
-        return fixes.with_best_fixes_first(fixes.with_one_install_line(conclusions))
+        conclusions = fixes.with_one_install_line(conclusions)
+        return fixes.with_best_fixes_first(conclusions, readers.shell_system)
 
     def fixes_of(self, error: Attribution) -> list[ProposedFix]:
         """Return an error's fixes, with the rulings on those that were tried."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from wheelguard.actions.publishers import HideSymbols
 from wheelguard.analysis.cases import Case
 from wheelguard.analysis.fix_hint import FixHint
 from wheelguard.analysis.fixes import ProposedFix
+from wheelguard.binary.native_file import System
+from wheelguard.environment.platforms import HOST
 from wheelguard.execution.records import Order
 from wheelguard.model import Severity
 from wheelguard.rules.hazard import CrossingHazard, Hazard, Risk
@@ -33,6 +35,15 @@ class Readers:
     publishers: Container[str] = ()
     #: How they can have ``fix`` collect the same records as the command that they ran.
     fix_hint: FixHint = field(default_factory=FixHint)
+    #: The systems that each finding is about, by its id. Any other finding is about this host.
+    systems: Mapping[str, Collection[System]] = field(default_factory=dict)
+
+    def shell_system(self, finding_id: str) -> System:
+        """Return the system into whose shells they paste the commands for a finding."""
+        systems = self.systems.get(finding_id, [HOST])
+        if HOST in systems:
+            return HOST
+        return min(systems)
 
 
 @dataclass(frozen=True)

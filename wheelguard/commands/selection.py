@@ -16,8 +16,8 @@ from wheelguard.environment.interpreter import active_environment, find_interpre
 from wheelguard.errors import WheelguardError
 from wheelguard.install.projects.file_kinds import find_ignoring_case, is_well_known, kind_of
 from wheelguard.install.projects.markers import ProjectParts
-from wheelguard.text.escapes import shell_word
 from wheelguard.text.prose import listing
+from wheelguard.text.shells import host_command
 
 if TYPE_CHECKING:
     from wheelguard.install.projects.earlier_file import EarlierFile
@@ -364,7 +364,7 @@ def _refuse_foreign_environment(folder: Path, project: Project | None = None) ->
         return
 
     file = project.file() if project else None
-    command = f"wheelguard scan {shell_word(str(file or 'requirements.txt'))}"
+    command = host_command(["wheelguard", "scan", str(file or "requirements.txt")])
     raise WheelguardError(
         f"{folder} is an environment for {system}, and its Python cannot run here. Run wheelguard "
         f"on that system, or name a file that lists the packages:\n  {command}\n"

@@ -11,6 +11,7 @@ from wheelguard.analysis.fix_hint import FixHint
 from wheelguard.analysis.fixes import Conclusion
 from wheelguard.analysis.pipeline import Analysis
 from wheelguard.analysis.severity import Readers
+from wheelguard.binary.native_file import System
 from wheelguard.commands.scan.group_scan import GroupScan
 from wheelguard.commands.scan.inputs import ScanGroup, ScanInputs
 from wheelguard.commands.scan.report_cache import CacheFile
@@ -19,6 +20,7 @@ from wheelguard.commands.scan.step_runner import StepRunner
 from wheelguard.commands.scan.steps import GroupSteps
 from wheelguard.environment.destination import system_and_machine
 from wheelguard.environment.distribution import Dist
+from wheelguard.environment.platforms import HOST
 from wheelguard.imports.wrappers import has_wrapper
 from wheelguard.model import Host, Report
 from wheelguard.reporting.builder import ReportBuilder
@@ -63,7 +65,8 @@ def analyse(
     if has_targets:
         named = {dist.name for dist in dists} - inputs.unnamed
     hint = FixHint(check_arguments or (), names_packages=check_arguments is not None)
-    readers = Readers(named=named, published=named, fix_hint=hint)
+    systems: dict[str, set[System]] = {}
+    readers = Readers(named=named, published=named, fix_hint=hint, systems=systems)
 
     report = ReportBuilder(named=named, hashes=hashes)
     report.add_skipped(inputs.skipped)
@@ -83,6 +86,8 @@ def analyse(
         missing = missing_capability.find_required(require, group.distributions, steps.catalog)
         group_analysis.add_from_files(missing)
         analysis.add_predicted(group_analysis.predicted)
+        for found in group_analysis.predicted:
+            systems.setdefault(found.hazard.id, set()).add(_system_of(group))
         # Making findings is slow, and with one group every finding is in all of the wheels.
         if len(groups) > 1:
             wheels = {dist.name: dist.wheel for dist in group.distributions}
@@ -95,6 +100,14 @@ def analyse(
     if host.root:
         result = with_paths_replaced(result, {ROOT_PREFIX: ""})
     return ScanResult(result, outside_stamps)
+
+
+def _system_of(group: ScanGroup) -> System:
+    """Return the system that a group's native code is for."""
+    for dist in group.distributions:
+        if dist.native_files:
+            return dist.system
+    return HOST
 
 
 def _add_findings(

@@ -18,8 +18,8 @@ from wheelguard.host import paths
 from wheelguard.install.projects.file_kinds import is_well_known
 from wheelguard.system.folder_tree import FolderTree
 from wheelguard.system.linux_system import LinuxSystem
-from wheelguard.text.escapes import shell_word
 from wheelguard.text.prose import listing
+from wheelguard.text.shells import host_command
 
 _MOST_PLACES_LISTED = 6
 
@@ -93,7 +93,7 @@ def _only_place(pythons: ImagePythons, root: LinuxSystem) -> list[str]:
         raise WheelguardError(
             f"{root.tree.name} has packages in several places: "
             f"{listing(places, _MOST_PLACES_LISTED)}. Name the one that the application uses:\n"
-            f"  wheelguard scan --root {shell_word(root.tree.name)} {shell_word(places[-1])}"
+            f"  {host_command(['wheelguard', 'scan', '--root', root.tree.name, places[-1]])}"
         )
     return places
 

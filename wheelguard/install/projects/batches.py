@@ -17,7 +17,7 @@ from wheelguard.install import scratch
 from wheelguard.install.projects import tool_locks
 from wheelguard.install.projects.declared import RequirementList, declared_requirements
 from wheelguard.install.projects.earlier_file import EarlierFile
-from wheelguard.install.projects.file_kinds import FileKind, kind_of
+from wheelguard.install.projects.file_kinds import INSTALL_INTO_NEW_ENVIRONMENT, FileKind, kind_of
 from wheelguard.install.projects.markers import ProjectParts
 from wheelguard.install.projects.pylock import Pylock, from_uv_lock
 from wheelguard.install.projects.pyproject import Pyproject, reading
@@ -195,10 +195,10 @@ def batches(
 def _pyproject_requirements(pyproject: Pyproject, parts: ProjectParts) -> RequirementList:
     """Return the dependencies in a ``pyproject.toml``, with the options for its indexes."""
     if pyproject.is_dynamic or pyproject.is_only_for_tools:
+        install = "".join(f"  {line}\n" for line in INSTALL_INTO_NEW_ENVIRONMENT)
         raise WheelguardError(
             f"only a build can tell the dependencies in {pyproject.file}. Run this instead:\n"
-            "  python3 -m venv env && env/bin/pip install .\n"
-            "  wheelguard check --python ./env"
+            f"{install}  wheelguard check --python ./env"
         )
     requirements = declared_requirements(pyproject, parts)
     requirements.lines += pyproject.index_options()

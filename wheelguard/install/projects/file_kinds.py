@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from wheelguard.errors import WheelguardError
-from wheelguard.text.escapes import shell_word
+from wheelguard.text.shells import host_command
 
 FileKind = Literal["uv", "poetry", "pdm", "pylock", "pyproject", "requirements"]
 
@@ -36,6 +36,13 @@ class _UnusableFile(NamedTuple):
     commands: list[str]
 
 
+if os.name == "nt":
+    # Windows PowerShell has no &&.
+    INSTALL_INTO_NEW_ENVIRONMENT = ["python -m venv env", r".\env\Scripts\pip install ."]
+    _COPY = "copy"
+else:
+    INSTALL_INTO_NEW_ENVIRONMENT = ["python3 -m venv env && env/bin/pip install ."]
+    _COPY = "cp"
 _CHECK_NEW_ENVIRONMENT = "wheelguard check --python ./env"
 #: The first entry that matches counts, so the special names come before the general ones.
 _UNUSABLE_FILES = (
@@ -62,7 +69,7 @@ _UNUSABLE_FILES = (
     _UnusableFile(
         pattern=r"setup\.(py|cfg)",
         problem="has to be run to list the dependencies",
-        commands=["python3 -m venv env && env/bin/pip install .", _CHECK_NEW_ENVIRONMENT],
+        commands=[*INSTALL_INTO_NEW_ENVIRONMENT, _CHECK_NEW_ENVIRONMENT],
     ),
     _UnusableFile(
         pattern=r".*\.py",
@@ -92,7 +99,7 @@ _UNUSABLE_FILES = (
     _UnusableFile(
         pattern=r".*\.(toml|cfg)",
         problem="has no name of a lock file",
-        commands=["cp {file} pylock.toml", "wheelguard check pylock.toml"],
+        commands=[f"{_COPY} {{file}} pylock.toml", "wheelguard check pylock.toml"],
     ),
 )
 
@@ -120,9 +127,15 @@ def kind_of(file: str) -> FileKind:
 
     for unusable in _UNUSABLE_FILES:
         if re.fullmatch(unusable.pattern, name):
-            commands = "\n  ".join(unusable.commands).format(file=shell_word(file))
+            commands = "\n  ".join(_with_file(command, file) for command in unusable.commands)
             raise WheelguardError(f"{file} {unusable.problem}. Run this instead:\n  {commands}")
     return "requirements"
+
+
+def _with_file(command: str, file: str) -> str:
+    if "{file}" not in command:
+        return command
+    return host_command([word.format(file=file) for word in command.split()])
 
 
 def find_ignoring_case(folder: Path, name: str) -> Path | None:

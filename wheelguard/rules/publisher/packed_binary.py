@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.publisher.distribution_view import DistributionView
+from wheelguard.text import shells
 from wheelguard.text.prose import listing
 
 
@@ -20,7 +21,7 @@ def find(view: DistributionView) -> Iterator[Hazard]:
         "exports could be read, but hidden static libraries are missing from the inventory."
     )
     paths = [fixes.path(file) for file in packed]
-    unpack = fixes.command("upx", "-d", *paths)
+    unpack = shells.command(["upx", "-d", *paths], view.dist.system)
     yield Hazard(
         rule="packed-binary",
         risk=Risk.POSSIBLE,

@@ -6,6 +6,7 @@ from wheelguard.actions.action import FixAction
 from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.rules import fixes
+from wheelguard.text import shells
 
 
 def vendor(dist: Dist, name: str, *, for_a_dll: bool = False) -> FixAction:
@@ -30,4 +31,4 @@ def _repair_command(dist: Dist, *, analyze_existing: bool) -> str:
         # By default, delvewheel follows only what extension modules need.
         words.append("--analyze-existing")
     words.append(dist.wheel or "dist/YOUR.whl")
-    return fixes.command(*words)
+    return shells.command(words, "windows")

@@ -7,7 +7,6 @@ import hashlib
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +23,7 @@ from wheelguard.commands.fix.project.tool import Declaration, ManagedProject
 from wheelguard.commands.selection import Selection
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.install.projects.written_lines import constraint_files, read_lines, split_line
-from wheelguard.text.escapes import shell_word
+from wheelguard.text import shells
 
 _HASH_OPTION = re.compile(r"(?:^|\s)--(?:hash|require-hashes)\b")
 _GUARD_PATH = re.compile(rf"\s*(?P<path>(?:.*[/\\])?{guard.PACKAGE}-[^/\\\s]*\.whl)")
@@ -219,7 +218,7 @@ class PipProject(ManagedProject):
         for file in self._files:
             words += ["-r", os.path.relpath(file, self.folder)]
         if not self.folder.samefile("."):
-            commands.append(f"cd {shell_word(str(self.folder))}")
+            commands.append(shells.enter_folder(str(self.folder), shells.host_system()))
             python = python and os.path.abspath(python)
         return [*commands, _pip_command(python, "install", *words)]
 
@@ -255,9 +254,7 @@ def _pip_command(python: str | None, action: str, *arguments: str) -> str:
     else:  # uv makes environments without pip
         words = ["uv", "pip", action, "--python", python]
     words += arguments
-    if os.name == "nt":
-        return subprocess.list2cmdline(words)
-    return " ".join(shell_word(word) for word in words)
+    return shells.host_command(words)
 
 
 def _path_for_pip(wheel: LocalWheel) -> str:

@@ -42,7 +42,7 @@ from wheelguard.install import scratch
 from wheelguard.install.origins import entries_for, poetry_tables
 from wheelguard.install.projects.markers import applies
 from wheelguard.install.projects.tool_locks import ToolLock, from_poetry
-from wheelguard.text.escapes import shell_word
+from wheelguard.text.shells import host_command
 
 _POETRY = ("tool", "poetry")
 _MAIN = (*_POETRY, "dependencies")
@@ -228,7 +228,7 @@ class PoetryProject(LockedProject):
         words.append("sync" if change.removes_guard else "install")
         words += [f"--extras={name}" for name in self.chosen.extras]
         words += [f"--with={name}" for name in self.chosen.groups]
-        return [" ".join(shell_word(word) for word in words)]
+        return [host_command(words)]
 
 
 def _entries(name: str, table: dict[str, Any]) -> list[Entry]:

@@ -43,7 +43,7 @@ from wheelguard.host.tools import run_tool
 from wheelguard.install.origins import entries_for
 from wheelguard.install.projects.pylock import from_uv_lock
 from wheelguard.install.projects.pyproject import Pyproject
-from wheelguard.text.escapes import shell_word
+from wheelguard.text.shells import host_command
 
 _SOURCES = ("tool", "uv", "sources")
 _CONSTRAINTS = ("tool", "uv", "constraint-dependencies")
@@ -268,7 +268,7 @@ class UvProject(LockedProject):
         words += [f"--group={name}" for name in self.chosen.groups]
         if not self.chosen.dev:
             words.append("--no-default-groups")
-        return [" ".join(shell_word(word) for word in words)]
+        return [host_command(words)]
 
     def remarks(self, change: Change) -> list[str]:
         remarks = super().remarks(change)
