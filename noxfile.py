@@ -64,7 +64,8 @@ def wine(session: nox.Session) -> None:
     """Run wheelguard on a Windows Python under Wine. It needs wine, mingw-w64 and micromamba."""
     session.install("-e", ".[test]")
     env = {**BYTECODE, "WINE_FOLDER": str((session.cache_dir / "wine").absolute())}
-    files = session.posargs or ["tests/sessions/wine_fixtures.py", "tests/sessions/real_wine.py"]
+    names = "wine_fixtures", "wine_shell", "real_wine"
+    files = session.posargs or [f"tests/sessions/{name}.py" for name in names]
     session.run("pytest", "-n0", "-v", *files, env=env)
 
 
@@ -141,6 +142,13 @@ def recipes(session: nox.Session) -> None:
 
 
 @nox.session
+def builders(session: nox.Session) -> None:
+    """Resolve the recipe's installation for each build image. `-- -m slow` runs on glibc 2.17."""
+    session.install("-e", ".[test]")
+    session.run("pytest", "-n0", "tests/sessions/real_builders.py", *session.posargs, env=BYTECODE)
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests. They need a C compiler, and no network."""
     session.install("-e", ".[test]")
@@ -166,7 +174,8 @@ def coverage(session: nox.Session) -> None:
 @nox.session(python="3.10", venv_backend="uv", reuse_venv=False)
 def oldest(session: nox.Session) -> None:
     """Run the tests on the oldest Python, with the lowest declared version of each dependency."""
-    session.install("--resolution=lowest-direct", "-e", ".[test]")
+    # The older LIEF that is allowed for glibc 2.17 reads no files.
+    session.install("--resolution=lowest-direct", "-e", ".[test]", "lief>=0.17.6")
     session.run("pytest", *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
 
 

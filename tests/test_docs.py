@@ -19,7 +19,8 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *USER_PAGES, *DEVELOPER_PAGE
 
 #: A command in a shell, a workflow or a Dockerfile, up to a redirection or a pipe.
 COMMAND = re.compile(
-    r'(?m)(?:^ *|\$ |run: |RUN |bin/)wheelguard (\w+ [^\n>|]*?)(?:(?<=})")?(?:$| [>|])'
+    r"(?m)(?:^ *|\$ |run: |RUN |bin/)wheelguard (\w+ [^\n>|]*?)"
+    r"""(?:(?<=})"|(?<=}")')?(?:$| [>|])"""
 )
 LINK = re.compile(r"\]\((?!http)([^)#]*)#?([^)]*)\)")
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z-]+")

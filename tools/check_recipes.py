@@ -14,7 +14,7 @@ from cibuildwheel.options import CommandLineArguments, compute_options
 from cibuildwheel.util.helpers import prepare_command
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGE = ROOT / "docs/publishers.md"
+PAGE = ROOT / "docs/publishers-reference.md"
 
 PROJECT = """\
 [build-system]
@@ -43,6 +43,17 @@ PyMODINIT_FUNC PyInit_core(void) { return PyModule_Create(&core); }
 SOUND = "from . import core\n"
 #: For scan it makes a zlib global, and for check it crashes.
 FAULTY = f"import os, sys\nsys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL)\n{SOUND}os.abort()\n"
+#: The steps that each build must get. Any build for macOS or Windows may be the first one, whose
+#: before-all is the only one that runs.
+BUILDS = [
+    ("linux", "cp312-manylinux_aarch64", ["scan", "install", "check"]),
+    ("linux", "cp312-musllinux_x86_64", ["scan"]),
+    ("macos", "cp312-macosx_arm64", ["scan", "install", "check"]),
+    ("macos", "cp312-macosx_x86_64", ["scan", "install"]),
+    ("windows", "cp312-win_amd64", ["scan", "install", "check"]),
+    ("windows", "cp312-win32", ["scan", "install"]),
+    ("pyodide", "cp312-pyodide_wasm32", []),
+]
 
 
 def blocks(page: Path, language: str) -> list[str]:
@@ -97,10 +108,15 @@ def nox_recipe(project: Path, source: str, status: int, says: str) -> Path:
 
 def cibuildwheel_recipe(project: Path, sound: Path, faulty: Path) -> None:
     arguments = dataclasses.replace(CommandLineArguments.defaults(), package_dir=project)
-    for platform, build in (("macos", "cp312-macosx_arm64"), ("windows", "cp312-win_amd64")):
+    for platform, build, steps in BUILDS:
         other = compute_options(platform, arguments, {}).build_options(build)
-        commands = [*other.audit_command, other.before_all, other.test_command]
-        require("wheelguard" not in str(commands), f"{build} is left alone")
+        commands = {
+            "scan": other.audit_command,
+            "install": other.before_all,
+            "check": other.test_command,
+        }
+        found = [step for step, command in commands.items() if "wheelguard" in str(command)]
+        require(found == steps, f"{build} has the steps {steps}")
     options = compute_options("linux", arguments, {}).build_options("cp312-manylinux_x86_64")
     require(needs_audit(options.audit_command, sound.name), "cibuildwheel audits the wheel")
     require("abi3audit" in options.audit_requires, "abi3audit is still installed")
@@ -113,7 +129,7 @@ def cibuildwheel_recipe(project: Path, sound: Path, faulty: Path) -> None:
 
     def on_host(command: str, wheel: Path) -> str:
         """This Python stands in for the image's, and our folder for the container's /tmp."""
-        command = command.replace("python3.12", "python").replace("/tmp/", f"{project.parent}/")
+        command = command.replace("python3.11", "python").replace("/tmp/", f"{project.parent}/")
         return prepare_command(command, project=project, package=project, wheel=wheel)
 
     audit = activated("audit")
@@ -127,6 +143,11 @@ def cibuildwheel_recipe(project: Path, sound: Path, faulty: Path) -> None:
     run(on_host(options.before_all, sound), project)
     run(on_host(options.test_command, sound), project.parent, says="42\nno errors", **test)
     run(on_host(options.test_command, faulty), project.parent, status=1, says="crash", **test)
+
+    # A Mac has the same shell. Its commands use the environment that is there by now.
+    macos = compute_options("macos", arguments, {}).build_options("cp312-macosx_arm64")
+    run(on_host(macos.before_all, sound).replace("python3 ", "python "), project)
+    run(on_host(macos.test_command, faulty), project.parent, status=1, says="crash", **test)
 
 
 def workflows(folder: Path) -> None:

@@ -53,7 +53,7 @@ def fix_statuses(finding):
 
 
 def test_the_page_lists_the_neighbours():
-    page = " ".join((ROOT / "docs/publishers.md").read_text().split())
+    page = " ".join((ROOT / "docs/publishers-reference.md").read_text().split())
     *names, last = (neighbour.name for neighbour in EVERYONE)
 
     assert f"{', '.join(names)} and {last}." in page
