@@ -19,7 +19,7 @@ from wheelguard.rules.exports.link_resolver import LinkResolver
 from wheelguard.rules.exports.linked_users import LinkedUsers
 from wheelguard.rules.exports.name_lookups import NameLookups, read_lookups
 from wheelguard.rules.exports.project_names import ProjectNames, first_word
-from wheelguard.rules.exports.source_words import SourceWords
+from wheelguard.rules.exports.source_words import SourceWords, UnreadSourcesError
 
 
 class ExportEvidence:
@@ -68,6 +68,15 @@ class ExportEvidence:
             if not needed.isdisjoint(file.names) and self._is_third_party(file)
         ]
 
+    @cached_property
+    def constants_of_dlsym_callers(self) -> set[str]:
+        """The string constants of the project's own files that call ``dlsym``."""
+        constants: set[str] = set()
+        for file in self.files:
+            if not file.is_grafted and "dlsym" in file.elf.symbols.imports:
+                constants.update(self.search.catalog.constants(file).decode("latin-1").split("\0"))
+        return constants
+
     @property
     def has_dependencies(self) -> bool:
         """Whether the site has a distribution that this distribution requires."""
@@ -102,6 +111,18 @@ class ExportEvidence:
         if not self.is_linked(file) or self.words.names_file(file):
             own = file.shared(own_c_exports)
             names.update(name for name in own if name.startswith(self.words.prefixes))
+        return names
+
+    def names_in_words_of_dependents(self, file: BinaryFile) -> set[str]:
+        """Return the C exports that a dependent's Python sources mention, if they open the file."""
+        names: set[str] = set()
+        for words in self._words_of_dependents:
+            try:
+                if words.may_open(file):
+                    names |= words.mentioned & file.shared(own_c_exports)
+            except UnreadSourcesError:
+                # One large dependent must not hide the findings of all that it requires.
+                continue
         return names
 
     def leaked_names_looked_up(self, file: BinaryFile) -> set[str]:
@@ -148,6 +169,11 @@ class ExportEvidence:
             if host is not file and may_call_dlsym and catalog.contains_text(host, plugin_name):
                 constants.update(catalog.constants(host).decode("latin-1").split("\0"))
         return file.shared(own_c_exports) & constants
+
+    @cached_property
+    def _words_of_dependents(self) -> list[SourceWords]:
+        site = self.search.catalog.site
+        return [SourceWords(dependent, site) for dependent in site.dependents(self.dist)]
 
     @property
     def _all_lookups(self) -> list[NameLookups]:

@@ -23,6 +23,11 @@ def is_known_library(file: BinaryFile) -> bool:
     return any(copy.whole for copy in file.libraries)
 
 
+def is_plain_module(file: BinaryFile) -> bool:
+    """Tell whether a file is an extension module that exports no known static library."""
+    return file.is_extension and not _exported_static_libraries(file)
+
+
 def bundled_exports(file: BinaryFile) -> dict[str, set[str]]:
     """Return the strong exports of each library that is linked statically into a file."""
     signatures = _exported_static_libraries(file)

@@ -9,7 +9,7 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.signature import signature_for_file
-from wheelguard.rules.exports.export_groups import leaked_exports
+from wheelguard.rules.exports.export_groups import is_plain_module, leaked_exports
 from wheelguard.rules.exports.link_resolver import LinkResolver, versioned_imports
 
 
@@ -28,12 +28,28 @@ class LinkedUsers:
 
     def imports_from(self, file: BinaryFile) -> dict[BinaryFile, frozenset[str]]:
         """Return, for each other file, the symbols that it can get only from the given file."""
+        # Finding each user's libraries is slow. With no library to hide, a module may as well keep
+        # every name that is imported.
+        keeps_all = is_plain_module(file)
         imports = {}
         for user in self._possible_users(file):
             names = file.elf.symbols.exports & user.elf.symbols.imports
-            if names:
+            if names and keeps_all:
+                imports[user] = names
+            elif names:
                 imports[user] = names - self._available_elsewhere(user, file, names)
         return imports
+
+    def imports_of_dependents(self, file: BinaryFile) -> set[str]:
+        """Return the symbols that the distributions which require this one may take from a file.
+
+        They need not be linked against the file, since it may be loaded globally.
+        """
+        names: set[str] = set()
+        for dependent in self._catalog.site.dependents(self._dist):
+            for user in self._catalog.files(dependent):
+                names |= file.elf.symbols.exports & user.native.imports
+        return names
 
     def shared_with_users(self, file: BinaryFile, inline: Set[str]) -> set[str]:
         """Return the inline definitions of a file that its possible users have too."""

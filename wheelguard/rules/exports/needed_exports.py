@@ -71,6 +71,8 @@ class ExportUsers:
                     return needed
             self._add_lookups(file, needed)
             self._add_own_api(file, needed)
+            if self._concealment is Concealment.HIDE:
+                self._add_rare_uses_of_module(file, needed)
             self._add_possible_api(file, needed)
         except UnreadSourcesError:
             return needed
@@ -132,6 +134,26 @@ class ExportUsers:
         own = self._own_exports(file)
         needed.add(Reason.PROJECT_NAME, public_api.named_in(own, self.evidence.project))
         needed.add(Reason.HEADER, public_api.named_in(own, self._declared_words(file)))
+
+    def _add_rare_uses_of_module(self, file: BinaryFile, needed: NeededExports) -> None:
+        """Add what headers, callers of ``dlsym`` and dependents take from an extension module.
+
+        Time: few modules have such users. So they are looked for only where the answer decides
+        whether there is a finding, and a leaked library has decided that already.
+        """
+        if not export_groups.is_plain_module(file):
+            return
+        plain = file.shared(runtime_symbols.plain_exports)
+        if plain <= needed.names:
+            return
+        own = file.shared(export_groups.own_c_exports)
+        needed.add(Reason.NATIVE_LOOKUP, public_api.plugin_entry_points(own))
+        needed.add(Reason.HEADER, own & self.evidence.words.declared)
+        needed.add(Reason.NATIVE_LOOKUP, own & self.evidence.constants_of_dlsym_callers)
+        if plain <= needed.names:
+            return
+        needed.add(Reason.IMPORTED, self.evidence.linked_users.imports_of_dependents(file))
+        needed.add(Reason.PYTHON_LOOKUP, self.evidence.names_in_words_of_dependents(file))
 
     def _own_exports(self, file: BinaryFile) -> Set[str]:
         """Return the exports that may be a part of the project's own API."""

@@ -13,6 +13,15 @@ from wheelguard.rules.names import by_library, interface
 
 #: A C++ function that is in no namespace or class.
 _GLOBAL_CXX_FUNCTION = re.compile(r"_Z\d")
+#: The functions that HDF5, SQLite, OpenSSL, Java and Lua look up in any file that they load.
+_PLUGIN_ENTRY_POINT = re.compile(
+    r"H5PLget_plugin_|sqlite3_\w+_init$|OSSL_provider_init$|JNI_On|Java_|luaopen_"
+)
+
+
+def plugin_entry_points(names: Iterable[str]) -> set[str]:
+    """Return the names by which a program outside the wheel enters a plugin."""
+    return {name for name in names if _PLUGIN_ENTRY_POINT.match(name)}
 
 
 def named_in(names: Iterable[str], words: Container[str]) -> set[str]:

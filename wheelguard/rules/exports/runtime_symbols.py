@@ -6,7 +6,7 @@ import re
 
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.search import LibrarySearch
-from wheelguard.rules.exports.export_groups import data_exports
+from wheelguard.rules.exports.export_groups import data_exports, own_c_exports
 from wheelguard.rules.exports.link_resolver import LinkResolver, versioned_imports
 from wheelguard.rules.exports.mangling import ALLOCATORS, is_standard
 
@@ -20,6 +20,16 @@ _UNWINDER = r"_Unwind_|__(de)?register_frame"
 _SECTION_MARKS = r"(_init|_fini|_+end_*|_edata|_etext|_+bss_(start|end)_*|__data_start)$"
 _PROCESS_WIDE = re.compile(f"{_PYTHON_API}|{_UNWINDER}|{_SECTION_MARKS}")
 
+#: C reserves these names for compilers and their libraries. They include the mangled names of C++
+#: and Rust, and all of Cython's.
+_RESERVED = r"_[_A-Z]"
+#: What cffi, mypyc, SWIG, f2py and cgo put into every module that they generate.
+_GENERATED = r"_cffi_|CPy|SWIG_|F2Py|f2py|(nd)?array_from_pyobj$|copy_ND_array$|[x_]*cgo|crosscall"
+_OTHER_LINKER_NAMES = r"(data_start|_fbss|_fdata|_ftext|_gp)$"
+_OF_TOOLCHAIN = re.compile(
+    f"{_RESERVED}|{_PROCESS_WIDE.pattern}|{_GENERATED}|{_OTHER_LINKER_NAMES}"
+)
+
 _VIRTUAL_TABLES = ("_ZTV", "_ZTT", "_ZTC")
 #: A function's static variable, and the guard of such a variable.
 _FUNCTION_STATICS = ("_ZZ", "_ZGVZ")
@@ -28,6 +38,15 @@ _C_LIBRARIES = ("libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2", "libr
 _CXX_NAMES_IN_C_LIBRARY = frozenset(
     {"__cxa_atexit", "__cxa_finalize", "__cxa_thread_atexit_impl", "__cxa_at_quick_exit"}
 )
+
+
+def plain_exports(file: BinaryFile) -> set[str]:
+    """Return the strong exports with C names that a programmer chose, and not the toolchain."""
+    symbols = file.elf.symbols
+    c_names = file.shared(own_c_exports)
+    plain = {name for name in c_names if name.isidentifier() and not _OF_TOOLCHAIN.match(name)}
+    # Most modules have none, and then the strong exports need not be worked out.
+    return plain & symbols.strong_exports if plain else plain
 
 
 def process_wide(file: BinaryFile) -> set[str]:

@@ -6,7 +6,7 @@ import bisect
 import os.path
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.rules.exports.export_groups import (
@@ -57,6 +57,12 @@ def lines(exported: tuple[str, ...]) -> list[str]:
     """Return the lines of the script."""
     entries = [f"    {pattern};" for pattern in exported]
     return ["{", "  global:", *entries, "  local: *;", "};"]
+
+
+def hidden_by(exported: tuple[str, ...], names: Iterable[str]) -> set[str]:
+    """Return the C names that a script hides. A wildcard may keep more than is needed."""
+    prefixes = tuple(pattern.removesuffix("*") for pattern in exported if pattern.endswith("*"))
+    return {name for name in set(names).difference(exported) if not name.startswith(prefixes)}
 
 
 def _can_end_leak(file: BinaryFile, needed: NeededExports) -> bool:

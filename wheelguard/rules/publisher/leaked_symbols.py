@@ -1,9 +1,9 @@
-"""A distribution exports the symbols of a library that it linked statically."""
+"""A distribution exports a library that it linked statically, or names that nothing needs."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from wheelguard.actions import snippets
@@ -18,11 +18,11 @@ from wheelguard.rules.exports import version_script
 from wheelguard.rules.exports.export_groups import bundled_exports
 from wheelguard.rules.exports.needed_exports import ExportUsers
 from wheelguard.rules.exports.reasons import NeededExports
-from wheelguard.rules.exports.runtime_symbols import MODULE_HOOKS
+from wheelguard.rules.exports.runtime_symbols import MODULE_HOOKS, plain_exports
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.names import symbol_listing
 from wheelguard.rules.publisher.distribution_view import DistributionView
-from wheelguard.text.prose import listing, versioned
+from wheelguard.text.prose import counted, listing, versioned
 
 _MOST_SYMBOLS = 200
 _MOST_SCRIPTS = 3
@@ -48,11 +48,60 @@ class _Leak:
 
 
 def find(view: DistributionView) -> Iterator[Hazard]:
-    """Find the static libraries whose symbols are exported, with one hazard for each."""
-    files = [file for file in view.files if _leaked_copies(file) and file.is_library]
-    if not files:
+    """Give one hazard for each exported static library, and one for all other unneeded names."""
+    leaking = []
+    modules = []
+    for file in view.files:
+        if not file.is_library:
+            continue
+        if _leaked_copies(file):
+            # The script that hides the library hides the file's other names too.
+            leaking.append(file)
+        elif file.is_extension and file.shared(plain_exports):
+            modules.append(file)
+    if not leaking and not modules:
         return
     users = ExportUsers(view.dist, view.search)
+    yield from _leaked_libraries(view.dist, leaking, users)
+    yield from _unneeded_names(view.dist, modules, users)
+
+
+def _unneeded_names(dist: Dist, modules: list[BinaryFile], users: ExportUsers) -> Iterator[Hazard]:
+    """Find the plain names that extension modules export, and that a script can hide."""
+    scripts = {}
+    unneeded: set[str] = set()
+    for file in modules:
+        patterns = version_script.patterns(file, users.needs(file))
+        # With no script, the analysis could not tell what is needed.
+        if not patterns:
+            continue
+        names = version_script.hidden_by(patterns, file.shared(plain_exports))
+        if names:
+            scripts[file] = patterns
+            unneeded |= names
+    if not unneeded:
+        return
+
+    symbols = sorted(unneeded)
+    explanation = (
+        f"No use was found for {symbol_listing(symbols)}, exported by "
+        f"{listing([file.label for file in scripts])}. If a library in the global scope defines "
+        "the same name, the module uses that definition in place of its own."
+    )
+    if len(symbols) > _MOST_SYMBOLS:
+        explanation += f" The report lists {_MOST_SYMBOLS} of the names."
+    yield Hazard(
+        rule="leaked-symbols",
+        risk=Risk.LOW,
+        summary=f"{dist.name} exports {counted(len(symbols), 'name')} that nothing seems to need",
+        explanation=explanation,
+        distributions=(dist.name,),
+        symbols=tuple(symbols[:_MOST_SYMBOLS]),
+        fixes=tuple(_script_fixes(dist, scripts, "export only what is needed")),
+    )
+
+
+def _leaked_libraries(dist: Dist, files: list[BinaryFile], users: ExportUsers) -> Iterator[Hazard]:
     by_library: dict[str, list[_Leak]] = defaultdict(list)
     for file in files:
         needed = users.needs(file)
@@ -60,7 +109,7 @@ def find(view: DistributionView) -> Iterator[Hazard]:
         for copy in _leaked_copies(file):
             by_library[copy.signature.name].append(_Leak(file, copy, needed, patterns))
     for library, leaks in by_library.items():
-        yield _hazard(view.dist, library, leaks)
+        yield _hazard(dist, library, leaks)
 
 
 def _leaked_copies(file: BinaryFile) -> list[LibraryCopy]:
@@ -82,6 +131,13 @@ def _hazard(dist: Dist, library: str, leaks: list[_Leak]) -> Hazard:
 
     release = versioned(library, example.copy.version)
     copies = [Copy(dist.name, library, leak.copy.version, leak.file.label) for leak in leaks]
+    # A script that has to keep some of the library's symbols would not end the leak.
+    scripts = {
+        leak.file: leak.patterns
+        for leak in leaks
+        if leak.patterns and leak.needed.names.isdisjoint(leak.symbols)
+    }
+    script_fixes = _script_fixes(dist, scripts, "or export only what is needed")
     return Hazard(
         rule="leaked-symbols",
         risk=Risk.POSSIBLE,
@@ -91,7 +147,7 @@ def _hazard(dist: Dist, library: str, leaks: list[_Leak]) -> Hazard:
         library=library,
         symbols=tuple(symbols[:_MOST_SYMBOLS]),
         copies=tuple(copies),
-        fixes=(_flag_fix(dist, leaks), *_script_fixes(dist, leaks)),
+        fixes=(_flag_fix(dist, leaks), *script_fixes),
     )
 
 
@@ -136,19 +192,19 @@ def _dependents_caveat(leak: _Leak) -> str:
     )
 
 
-def _script_fixes(dist: Dist, leaks: list[_Leak]) -> Iterator[FixAction]:
+def _script_fixes(
+    dist: Dist, scripts: Mapping[BinaryFile, tuple[str, ...]], purpose: str
+) -> Iterator[FixAction]:
     """Advise version scripts. Files that differ only by their module's name share a script."""
-    by_script: dict[tuple[str, ...], list[_Leak]] = defaultdict(list)
-    for leak in leaks:
-        # A script that has to keep some of the library's symbols would not end the leak.
-        if leak.patterns and leak.needed.names.isdisjoint(leak.symbols):
-            by_script[_for_any_module(leak.patterns)].append(leak)
+    by_script: dict[tuple[str, ...], list[BinaryFile]] = defaultdict(list)
+    for file, patterns in scripts.items():
+        by_script[_for_any_module(patterns)].append(file)
 
-    for common_patterns, group in list(by_script.items())[:_MOST_SCRIPTS]:
-        patterns = common_patterns if len(group) > 1 else group[0].patterns
-        file_names = list(dict.fromkeys(leak.file.name for leak in group))
+    for common_patterns, files in list(by_script.items())[:_MOST_SCRIPTS]:
+        patterns = common_patterns if len(files) > 1 else scripts[files[0]]
+        file_names = list(dict.fromkeys(file.name for file in files))
         advice = (
-            "or export only what is needed: save this as exports.map, and link "
+            f"{purpose}: save this as exports.map, and link "
             f"{listing(file_names)} with -Wl,--version-script=exports.map"
         )
         yield fixes.rebuild(dist, advice, version_script.lines(patterns))
