@@ -50,7 +50,7 @@ def sarif(document):
         assert 0 < len(rule["shortDescription"]["text"]) <= 1024
         assert 0 < len(rule["fullDescription"]["text"]) <= 1024
         assert rule["help"]["text"]
-    prints = {each["partialFingerprints"]["primaryLocationLineHash"] for each in run["results"]}
+    prints = {each["partialFingerprints"]["wheelguardFindingId/v1"] for each in run["results"]}
     assert len(prints) == len(run["results"]) <= 5000
     for result in run["results"]:
         assert result["ruleId"] in rules
@@ -71,9 +71,12 @@ def cyclonedx(document):
     bom = json.loads(document)
     by_ref = {each["bom-ref"]: each for each in bom.get("components", [])}
     assert len(by_ref) == len(bom.get("components", []))
+    subject = bom["metadata"].get("component", {}).get("bom-ref")
+    assert subject not in by_ref
     return bom, {
         by_ref[each["ref"]]["name"]: [by_ref[ref] for ref in each.get("dependsOn", [])]
         for each in bom.get("dependencies", [])
+        if each["ref"] != subject
     }
 
 

@@ -73,7 +73,7 @@ def _check(arguments: Arguments, display: ProgressDisplay) -> int:
             report = check_since(chosen, baseline, settings)
         else:
             report = run_with_baseline(check, chosen, baseline)
-        report = finish_with_baseline(report, settings, baseline, provenance)
+        report = finish_with_baseline(report, settings, baseline, provenance, chosen.targets)
     return writer.write(report)
 
 
@@ -160,7 +160,7 @@ def _scan(arguments: Arguments, display: ProgressDisplay) -> int:
             report = scan_since(chosen, baseline)
         else:
             report = run_with_baseline(scan, chosen, baseline)
-        report = finish_with_baseline(report, settings, baseline, provenance)
+        report = finish_with_baseline(report, settings, baseline, provenance, chosen.targets)
     return writer.write(report)
 
 

@@ -99,10 +99,12 @@ def finish_with_baseline(
     settings: Settings,
     baseline: Baseline | None,
     provenance: Provenance | None = None,
+    targets: Sequence[str] = (),
 ) -> Report:
     """Return the report as the user gets it, compared with the baseline if there is one.
 
     Only ``check`` and ``scan`` have a ``provenance``, and only they review what is bundled.
+    If the ``targets`` are a publisher's wheel files, the advice for that publisher comes first.
     """
     old_report = None
     if baseline and not baseline.is_unused:
@@ -122,7 +124,19 @@ def finish_with_baseline(
         baseline=old_report,
         changed_releases=baseline.changed_releases if baseline else (),
         reviews_bundling=provenance is not None,
+        given_wheels=_names_of_wheels(targets),
     )
+
+
+def _names_of_wheels(targets: Sequence[str]) -> set[str]:
+    """Return the distributions of the targets that are wheel files, or folders of them."""
+    names: set[str] = set()
+    for target in filter(wheels.is_wheels, targets):
+        try:
+            names.update(wheel.name for wheel in wheels.wheels_at(target, skipped=[]))
+        except WheelguardError:
+            continue  # the report already says what is wrong with the file
+    return names
 
 
 def _with_note(report: Report, note: str) -> Report:

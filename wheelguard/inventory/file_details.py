@@ -6,6 +6,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.wheel_site import WheelSite
@@ -14,6 +15,7 @@ from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.describe import describe
 from wheelguard.inventory.license_notices import LicenseNotices
+from wheelguard.inventory.own_license import own_license
 from wheelguard.inventory.signature import signatures
 from wheelguard.model import Distribution, Library
 
@@ -49,6 +51,7 @@ def describe_fully(dist: Dist, catalog: Catalog, *, target: bool, hashes: bool) 
         platform=_platform(dist),
         requires=tuple(sorted(dist.requires)),
         sha256=_wheel_hash(dist, catalog) if hashes else None,
+        license=own_license(dist, catalog.site) if hashes else None,
     )
 
 
@@ -98,8 +101,11 @@ def _wheel_hash(dist: Dist, catalog: Catalog) -> str | None:
     if not isinstance(catalog.site, WheelSite):
         return None
     path = catalog.site.wheel_file(dist)
-    if path is None:
-        return None
+    return wheel_file_hash(path) if path else None
+
+
+def wheel_file_hash(path: Path) -> str | None:
+    """Return the hash of a wheel file, or None if the file cannot be read."""
     digest = hashlib.sha256()
     try:
         with path.open("rb") as file:

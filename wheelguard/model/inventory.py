@@ -85,6 +85,8 @@ class Distribution:
     sha256: str | None = None
     #: Only ``--with-popular`` has installed it, so it is no part of what the user ships.
     is_neighbour: bool = False
+    #: Its own licence, as its metadata states it. Only a JSON report and an SBOM have it.
+    license: str | None = None
     declared: tuple[DeclaredComponent, ...] = ()
 
     @property

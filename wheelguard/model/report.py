@@ -78,6 +78,8 @@ class Report:
     #: The lowest severity that fails the job, from ``--fail-on`` or the project's settings.
     fail_on: str = "error"
     system_libraries: tuple[SystemLibrary, ...] = ()
+    #: The distribution whose wheel files the report is about, if there is one such.
+    subject: str | None = None
 
     @property
     def ok(self) -> bool:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Container, Iterable, Mapping, Sequence
+from pathlib import Path
 
 from wheelguard.analysis import promises
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
 from wheelguard.inventory.catalog import Catalog
-from wheelguard.inventory.file_details import describe_fully
+from wheelguard.inventory.file_details import describe_fully, wheel_file_hash
 from wheelguard.model import (
     SEVERITIES,
     Distribution,
@@ -141,6 +142,13 @@ class ReportBuilder:
 
         targets = {dist for dist, description in described.items() if description.target}
         return not any(site.owner(path) in targets for path in unreadable)
+
+    def add_installed_wheel(self, name: str, path: Path) -> None:
+        """Give a described distribution the hash of the wheel that it was installed from."""
+        description = self._distributions.get((name, None))
+        if self._hashes and description:
+            hashed = dataclasses.replace(description, sha256=wheel_file_hash(path))
+            self._distributions[name, None] = hashed
 
     def build(self, host: Host, coverage: str) -> Report:
         """Return the report. ``coverage`` says in a few sentences what was tested."""

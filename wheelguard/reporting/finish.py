@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from wheelguard.model import Change, Report
 from wheelguard.reporting.acceptance import accept
 from wheelguard.reporting.policy.findings import with_denied, with_policy_notes
 from wheelguard.reporting.settings import Settings
+from wheelguard.reporting.subject import with_subject
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,18 @@ def finish(
     baseline: Report | None = None,
     changed_releases: Sequence[Change] = (),
     reviews_bundling: bool = False,
+    given_wheels: Collection[str] = (),
 ) -> Report:
     """Return the report as the user gets it.
 
     ``reviews_bundling`` adds the notes on outdated and unlisted libraries. This step comes after
     the cache of ``scan``, so no cached report depends on the date or on the settings.
+    ``given_wheels`` has the distributions whose wheel files are targets.
     """
     if reviews_bundling:
         report = with_policy_notes(report)
     report = with_denied(report, settings.deny)
+    report = with_subject(report, given_wheels)
     if provenance:
         report = _with_provenance(report, provenance)
     report = dataclasses.replace(report, fail_on=settings.fail_on)

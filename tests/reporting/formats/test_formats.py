@@ -71,6 +71,7 @@ def test_sarif_has_each_finding_and_the_page_of_its_rule(cli, saved):
     assert {
         (r["ruleId"], r["level"], *r["partialFingerprints"].values()) for r in run["results"]
     } == {(f["rule"], f["severity"], f"{f['id']}:1") for f in findings}
+    assert "primaryLocationLineHash" not in json.dumps(run)  # GitHub computes it
     assert "import new before old" in run["results"][0]["message"]["text"]
     assert {r["id"]: r["help"]["markdown"] for r in run["tool"]["driver"]["rules"]} == pages()
     assert run["invocations"][0]["executionSuccessful"]

@@ -130,6 +130,8 @@ def _add_results(report: ReportBuilder, workspace: Workspace, runs: OrderRuns) -
     are_targets_readable = report.add_inventory(runs.executor.search.catalog, targets, loaded)
     if not are_targets_readable:
         report.mark_incomplete()
+    for name, wheel in workspace.published.items():
+        report.add_installed_wheel(name, wheel.path)
 
     report.add_findings(runs.analysis.findings(runs.readers))
     report.add_system_libraries(runs.analysis.system_libraries())

@@ -36,15 +36,21 @@ def render(report: Report) -> str:
     """Render the bill. Its components are a flat list, since some scanners read only that level."""
     graph = _ComponentGraph(report.distributions)
     components = graph.components()
+    dependencies = [graph.dependencies(component["bom-ref"]) for component in components]
+    metadata = _metadata(report)
+    if wheels := _wheels_of_subject(report):
+        subject = _subject_component(wheels)
+        metadata["component"] = subject
+        dependencies.append({"ref": subject["bom-ref"], "dependsOn": graph.contents(wheels)})
     document = {
         "$schema": "http://cyclonedx.org/schema/bom-1.6.schema.json",
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",
         "serialNumber": uuid.uuid4().urn,
         "version": 1,
-        "metadata": _metadata(report),
+        "metadata": metadata,
         "components": components,
-        "dependencies": [graph.dependencies(component["bom-ref"]) for component in components],
+        "dependencies": dependencies,
     }
     return json_without_commands(json.dumps(document, indent=2)) + "\n"
 
@@ -94,6 +100,14 @@ class _ComponentGraph:
         # Two files of one library, such as libssl and libcrypto, are one component.
         others = self._depends_on[reference] - {reference}
         return {"ref": reference, "dependsOn": sorted(others)}
+
+    def contents(self, wheels: Iterable[Distribution]) -> list[str]:
+        """Return the references of some wheels, and of what they directly depend on."""
+        references = set()
+        for wheel in wheels:
+            reference = _distribution_reference(wheel)
+            references |= {reference, *self._depends_on[reference]}
+        return sorted(references)
 
     def _add_bundled(self, owner: str, dist: Distribution) -> None:
         for library in dist.bundled:
@@ -164,6 +178,44 @@ def _metadata(report: Report) -> _JsonObject:
     }
 
 
+def _wheels_of_subject(report: Report) -> list[Distribution]:
+    """Return the wheels of the one release that the bill is about, or none."""
+    wheels = [dist for dist in report.distributions if dist.name == report.subject]
+    if len({wheel.version for wheel in wheels}) > 1:
+        return []
+    return wheels
+
+
+def _subject_component(wheels: Sequence[Distribution]) -> _JsonObject:
+    """Describe one wheel, or the release of several.
+
+    The wheels stay among the components too, where scanners look for packages. So the subject
+    needs a reference of its own.
+    """
+    first = wheels[0]
+    purl = _distribution_reference(first)
+    digest = first.sha256
+    if len(wheels) > 1:
+        purl = _purl("pypi", first.name, _safe_text(first.version))
+        digest = None
+    is_one_license = all(wheel.license == first.license for wheel in wheels)
+    return _component(
+        f"subject:{purl}",
+        first.name,
+        version=_safe_text(first.version),
+        purl=purl,
+        hashes=_hashes([digest]),
+        licenses=_own_license(first) if is_one_license else [],
+    )
+
+
+def _own_license(dist: Distribution) -> list[_JsonObject]:
+    # A slash means a choice only among crates.
+    if dist.license and "/" in dist.license:
+        return [{"license": {"name": _safe_text(dist.license)}}]
+    return _licenses([dist.license])
+
+
 def _distribution_reference(dist: Distribution) -> str:
     qualifiers = {"file_name": _safe_text(dist.wheel)} if dist.wheel else None
     return _purl("pypi", dist.name, _safe_text(dist.version), qualifiers=qualifiers)
@@ -196,6 +248,7 @@ def _distribution_component(reference: str, dist: Distribution) -> _JsonObject:
         version=_safe_text(dist.version),
         purl=reference,
         hashes=_hashes([dist.sha256]),
+        licenses=_own_license(dist),
         properties=properties,
     )
 

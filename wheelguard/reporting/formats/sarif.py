@@ -125,8 +125,9 @@ def _result(
             "markdown": _escape_placeholders(markdown.finding_section(finding)),
         },
         "locations": [_location(location)],
-        # GitHub reads no other key of the fingerprints.
-        "partialFingerprints": {"primaryLocationLineHash": fingerprint},
+        # GitHub's upload action computes `primaryLocationLineHash` from the source line, and warns
+        # of each result that has another value under that key.
+        "partialFingerprints": {"wheelguardFindingId/v1": fingerprint},
         "properties": {
             "id": finding.id,
             "evidence": finding.evidence,
