@@ -92,7 +92,8 @@ def mismatch(result, severity="error"):
 
 
 def advice(finding):
-    return finding["fixes"][0]["text"].splitlines()[0]
+    for_users = [fix for fix in finding["fixes"] if fix["audience"] == "user"]
+    return for_users[0]["text"].splitlines()[0]
 
 
 def test_the_files_show_a_symbol_that_the_dependency_lacks(lab, read):

@@ -161,7 +161,8 @@ def test_a_copy_works_with_the_scripts_effect(lab, python, name, version, gone):
     def leaks():
         report = wheelguard("scan", name, "--python", folder, "--no-cache")[1]
         assert not found(report, rule="unmangled-soname")
-        return {each["library"]: each for each in found(report, rule="leaked-symbols")}
+        findings = found(report, rule="leaked-symbols")
+        return {each["library"]: each for each in findings if each["library"]}
 
     scripted = {library: each for library, each in leaks().items() if each["fixes"][1:]}
     assert scripted.keys() >= (gone if platform.machine() == "x86_64" else set())

@@ -55,11 +55,12 @@ def test_a_distribution_gets_one_note(lab, scan):
     "source",
     [
         "int __pyx_module_is_main_mine__core, _cffi_exports, CPyStatics, data_start, _etext;",
+        "int wg0123abcd_log_message;",
         "int mine_api(void) { return 0; }",
         "int sqlite3_extension_init(void) { return 0; }",
         'void *dlsym(void *, char *); int hook; void *mine_f(void) { return dlsym(0, "hook"); }',
     ],
-    ids=["toolchain", "project", "plugin", "dlsym"],
+    ids=["toolchain", "repaired", "project", "plugin", "dlsym"],
 )
 def test_names_with_a_purpose_give_no_note(lab, scan, source):
     assert not scan(package_with(module(lab, source))).findings(rule="leaked-symbols")

@@ -79,7 +79,8 @@ def test_the_dependency_is_named(lab, reported, scan, form, needed, shipped, bou
         assert (result.status, finding["severity"]) == (1, "error")
         assert finding["distributions"] == [user.name, dependency.name]
         assert f"needs {needed}, but {dependency.name} 1.0 ships {shipped}" in finding["message"]
-        assert finding["fixes"][0]["apply"]["requirements"] == [bound]
+        [pin] = [fix for fix in finding["fixes"] if fix["audience"] == "user"]
+        assert pin["apply"]["requirements"] == [bound]
 
 
 @pytest.mark.parametrize("form", [shared_folder, preloading])

@@ -80,7 +80,8 @@ def test_scan_judges_by_the_release_of_glibc(lab, scan, reported, glibc, form):
     for result in (scan(package), reported("scan", "mine", *python), reported("scan", *python)):
         [error] = result.findings(rule="unsafe-binary")
         assert (result.status, error["severity"], error["id"]) == (1, "error", warning["id"])
-        assert error["fixes"][0]["apply"]["env"] == {"GLIBC_TUNABLES": ALLOWED}
+        for_users = [fix for fix in error["fixes"] if fix["audience"] == "user"]
+        assert for_users[0]["apply"]["env"] == {"GLIBC_TUNABLES": ALLOWED}
 
 
 @pytest.mark.parametrize("form", [opened, imported, vendored])

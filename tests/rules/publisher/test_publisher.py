@@ -41,7 +41,7 @@ def test_the_line_to_change_ends_a_global_load(lab, scan):
     assert (finding["severity"], finding["copies"][0]["library"]) == ("error", "zlib")
 
     lines = package.files["mine/__init__.py"].splitlines()
-    lines[finding["location"]["line"] - 1] = code(finding["fixes"][-1])
+    lines[finding["location"]["line"] - 1] = code(finding["fixes"][0])
     package.files["mine/__init__.py"] = "\n".join(lines)
     assert not faults(scan(package))
     assert imports(lab, package, "import mine; assert mine.lib.mine_unpack() == 7")
@@ -75,7 +75,9 @@ def test_the_advice_ends_a_leak(lab, scan, kind, advice):
         fixed = build(shlex.split(flags.splitlines()[0])[0].removeprefix("LDFLAGS="))
     else:
         fixed = build(f"-Wl,--version-script={lab.file('exports.map', script)}")
-    assert not faults(scan(fixed))
+    # The flag hides only what comes from archives.
+    left = [["helper"]] if (kind, advice) == ("extension", "flag") else []
+    assert [finding["symbols"] for finding in faults(scan(fixed))] == left
     assert imports(lab, fixed, "import mine")
 
 

@@ -26,8 +26,10 @@ _RESERVED = r"_[_A-Z]"
 #: What cffi, mypyc, SWIG, f2py and cgo put into every module that they generate.
 _GENERATED = r"_cffi_|CPy|SWIG_|F2Py|f2py|(nd)?array_from_pyobj$|copy_ND_array$|[x_]*cgo|crosscall"
 _OTHER_LINKER_NAMES = r"(data_start|_fbss|_fdata|_ftext|_gp)$"
+#: `repair` gives these names, which no other wheel has.
+_REPAIRED = r"wg[0-9a-f]{8}_"
 _OF_TOOLCHAIN = re.compile(
-    f"{_RESERVED}|{_PROCESS_WIDE.pattern}|{_GENERATED}|{_OTHER_LINKER_NAMES}"
+    f"{_RESERVED}|{_PROCESS_WIDE.pattern}|{_GENERATED}|{_OTHER_LINKER_NAMES}|{_REPAIRED}"
 )
 
 _VIRTUAL_TABLES = ("_ZTV", "_ZTT", "_ZTC")
