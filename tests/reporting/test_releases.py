@@ -35,7 +35,7 @@ def report_of(*dists):
 def test_findings_and_libraries_are_told_once_with_their_platforms(lab, cli, reported):
     current = with_libraries(lab, zlib="1.3.1", openssl="1.1.1w")
     stale = with_libraries(lab, zlib="1.2.11", openssl="1.1.1w")
-    stale.files["kit/libplain.so.1"] = lab.compile("libplain.so.1", "", "-Wl,-z,execstack")
+    stale.files["kit/plain.so"] = lab.compile("plain.so", "", "-Wl,-z,execstack")
     wheels = [
         lab.wheel(current, f"cp312-cp312-{NEW}"),
         lab.wheel(current, f"cp313-cp313-{NEW}"),

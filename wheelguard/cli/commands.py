@@ -26,6 +26,7 @@ from wheelguard.errors import WheelguardError
 from wheelguard.host import progress
 from wheelguard.host.disk import reporting_full_disk
 from wheelguard.host.facilities import require_linux
+from wheelguard.inventory.signature import NO_OWN_SIGNATURES, use_own_signatures
 from wheelguard.reporting.settings import Settings
 from wheelguard.reporting.settings import find as find_settings
 from wheelguard.text.escapes import json_without_commands, printable
@@ -46,6 +47,7 @@ def run_command(arguments: Arguments) -> int:
             stack.enter_context(debug_log(with_steps=not quiet))
         # This names the temporary folder. Code that writes elsewhere names its own path.
         stack.enter_context(reporting_full_disk())
+        stack.callback(use_own_signatures, NO_OWN_SIGNATURES)
         function = _FUNCTIONS[arguments.command]
         return function(arguments, ProgressDisplay(quiet=quiet, debug=debug))
 
@@ -65,6 +67,7 @@ def _check(arguments: Arguments, display: ProgressDisplay) -> int:
     )
     settings = configuration.settings_for(given, has_requirements=bool(given.requirements))
     settings = _with_fail_on(settings, arguments)
+    use_own_signatures(settings.signatures)
     chosen, provenance = configuration.for_check(given, settings, orders=arguments[options.ORDERS])
     with display.showing():
         if baseline and baseline.list_kind:
@@ -84,6 +87,7 @@ def _fix(arguments: Arguments, display: ProgressDisplay) -> int:
     baseline = _baseline(arguments)
     given = _options_of_check_and_fix(arguments)
     settings = configuration.settings_for(given, has_requirements=bool(given.requirements))
+    use_own_signatures(settings.signatures)
     chosen, provenance = configuration.for_check(
         given, settings, orders=arguments[options.ORDERS] or "auto"
     )
@@ -152,6 +156,7 @@ def _scan(arguments: Arguments, display: ProgressDisplay) -> int:
         hashes=writer.shows_hashes,
     )
     settings = _with_fail_on(configuration.settings_for(given), arguments)
+    use_own_signatures(settings.signatures)
     chosen, provenance = configuration.for_scan(given, settings)
     with display.showing():
         if baseline and baseline.list_kind:
@@ -173,6 +178,7 @@ def _run(arguments: Arguments, display: ProgressDisplay) -> int:
     stream = sys.stderr if arguments[options.FORMAT] == "text" else sys.stdout
     writer = ReportWriter(arguments, stream)
     settings = _with_fail_on(find_settings(), arguments)
+    use_own_signatures(settings.signatures)
     baseline = _baseline(arguments)
     if baseline:
         with display.showing():
@@ -212,6 +218,7 @@ def _report(arguments: Arguments, display: ProgressDisplay) -> int:
 
     writer = ReportWriter(arguments)
     settings = _with_fail_on(find_settings(), arguments)
+    use_own_signatures(settings.signatures)
     baseline = _baseline(arguments)
     report = saved.load(arguments[options.SAVED_REPORT])
     with display.showing():  # a baseline of wheels is scanned

@@ -13,7 +13,7 @@ from wheelguard.binary.pe import Pe
 from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.host.memo import Memo
 from wheelguard.inventory.rust_crates import Crate
-from wheelguard.inventory.signature import Signature, is_hashed
+from wheelguard.inventory.signature import Signature, is_grafted
 from wheelguard.inventory.traits import Traits
 
 _Format = TypeVar("_Format", bound=NativeFile)
@@ -90,10 +90,7 @@ class BinaryFile(Memo):
     @property
     def is_grafted(self) -> bool:
         """Whether a tool such as auditwheel copied the file into its wheel."""
-        if is_hashed(self.name):
-            return True
-        # These are the folders into which auditwheel, delvewheel and delocate copy.
-        return ".libs/" in self.label or ".dylibs/" in self.label
+        return is_grafted(self.label)
 
     @cached_property
     def is_extension(self) -> bool:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from wheelguard.environment.distribution import Dist
-from wheelguard.inventory import releases
+from wheelguard.inventory import releases, unknown_libraries
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.bundled_copy import BundledCopy, share_within_builds
 from wheelguard.inventory.catalog import Catalog
@@ -14,9 +13,6 @@ from wheelguard.inventory.embedded_sboms import SbomComponent, read_components
 from wheelguard.inventory.sbom_matching import merge_components
 from wheelguard.inventory.signature import Signature, signature_for_file, signatures, stem
 from wheelguard.model import DeclaredComponent, Distribution, Library
-
-#: A shorter word of a project's name, such as "py", is part of many file names by chance.
-_MIN_WORD_LENGTH = 3
 
 
 def describe(dist: Dist, catalog: Catalog, *, target: bool) -> Distribution:
@@ -86,7 +82,7 @@ def _copies_in(file: BinaryFile, dist: Dist, needed_names: set[str]) -> list[Bun
     by_release = {(copy.name, copy.version): copy for copy in copies}
 
     is_known_library = any(copy.is_vendored for copy in copies)
-    if not is_known_library and _is_vendored(file, dist, needed_names):
+    if not is_known_library and unknown_libraries.is_library(file, dist, needed_names):
         unknown_library = BundledCopy(
             name=stem(file.name), file=file, is_vendored=True, exported=file.native.has_exports
         )
@@ -103,27 +99,6 @@ def _copies_in(file: BinaryFile, dist: Dist, needed_names: set[str]) -> list[Bun
         copy.crate = crate
         copy.purl = crate.purl
     return copies
-
-
-def _is_vendored(file: BinaryFile, dist: Dist, needed_names: set[str]) -> bool:
-    """Tell whether a file that matches no signature is another project's library."""
-    if file.is_extension or not file.is_library:
-        return False
-    if file.is_grafted:
-        return True
-    if _is_named_after(file, dist):
-        return False
-    return not needed_names.isdisjoint(file.names)
-
-
-def _is_named_after(file: BinaryFile, dist: Dist) -> bool:
-    """Tell whether a file's name has a word from the name of the project or of its modules."""
-    file_name = file.name.lower()
-    for name in (dist.name, *dist.modules):
-        for word in re.split(r"[-._]", name):
-            if len(word) >= _MIN_WORD_LENGTH and word.lower() in file_name:
-                return True
-    return False
 
 
 def _crate_name(name: str) -> str:
@@ -148,8 +123,11 @@ def _bundled_library(copy: BundledCopy, file_size: int) -> Library:
         license=copy.license,
         size=file_size if copy.is_vendored else None,
         purl=copy.purl,
+        soname=copy.file.native.soname if copy.is_vendored else None,
     )
     signature = copy.signature
+    if signature is None and copy.is_vendored:
+        return _as_unknown(library, copy.file)
     if signature is None:
         return library
     last_day = releases.end_of_life(signature, copy.version)
@@ -158,6 +136,17 @@ def _bundled_library(copy: BundledCopy, file_size: int) -> Library:
         license=copy.license or releases.license_of(signature, copy.version),
         cpe=releases.cpe_of(signature, copy.version),
         end_of_life=last_day.isoformat() if last_day else None,
+    )
+
+
+def _as_unknown(library: Library, file: BinaryFile) -> Library:
+    """Mark a library that has no signature. A version from the wheel's SBOM beats its name's."""
+    shown = None if library.version else unknown_libraries.shown_version(file)
+    return replace(
+        library,
+        version=library.version or shown,
+        is_unknown=True,
+        is_version_from_name=shown is not None,
     )
 
 

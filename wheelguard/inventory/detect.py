@@ -98,7 +98,8 @@ def _library_by_name(native: NativeFile, path: str) -> str | None:
 
 def _is_namesake(signature: Signature, native: NativeFile, path: str) -> bool:
     """Tell whether a file only has a library's name, as Qt's plugin ``libqpdf.so`` has."""
-    if native.packed:
+    # Without a pattern for the symbols, nothing can speak against the name.
+    if native.packed or not (signature.symbols or signature.family.symbols):
         return False
     name = native.spelling(native.soname or path.rpartition("/")[2])
     base, _, suffix = name.rpartition(".")

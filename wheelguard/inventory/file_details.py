@@ -14,6 +14,7 @@ from wheelguard.host import limits
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.describe import describe
+from wheelguard.inventory.interface import exports_of, newest_symbol_versions
 from wheelguard.inventory.license_notices import LicenseNotices
 from wheelguard.inventory.own_license import own_license
 from wheelguard.inventory.signature import signatures
@@ -22,7 +23,9 @@ from wheelguard.model import Distribution, Library
 _CHUNK_SIZE = 1 * limits.MB
 
 
-def describe_fully(dist: Dist, catalog: Catalog, *, target: bool, hashes: bool) -> Distribution:
+def describe_fully(
+    dist: Dist, catalog: Catalog, *, target: bool, hashes: bool, exports: bool = False
+) -> Distribution:
     """Describe a distribution. Hashes come from the files themselves, because RECORD can lie."""
     description = describe(dist, catalog, target=target)
     files = {file.label: file for file in catalog.files(dist)}
@@ -45,8 +48,11 @@ def describe_fully(dist: Dist, catalog: Catalog, *, target: bool, hashes: bool) 
         )
         libraries.append(detailed)
 
+    all_files = list(files.values())
     return replace(
         description,
+        exports=exports_of(all_files, description) if exports else None,
+        symbol_versions=newest_symbol_versions(all_files, description.needs),
         libraries=tuple(libraries),
         platform=_platform(dist),
         requires=tuple(sorted(dist.requires)),

@@ -87,7 +87,8 @@ class LicenseNotices:
     def is_listed(self, library: Library) -> bool | None:
         """Tell whether the texts name a library. Return None if that cannot be told."""
         signature = signatures().get(library.name)
-        if signature is None:  # the library may be the project's own, or have another name
+        # Such a library may be the project's own, or have another name.
+        if signature is None or library.is_unknown:
             return None
 
         names = _names_of(signature)

@@ -7,7 +7,7 @@ import threading
 
 from wheelguard.binary.any_format import NativeFileReader
 from wheelguard.inventory import capabilities, rust_crates
-from wheelguard.inventory.signature import Signature, signatures
+from wheelguard.inventory.signature import OwnSignatures, Signature, own_signatures, signatures
 from wheelguard.inventory.text_search import TextSearcher
 
 _lock = threading.Lock()
@@ -64,9 +64,10 @@ def shared_index() -> SearchIndex:
     """Return the index, which is built on the first call."""
     # Without the lock, each thread that starts to read a file would build an index of its own.
     with _lock:
-        return _build_index()
+        return _build_index(own_signatures())
 
 
-@functools.cache
-def _build_index() -> SearchIndex:
+@functools.lru_cache(maxsize=1)
+def _build_index(own: OwnSignatures) -> SearchIndex:
+    """Build the index, once for each choice of a project's own signatures."""
     return SearchIndex()

@@ -26,6 +26,9 @@ _DLL_VERSION = re.compile(r"(-\d+(_\d+)+)$")
 _DYLIB_SUFFIX = re.compile(r"(\.\d.*|\.[A-Z])?\.dylib$")
 _SO_SUFFIX = re.compile(r"\.so(\..*)?$")
 _VERSION = re.compile(r"(-r\d+|[-.]\d+(\.\d+)*[a-z]?)+$")
+_SUFFIX = re.compile(r"\.(so|dylib|dll)$")
+_SO_VERSION = re.compile(r"\d+(\.\d+)*[a-z]?")
+_INNER_VERSION = re.compile(r"(?<!x86)[-._]r?(\d+(?:[._]\d+)*[a-z]?)")
 
 #: Quicker than the cache inside ``re``. A pattern may be tried on a million symbols.
 _compiled: Callable[[str], re.Pattern[str]] = functools.cache(re.compile)
@@ -115,15 +118,56 @@ class Signature:
         return _compiled(self.unstable).match(symbol) is not None
 
 
-@functools.cache
+@dataclass(frozen=True, eq=False)
+class OwnSignatures:
+    """The signatures of one project. It is hashed by identity, to be a quick key of caches."""
+
+    signatures: tuple[Signature, ...] = ()
+
+
+NO_OWN_SIGNATURES = OwnSignatures()
+_own_in_use = NO_OWN_SIGNATURES
+
+
+def use_own_signatures(own: OwnSignatures) -> None:
+    """Apply a project's signatures from now on. Call this before any native file is read.
+
+    Signatures are looked up at every depth of an analysis, so the choice holds for the whole
+    process. Forked workers inherit it.
+    """
+    global _own_in_use  # noqa: PLW0603
+    _own_in_use = own
+
+
+def own_signatures() -> OwnSignatures:
+    """Return the signatures that apply beside the built-in ones."""
+    return _own_in_use
+
+
 def signatures() -> dict[str, Signature]:
-    """Return every signature by name. A fork comes after its original."""
+    """Return every signature by name, with the project's own. A fork comes after its original."""
+    return _with_built_in(own_signatures())
+
+
+@functools.lru_cache(maxsize=1)
+def _with_built_in(own: OwnSignatures) -> dict[str, Signature]:
+    return built_in() | {signature.name: signature for signature in own.signatures}
+
+
+@functools.cache
+def built_in() -> dict[str, Signature]:
+    """Return the signatures that come with wheelguard, by name."""
     by_name = {}
     for file in sorted(_FOLDER.glob("*.toml")):
         for name, table in read_tables(file).items():
-            versions = tuple(_version_source(source) for source in table.pop("versions", ()))
-            by_name[name] = Signature(name=name, versions=versions, **table)
+            by_name[name] = from_table(name, table)
     return by_name
+
+
+def from_table(name: str, table: dict[str, Any]) -> Signature:
+    """Return the signature for a table whose keys and types are right."""
+    versions = tuple(_version_source(source) for source in table.get("versions", ()))
+    return Signature(name=name, **{**table, "versions": versions})
 
 
 def _version_source(table: dict[str, Any]) -> VersionSource:
@@ -140,6 +184,14 @@ def unhashed(name: str) -> str:
 def is_hashed(name: str) -> bool:
     """Tell whether a repair tool has added a hash to a name, as in ``libz-eb09ad1d.so.1``."""
     return _hash_pattern(name).search(name) is not None
+
+
+def is_grafted(file: str) -> bool:
+    """Tell by its path whether a tool such as auditwheel copied a file into its wheel."""
+    if is_hashed(file.rpartition("/")[2]):
+        return True
+    # These are the folders into which auditwheel, delvewheel and delocate copy.
+    return ".libs/" in file or ".dylibs/" in file
 
 
 def _hash_pattern(name: str) -> re.Pattern[str]:
@@ -167,18 +219,48 @@ def stem(file: str) -> str:
     return base or name
 
 
-@functools.lru_cache(maxsize=4096)
+def plain_name(file: str) -> str:
+    """Return a file's name without its folder and its hashes, but with its version."""
+    name = file.rpartition("/")[2]
+    if _is_dll(name):
+        return unhashed(name).lower()
+    # A number of eight digits after ".so" is a version, and no hash.
+    base, suffix, version = name.partition(".so.")
+    return unhashed(base) + suffix + version
+
+
+def version_in_name(file: str) -> str | None:
+    """Return the version that a name shows: ``1.2.3`` for ``libx-eb09ad1d.so.1.2.3``."""
+    name = plain_name(file)
+    base, _, so_version = name.partition(".so.")
+    # What follows the base name, as in ``libx-1.2.so``, ``libx.1.2.dylib`` and ``x-1_2.dll``.
+    rest = _SUFFIX.sub("", base).removeprefix(stem(file))
+    match = _INNER_VERSION.search(rest)
+    inner_version = match[1].replace("_", ".") if match else None
+    if not _SO_VERSION.fullmatch(so_version):
+        return inner_version
+    # ``libx-1.2.3.so.0`` has its release in front, and ``libx-1.so.3.14.2`` at the end.
+    if inner_version and inner_version.count(".") > so_version.count("."):
+        return inner_version
+    return so_version
+
+
 def signature_for_file(file: str) -> Signature | None:
     """Return the library that usually has this file name or soname."""
+    return _signature_for_file(file, own_signatures())
+
+
+@functools.lru_cache(maxsize=4096)
+def _signature_for_file(file: str, own: OwnSignatures) -> Signature | None:
     name = stem(file)
     # DLLs and frameworks mostly go without the "lib".
     if _is_dll(file):
-        return _dll_names().find(name) or _dll_names().find(f"lib{name}")
+        return _dll_names(own).find(name) or _dll_names(own).find(f"lib{name}")
     if is_framework(file):
-        return _framework_names().find(name) or _file_names().find(f"lib{name}")
+        return _framework_names(own).find(name) or _file_names(own).find(f"lib{name}")
     if file.lower().endswith(".pyd"):  # an extension module may be named after what it wraps
         return None
-    return _file_names().find(name)
+    return _file_names(own).find(name)
 
 
 class _SignaturesByName:
@@ -205,31 +287,31 @@ class _SignaturesByName:
         return None
 
 
-@functools.cache
-def _file_names() -> _SignaturesByName:
+@functools.lru_cache(maxsize=1)
+def _file_names(own: OwnSignatures) -> _SignaturesByName:
     names = {}
-    for signature in signatures().values():
+    for signature in _with_built_in(own).values():
         for name in signature.files:
             names[name] = signature
     return _SignaturesByName(names)
 
 
-@functools.cache
-def _dll_names() -> _SignaturesByName:
+@functools.lru_cache(maxsize=1)
+def _dll_names(own: OwnSignatures) -> _SignaturesByName:
     names = {}
-    for signature in signatures().values():
+    for signature in _with_built_in(own).values():
         for name in signature.dlls:
             names[name] = signature
     # A DLL may also have the name that its library has on the other systems.
-    for name, signature in _file_names().names.items():
+    for name, signature in _file_names(own).names.items():
         names[name.lower()] = signature
     return _SignaturesByName(names)
 
 
-@functools.cache
-def _framework_names() -> _SignaturesByName:
+@functools.lru_cache(maxsize=1)
+def _framework_names(own: OwnSignatures) -> _SignaturesByName:
     names = {}
-    for signature in signatures().values():
+    for signature in _with_built_in(own).values():
         for name in signature.frameworks:
             names[name] = signature
     return _SignaturesByName(names)

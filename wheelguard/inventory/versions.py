@@ -128,7 +128,7 @@ def _from_unnamed_code(source: VersionSource, image: MemoryImage) -> Iterator[st
 def _from_file_name(source: VersionSource, file_name: str) -> Iterator[str]:
     match = re.search(source.file, _DYLIB_VERSION.sub(r".so\1", file_name))
     if match:
-        yield ".".join(match.groups())
+        yield ".".join(filter(None, match.groups()))
 
 
 def _from_resource(source: VersionSource, numbers: tuple[int, ...] | None) -> Iterator[str | None]:
@@ -182,7 +182,7 @@ def _parse(source: VersionSource, text: bytes | bytearray) -> str | None:
     if match is None:
         return None
     if match.groups():
-        return ".".join(match.groups())
+        return ".".join(filter(None, match.groups()))  # a group may be optional
     return match[0]
 
 
@@ -193,13 +193,13 @@ def _matching_strings(source: VersionSource, data: Buffer, start: int, end: int)
     for match in pattern.finditer(data, max(start, 1), end):
         if data[match.start() - 1] in _TEXT_BYTES:
             continue
-        version = b".".join(match.groups()) if match.groups() else match[0].removesuffix(b"\0")
-        yield version.decode("latin-1")
+        parts = match.groups() or [match[0].removesuffix(b"\0")]
+        yield b".".join(filter(None, parts)).decode("latin-1")
 
 
 def _dotted(text: str, units: Sequence[int]) -> str:
     """Split a number such as 10507 by its units, into 1.5.7. Without units, return the text."""
-    if not units:
+    if not units or not text.isdecimal():
         return text
     parts = []
     rest = int(text)

@@ -8,7 +8,17 @@ from typing import Literal
 
 Linkage = Literal["static", "vendored", "system"]
 Presence = Literal["present", "absent", "unknown"]
-ChangeKind = Literal["library", "capability", "system-library", "size", "crate", "release"]
+ChangeKind = Literal[
+    "library",
+    "capability",
+    "system-library",
+    "size",
+    "crate",
+    "release",
+    "file",
+    "exports",
+    "symbol-version",
+]
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,12 @@ class Library:
     needs: tuple[str, ...] = ()
     #: Whether a licence file or the metadata names it. None if that was not looked up.
     is_listed: bool | None = None
+    #: The name that a vendored file states for itself. A DLL has none.
+    soname: str | None = None
+    #: No signature knows this vendored file, so it is named after the file.
+    is_unknown: bool = False
+    #: The version is the number in the file's name, which need not be that of a release.
+    is_version_from_name: bool = False
 
     @property
     def is_crate(self) -> bool:
@@ -58,6 +74,17 @@ class DeclaredComponent:
     purl: str | None = None
     license: str | None = None
     cpe: str | None = None
+
+
+@dataclass(frozen=True)
+class FileExports:
+    """The names that an extension module or an unknown library exports."""
+
+    #: The library's name, or the module's path without its suffixes.
+    name: str
+    count: int
+    #: Empty if there are too many for a report.
+    names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -88,6 +115,11 @@ class Distribution:
     #: Its own licence, as its metadata states it. Only a JSON report and an SBOM have it.
     license: str | None = None
     declared: tuple[DeclaredComponent, ...] = ()
+    #: The newest symbol versions that it needs from outside, as in ``{"GLIBC": "2.17"}``.
+    #: None in a report of release 0.1.0.
+    symbol_versions: dict[str, str] | None = None
+    #: None unless the user has named it. ``scan`` lists them only for a wheel.
+    exports: tuple[FileExports, ...] | None = None
 
     @property
     def bundled(self) -> list[Library]:
@@ -120,3 +152,5 @@ class Change:
     after: str | None
     #: The platforms that it concerns, if other wheels of the distribution do not have it.
     platforms: tuple[str, ...] = ()
+    #: The names that are newly exported.
+    symbols: tuple[str, ...] = ()

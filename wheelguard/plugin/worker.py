@@ -19,6 +19,7 @@ from wheelguard.commands.matrix import scenario as scenario_files
 from wheelguard.commands.matrix.runner import run_case
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.records import Order
+from wheelguard.inventory.signature import use_own_signatures
 from wheelguard.model import SCHEMA_VERSION, Finding, Report, as_document, from_document
 from wheelguard.plugin import failure_text, import_path, planning
 from wheelguard.plugin.jobs import (
@@ -83,7 +84,7 @@ def plan(options: PluginOptions) -> list[dict[str, Any]]:
 
 def order(options: PluginOptions, modules: Sequence[str], *, is_full: bool) -> WorkerResult:
     """Test one import order in one process. If the order fails, run a whole check to explain it."""
-    project_settings = settings.find(Path(options.root))
+    project_settings = _start_with_settings(options)
     probes = project_settings.probes if is_full else ()
     # One target is enough to supply a capability, so only an order with all targets can lack it.
     require = project_settings.require if is_full else ()
@@ -131,7 +132,7 @@ def order(options: PluginOptions, modules: Sequence[str], *, is_full: bool) -> W
 
 def pairs(options: PluginOptions, modules: Sequence[str]) -> WorkerResult:
     """Test the suspect pairs by themselves, because a third package can hide a conflict."""
-    project_settings = settings.find(Path(options.root))
+    project_settings = _start_with_settings(options)
     report = finish(_check(options, modules, probes=()), project_settings)
     errors = _errors_in_orders(report, lambda failed_order: len(failed_order) == 2)
     return _result(report, errors)
@@ -143,7 +144,7 @@ def script(
     """Test a ``Script`` after the imports. The built-in probes run only to explain a failure."""
     code = Script.from_data(script_data)
     try:
-        project_settings = settings.find(Path(options.root))
+        project_settings = _start_with_settings(options)
         result = run_order(
             tuple(modules),
             options.python,
@@ -203,6 +204,13 @@ def scenario(options: PluginOptions, file: str, name: str) -> WorkerResult:
     if result.status == "not-run":
         return WorkerResult("skipped", summary)
     return WorkerResult("failed", summary)
+
+
+def _start_with_settings(options: PluginOptions) -> Settings:
+    """Return the project's settings, and apply its signatures in this process."""
+    project_settings = settings.find(Path(options.root))
+    use_own_signatures(project_settings.signatures)
+    return project_settings
 
 
 def _check(

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 
 from wheelguard import guard
 from wheelguard.analysis import promises
+from wheelguard.inventory.signature import stem
 from wheelguard.model import SEVERITIES, Distribution, Finding, Report
 from wheelguard.reporting.changes import changes, counterparts
 from wheelguard.reporting.recorded_failures import failures_in
@@ -208,9 +209,6 @@ def _with_earlier_names(finding: Finding) -> list[Finding]:
     A library with no signature is named after its file, and the name is part of the finding's id.
     An ignore or a baseline with that name must still apply when wheelguard gains the signature.
     """
-    # Imported here because a cached scan does not need the inventory.
-    from wheelguard.inventory.signature import stem
-
     own_copies = [copy for copy in finding.copies if copy.library == finding.library]
     forms = [finding, replace(finding, id=_lasting_id(finding))]
     for name in sorted({stem(copy.file) for copy in own_copies}):

@@ -125,7 +125,11 @@ class ReportBuilder:
         for dist in [*targets, *sorted(loaded, key=lambda dist: dist.name)]:
             if dist in described or dist.kind != "distribution":
                 continue
-            description = describe_fully(dist, catalog, target=dist in targets, hashes=self._hashes)
+            is_target = dist in targets
+            exports = is_target and dist.name in self._named
+            description = describe_fully(
+                dist, catalog, target=is_target, hashes=self._hashes, exports=exports
+            )
             described[dist] = dataclasses.replace(description, is_neighbour=are_neighbours)
         return self.add_distributions(catalog.site, described, catalog.unreadable)
 
@@ -135,6 +139,8 @@ class ReportBuilder:
         """Add finished descriptions. Say whether all files of the targets could be read."""
         for dist, description in described.items():
             entry = dataclasses.replace(description, named=dist.name in self._named)
+            if not entry.named:  # the exports of a whole lock file would take megabytes
+                entry = dataclasses.replace(entry, exports=None)
             self._distributions.setdefault((dist.name, dist.wheel), entry)
             self._required_by.setdefault(dist.name, site.required_by(dist))
         self.add_skipped(site.skipped)

@@ -8,8 +8,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from wheelguard.environment.releases import Releases, changed_names
+from wheelguard.inventory.signature import (
+    is_grafted,
+    plain_name,
+    signature_for_file,
+    stem,
+    unhashed,
+    version_in_name,
+)
 from wheelguard.model import Change, ChangeKind, Distribution, Library, Report
 from wheelguard.reporting import wheel_labels
+from wheelguard.reporting.interface_changes import new_exports, newer_runtimes
 from wheelguard.text.prose import file_size
 
 #: Every rebuild changes a size a little. A change counts from this share, or from so many bytes.
@@ -99,28 +108,87 @@ def _changes_in_wheel(baseline: Report, dist: Distribution) -> list[Change]:
     candidates = counterparts(baseline, dist)
     if not candidates or not _share_a_system(candidates[0], dist):
         return []
-    earlier = _with_current_names(candidates[0], dist)
-    return [*_changed_contents(earlier, dist), *_changed_sizes(earlier, dist)]
+    earlier = _as_seen_today(candidates[0], dist)
+    found = list(_changed_contents(earlier, dist))
+    described = {change.name for change in found if change.kind == "library"}
+    # Builds for different machines differ in these ways, even if their source is the same.
+    if wheel_labels.machines(earlier) == wheel_labels.machines(dist):
+        found += _changed_files(earlier, dist, described)
+        found += _changed_sizes(earlier, dist)
+        found += newer_runtimes(earlier, dist)
+        found += new_exports(earlier, dist)
+    return found
 
 
-def _with_current_names(earlier: Distribution, dist: Distribution) -> Distribution:
-    """Rename the libraries that were named after their files, and have a signature by now."""
-    # Imported here because a cached scan does not need the inventory.
-    from wheelguard.inventory.signature import signature_for_file, stem
+def _as_seen_today(earlier: Distribution, dist: Distribution) -> Distribution:
+    """Remove the differences that come from wheelguard or its signatures, and not from a wheel."""
+    libraries = [_with_current_name(library, dist) for library in earlier.libraries]
+    if earlier.symbol_versions is None:
+        # Release 0.1.0 left out many libraries that no repair tool had copied into the wheel.
+        listed = {library.name for library in libraries}
+        for library in dist.libraries:
+            if library.is_unknown and library.name not in listed and not is_grafted(library.file):
+                libraries.append(library)
+    return dataclasses.replace(earlier, libraries=tuple(libraries))
 
-    current_names = {library.name for library in dist.libraries}
 
-    def renamed(library: Library) -> Library:
-        is_named_after_file = library.linkage == "vendored" and library.name == stem(library.file)
-        if not is_named_after_file or library.name in current_names:
-            return library
-        signature = signature_for_file(library.file)
-        if signature is None:
-            return library
-        return dataclasses.replace(library, name=signature.name)
+def _with_current_name(library: Library, dist: Distribution) -> Library:
+    """Give a library that was named after its file the name and version that it would get now."""
+    if library.linkage != "vendored" or library.name != stem(library.file):
+        return library
+    vendored = [copy for copy in dist.libraries if copy.linkage == "vendored"]
+    for copy in vendored:
+        if copy.file != library.file:
+            continue
+        has_gained_signature = copy.name != library.name or (
+            library.is_unknown and not copy.is_unknown
+        )
+        if has_gained_signature and copy.size == library.size:
+            return copy
+        # Release 0.1.0 took no version from a name, and recorded no soname.
+        if copy.is_version_from_name and not library.is_unknown and not library.version:
+            return dataclasses.replace(library, version=copy.version)
 
-    libraries = tuple(renamed(library) for library in earlier.libraries)
-    return dataclasses.replace(earlier, libraries=libraries)
+    signature = signature_for_file(library.file)
+    if signature is None:
+        return dataclasses.replace(
+            library, version=library.version or version_in_name(library.file)
+        )
+    if any(copy.name == library.name and copy.is_unknown for copy in vendored):
+        return library  # the file only has the name of a known library
+    # The number in a name does not compare with the release that a signature reads.
+    version = None if library.is_version_from_name else library.version
+    return dataclasses.replace(library, name=signature.name, version=version)
+
+
+def _changed_files(
+    earlier: Distribution, dist: Distribution, described: set[str]
+) -> Iterator[Change]:
+    """Yield the files of a library that came, went or got another name.
+
+    ``described`` are the libraries whose new version is listed, and explains the new names.
+    """
+    old_files = _file_names(earlier)
+    new_files = _file_names(dist)
+    for name in sorted(old_files.keys() & new_files.keys()):
+        gone = old_files[name] - new_files[name]
+        added = new_files[name] - old_files[name]
+        if name in described:
+            renamed = {stem(file) for file in gone} & {stem(file) for file in added}
+            gone = {file for file in gone if stem(file) not in renamed}
+            added = {file for file in added if stem(file) not in renamed}
+        if gone or added:
+            before = ", ".join(sorted(gone)) or None
+            after = ", ".join(sorted(added)) or None
+            yield Change(dist.name, "file", name, before=before, after=after)
+
+
+def _file_names(dist: Distribution) -> dict[str, set[str]]:
+    names = defaultdict(set)
+    for library in dist.libraries:
+        if library.linkage == "vendored":
+            names[library.name].add(plain_name(library.file))
+    return names
 
 
 def _changed_contents(earlier: Distribution, dist: Distribution) -> Iterator[Change]:
@@ -145,9 +213,6 @@ def _changed_contents(earlier: Distribution, dist: Distribution) -> Iterator[Cha
 
 def _contents(dist: Distribution) -> dict[tuple[ChangeKind, str], str]:
     """Describe each library, crate, capability and need of a wheel, by its kind and name."""
-    # Imported here because a cached scan does not need the inventory.
-    from wheelguard.inventory.signature import stem, unhashed
-
     descriptions: dict[tuple[ChangeKind, str], set[str]] = defaultdict(set)
     for library in dist.libraries:
         version = library.version or _UNKNOWN_VERSION
@@ -186,10 +251,6 @@ def _copies_named(name: str, dist: Distribution) -> list[Library]:
 
 
 def _changed_sizes(earlier: Distribution, dist: Distribution) -> Iterator[Change]:
-    # The same source gives files of different sizes on different machines.
-    if wheel_labels.machines(earlier) != wheel_labels.machines(dist):
-        return
-
     old_sizes = _vendored_sizes(earlier)
     new_sizes = _vendored_sizes(dist)
     for name in sorted(old_sizes.keys() & new_sizes.keys()):

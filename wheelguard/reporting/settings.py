@@ -12,6 +12,7 @@ from typing import Literal, TypeVar
 
 from packaging.utils import canonicalize_name
 
+from wheelguard.inventory.signature import NO_OWN_SIGNATURES, OwnSignatures
 from wheelguard.model import Finding
 from wheelguard.reporting.pages import pages
 from wheelguard.reporting.policy import denials
@@ -62,6 +63,7 @@ class Settings:
     ignores: tuple[Ignore, ...] = ()
     orders: OrdersSetting = "auto"
     deny: tuple[Denial, ...] = ()
+    signatures: OwnSignatures = NO_OWN_SIGNATURES
     #: The folder of the project that the user has named, unless the working folder is in it.
     home: Path | None = None
 
@@ -108,6 +110,7 @@ def read(file: Path) -> Settings:
         ignores=tuple(_read_ignore(entry) for entry in table.tables("ignore")),
         orders=_read_choice(table, "orders", ORDERS, default="auto"),
         deny=_read_denials(table),
+        signatures=_read_signatures(table, project),
     )
     table.finish()
     return settings
@@ -162,6 +165,19 @@ def _read_denials(table: toml.Table) -> tuple[Denial, ...]:
         except ValueError as error:
             raise table.error("deny", f"has {entry!r}: {error}") from None
     return tuple(parsed)
+
+
+def _read_signatures(table: toml.Table, project: Path) -> OwnSignatures:
+    names = table.texts("signatures")
+    if not names:
+        return NO_OWN_SIGNATURES
+    # Imported here because few projects have such files.
+    from wheelguard.inventory.signature_files import read_own
+
+    for name in names:
+        if not os.path.isfile(project / name):
+            raise table.error("signatures", f"has {name!r}, but there is no file {project / name}")
+    return read_own([project / name for name in names])
 
 
 def _read_ignore(table: toml.Table) -> Ignore:

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from wheelguard.inventory.signature import Signature, signatures
+from wheelguard.inventory.signature import OwnSignatures, Signature, own_signatures, signatures
 from wheelguard.text.prose import listing
 
 #: The C++ runtime. Compilers leave pieces of it in files that have no real copy.
@@ -87,7 +87,8 @@ def by_library(
 ) -> dict[Signature | None, set[str]]:
     """Group symbols by the first known library whose pattern of names they match."""
     # A file may have 100,000 symbols, so a single regular expression tests all the libraries.
-    match_library = _pattern_for(tuple(signature.name for signature in known)).match
+    libraries = tuple(signature.name for signature in known)
+    match_library = _pattern_for(libraries, own_signatures()).match
     by_group: dict[str | None, set[str]] = defaultdict(set)
     for symbol in symbols:
         match = match_library(symbol)
@@ -100,8 +101,11 @@ def by_library(
 
 
 @functools.cache
-def _pattern_for(libraries: tuple[str, ...]) -> re.Pattern[str]:
-    """Return a regular expression that has a named group for the symbols of each library."""
+def _pattern_for(libraries: tuple[str, ...], own: OwnSignatures) -> re.Pattern[str]:
+    """Return a regular expression that has a named group for the symbols of each library.
+
+    ``own`` is part of the cache's key, since it decides what the names stand for.
+    """
     groups = []
     for index, library in enumerate(libraries):
         alternatives = "|".join(_symbol_patterns(library)) or _MATCHES_NOTHING

@@ -45,7 +45,8 @@ def test_every_architecture(lab, reported, machine):
     assert sorted(result.errors) == ["global-load", "split-library"]
     assert result.findings(rule="split-library")[0]["symbols"] == ZLIB
     assert [(library["name"], library["version"]) for library in result.libraries("new")] == [
-        ("zlib", "1.2.6")
+        ("libown", None),
+        ("zlib", "1.2.6"),
     ]
     second = ELFFile(io.BytesIO(new.files["new/libown.so"]))
     assert second.elfclass == MACHINES[machine][1]
@@ -170,7 +171,7 @@ def test_a_vendored_file_without_a_signature_and_a_program(lab, scan):
         (library["name"], library["linkage"], library["version"])
         for library in result.libraries("some")
     ] == [
-        ("libtally", "vendored", None),
+        ("libtally", "vendored", "1"),
         ("zlib", "static", None),
     ]
     assert [(f["rule"], f["library"]) for f in result["findings"]] == [("unlisted-license", "zlib")]

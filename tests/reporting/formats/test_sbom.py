@@ -52,7 +52,7 @@ def test_the_bill_has_static_and_vendored_copies_and_needs(lab, cli):
     for name in ("mine", "twin"):
         assert {(e["name"], e.get("purl"), *values(e, "linkage")) for e in needs[name]} >= {
             ("libpng", "pkg:generic/libpng@1.6.35", "static", "static"),
-            ("libgauge", "pkg:generic/libgauge", "vendored"),
+            ("libgauge", "pkg:generic/libgauge@1", "vendored"),
             ("libhost.so.3", None, "system"),
         }
     [mine] = named(bom, "mine")

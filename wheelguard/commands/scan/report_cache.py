@@ -24,6 +24,7 @@ from wheelguard.commands.scan.storage.codecs import READ_ERRORS, codec_for
 from wheelguard.commands.scan.storage.tables import ReadTables, UnfitDataError, WrittenTables
 from wheelguard.host.cache import cache_folder, stamp
 from wheelguard.host.disk import draft_of
+from wheelguard.inventory.signature import own_signatures
 from wheelguard.model import Report
 
 CacheKind = Literal["scans", "steps"]
@@ -49,6 +50,8 @@ class CacheFile:
     def __init__(self, kind: CacheKind, key: object, paths: Iterable[str] = ()) -> None:
         self.stamps = {path: stamp(path) for path in (*_files_behind_every_result(), *paths)}
         lines = [f"{path} {file_stamp}" for path, file_stamp in self.stamps.items()]
+        # The signatures count as they were read, since their files may have changed since then.
+        lines.append(ascii(own_signatures().signatures))
         self._state = _sha256(os.fsencode("\n".join(lines))).encode()
         self._path = cache_folder(kind) / _sha256(ascii(key).encode())
         self._most_entries = _MOST_ENTRIES[kind]

@@ -125,7 +125,11 @@ class GroupSteps:
         dist = self.site.distribution(name)
         assert dist is not None, "the name was taken from this site"
         self.catalog.mark_mistagged(dist)
-        description = describe_fully(dist, self.catalog, target=is_target, hashes=hashes)
+        # Decoding every exported name would slow the scan of an installed environment.
+        exports = is_target and dist.wheel is not None
+        description = describe_fully(
+            dist, self.catalog, target=is_target, hashes=hashes, exports=exports
+        )
 
         libraries = [file for file in self.catalog.files(dist) if file.is_library]
         model, assumptions = self._models.model_for(libraries[0] if libraries else None)

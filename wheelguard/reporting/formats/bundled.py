@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from wheelguard.inventory.signature import plain_name
 from wheelguard.model import Distribution, Library
 from wheelguard.reporting import wheel_labels
 from wheelguard.text.licenses import is_copyleft, is_exempt
@@ -52,8 +53,14 @@ class InventoryEntry:
         sizes = [size for size in self.sizes if size]
         if sizes:
             details.append(_size_range(min(sizes), max(sizes)))
+        details.extend(self._unknown_names())
         details.extend(self.remarks)
         return f"{self.label} ({', '.join(details)})"
+
+    def _unknown_names(self) -> list[str]:
+        """Return the sonames of a library with no signature, which are all that is known of it."""
+        unknown = [copy for copy in self.copies if copy.is_unknown]
+        return sorted({plain_name(copy.soname or copy.file) for copy in unknown})
 
 
 def _size_range(smallest: int, largest: int) -> str:

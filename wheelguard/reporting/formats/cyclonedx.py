@@ -227,7 +227,8 @@ def _library_reference(library: Library | DeclaredComponent, dist: Distribution)
     if recorded := _recorded_purl(library):
         parts.append(recorded)
     # Copies of unknown versions may differ, so each distribution's copy is a component of its own.
-    if not library.version:
+    is_from_name = isinstance(library, Library) and library.is_version_from_name
+    if not library.version or is_from_name:
         parts.append(_safe_text(dist.name))
     return "|".join(parts)
 
@@ -283,6 +284,10 @@ def _copy_properties(copy: _OwnedCopy) -> list[_JsonObject]:
     ]
     if library.sha256 is not None:
         properties.append(_property("sha256", library.sha256))
+    if library.soname:
+        properties.append(_property("soname", library.soname))
+    if library.is_version_from_name:
+        properties.append(_property("version-from", "file name"))
     return properties
 
 

@@ -179,6 +179,12 @@ def _difference(change: Change) -> str:
         return describe_move(change.before, change.after)
     if change.kind == "size":
         return f"{change.name} changed in size from {change.before} to {change.after}"
+    if change.kind == "symbol-version":
+        return f"needs a newer {change.name}: {change.after}, up from {change.before}"
+    if change.kind == "exports":
+        if change.symbols:
+            return f"{change.name} exports {change.after}: {listing(change.symbols)}"
+        return f"{change.name} exports {change.after}, up from {change.before}"
 
     name = f"the crate {change.name}" if change.kind == "crate" else change.name
     if change.before and change.after:
@@ -188,6 +194,8 @@ def _difference(change: Change) -> str:
     value = change.after or change.before
     if change.kind == "system-library":
         return f"{when} needs {value} from outside"
+    if change.kind == "file":
+        return f"{name} {when} has {value}"
     if change.kind == "capability":
         return f"{when} has {name}"
     return f"{when} bundles {name} {value}"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wheelguard.inventory.signature import plain_name, stem
 from wheelguard.model import Library
 from wheelguard.text import licenses
 from wheelguard.text.prose import nearest
@@ -46,6 +47,10 @@ class VersionClause:
         bound = _letters_as_number(self.numbers, self.suffix)
         return Specifier(self.operator + bound).contains(_letters_as_number(numbers, letters))
 
+    def is_finer_than(self, numbers: str) -> bool:
+        """Tell whether the start of a version is too short to decide, as 2 is for ``<2.4``."""
+        return re.sub(r"(\.0+)+$", "", self.numbers).startswith(f"{numbers}.")
+
 
 def _letters_as_number(numbers: str, letters: str) -> str:
     """Write 1.1.1c as 1.1.1.3.
@@ -73,8 +78,7 @@ class DeniedLibrary:
 
         names = [library.name]
         if library.linkage == "vendored":
-            _, _, file_name = library.file.rpartition("/")
-            names.append(_HASHES_AND_EXTENSION.sub("", file_name))
+            names += _file_spellings(library)
         wanted = self.name.removeprefix("lib")
         return any(name.lower().removeprefix("lib") == wanted for name in names)
 
@@ -88,7 +92,23 @@ class DeniedLibrary:
         if release is None:
             return None
         letters = release["letters"] or ""
-        return all(clause.matches(release["numbers"], letters) for clause in self.clauses)
+        numbers = release["numbers"]
+        is_open = False
+        for clause in self.clauses:
+            if library.is_version_from_name and clause.is_finer_than(numbers):
+                is_open = True
+            elif not clause.matches(numbers, letters):
+                return False
+        return None if is_open else True
+
+
+def _file_spellings(library: Library) -> list[str]:
+    """Return the names of a vendored file: with and without its version, and its soname."""
+    file_name = library.file.rpartition("/")[2]
+    names = [_HASHES_AND_EXTENSION.sub("", file_name), stem(file_name), plain_name(file_name)]
+    if library.soname:
+        names.append(plain_name(library.soname))
+    return names
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from wheelguard.inventory.signature import signature_for_file, signatures
 from wheelguard.model import Distribution, Fix, Library, Note
 from wheelguard.reporting.policy.denials import Denial, DeniedLibrary, by_license
 from wheelguard.reporting.policy.violation import Violation
@@ -52,12 +53,17 @@ def _denied(
 
 
 def _possibly_denied(dist: Distribution, library: Library, entries: Sequence[Denial]) -> Violation:
+    label = f"{_label(library)} of an unknown version"
+    reason = "The version could not be read"
+    if library.is_version_from_name:
+        label = _label(library)
+        reason = "The file's name shows only the start of the version"
     return Violation(
         rule="denied-library",
         severity="warning",
         library=library,
-        summary=f"{dist.name} bundles {_label(library)} of an unknown version, which may be denied",
-        explanation=f"The version could not be read, so {_quoted(entries)} was not applied.",
+        summary=f"{dist.name} bundles {label}, which may be denied",
+        explanation=f"{reason}, so {_quoted(entries)} was not applied.",
         is_certain=False,
     )
 
@@ -82,6 +88,7 @@ def limits(dists: Sequence[Distribution], deny: Sequence[Denial]) -> Iterator[No
     for entry in entries:
         if note := _unknown_name_note(entry, copies):
             yield note
+    yield from _name_version_notes(entries, copies)
     yield from _fork_notes(entries, copies)
     if note := _unknown_license_note(deny, copies):
         yield note
@@ -92,13 +99,10 @@ def _unknown_name_note(entry: DeniedLibrary, copies: Sequence[Library]) -> Note 
 
     Such a name is no error in the settings, since a vendored file can have any name.
     """
-    # Imported here because a cached scan with no ``deny`` does not need the inventory.
-    from wheelguard.inventory.signature import signature_for_file, signatures
-
     if any(entry.matches_name(library) for library in copies):
         return None
     name = entry.name
-    known = signatures()
+    known = {known_name.lower() for known_name in signatures()}
     if any(spelling in known for spelling in (name, f"lib{name}", name.removeprefix("lib"))):
         return None
 
@@ -107,12 +111,35 @@ def _unknown_name_note(entry: DeniedLibrary, copies: Sequence[Library]) -> Note 
         meant = signature.name
     else:
         bundled_names = {library.name.lower() for library in copies}
+        # An entry may leave out the "lib", which would count as three more mistakes.
+        unknown_names = [library.name.lower() for library in copies if library.is_unknown]
+        if not name.startswith("lib"):
+            bundled_names.update(other.removeprefix("lib") for other in unknown_names)
         meant = nearest(name, sorted(bundled_names.union(known)), _TYPO_LIKENESS)
 
     problem = f'deny has "{entry.entry}", but wheelguard has no signature for {name}'
     if meant:
         return Note(one_line(f"{problem}. Did you mean {meant}?"), "untested")
     return Note(f"{problem}, so only a vendored file or a crate of that name can match.")
+
+
+def _name_version_notes(
+    entries: Sequence[DeniedLibrary], copies: Sequence[Library]
+) -> Iterator[Note]:
+    """Say where a library was allowed only by the number in its name, which may be no release."""
+    for entry in entries:
+        versions = set()
+        for library in copies:
+            if not library.is_version_from_name or not entry.matches_name(library):
+                continue
+            if entry.matches(library) is False:
+                versions.add(_label(library))
+        if versions:
+            text = (
+                f'deny has "{entry.entry}", which allows {listing(sorted(versions))}. That version '
+                "is from the file's name. If releases have other numbers, write a signature."
+            )
+            yield Note(one_line(text))
 
 
 def _fork_notes(entries: Sequence[DeniedLibrary], copies: Sequence[Library]) -> Iterator[Note]:
@@ -133,9 +160,6 @@ def _fork_notes(entries: Sequence[DeniedLibrary], copies: Sequence[Library]) -> 
 
 def _is_fork_of(library: Library, name: str) -> bool:
     """Tell whether a library descends from the named library, directly or through other forks."""
-    # Imported here because a cached scan with no ``deny`` does not need the inventory.
-    from wheelguard.inventory.signature import signatures
-
     if library.is_crate:
         return False
     known = signatures()
