@@ -61,7 +61,8 @@ def test_a_block_too_large_to_fit_takes_nothing(lab, scanned):
 def test_a_shortage_on_every_release_is_an_error(lab, scanned, monkeypatch):
     large = arm.with_blocks(lab, "large", 4000, model="initial-exec")
     [finding] = scanned(large)
-    monkeypatch.setenv("GLIBC_TUNABLES", finding["fixes"][0]["apply"]["env"]["GLIBC_TUNABLES"])
+    [setting] = [fix for fix in finding["fixes"] if fix["kind"] == "environment"]
+    monkeypatch.setenv("GLIBC_TUNABLES", setting["apply"]["env"]["GLIBC_TUNABLES"])
 
     assert (finding["severity"], finding["distributions"]) == ("error", ["large"])
     assert "2.32" not in finding["message"]
