@@ -197,7 +197,10 @@ def test_a_publishers_day(lab, serve, reported, monkeypatch):
     [flags] = shlex.split(leak["fixes"][0]["text"].splitlines()[1])
     scanned, checked = release("second", flags.removeprefix("LDFLAGS="))
     assert (scanned.status, checked.status) == (0, 0)
-    assert {finding["rule"] for finding in checked["findings"]} <= {"unlisted-license"}
+    # The flag hides LZ4, and not the extension's own two names.
+    [own_names] = checked.findings(rule="leaked-symbols")
+    assert (own_names["severity"], own_names["symbols"]) == ("note", ["add", "unpack"])
+    assert {each["rule"] for each in checked["findings"]} <= {"unlisted-license", "leaked-symbols"}
     assert checked.outcomes == {"mine": "ok", "mine duckdb": "ok", "duckdb mine": "ok"}
     assert "before and after 1 popular package: duckdb 1.0." in checked["coverage"]
 
