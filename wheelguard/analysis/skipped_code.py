@@ -36,9 +36,9 @@ def _describe_unloaded_code(ranked: RankedFailure, passing: ObservedRecord) -> s
         if owner in still_refused and not has_more:
             return f"with it, native code of {owner} still cannot be loaded, and is only skipped"
 
-    for dist in failing_code(ranked)[:1]:
-        if _loaded_count(ranked.record, dist.name):
-            owners.append(dist.name)
+    failing = failing_code(ranked)
+    if failing and _loaded_count(ranked.record, failing[0].name):
+        owners.append(failing[0].name)
     for owner in owners:
         release = passing.environment.site.distributions.get(owner)
         if release and release.native_files and not _loaded_count(passing, owner):

@@ -222,9 +222,10 @@ def _suspects(case: Case) -> set[str]:
     for hazard in [cause.hazard for cause in case.causes] or case.suspects:
         names.update(hazard.distributions)
     for ranked in case.ranked_failures:
-        for dist in failing_code(ranked)[:1]:
-            names.update(dist.requires)
-        names.update(dist.name for dist in failing_code(ranked))
+        dists = failing_code(ranked)
+        names.update(dist.name for dist in dists)
+        if dists:
+            names.update(dists[0].requires)
     return names
 
 

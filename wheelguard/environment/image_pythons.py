@@ -204,7 +204,7 @@ class ImagePythons:
 
         named = _RELEASE_NAME.fullmatch(posixpath.basename(real_program))
         of_venv = list(self._library_folders(venv)) if venv else []
-        wanted = [named["release"]] if named else [each.release for each in of_venv]
+        wanted = [named["release"]] if named else [folder.release for folder in of_venv]
         found = []
         for prefix in prefixes:
             for candidate in self._library_folders(prefix):
