@@ -142,10 +142,11 @@ class Analysis:
 
     def conclusions(self, readers: Readers) -> list[Conclusion]:
         """Give the findings together with their actions."""
-        conclusions = [self._conclude(group, readers) for group in attributions(self.cases)]
+        groups = attributions(self.cases)
+        conclusions = [self._conclude(group, readers) for group in groups]
         of_failures = {conclusion.finding.id for conclusion in conclusions}
         # A finding's id may also have the package that failed, which the hazard did not know.
-        of_failures.update(error.cause_id for error, *_ in attributions(self.cases))
+        of_failures.update(error.cause_id for error, *_ in groups)
         by_id = defaultdict(list)
         for found in (*self._observed(), *self._predicted):
             if found.hazard.id not in of_failures:
