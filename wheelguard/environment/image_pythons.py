@@ -22,7 +22,7 @@ _PROGRAM_NAME = re.compile(r"(python|pypy)[\d.]*[tm]?")
 #: The name of a program, or of the folder of its standard library.
 _RELEASE_NAME = re.compile(r"python(?P<release>3\.\d{1,2}t?)m?")
 _LIBRARY_FOLDERS = ("lib", "lib64")
-#: Deep enough for /root/.cache/pypoetry/virtualenvs/NAME.
+#: Deep enough for Poetry's environments in the cache folder of an image's root user.
 _SEARCH_DEPTH = 5
 #: These folders have no environments, but many files.
 _NOT_SEARCHED = re.compile(
