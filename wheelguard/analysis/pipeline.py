@@ -6,18 +6,16 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from wheelguard.actions.packages import LoosenRequirement, Pin, Reinstall
 from wheelguard.analysis import findings, fixes, messages
 from wheelguard.analysis.attribution import Attribution, attributions
 from wheelguard.analysis.case_builder import CaseBuilder
 from wheelguard.analysis.cases import Case
-from wheelguard.analysis.diagnosis import Diagnosis
-from wheelguard.analysis.fix_search import FixSearch
 from wheelguard.analysis.fixes import Conclusion, ProposedFix
 from wheelguard.analysis.history import History
 from wheelguard.analysis.release_suspects import may_be_a_release
-from wheelguard.analysis.series import Trial
 from wheelguard.analysis.severity import FoundHazard, Readers
 from wheelguard.analysis.untraced import as_suspects, is_worth_reporting
 from wheelguard.environment.distribution import Dist
@@ -28,18 +26,20 @@ from wheelguard.loader.bindings import Bindings
 from wheelguard.loader.linux.search import GlibcSearch
 from wheelguard.loader.search import LibrarySearch
 from wheelguard.model import Finding, SystemLibrary
-from wheelguard.rules import noisy_fallback, registry
-from wheelguard.rules.accounting import failed_loads
+from wheelguard.rules import registry
 from wheelguard.rules.accounting import hazards as unloadable_hazards
 from wheelguard.rules.accounting.ledger import Ledger
 from wheelguard.rules.accounting.obstacle import Fault
 from wheelguard.rules.accounting.system_libraries import SystemLibraries, lacking_for
 from wheelguard.rules.accounting.unloadable import Unloadable
-from wheelguard.rules.cpu import unsupported_cpu
-from wheelguard.rules.dependencies import in_runs
 from wheelguard.rules.hazard import Hazard, Risk
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.publisher.distribution_view import DistributionView
+
+if TYPE_CHECKING:
+    from wheelguard.analysis.diagnosis import Diagnosis
+    from wheelguard.analysis.fix_search import FixSearch
+    from wheelguard.analysis.series import Trial
 
 #: Takes what one distribution seems unable to load, and returns what real imports confirm.
 Confirmation = Callable[[Sequence[Unloadable]], Sequence[Unloadable]]
@@ -61,12 +61,19 @@ class Analysis:
 
     def __init__(self, diagnosis: Diagnosis | None = None, *, is_parallel: bool = False) -> None:
         """``is_parallel`` says that several import orders run at the same time."""
-        self.diagnosis = diagnosis or Diagnosis()
+        self._diagnosis = diagnosis
         self._is_parallel = is_parallel
         self._hazards: dict[ObservedRecord, tuple[Hazard, ...]] = {}
         self._predicted: list[FoundHazard] = []
         self._audits: dict[Dist, tuple[Hazard, ...]] = {}
         self._ledgers: dict[LibrarySearch, Ledger] = {}
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        """The experiments. They are slow to import, and a scan never asks for them."""
+        from wheelguard.analysis.diagnosis import Diagnosis
+
+        return self._diagnosis or Diagnosis()
 
     @property
     def hazards(self) -> Mapping[ObservedRecord, Sequence[Hazard]]:
@@ -164,6 +171,12 @@ class Analysis:
 
     def find_hazards(self, record: ObservedRecord) -> tuple[Hazard, ...]:
         """Apply the rules to a real process, and keep nothing."""
+        # A scan has no real process, and so does not wait for these imports.
+        from wheelguard.rules import noisy_fallback
+        from wheelguard.rules.accounting import failed_loads
+        from wheelguard.rules.cpu import unsupported_cpu
+        from wheelguard.rules.dependencies import in_runs
+
         noise = list(noisy_fallback.find(record.results, record.targets))
         refused = list(unsupported_cpu.find(record))
         if not record.bindings or not record.search:

@@ -6,11 +6,13 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from wheelguard.execution.records import Job, ObservedRecord, Order
-from wheelguard.install.stand_in import StandIn
-from wheelguard.install.stand_in_cache import StandIns
+
+if TYPE_CHECKING:
+    from wheelguard.install.stand_in import StandIn
+    from wheelguard.install.stand_in_cache import StandIns
 
 #: The signal that asks a process for its Python stack. Packages handle SIGUSR1 and SIGUSR2
 #: themselves, but rarely a real-time signal.
