@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
@@ -43,3 +45,20 @@ def stamp(path: str) -> str:
     except (OSError, ValueError):
         return ""
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def files_under(roots: Iterable[str]) -> list[str]:
+    """List every file except bytecode, which imports write and a scan never reads."""
+    paths = []
+    folders = deque(roots)
+    while folders:
+        # The type of a scandir entry is known without a stat, which matters for a large site.
+        try:
+            for entry in sorted(os.scandir(folders.popleft()), key=lambda entry: entry.name):
+                if not entry.is_dir(follow_symlinks=False):
+                    paths.append(entry.path)
+                elif entry.name != "__pycache__":
+                    folders.append(entry.path)
+        except OSError:
+            continue  # a scan cannot read this folder either
+    return paths

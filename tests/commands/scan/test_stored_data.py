@@ -15,7 +15,7 @@ import pytest
 import wheelguard
 from tests.support.lab import site_packages
 from tests.support.specimens import split_pair
-from wheelguard.commands.scan.report_cache import CacheFile
+from wheelguard.commands.scan.cache_file import CacheFile
 from wheelguard.commands.scan.step_runner import StepRunner
 from wheelguard.commands.scan.steps import GroupSteps
 from wheelguard.commands.scan.storage.codecs import (
@@ -202,3 +202,17 @@ def test_only_entries_are_removed_from_a_full_cache(cache):
 
     assert other.exists()
     assert len(list(other.parent.iterdir())) == 1 + 20
+
+
+def test_an_entry_that_is_used_counts_as_new(cache):
+    for key in range(20):
+        CacheFile("steps", key).store(lambda: b"content")
+        for entry in cache.glob("steps/*"):
+            age = entry.stat().st_mtime - 10
+            os.utime(entry, (age, age))
+
+    assert CacheFile("steps", 0).load()
+    CacheFile("steps", 20).store(lambda: b"content")
+
+    assert CacheFile("steps", 0).load()
+    assert CacheFile("steps", 1).load() is None

@@ -12,9 +12,9 @@ from wheelguard.analysis.fixes import Conclusion
 from wheelguard.analysis.pipeline import Analysis
 from wheelguard.analysis.severity import Readers
 from wheelguard.binary.native_file import System
+from wheelguard.commands.scan.cache_file import CacheFile
 from wheelguard.commands.scan.group_scan import GroupScan
 from wheelguard.commands.scan.inputs import ScanGroup, ScanInputs
-from wheelguard.commands.scan.report_cache import CacheFile
 from wheelguard.commands.scan.report_paths import with_paths_replaced
 from wheelguard.commands.scan.step_runner import StepRunner
 from wheelguard.commands.scan.steps import GroupSteps

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from wheelguard.commands.scan.report_cache import CacheFile
+from wheelguard.commands.scan.cache_file import CacheFile
 from wheelguard.commands.scan.storage.codecs import READ_ERRORS, Codec, codec_for
 from wheelguard.commands.scan.storage.tables import ReadTables, WrittenTables, exactly
 from wheelguard.model import Skipped

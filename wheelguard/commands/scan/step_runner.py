@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from wheelguard.commands.scan.report_cache import CacheFile
+from wheelguard.commands.scan.cache_file import CacheFile
 from wheelguard.commands.scan.step_cache import CachedSteps, FinishedStep, steps_document
 from wheelguard.commands.scan.steps import GroupSteps
 from wheelguard.commands.scan.workers import Workers, WorkerTask, usable_cores
