@@ -51,9 +51,11 @@ def predicted_hazards(record: PredictedRecord) -> list[FoundHazard]:
     return [FoundHazard(hazard, record.order, is_reached=record.is_reached) for hazard in hazards]
 
 
-def audit(dist: Dist, search: LibrarySearch, loaded: Collection[str]) -> tuple[Hazard, ...]:
+def audit(
+    dist: Dist, search: LibrarySearch, loaded: Collection[str], *, is_brief: bool = False
+) -> tuple[Hazard, ...]:
     """Apply the publishers' rules to a distribution whose ``loaded`` files are known."""
-    return registry.audit(DistributionView(dist, search, loaded))
+    return registry.audit(DistributionView(dist, search, loaded, is_brief))
 
 
 class Analysis:

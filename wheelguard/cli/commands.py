@@ -154,6 +154,7 @@ def _scan(arguments: Arguments, display: ProgressDisplay) -> int:
         require=arguments[options.REQUIRE],
         cache=not arguments[options.NO_CACHE],
         hashes=writer.shows_hashes,
+        is_brief=writer.is_brief and baseline is None,
     )
     settings = _with_fail_on(configuration.settings_for(given), arguments)
     use_own_signatures(settings.signatures)

@@ -26,6 +26,11 @@ class ReportWriter:
         """Whether the format has the files' hashes. Hashing reads whole files, so it is slow."""
         return self._format in ("json", "cyclonedx")
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether only the errors are explained, and the other findings get a line at most."""
+        return self._format == "text" and not self._verbose
+
     def write(self, report: Report) -> int:
         """Write the report, and return the exit status."""
         progress.show("Writing the report")

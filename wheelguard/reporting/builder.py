@@ -30,14 +30,17 @@ from wheelguard.model import (
 class ReportBuilder:
     """Collects the parts of one report, from any number of environments."""
 
-    def __init__(self, *, named: Container[str] = (), hashes: bool = False) -> None:
+    def __init__(
+        self, *, named: Container[str] = (), hashes: bool = False, is_brief: bool = False
+    ) -> None:
         """Start a report.
 
         ``named`` has the distributions that the user has named. With ``hashes``, the inventory
-        has the hashes of the files.
+        has the hashes of the files. A report that ``is_brief`` may lack what brief text omits.
         """
         self._named = named
         self._hashes = hashes
+        self.is_brief = is_brief
         self._is_complete = True
         self._findings: list[Finding] = []
         self._runs: list[Run] = []

@@ -43,6 +43,7 @@ def _cache_entry(request: ScanRequest, host: Host) -> CachedReport:
         request.interpreter,
         options.require,
         options.hashes,
+        options.is_brief,
         options.destination,
         options.check_arguments(),
         host,
@@ -93,6 +94,7 @@ def _scan_files(request: ScanRequest, host: Host, *, cache: CachedReport | None)
         has_targets=bool(options.targets),
         cache=steps_cache,
         hashes=options.hashes,
+        is_brief=options.is_brief,
         check_arguments=options.check_arguments(),
     )
     if cache:

@@ -116,6 +116,7 @@ class GroupScan:
                 sorted(loaded_files[dist]),
                 sorted(imports[dist.name]),
                 self._report.hashes,
+                self._report.is_brief,
             )
             calls[dist] = StepCall(GroupSteps.audit, arguments, [dist])
         return calls

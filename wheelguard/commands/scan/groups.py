@@ -51,6 +51,7 @@ def analyse(
     has_targets: bool,
     cache: CacheFile | None = None,
     hashes: bool = False,
+    is_brief: bool = False,
     check_arguments: tuple[str, ...] | None = None,
 ) -> ScanResult:
     """Analyse each group in turn, so that the files of only one group are in memory."""
@@ -68,7 +69,7 @@ def analyse(
     systems: dict[str, set[System]] = {}
     readers = Readers(named=named, published=named, fix_hint=hint, systems=systems)
 
-    report = ReportBuilder(named=named, hashes=hashes)
+    report = ReportBuilder(named=named, hashes=hashes, is_brief=is_brief)
     report.add_skipped(inputs.skipped)
     if inputs.is_incomplete or not groups:
         report.mark_incomplete()

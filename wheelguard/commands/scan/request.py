@@ -26,6 +26,9 @@ class ScanOptions(Selection):
     cache: bool = True
     #: Whether the inventory has the hashes of the files.
     hashes: bool = False
+    #: The report will be shown as brief text, and compared with no baseline. So it needs neither
+    #: the lists of exports nor the advice for a leaked library, which are slow to work out.
+    is_brief: bool = False
     #: The root, once it has been read. An archive is read only once.
     opened_root: LinuxSystem | None = None
     #: The root's own Python, if the packages are those in the root.

@@ -54,6 +54,7 @@ def scan_requirements(request: ScanRequest) -> tuple[Report, Releases]:
             require=options.require,
             has_targets=bool(request.names or request.wheels),
             hashes=options.hashes,
+            is_brief=options.is_brief,
             check_arguments=options.check_arguments(),
         )
     stable_paths = {

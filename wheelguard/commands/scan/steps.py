@@ -117,6 +117,7 @@ class GroupSteps:
         loaded: Sequence[str],
         imports: Sequence[str],
         hashes: bool,
+        is_brief: bool,
     ) -> DistributionAudit:
         """Describe a distribution, and find what the ``imports`` that reach it cannot load.
 
@@ -126,7 +127,7 @@ class GroupSteps:
         assert dist is not None, "the name was taken from this site"
         self.catalog.mark_mistagged(dist)
         # Decoding every exported name would slow the scan of an installed environment.
-        exports = is_target and dist.wheel is not None
+        exports = is_target and dist.wheel is not None and not is_brief
         description = describe_fully(
             dist, self.catalog, target=is_target, hashes=hashes, exports=exports
         )
@@ -135,7 +136,8 @@ class GroupSteps:
         model, assumptions = self._models.model_for(libraries[0] if libraries else None)
         hazards = []
         if is_target:
-            hazards = [_without_undo(hazard) for hazard in audit(dist, model.search, set(loaded))]
+            audited = audit(dist, model.search, set(loaded), is_brief=is_brief)
+            hazards = [_without_undo(hazard) for hazard in audited]
         hazards += self._unloadable(dist, imports, is_target=is_target)
         hazards += list(newer_tag.find(dist, model.search, hazards))
         hazards += unmet_requirements(dist, self._ledger().requirements)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from wheelguard.environment.distribution import Dist
@@ -81,6 +82,13 @@ class ExportEvidence:
     def has_dependencies(self) -> bool:
         """Whether the site has a distribution that this distribution requires."""
         return not self.dist.requires.isdisjoint(self.search.catalog.site.distributions)
+
+    def notice_damage(self, files: Sequence[BinaryFile]) -> None:
+        """Read the possible users of some files, so that those that are damaged get recorded."""
+        for file in files:
+            self.linked_users.possible_users(file)
+        if files and self.dist.wheel:
+            self.words.unpack()
 
     def is_linked(self, file: BinaryFile) -> bool:
         """Tell whether another file of the distribution is linked against a file."""

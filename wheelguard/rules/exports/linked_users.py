@@ -32,7 +32,7 @@ class LinkedUsers:
         # every name that is imported.
         keeps_all = is_plain_module(file)
         imports = {}
-        for user in self._possible_users(file):
+        for user in self.possible_users(file):
             names = file.elf.symbols.exports & user.elf.symbols.imports
             if names and keeps_all:
                 imports[user] = names
@@ -56,7 +56,7 @@ class LinkedUsers:
         shared: set[str] = set()
         if not inline:
             return shared
-        for user in self._possible_users(file):
+        for user in self.possible_users(file):
             common = user.elf.symbols.exports & (inline - shared)
             if not common:
                 continue
@@ -78,7 +78,7 @@ class LinkedUsers:
                 shared |= library.elf.symbols.exports & inline
         return shared
 
-    def _possible_users(self, file: BinaryFile) -> list[BinaryFile]:
+    def possible_users(self, file: BinaryFile) -> list[BinaryFile]:
         """Return the wheel's other files, and the files outside that are linked against a file."""
         users = [other for other in self._files if other is not file]
         if not file.is_extension:

@@ -6,6 +6,7 @@ works on bytes, with regular expressions, and parses single lines only.
 
 from __future__ import annotations
 
+import contextlib
 import re
 import string
 from collections.abc import Iterable
@@ -80,6 +81,12 @@ class SourceWords:
             for reversed_word in _PREFIX_REVERSED.findall(source[::-1]):
                 prefixes.add(reversed_word[::-1].decode() + "_")
         return tuple(prefixes)
+
+    def unpack(self) -> None:
+        """Read the sources and the headers now, so that a wheel's damaged members are noticed."""
+        for suffixes in ((".py",), name_lookups.HEADERS):
+            with contextlib.suppress(UnreadSourcesError):
+                self._read(suffixes)
 
     def may_open(self, file: BinaryFile) -> bool:
         """Tell whether ctypes or cffi may reach a file, perhaps as another file's dependency."""

@@ -20,6 +20,8 @@ class DistributionView:
     search: LibrarySearch
     #: The paths that importing the targets loads.
     loaded: Collection[str]
+    #: The report will explain only its errors, so other hazards need no fixes.
+    is_brief: bool = False
 
     @property
     def catalog(self) -> Catalog:

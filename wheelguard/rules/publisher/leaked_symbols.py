@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -62,7 +63,13 @@ def find(view: DistributionView) -> Iterator[Hazard]:
     if not leaking and not modules:
         return
     users = ExportUsers(view.dist, view.search)
-    yield from _leaked_libraries(view.dist, leaking, users)
+    # A file that cannot be read counts in the headline, which must be the same in every format.
+    users.evidence.notice_damage(leaking)
+    if view.is_brief:
+        # A leak is never an error, and who uses a file's exports decides only the fixes.
+        yield from _headlines(view.dist, leaking)
+    else:
+        yield from _leaked_libraries(view.dist, leaking, users)
     yield from _unneeded_names(view.dist, modules, users)
 
 
@@ -112,6 +119,30 @@ def _leaked_libraries(dist: Dist, files: list[BinaryFile], users: ExportUsers) -
         yield _hazard(dist, library, leaks)
 
 
+def _headlines(dist: Dist, files: list[BinaryFile]) -> Iterator[Hazard]:
+    """Give the hazards of ``_leaked_libraries`` without their symbols, explanations and fixes."""
+    by_library: dict[str, list[Copy]] = defaultdict(list)
+    for file in files:
+        for copy in _leaked_copies(file):
+            library = copy.signature.name
+            by_library[library].append(Copy(dist.name, library, copy.version, file.label))
+    for library, copies in by_library.items():
+        yield _headline(dist, library, copies)
+
+
+def _headline(dist: Dist, library: str, copies: Sequence[Copy]) -> Hazard:
+    release = versioned(library, copies[0].version)
+    return Hazard(
+        rule="leaked-symbols",
+        risk=Risk.POSSIBLE,
+        summary=f"{dist.name} exports its statically linked {release}",
+        explanation="",
+        distributions=(dist.name,),
+        library=library,
+        copies=tuple(copies),
+    )
+
+
 def _leaked_copies(file: BinaryFile) -> list[LibraryCopy]:
     return [copy for copy in file.libraries if copy.exported and not copy.whole]
 
@@ -129,7 +160,6 @@ def _hazard(dist: Dist, library: str, leaks: list[_Leak]) -> Hazard:
     )
     explanation += _known_loaders(dist, example.copy.signature)
 
-    release = versioned(library, example.copy.version)
     copies = [Copy(dist.name, library, leak.copy.version, leak.file.label) for leak in leaks]
     # A script that has to keep some of the library's symbols would not end the leak.
     scripts = {
@@ -138,15 +168,10 @@ def _hazard(dist: Dist, library: str, leaks: list[_Leak]) -> Hazard:
         if leak.patterns and leak.needed.names.isdisjoint(leak.symbols)
     }
     script_fixes = _script_fixes(dist, scripts, "or export only what is needed")
-    return Hazard(
-        rule="leaked-symbols",
-        risk=Risk.POSSIBLE,
-        summary=f"{dist.name} exports its statically linked {release}",
+    return dataclasses.replace(
+        _headline(dist, library, copies),
         explanation=explanation,
-        distributions=(dist.name,),
-        library=library,
         symbols=tuple(symbols[:_MOST_SYMBOLS]),
-        copies=tuple(copies),
         fixes=(_flag_fix(dist, leaks), *script_fixes),
     )
 
