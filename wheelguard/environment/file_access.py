@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 from typing import TYPE_CHECKING
 
 from wheelguard.host import paths
+from wheelguard.host.cache import stamp
 
 if TYPE_CHECKING:
+    from wheelguard.binary.native_file import Buffer
     from wheelguard.system.file_tree import FileTree
 
 
@@ -30,6 +33,14 @@ class FileAccess:
         """Tell whether there is a folder at a path."""
         return os.path.isdir(path)
 
+    def is_link(self, path: str) -> bool:
+        """Tell whether there is a symbolic link at a path."""
+        return os.path.islink(path)
+
+    def stamp(self, path: str) -> str:
+        """Return a text that changes whenever what is found at a path changes."""
+        return stamp(path)
+
     def size(self, path: str) -> int:
         """Return the length of a file that exists."""
         return os.path.getsize(path)
@@ -45,8 +56,15 @@ class FileAccess:
         """Return a file's contents, or only its first bytes. Raises ``OSError``."""
         if not self.is_file(path):  # opening a pipe would wait for ever
             raise FileNotFoundError(path)
+        with open(path, "rb", buffering=0) as file:
+            return file.readall() if size is None else file.read(size)
+
+    def map(self, path: str) -> Buffer:
+        """Return a file's contents without copying them. Raises ``OSError``."""
         with open(path, "rb") as file:
-            return file.read(size)
+            if os.fstat(file.fileno()).st_size == 0:  # an empty file cannot be mapped
+                return b""
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def walk(self, root: str, top: str) -> list[str]:
         """Return the files at or under ``top``, relative to ``root``, without bytecode caches."""
@@ -101,6 +119,13 @@ class TreeAccess(FileAccess):
     def is_folder(self, path: str) -> bool:
         return self._tree.is_folder(self._inside(path))
 
+    def is_link(self, path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        return self.real(path) != f"{self.real(folder)}/{name}"
+
+    def stamp(self, path: str) -> str:
+        return self._tree.stamp(self._inside(path))
+
     def size(self, path: str) -> int:
         return self._tree.size(self._inside(path))
 
@@ -111,6 +136,9 @@ class TreeAccess(FileAccess):
         if size is None:
             return bytes(self._tree.read(self._inside(path)))
         return self._tree.read_start(self._inside(path), size)
+
+    def map(self, path: str) -> Buffer:
+        return self._tree.read(self._inside(path))
 
     def walk(self, root: str, top: str) -> list[str]:
         if self.is_file(f"{root}/{top}"):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from wheelguard.environment import conda_meta
 from wheelguard.environment.distribution import Dist, is_native
-from wheelguard.environment.file_access import FileAccess
+from wheelguard.environment.file_access import HOST_FILES, FileAccess
 from wheelguard.environment.file_owners import FileOwners
 from wheelguard.environment.install_damage import InstallDamage
 from wheelguard.environment.interpreter import Interpreter
@@ -21,8 +21,13 @@ from wheelguard.model import Skipped
 from wheelguard.system.linux_system import LinuxSystem
 
 
-def installed(interpreter: Interpreter, linux: LinuxSystem | None = None) -> Site:
-    """Return the distributions on an interpreter's import path, which may lie in a root."""
+def installed(
+    interpreter: Interpreter, linux: LinuxSystem | None = None, access: FileAccess = HOST_FILES
+) -> Site:
+    """Return the distributions on an interpreter's import path, which may lie in a root.
+
+    The site reads the files that are not in the root through ``access``.
+    """
     dists: list[Dist] = []
     skipped: list[Skipped] = []
     editable_dists = []
@@ -35,7 +40,7 @@ def installed(interpreter: Interpreter, linux: LinuxSystem | None = None) -> Sit
             if dist.root != root or dist.places:
                 editable_dists.append(dist)
 
-    site = Site(dists, skipped, linux)
+    site = Site(dists, skipped, linux, access)
     for dist in editable_dists:
         site.seen.update(_stamps_of_editable(dist, site.linux))
     return site

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import re
 from collections import deque
@@ -10,6 +9,7 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from wheelguard.environment.distribution import Dist
+from wheelguard.environment.file_access import HOST_FILES, FileAccess
 from wheelguard.host import paths
 from wheelguard.host.memo import Memo, depend_on
 from wheelguard.model import Skipped
@@ -26,7 +26,7 @@ _QUOTED_WORD = re.compile(r"""["'](\w+)["']""")
 class Site(Memo):
     """Distributions side by side. A path is absolute, as :meth:`resolve` gives it.
 
-    A file of a root has the path that ``linux.place`` gives. Any other path is this host's.
+    A file of a root has the path that ``linux.place`` gives. ``access`` reads all other paths.
     """
 
     def __init__(
@@ -34,7 +34,9 @@ class Site(Memo):
         dists: Iterable[Dist],
         skipped: Iterable[Skipped] = (),
         linux: LinuxSystem | None = None,
+        access: FileAccess = HOST_FILES,
     ) -> None:
+        self.access = access
         self.skipped = list(skipped)
         #: The system on which the distributions run, if they are for Linux.
         self.linux = linux or LinuxSystem.of_host()
@@ -119,11 +121,11 @@ class Site(Memo):
         if in_root := path_in_root(folder):
             return self.linux.place(self.linux.tree.resolve(in_root) or in_root).rstrip("/")
         if os.name == "nt":  # a junction is no link to islink, and a name may differ in case
-            return paths.real(f"{folder}/").rstrip("/")
+            return self.access.real(f"{folder}/").rstrip("/")
         # The parent is mostly known already, whereas realpath would look at every level again.
-        if _can_resolve_by_parent(folder):
+        if _has_plain_name(folder) and not self.access.is_link(folder):
             return Site.resolve(self, folder)
-        return os.path.realpath(folder).rstrip("/")
+        return self.access.real(folder).rstrip("/")
 
     def path(self, dist: Dist, file: str) -> str:
         """Return the resolved path of one of a distribution's files."""
@@ -218,8 +220,14 @@ class Site(Memo):
     def stamp(self, path: str) -> str:
         """Return the stamp that a file had when it was first looked at."""
         if path not in self.seen:
-            self.seen[path] = self.linux.stamp(path)
+            self.seen[path] = self.current_stamp(path)
         return self.seen[path]
+
+    def current_stamp(self, path: str) -> str:
+        """Return a text that changes whenever what is found at a path changes."""
+        if path_in_root(path):
+            return self.linux.stamp(path)
+        return self.access.stamp(path)
 
     def _track(self, path: str) -> None:
         """Record that a result depends on a file, so that a cache notices when the file changes."""
@@ -267,23 +275,20 @@ class Site(Memo):
         self._track(path)
         if in_root := path_in_root(path):
             return self.linux.tree.is_file(in_root)
-        return os.path.isfile(path)
+        return self.access.is_file(path)
 
     def names_in(self, folder: str) -> list[str]:
         """Return the sorted names in a folder. There are none if it cannot be listed."""
         self._track(folder)
         if in_root := path_in_root(folder):
             return self.linux.tree.names_in(in_root)
-        try:
-            return sorted(os.listdir(folder))
-        except OSError:
-            return []
+        return self.access.names_in(folder)
 
     def size(self, path: str) -> int:
         """Return a file's length, or 0 if there is no such file."""
         if in_root := path_in_root(path):
             return self.linux.tree.size(in_root)
-        return os.path.getsize(path) if os.path.isfile(path) else 0
+        return self.access.size(path) if self.access.is_file(path) else 0
 
     def read_text(self, path: str) -> bytes:
         """Return a source file's contents."""
@@ -291,36 +296,29 @@ class Site(Memo):
             return bytes(self.read(path))
         if "/site-packages/" not in path:  # the cache watches all of site-packages anyway
             self._track(path)
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
+        return self.access.read(path)
 
     def read_start(self, path: str, size: int) -> bytes:
         """Return the first bytes of one of the site's files."""
         self._track(path)
         if in_root := path_in_root(path):
             return self.linux.tree.read_start(in_root, size)
-        with open(path, "rb", buffering=0) as file:
-            return file.read(size)
+        return self.access.read(path, size)
 
     def read(self, path: str) -> Buffer:
         """Return a file's contents, mapped and not copied."""
         self._track(path)
         if in_root := path_in_root(path):
             return self.linux.tree.read(in_root)
-        with open(path, "rb") as file:
-            if os.fstat(file.fileno()).st_size == 0:  # an empty file cannot be mapped
-                return b""
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return self.access.map(path)
 
 
-def _can_resolve_by_parent(folder: str) -> bool:
-    """Tell whether a folder's real path is its parent's real path followed by its own name."""
+def _has_plain_name(folder: str) -> bool:
+    """Tell whether a folder that is no link has its own name in its parent's real folder."""
     if not folder.startswith("/") or folder.count("/") >= _MAX_RECURSIVE_DEPTH:
         return False
     name = folder.rpartition("/")[2]
-    if name in ("", ".", ".."):
-        return False
-    return not os.path.islink(folder)
+    return name not in ("", ".", "..")
 
 
 def _first_word(file: str) -> str:

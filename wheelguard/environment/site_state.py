@@ -80,7 +80,7 @@ def _digest_of_distribution(dist: Dist, site: Site, known_stamps: Mapping[str, s
     file_stamps = []
     for file in dist.files:
         path = dist.place(file)
-        file_stamps.append(known_stamps.get(path) or site.linux.stamp(path))
+        file_stamps.append(known_stamps.get(path) or site.current_stamp(path))
 
     # The long lists are joined, because one string is much faster to format than many.
     state = {

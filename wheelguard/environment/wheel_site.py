@@ -70,7 +70,7 @@ class WheelSite(Site):
 
         # The wheels come first, because a site keeps the first distribution of each name.
         dists = [*self._archives, *beside.distributions.values()]
-        super().__init__(dists, beside.skipped, beside.linux)
+        super().__init__(dists, beside.skipped, beside.linux, beside.access)
 
     def start_reading(self) -> None:
         """Start to unpack the largest library in the background."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
 from wheelguard.errors import WheelguardError
@@ -19,7 +17,7 @@ def installed_record(site: Site) -> GuardRecord:
     try:
         files = _read_files(site, dist)
         record = from_json(files[RECORD].encode())
-        _refuse_changes(dist, version_of(files))
+        _refuse_changes(site, dist, version_of(files))
     except ValueError as error:
         raise WheelguardError(f"{NAME} {dist.version} cannot be used: {error}") from None
     return record
@@ -39,9 +37,9 @@ def _read_files(site: Site, dist: Dist) -> dict[str, str]:
     return files
 
 
-def _refuse_changes(dist: Dist, version_of_files: str) -> None:
+def _refuse_changes(site: Site, dist: Dist, version_of_files: str) -> None:
     if version_of_files == dist.version:
         return
     # A guard that was unpacked over another leaves the metadata of both.
-    if not os.path.isdir(f"{dist.root}/{PACKAGE}-{version_of_files}.dist-info"):
+    if not site.names_in(f"{dist.root}/{PACKAGE}-{version_of_files}.dist-info"):
         raise ValueError("one of its files is missing or changed")

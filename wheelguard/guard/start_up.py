@@ -11,7 +11,6 @@ from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.site import Site
 from wheelguard.guard import NAME, PACKAGE
 from wheelguard.guard.record import GuardFix, guarded_modules, with_packages
-from wheelguard.host import paths
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ def obstacle_to_start(
     if dist.wheel or interpreter is None:  # an installer puts a wheel into a site folder
         return ""
 
-    own_file = f"{paths.real(dist.root)}/{PACKAGE}.pth"
+    own_file = f"{site.access.real(dist.root)}/{PACKAGE}.pth"
     modules = set(guarded_modules(fixes))
     visited: set[str] = set()
     for folder in interpreter.site_folders:
@@ -47,15 +46,11 @@ def obstacle_to_start(
 
 def _steps_of_folder(site: Site, folder: str, visited: set[str]) -> Iterator[_StartUpStep]:
     """Yield what ``site.addsitedir`` does with a folder, in Python's order."""
-    folder = paths.real(folder)
+    folder = site.access.real(folder)
     if folder in visited:
         return
     visited.add(folder)
-    try:
-        names = sorted(os.listdir(folder))
-    except OSError:
-        return
-    for name in names:
+    for name in site.access.names_in(folder):
         if not name.endswith(".pth") or name.startswith("."):
             continue
         file = f"{folder}/{name}"
@@ -71,8 +66,6 @@ def _steps_of_folder(site: Site, folder: str, visited: set[str]) -> Iterator[_St
 
 def _code_in(site: Site, file: str) -> Iterator[ast.AST]:
     """Yield the nodes of the lines of code in a ``.pth`` file."""
-    if not os.path.isfile(file):  # opening a pipe would wait for ever
-        return
     try:
         lines = site.read_text(file).decode("utf-8-sig", "replace").splitlines()
     except OSError:

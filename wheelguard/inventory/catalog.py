@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 from wheelguard.binary.magic import MAGIC_SIZE, system_of
-from wheelguard.binary.native_file import Buffer, FormatError, ReaderError, System
+from wheelguard.binary.native_file import Buffer, FormatError, NativeFile, ReaderError, System
 from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.environment.platforms import HOST, SYSTEM_NAMES, platforms_of
 from wheelguard.environment.site import Site
@@ -19,6 +20,8 @@ from wheelguard.inventory.detect import read_binary
 from wheelguard.inventory.string_constants import StringConstants
 from wheelguard.model import Skipped
 from wheelguard.system.linux_system import path_in_root
+
+Answer = TypeVar("Answer")
 
 _MIN_PROGRAM_SIZE = 8192
 _MAX_THREADS = 4
@@ -72,16 +75,21 @@ class Catalog:
             pool.shutdown(cancel_futures=True)
             self._pending = {}
 
+    def examine(self, file: BinaryFile, question: Callable[..., Answer], *texts: str) -> Answer:
+        """Read a file again, and return ``question(data, file.native, *texts)``.
+
+        The answer must depend on nothing else, because a cache may keep it in place of the file.
+        """
+        return question(self.site.read(file.path), file.native, *texts)
+
     def constants(self, file: BinaryFile) -> bytes:
         """Return a file's string constants. This reads the file again."""
-        data = self.site.read(file.path)
-        return b"\0".join(data[start:end] for start, end in file.native.constants)
+        return self.examine(file, _joined_constants)
 
     @cached_method
     def contains_text(self, file: BinaryFile, text: str) -> bool:
         """Tell whether a text is among a file's constants. This reads the file again."""
-        constants = StringConstants(self.site.read(file.path), file.native.constants)
-        return constants.contains(os.fsencode(text))
+        return self.examine(file, _has_constant, text)
 
     @cached_method
     def capabilities(self, dist: Dist) -> dict[str, Capability]:
@@ -175,6 +183,14 @@ class Catalog:
             # A wheel for several systems may carry the files of the others under any name.
             return None
         return read_binary(data, path, self.site.label(path), owner)
+
+
+def _joined_constants(data: Buffer, native: NativeFile) -> bytes:
+    return b"\0".join(data[start:end] for start, end in native.constants)
+
+
+def _has_constant(data: Buffer, native: NativeFile, text: str) -> bool:
+    return StringConstants(data, native.constants).contains(os.fsencode(text))
 
 
 def _has_name_of_program(file: str, system: System) -> bool:

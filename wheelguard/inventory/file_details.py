@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from wheelguard.binary.native_file import Buffer, NativeFile
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.wheel_site import WheelSite
 from wheelguard.host import limits
@@ -97,9 +98,13 @@ def _platform(dist: Dist) -> str | None:
 
 def _file_hash(file: BinaryFile, catalog: Catalog) -> str | None:
     try:
-        return hashlib.sha256(catalog.site.read(file.path)).hexdigest()
+        return catalog.examine(file, _sha256)
     except (OSError, MemoryError):
         return None
+
+
+def _sha256(data: Buffer, _native: NativeFile) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def _wheel_hash(dist: Dist, catalog: Catalog) -> str | None:

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from wheelguard.binary.native_file import Buffer, NativeFile
 from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import Failure
 from wheelguard.experiments.bindings import EditCopy
@@ -96,9 +97,12 @@ def _read_user(process: ProcessView, dist: Dist, files: list[BinaryFile]) -> _Re
 def _gcc_version(process: ProcessView, file: BinaryFile) -> int:
     """Return the latest GCC that a file names. The system's start-up code is from an older GCC."""
     try:
-        data = process.catalog.site.read(file.path)
+        return process.catalog.examine(file, _latest_gcc)
     except OSError:
         return 0
+
+
+def _latest_gcc(data: Buffer, _native: NativeFile) -> int:
     return max((int(major) for major in _GCC_BANNER.findall(data)), default=0)
 
 

@@ -86,7 +86,7 @@ def for_platform(site: Site, platform: Platform | None) -> Site:
     dists = [
         dataclasses.replace(dist, scanned_for=platform) for dist in site.distributions.values()
     ]
-    return Site(dists, site.skipped)
+    return Site(dists, site.skipped, site.linux, site.access)
 
 
 def arrange(
