@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from wheelguard.analysis import promises
 from wheelguard.analysis.ranking import RankedFailure
 from wheelguard.analysis.series import RunSeries, Trial, failures_in
 from wheelguard.analysis.statistics import Tally, pooled
 from wheelguard.execution.records import Failure, Job, ObservedRecord
+from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.rules.hazard import Hazard
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from wheelguard.binary.parsed_file import ParsedFile
+from wheelguard.host.lazy_dataclass import dataclass
 
 
 class Dylib(NamedTuple):

@@ -5,8 +5,10 @@ from __future__ import annotations
 import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar, Literal, NamedTuple
+
+from wheelguard.host.lazy_dataclass import dataclass
 
 Buffer = bytes | bytearray | mmap.mmap
 System = Literal["linux", "windows", "macos"]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from wheelguard.binary.memory_image import Region, Section
 from wheelguard.binary.native_file import NativeFile, Ranges
+from wheelguard.host.lazy_dataclass import dataclass
 
 
 @dataclass(eq=False, kw_only=True)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from wheelguard.binary.parsed_file import ParsedFile
+from wheelguard.host.lazy_dataclass import dataclass
 
 
 @dataclass(eq=False, kw_only=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Literal
 
@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from wheelguard.binary.magic import system_of
 from wheelguard.binary.native_file import System
 from wheelguard.environment.platforms import HOST, Platform, host_architecture, platforms_of
+from wheelguard.host.lazy_dataclass import dataclass
 
 _SHARED_OBJECT = re.compile(r"\.so(\.\d[\w.+-]*)?$")
 _FRAMEWORK_VERSION = re.compile(r"/Versions/[^/]+$")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, TypeVar
 
+from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Location
 
 #: How Python was asked to open a file.

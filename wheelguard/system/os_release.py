@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass
+
+from wheelguard.host.lazy_dataclass import dataclass
 
 #: The first of these files that exists counts.
 OS_RELEASE_PATHS = ("/etc/os-release", "/usr/lib/os-release")

@@ -6,12 +6,12 @@ import contextlib
 import functools
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from wheelguard.commands.scan.cache_file import CacheFile
 from wheelguard.commands.scan.storage.codecs import READ_ERRORS, Codec, codec_for
 from wheelguard.commands.scan.storage.tables import ReadTables, WrittenTables, exactly
+from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Skipped
 
 _INPUTS = codec_for(dict[str, str])

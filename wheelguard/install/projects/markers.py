@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +13,7 @@ from packaging.utils import canonicalize_name
 from wheelguard.environment.distribution import MARKERS
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
+from wheelguard.host.lazy_dataclass import dataclass
 
 #: As in ``extra == "gpu"``.
 _EXTRA_COMPARISON = re.compile(r"""\bextra\s*(?P<operator>==|!=)\s*["'](?P<name>[^"']*)["']""")

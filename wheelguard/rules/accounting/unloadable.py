@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.imports.needs import Need
 from wheelguard.model import Location
 from wheelguard.rules.accounting.obstacle import Obstacle
