@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import struct
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, get_args
 
 from elftools.elf.constants import VER_FLAGS
 from elftools.elf.enums import ENUM_D_TAG_COMMON
 
-from wheelguard.binary.elf.image import ElfError, Image, Record, Structure, check_count
+from wheelguard.binary.elf.image import ElfError, Image, check_count
 from wheelguard.host import limits
 
 #: The dynamic tags that wheelguard reads. Entries with other tags are skipped.
@@ -99,12 +100,13 @@ class Dynamic:
         if "DT_VERDEF" not in self.tags:
             return {}
         versions = {}
-        start = self.offset("DT_VERDEF")
-        for offset, version in self._linked_list("Elf_Verdef", start, link="vd_next"):
-            if version.vd_flags & VER_FLAGS.VER_FLG_BASE:  # this entry names the file itself
+        layouts = self.image.layouts
+        for offset, fields in self._linked_list(layouts.defined_version, self.offset("DT_VERDEF")):
+            flags, index, distance_to_name = fields
+            if flags & VER_FLAGS.VER_FLG_BASE:  # this entry names the file itself
                 continue
-            name = self.image.record("Elf_Verdaux", offset + version.vd_aux, "a version")
-            versions[version.vd_ndx] = self.string(name.vda_name)
+            [name] = self.image.record(layouts.version_name, offset + distance_to_name, "a version")
+            versions[index] = self.string(name)
         return versions
 
     def needed_versions(self) -> dict[int, NeededVersion]:
@@ -112,32 +114,30 @@ class Dynamic:
         if "DT_VERNEED" not in self.tags:
             return {}
         versions = {}
-        start = self.offset("DT_VERNEED")
-        for offset, library in self._linked_list("Elf_Verneed", start, link="vn_next"):
-            file = self.string(library.vn_file)
-            first_version = offset + library.vn_aux
-            for _, version in self._linked_list("Elf_Vernaux", first_version, link="vna_next"):
-                index = version.vna_other
+        layouts = self.image.layouts
+        for offset, fields in self._linked_list(layouts.needed_file, self.offset("DT_VERNEED")):
+            file_name, distance_to_versions = fields
+            file = self.string(file_name)
+            first_version = offset + distance_to_versions
+            for _, (flags, index, name) in self._linked_list(layouts.needed_version, first_version):
                 if index in versions:
                     raise ElfError("two needed versions have the same index")
                 versions[index] = NeededVersion(
                     file=file,
-                    name=self.string(version.vna_name),
-                    is_weak=bool(version.vna_flags & VER_FLAGS.VER_FLG_WEAK),
+                    name=self.string(name),
+                    is_weak=bool(flags & VER_FLAGS.VER_FLG_WEAK),
                 )
             check_count(len(versions), limits.MAX_VERSIONS, "symbol versions")
         return versions
 
-    def _linked_list(
-        self, structure: Structure, offset: int, link: str
-    ) -> Iterator[tuple[int, Record]]:
-        """Yield each record with its offset. The field ``link`` is the distance to the next."""
+    def _linked_list(self, layout: struct.Struct, offset: int) -> Iterator[tuple[int, list[int]]]:
+        """Yield each record's offset and fields, except the last: the distance to the next one."""
         for _ in range(limits.MAX_VERSIONS):
-            record = self.image.record(structure, offset, "a version table")
-            yield offset, record
-            if not record[link]:
+            *fields, distance = self.image.record(layout, offset, "a version table")
+            yield offset, fields
+            if not distance:
                 return
-            offset += record[link]
+            offset += distance
         raise ElfError(f"the file has more than {limits.MAX_VERSIONS:,} symbol versions")
 
 
@@ -151,9 +151,8 @@ def _read_entries(image: Image) -> list[tuple[DynamicTag, int]]:
         return []
 
     what = "the dynamic segment"
-    count = segment.p_filesz // image.size_of("Elf_Dyn")
+    count = segment.p_filesz // (2 * image.word_size)  # an entry is a tag and a value
     offset = image.offset_of(segment.p_vaddr, what)
-    # An entry is two words. Reading them as an array is much faster than parsing each record.
     table = image.words(offset, 2 * count, what).reshape(count, 2)
 
     entries = []

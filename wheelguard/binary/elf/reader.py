@@ -6,7 +6,7 @@ import os
 from functools import cached_property
 
 from elftools.elf.constants import P_FLAGS
-from elftools.elf.enums import ENUM_DT_FLAGS, ENUM_E_MACHINE
+from elftools.elf.enums import ENUM_DT_FLAGS, ENUM_E_TYPE
 
 from wheelguard.binary.elf.dynamic import Dynamic
 from wheelguard.binary.elf.image import Image
@@ -34,10 +34,10 @@ class Elf(NativeFile):
         sonames = dynamic.strings_of("DT_SONAME")
         self.symbols = Symbols(dynamic, relocations)
 
-        self.machine: int = ENUM_E_MACHINE.get(image.machine, image.machine)
+        self.machine = image.header.e_machine
         self.architecture = image.architecture
         self.kind = (self.machine, image.bits, image.little_endian)
-        is_linked = image.header.e_type in ("ET_EXEC", "ET_DYN")
+        is_linked = image.header.e_type in (ENUM_E_TYPE["ET_EXEC"], ENUM_E_TYPE["ET_DYN"])
         #: The file is a shared object or a program, and has a loadable segment.
         self.is_loadable = is_linked and bool(image.regions)
 

@@ -12,7 +12,8 @@ from elftools.elf.enums import ENUM_ST_INFO_BIND, ENUM_ST_INFO_TYPE, ENUM_ST_VIS
 
 from wheelguard.binary.elf.dynamic import Dynamic
 from wheelguard.binary.elf.hash_table import count_symbols
-from wheelguard.binary.elf.image import ElfError, Image, Record, check_count
+from wheelguard.binary.elf.image import ElfError, Image, check_count
+from wheelguard.binary.elf.records import Segment
 from wheelguard.binary.elf.relocations import Relocations
 from wheelguard.host import limits
 
@@ -112,10 +113,11 @@ class Symbols:
         is_tls = self.type == STT_TLS
         # A value of 0 is not an address. The linker adds such a symbol for each version.
         # For a thread-local variable the value is an offset in its block, and so may be 0.
-        has_address = (table["value"] != 0) | is_tls
+        values = table["value"].astype(np.uint64)
+        has_address = (values != 0) | is_tls
         defined = has_address & (table["section"] != SHN_INDICES.SHN_UNDEF)
         visible = (self.visibility == STV_DEFAULT) | (self.visibility == STV_PROTECTED)
-        writable = is_tls | _is_writable(image, table["value"])
+        writable = is_tls | _is_writable(image, values)
         #: Other objects can bind to the symbol.
         self.exported: _Mask = defined & visible & _BINDABLE.take(table["info"])
         #: The symbol is an exported variable that can change after loading.
@@ -258,15 +260,20 @@ def _check_names(strings: bytes, name_offsets: npt.NDArray[np.uint32]) -> None:
 def _is_writable(image: Image, addresses: npt.NDArray[np.uint64]) -> _Mask:
     """Return a mask of the addresses that can be written to once the object is loaded."""
     writable = np.zeros(len(addresses), np.bool_)
+    has_writable_segment = False
     for segment in image.segments("PT_LOAD"):
-        writable[_is_inside(addresses, segment)] = bool(segment.p_flags & P_FLAGS.PF_W)
+        if segment.p_flags & P_FLAGS.PF_W:
+            writable |= _is_inside(addresses, segment)
+            has_writable_segment = True
+        elif has_writable_segment:  # a later segment replaces an earlier one that it overlaps
+            writable[_is_inside(addresses, segment)] = False
     # The loader makes this part of a writable segment read-only after the relocations.
     for segment in image.segments("PT_GNU_RELRO"):
         writable[_is_inside(addresses, segment)] = False
     return writable
 
 
-def _is_inside(addresses: npt.NDArray[np.uint64], segment: Record) -> _Mask:
+def _is_inside(addresses: npt.NDArray[np.uint64], segment: Segment) -> _Mask:
     # The segment's end is not computed, because in a damaged file it may not fit into 64 bits.
     start = np.uint64(segment.p_vaddr)
     return (addresses >= start) & (addresses - start < np.uint64(segment.p_memsz))
