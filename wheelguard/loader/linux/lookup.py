@@ -6,7 +6,9 @@ place of single symbols.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from wheelguard.binary.elf.symbols import HIDDEN_VERSION, STV_PROTECTED
@@ -80,54 +82,89 @@ class VersionedSymbols:
         return symbols.select(symbols.exported & mask)
 
 
+@dataclass(frozen=True)
+class Lookup:
+    """What the search of a scope finds for one object's references. Many processes share it."""
+
+    #: The symbols that were found in each provider.
+    found: Mapping[BinaryFile, frozenset[str]]
+
+    @cached_property
+    def unique(self) -> Mapping[BinaryFile, frozenset[str]]:
+        """Those of the symbols that their provider marks as ``STB_GNU_UNIQUE``."""
+        unique = {}
+        for provider, symbols in self.found.items():
+            if names := provider.elf.symbols.unique & symbols:
+                unique[provider] = names
+        return unique
+
+
 class SymbolResolver:
-    """Binds references. Results are cached, since most objects have one scope in every order."""
+    """Binds references.
+
+    An object has another scope in nearly every process. But only the few members of a scope that
+    export one of its names can affect the result, and those are mostly the same.
+    """
 
     def __init__(self) -> None:
+        #: For each user, the objects that were compared with it.
+        self._compared: dict[BinaryFile, set[BinaryFile]] = defaultdict(set)
+        #: For each user, those of the compared objects that export a name that it refers to.
+        self._related: dict[BinaryFile, set[BinaryFile]] = defaultdict(set)
         #: How many names were looked up in each object without success.
         self._misses: dict[BinaryFile, int] = {}
         self._indexed: set[BinaryFile] = set()
         #: The indexed objects that export each name.
         self._exporters: dict[str, tuple[BinaryFile, ...]] = {}
 
-    @cached_method
-    def bind(
-        self, user: BinaryFile, scope: tuple[BinaryFile, ...]
-    ) -> Mapping[BinaryFile, frozenset[str]]:
+    def bind(self, user: BinaryFile, scope: Sequence[BinaryFile]) -> Lookup:
         """Return the symbols bound to each provider. The first definition wins, even if weak."""
-        bound: dict[BinaryFile, frozenset[str]] = {}
-        for version, wanted in user.shared(VersionedSymbols).references.items():
-            unbound = wanted
-            for provider in self._possible_providers(scope, wanted):
-                exports = provider.shared(VersionedSymbols).exports(version)
-                found = unbound & exports
-                if not found:
-                    # An intersection looks up each member of the smaller set.
-                    self._count_misses(provider, min(len(unbound), len(exports)))
-                    continue
-                add_symbols(bound, provider, found)
-                unbound = unbound - found
-                if not unbound:
-                    break
-        return bound
+        compared = self._compared[user]
+        related = self._related[user]
+        if not compared.issuperset(scope):
+            strangers = set(scope) - compared
+            related |= self._exporting_any(user.elf.symbols.references, strangers)
+            compared |= strangers
+        return self._search(user, tuple(filter(related.__contains__, scope)))
 
-    def _possible_providers(
-        self, scope: Sequence[BinaryFile], wanted: frozenset[str]
-    ) -> Sequence[BinaryFile]:
-        """Leave out the indexed objects that have none of the names, to avoid quadratic time."""
-        if self._indexed.isdisjoint(scope):
-            return scope
+    @cached_method
+    def _search(self, user: BinaryFile, providers: tuple[BinaryFile, ...]) -> Lookup:
+        parts: dict[BinaryFile, list[frozenset[str]]] = defaultdict(list)
+        versioned = [provider.shared(VersionedSymbols) for provider in providers]
+        for version, unbound in user.shared(VersionedSymbols).references.items():
+            for provider, symbols in zip(providers, versioned, strict=True):
+                exports = symbols.exports(version)
+                # Most references with a version are all found in one provider. That needs no copy.
+                if unbound <= exports:
+                    parts[provider].append(unbound)
+                    break
+                if found := unbound & exports:
+                    parts[provider].append(found)
+                    unbound -= found
+        return Lookup({provider: _union(sets) for provider, sets in parts.items()})
+
+    def _exporting_any(self, names: frozenset[str], files: set[BinaryFile]) -> set[BinaryFile]:
+        """Return the files that export any of some names, with whatever version."""
         exporters: set[BinaryFile] = set()
-        # Many names have the same exporters, so there are few distinct groups.
-        for group in set(map(self._exporters.get, wanted)):
-            if group is not None:
-                exporters.update(group)
-        return [file for file in scope if file in exporters or file not in self._indexed]
+        # Without the index, the time would grow with the square of the number of objects.
+        indexed = files & self._indexed
+        if indexed:
+            # Many names have the same exporters, so there are few distinct groups.
+            for group in set(map(self._exporters.get, names)):
+                if group is not None:
+                    exporters |= indexed.intersection(group)
+
+        for file in files - indexed:
+            exports = file.elf.symbols.exports
+            if names.isdisjoint(exports):
+                # That test looks up each member of the smaller set.
+                self._count_misses(file, min(len(names), len(exports)))
+            else:
+                exporters.add(file)
+        return exporters
 
     def _count_misses(self, file: BinaryFile, count: int) -> None:
         """Count failed lookups in an object, and index the object once that is worth the cost."""
-        if file in self._indexed:
-            return
         misses = self._misses.get(file, 0) + count
         self._misses[file] = misses
         if misses > _MISSES_BEFORE_INDEXING * len(file.elf.symbols.name):
@@ -144,3 +181,10 @@ class SymbolResolver:
             extended[group] = (file,) if group is None else (*group, file)
         new_groups = [extended[group] for group in old_groups]
         self._exporters.update(zip(names, new_groups, strict=True))
+
+
+def _union(sets: Sequence[frozenset[str]]) -> frozenset[str]:
+    """Join some sets. A single set is shared and not copied, since sets can be large."""
+    if len(sets) == 1:
+        return sets[0]
+    return frozenset().union(*sets)

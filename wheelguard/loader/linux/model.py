@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.bindings import (
@@ -19,7 +19,7 @@ from wheelguard.loader.bindings import (
     OpenCall,
     add_symbols,
 )
-from wheelguard.loader.linux.lookup import SymbolResolver, VersionedSymbols
+from wheelguard.loader.linux.lookup import Lookup, SymbolResolver, VersionedSymbols
 from wheelguard.loader.linux.search import GlibcSearch, expand_origin
 
 _PLACEHOLDER_EXECUTABLE = "python"
@@ -193,6 +193,7 @@ class _GlibcProcess:
             scope = [*local_scope, *self._global_scope]
         else:
             scope = [*self._global_scope, *local_scope]
+        scope = list(dict.fromkeys(scope))
         for file in self._relocation_order(new):
             # An object with DT_SYMBOLIC looks in itself first, except under RTLD_DEEPBIND.
             if file.elf.symbolic and not is_deep:
@@ -218,14 +219,15 @@ class _GlibcProcess:
             elif file in unvisited:
                 unvisited.remove(file)
                 stack.append((file, True))
-                stack.extend((need, False) for need in reversed(self._needs[file]))
+                for need in reversed(self._needs[file]):
+                    if need in unvisited:
+                        stack.append((need, False))
         order.append(opened)
         return order
 
     def _bind(self, user: BinaryFile, scope: list[BinaryFile]) -> None:
         """Look up an object's references in a scope, and record their providers."""
-        distinct_scope = tuple(dict.fromkeys(scope))
-        bound = self._with_unique_providers(self._resolver.bind(user, distinct_scope))
+        bound = self._with_unique_providers(self._resolver.bind(user, scope))
         protected = user.shared(VersionedSymbols).protected
         if protected:
             bound = {provider: symbols - protected for provider, symbols in bound.items()}
@@ -234,17 +236,15 @@ class _GlibcProcess:
             provider.path: symbols for provider, symbols in bound.items() if symbols
         }
 
-    def _with_unique_providers(
-        self, found: Mapping[BinaryFile, frozenset[str]]
-    ) -> dict[BinaryFile, frozenset[str]]:
+    def _with_unique_providers(self, lookup: Lookup) -> dict[BinaryFile, frozenset[str]]:
         """Move each unique symbol to the object in which the process first found that symbol.
 
         The first lookup of a unique symbol decides its provider, for all scopes and versions.
         """
-        bound = dict(found)
-        for provider, symbols in found.items():
+        bound = dict(lookup.found)
+        for provider, symbols in lookup.unique.items():
             moved: dict[BinaryFile, set[str]] = defaultdict(set)
-            for symbol in provider.elf.symbols.unique & symbols:
+            for symbol in symbols:
                 first_provider = self._unique_providers.setdefault(symbol, provider)
                 if first_provider is not provider:
                     moved[first_provider].add(symbol)
