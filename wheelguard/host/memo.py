@@ -43,12 +43,11 @@ def cached_method(method: Method) -> Method:
     # This wrapper runs very often, so it repeats tracking_inputs() instead of calling it.
     @functools.wraps(method)
     def cached(self: object, *arguments: Hashable) -> Any:
-        # vars() also lets a frozen dataclass have a cache.
-        results = vars(self).setdefault("_results", {})
-        key = (method, arguments)
-        entry = results.get(key)
-        if entry is not None:
-            result, recorded_inputs = entry
+        try:
+            result, recorded_inputs = self.__dict__["_results"][method, arguments]
+        except KeyError:
+            pass
+        else:
             if recorded_inputs and (caller_inputs := _inputs.get()) is not None:
                 caller_inputs.update(recorded_inputs)
             return result
@@ -63,7 +62,9 @@ def cached_method(method: Method) -> Method:
             # The caller also depends on the inputs that led to an exception.
             if caller_inputs is not None:
                 caller_inputs.update(inputs)
-        results[key] = (result, tuple(inputs))
+        # Going through __dict__ also lets a frozen dataclass have a cache.
+        results = self.__dict__.setdefault("_results", {})
+        results[method, arguments] = (result, tuple(inputs))
         return result
 
     return cast(Method, cached)

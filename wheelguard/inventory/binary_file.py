@@ -67,22 +67,23 @@ class BinaryFile(Memo):
             raise TypeError(f"{self.label} is for {self.native.system}, not for {wanted.system}")
         return self.native
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The file's name without its folder."""
         return self.path.rpartition("/")[2]
 
-    @property
-    def names(self) -> set[str]:
+    @cached_property
+    def names(self) -> frozenset[str]:
         """The names by which other files can need this file: its file name and its soname."""
-        return {self.native.spelling(name) for name in (self.name, self.native.soname) if name}
+        names = (self.name, self.native.soname)
+        return frozenset(self.native.spelling(name) for name in names if name)
 
     @property
     def owner_name(self) -> str | None:
         """The owner's name, as the report shows it."""
         return self.owner.name if self.owner else None
 
-    @property
+    @cached_property
     def is_library(self) -> bool:
         """Whether the file is a shared library, and not a program."""
         return is_native(self.path, self.native.system)

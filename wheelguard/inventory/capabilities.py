@@ -136,11 +136,20 @@ def _evidence_of_presence(info: CapabilityInfo, files: Sequence[BinaryFile]) -> 
 
 def _needed_library(info: CapabilityInfo, files: Sequence[BinaryFile]) -> str | None:
     for file in files:
-        for needed in file.native.needed:
-            signature = signature_for_file(needed)
-            if signature is not None and signature.family.name in info.libraries:
+        for needed, library in file.shared(_known_needs):
+            if library in info.libraries:
                 return f"{file.label} needs {needed}"
     return None
+
+
+def _known_needs(file: BinaryFile) -> list[tuple[str, str]]:
+    """Return each needed name that is a known library's, with the name of that library's family."""
+    needs = []
+    for needed in file.native.needed:
+        signature = signature_for_file(needed)
+        if signature is not None:
+            needs.append((needed, signature.family.name))
+    return needs
 
 
 def _bundled_library(info: CapabilityInfo, files: Sequence[BinaryFile]) -> str | None:

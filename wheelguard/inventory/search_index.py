@@ -27,14 +27,15 @@ class SearchIndex:
         self.capability_texts = frozenset(texts | symbol_texts)
 
         texts.update(rust_crates.PATH_MARKS)
-        #: By library name, the texts and symbols that can show a copy of the library.
-        self._evidence: dict[str, set[str]] = {}
+        #: By text or symbol, the names of the libraries of which it can show a copy.
+        self._libraries_by_evidence: dict[str, list[str]] = {}
         for name, signature in signatures().items():
             own_texts = set(signature.marks)
             for group in signature.texts:
                 own_texts.update(group)
             own_symbols = {*signature.defines, *signature.renamed, *signature.exports}
-            self._evidence[name] = own_texts | own_symbols
+            for evidence in own_texts | own_symbols:
+                self._libraries_by_evidence.setdefault(evidence, []).append(name)
 
             texts.update(own_texts, signature.unless, signature.license_texts)
             symbols.update(own_symbols)
@@ -53,11 +54,10 @@ class SearchIndex:
 
         ``found`` are the texts and symbols in a file. ``named`` is the library of the file's name.
         """
-        return [
-            signature
-            for name, signature in signatures().items()
-            if name == named or not found.isdisjoint(self._evidence[name])
-        ]
+        names = {named}
+        for evidence in found:
+            names.update(self._libraries_by_evidence.get(evidence, ()))
+        return [signature for name, signature in signatures().items() if name in names]
 
 
 def shared_index() -> SearchIndex:

@@ -202,6 +202,7 @@ def _is_dll(name: str) -> bool:
     return name.lower().endswith(".dll")
 
 
+@functools.lru_cache(maxsize=8192)
 def stem(file: str) -> str:
     """Return a library's base name: ``libz`` for ``x.libs/libz-eb09ad1d.so.1.2.3``.
 

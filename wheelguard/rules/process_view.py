@@ -93,7 +93,7 @@ class ProcessView(Memo):
             return []
         return [result.failure for result in self.results if result.failure]
 
-    @property
+    @cached_property
     def catalog(self) -> Catalog:
         """The catalog that reads the files."""
         return self.search.catalog

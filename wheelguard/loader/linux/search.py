@@ -130,9 +130,9 @@ class GlibcSearch(LibrarySearch):
         if "/" in name:
             path = expand_origin(name, chain[0].path) if chain else name
             return self._file_at(path, kind)
-        if self.linux.is_musl and self.linux.c_library and _PART_OF_MUSL.match(name):
+        if _PART_OF_MUSL.match(name) and self.linux.is_musl and self.linux.c_library:
             return self._file_at(self.linux.place(self.linux.c_library), kind)
-        return self._search(name, self._folders(chain, as_built=as_built), kind)
+        return self._search(name, self._folders(tuple(chain), as_built), kind)
 
     def _own_kind(self) -> Hashable:
         """Return the kind of file that Python code can open, or None if that is not known."""
@@ -143,7 +143,8 @@ class GlibcSearch(LibrarySearch):
             return c_library.native.kind if c_library else None
         return None
 
-    def _folders(self, chain: Sequence[BinaryFile], *, as_built: bool) -> tuple[str, ...]:
+    @cached_method
+    def _folders(self, chain: tuple[BinaryFile, ...], as_built: bool) -> tuple[str, ...]:
         """Return the folders that glibc searches before those of the system, in its order."""
         library_path = () if as_built else self.library_path
         if self.linux.is_musl:

@@ -124,7 +124,7 @@ def _is_global_and_unrelated(process: ProcessView, user: str, provider: str) -> 
 
 
 def _is_capture(process: ProcessView, user: str, provider: str) -> bool:
-    return _route(process, user, provider) == "capture"
+    return process.owner(user) is None and _route(process, user, provider) == "capture"
 
 
 def _involves_a_package(process: ProcessView, user: str, provider: str) -> bool:
