@@ -131,7 +131,8 @@ class SymbolResolver:
     def _search(self, user: BinaryFile, providers: tuple[BinaryFile, ...]) -> Lookup:
         parts: dict[BinaryFile, list[frozenset[str]]] = defaultdict(list)
         versioned = [provider.shared(VersionedSymbols) for provider in providers]
-        for version, unbound in user.shared(VersionedSymbols).references.items():
+        for version, wanted in user.shared(VersionedSymbols).references.items():
+            unbound = wanted
             for provider, symbols in zip(providers, versioned, strict=True):
                 exports = symbols.exports(version)
                 # Most references with a version are all found in one provider. That needs no copy.

@@ -38,7 +38,7 @@ def find(view: DistributionView) -> Iterator[Hazard]:
 
 def _names_of(files: Iterable[BinaryFile]) -> set[str]:
     """Return the file names and the sonames of some files."""
-    names = set()
+    names: set[str] = set()
     for file in files:
         names.update(file.names)
     return names
