@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from wheelguard.commands.check.command import CheckOptions
 
 #: A scan keeps nearly all that it allocates, so frequent garbage collections would free nothing.
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 2_000_000
 
 
 def run_command(arguments: Arguments) -> int:
