@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from posixpath import basename
 
@@ -233,10 +233,17 @@ def is_shipped(name: str, catalog: Catalog) -> bool:
     return bool(distributions_shipping(name, catalog))
 
 
-def distributions_shipping(name: str, catalog: Catalog) -> set[Dist]:
-    """Return the distributions that have a library with a file name or soname."""
+def distributions_shipping(
+    name: str, catalog: Catalog, among: Container[Dist] | None = None
+) -> set[Dist]:
+    """Return the distributions that have a library with a file name or soname.
+
+    With ``among``, the files of all other distributions are not read.
+    """
     owners = set()
     for owner, label in catalog.site.native_files_like(name):
+        if among is not None and owner not in among:
+            continue
         if stem(label) == stem(name):
             file = catalog.get(catalog.site.path(owner, label))
             if basename(label) == name or (file and name in file.names):

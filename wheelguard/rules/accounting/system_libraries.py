@@ -45,12 +45,16 @@ class SystemLibraries:
             yield self.describe(WantedLibrary(name), dist, found, is_required=is_loaded)
 
     def _comes_from_a_wheel(self, name: str, dist: Dist, found: BinaryFile | None) -> bool:
-        owners = distributions_shipping(name, self.search.catalog)
+        catalog = self.search.catalog
         if found is None:
-            return bool(owners) or may_be_in_a_dependency(name, dist, self.search)
+            if distributions_shipping(name, catalog):
+                return True
+            return may_be_in_a_dependency(name, dist, self.search)
+        if found.owner is not None:
+            return True
         # A copy that the loader does not find by itself is meant to be opened first.
-        dependencies, _absent = self.search.catalog.site.dependencies(dist)
-        return found.owner is not None or not owners.isdisjoint([dist, *dependencies])
+        dependencies, _absent = catalog.site.dependencies(dist)
+        return bool(distributions_shipping(name, catalog, among=[dist, *dependencies]))
 
     def opened_in(self, bindings: Bindings) -> Iterator[SystemLibrary]:
         """Yield what the Python code of distributions has opened in a real process."""
