@@ -16,7 +16,8 @@ from wheelguard.host.process_tree.linux import is_alive
 PROGRAM = """
 import os, signal, sys, threading, time
 from wheelguard.cli import with_error_handling
-from wheelguard.commands.scan.workers import Workers, WorkerTask, usable_cores
+from wheelguard.commands.scan.backlog import WorkerTask
+from wheelguard.commands.scan.workers import Workers, usable_cores
 from wheelguard.errors import WheelguardError
 from wheelguard.host.ticker import Ticker
 

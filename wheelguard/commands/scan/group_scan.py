@@ -56,12 +56,15 @@ class GroupScan:
         suspects = suspect_pairs(exposures, names_every_party=True)
         pair_calls = self._calls_for_pairs(suspects.pairs, predictions)
         audit_calls = self._calls_for_audits(predictions)
-        # The pairs and the audits go in one batch, so that no worker is idle between them.
-        results = self._runner.run("Modelling the loader", [*pair_calls, *audit_calls.values()])
-        hazards_of_pairs: list[list[FoundHazard]] = results[: len(pair_calls)]
-        audits: dict[Dist, DistributionAudit] = dict(
-            zip(audit_calls, results[len(pair_calls) :], strict=True)
+        wrapper_calls = self._calls_for_wrappers(
+            predictions, audit_calls, are_targets=with_wrappers
         )
+        # All the rest goes in one batch, so that no worker is idle between its parts.
+        calls = [*pair_calls, *audit_calls.values(), *wrapper_calls]
+        results = iter(self._runner.run("Modelling the loader", calls))
+        hazards_of_pairs: list[list[FoundHazard]] = [next(results) for _ in pair_calls]
+        audits: dict[Dist, DistributionAudit] = {dist: next(results) for dist in audit_calls}
+        wrappers: list[WrapperAudit] = list(results)
 
         analysis = Analysis()
         for prediction in predictions:
@@ -73,7 +76,7 @@ class GroupScan:
             self._report.add_system_libraries(audit.system_libraries)
             self._report.add_notes(unread_dependencies.untested_notes(audit.hazards))
 
-        for wrapper in self._audit_wrappers(predictions, audits, are_targets=with_wrappers):
+        for wrapper in wrappers:
             analysis.add_from_files(wrapper.hazards)
             self._report.add_system_libraries(wrapper.system_libraries)
 
@@ -121,14 +124,14 @@ class GroupScan:
             calls[dist] = StepCall(GroupSteps.audit, arguments, [dist])
         return calls
 
-    def _audit_wrappers(
+    def _calls_for_wrappers(
         self,
         predictions: Sequence[TargetPrediction],
         audited: Container[Dist],
         *,
         are_targets: bool,
-    ) -> list[WrapperAudit]:
-        """Audit the other distributions that are imported, and maybe all pure-Python ones."""
+    ) -> list[StepCall]:
+        """Return a call for each other imported distribution, and maybe each pure-Python one."""
         imports: dict[str, set[str]] = defaultdict(set)
         for target, prediction in zip(self._group.targets, predictions, strict=True):
             for name in prediction.imported_distributions:
@@ -139,7 +142,7 @@ class GroupScan:
             if is_target or (name in imports and dist not in audited):
                 arguments = (name, sorted(imports[name]), is_target)
                 calls.append(StepCall(GroupSteps.audit_wrapper, arguments, [dist]))
-        return self._runner.run("Reading the pure-Python packages", calls)
+        return calls
 
     def _loaded_files(self, predictions: Sequence[TargetPrediction]) -> dict[Dist | None, set[str]]:
         """For each distribution, give its files that any import loads, and what its own loads."""

@@ -7,10 +7,11 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from wheelguard.commands.scan.backlog import WorkerTask
 from wheelguard.commands.scan.cache_file import CacheFile
 from wheelguard.commands.scan.step_cache import CachedSteps, FinishedStep, steps_document
 from wheelguard.commands.scan.steps import GroupSteps
-from wheelguard.commands.scan.workers import Workers, WorkerTask, usable_cores
+from wheelguard.commands.scan.workers import Workers, usable_cores
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
 from wheelguard.environment.site_state import SiteState, digest
@@ -155,4 +156,9 @@ def _worthwhile_workers(call_count: int, sizes: Mapping[Dist, int]) -> int:
 def _as_task(call: StepCall, sizes: Mapping[Dist, int]) -> WorkerTask:
     # The worker has inherited the distributions, so they are not sent.
     argument = StepCall(call.method, call.arguments)
-    return WorkerTask(argument, reads={dist.name: sizes[dist] for dist in call.dists})
+    reads = {}
+    requires: set[str] = set()
+    for dist in call.dists:
+        reads[dist.name] = sizes[dist]
+        requires.update(dist.requires)
+    return WorkerTask(argument, reads=reads, requires=requires)

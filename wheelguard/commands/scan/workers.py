@@ -10,12 +10,13 @@ import signal
 import sys
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextvars import ContextVar
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
+from wheelguard.commands.scan.backlog import Backlog, WorkerTask
 from wheelguard.errors import WheelguardError
 from wheelguard.host.ticker import tickers_paused
 
@@ -26,14 +27,6 @@ _MOST_WORKERS = 8
 
 #: In a worker, the function that its tasks call.
 _task_function: ContextVar[Callable[[Any], Any]] = ContextVar("task_function")
-
-
-class WorkerTask(NamedTuple):
-    """An argument for the workers' function."""
-
-    argument: object
-    #: The size of each distribution that the task reads. A worker keeps what it has read.
-    reads: Mapping[str, int]
 
 
 def usable_cores() -> int:
@@ -116,7 +109,7 @@ class Workers(Generic[Result]):
 
     def _run(self, tasks: Sequence[WorkerTask]) -> Iterator[tuple[int, Result]]:
         assert self._pool is not None, "start() comes first"
-        backlog = _Backlog(tasks, self._has_read)
+        backlog = Backlog(tasks, self._has_read, self._count)
         running: dict[Future[tuple[int, Result]], int] = {}
         # Unlike concurrent.futures.wait, a queue keeps the order in which the workers became idle.
         finished: queue.SimpleQueue[Future[tuple[int, Result]]] = queue.SimpleQueue()
@@ -135,44 +128,6 @@ class Workers(Generic[Result]):
                 self._idle.remove(worker)
             self._idle.append(worker)
             yield index, result
-
-
-class _Backlog:
-    """The tasks that have not started, each queued for the worker that has read most of it."""
-
-    def __init__(self, tasks: Sequence[WorkerTask], has_read: Mapping[int, set[str]]) -> None:
-        #: The indexes of the tasks, the smallest first. None has those that suit every worker.
-        self._queues: dict[int | None, deque[int]] = defaultdict(deque)
-        for index in sorted(range(len(tasks)), key=lambda i: sum(tasks[i].reads.values())):
-            self._queues[_best_worker(tasks[index], has_read)].append(index)
-
-    @property
-    def is_empty(self) -> bool:
-        """Whether every task has been taken."""
-        return not any(self._queues.values())
-
-    def take_for(self, worker: int | None) -> int:
-        """Remove the best task for a worker, and return its index."""
-        # The largest task goes first, so that no worker is left alone with it at the end.
-        if self._queues[worker]:
-            return self._queues[worker].pop()
-        if self._queues[None]:
-            return self._queues[None].pop()
-        # The files of another worker's task must be read again, so take the smallest task.
-        return max(self._queues.values(), key=len).popleft()
-
-
-def _best_worker(task: WorkerTask, has_read: Mapping[int, set[str]]) -> int | None:
-    """Return the worker that has read most of what a task needs, if any has read some of it."""
-    best_worker = None
-    best_saving = 0
-    for worker, names in has_read.items():
-        # A distribution with no native files counts too, because its sources have been read.
-        saving = sum(size + 1 for name, size in task.reads.items() if name in names)
-        if saving > best_saving:
-            best_worker = worker
-            best_saving = saving
-    return best_worker
 
 
 @contextlib.contextmanager
