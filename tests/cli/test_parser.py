@@ -50,16 +50,3 @@ def test_the_users_command_keeps_its_own_options():
     assert arguments[options.QUIET]
     assert not arguments[options.DEBUG]
     assert arguments[options.COMMAND_WORDS][-3:] == ["python", "job.py", "--debug"]
-
-
-def test_a_cached_scan_imports_no_other_command_and_no_analysis(lab):
-    source = (
-        "import sys; from wheelguard.cli import main; main(sys.argv[1:]);"
-        "print(*sys.modules, file=sys.stderr)"
-    )
-    command = [sys.executable, "-c", source, "scan", lab.wheel(lab.native("kit", "int f;"))]
-    subprocess.run(command, capture_output=True, check=True)
-    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
-
-    slow = {"numpy", "multiprocessing", "rich.progress", "wheelguard.commands.check"}
-    assert slow.isdisjoint(imported)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -15,6 +16,8 @@ from wheelguard.errors import WheelguardError
 FAILED = 2
 #: The exit status after Ctrl-C: 128 + SIGINT, as a shell gives it.
 INTERRUPTED = 130
+#: A scan keeps nearly all that it allocates, so frequent garbage collections would free nothing.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 2_000_000
 
 
 def program() -> NoReturn:
@@ -59,6 +62,10 @@ def with_error_handling(job: Callable[[], int]) -> int:
 
 
 def _run_command(argv: Sequence[str]) -> int:
+    # This comes before the imports, which allocate much and free nothing.
+    if argv and argv[0] == "scan":
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+
     # The imports come after the signal handlers, so that an early Ctrl-C gives no traceback.
     from wheelguard.cli.parser import parse
 

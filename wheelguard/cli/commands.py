@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import gc
 import os
 import sys
 from collections.abc import Callable
@@ -33,9 +32,6 @@ from wheelguard.text.escapes import json_without_commands, printable
 
 if TYPE_CHECKING:
     from wheelguard.commands.check.command import CheckOptions
-
-#: A scan keeps nearly all that it allocates, so frequent garbage collections would free nothing.
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 2_000_000
 
 
 def run_command(arguments: Arguments) -> int:
@@ -135,7 +131,6 @@ def _options_of_check_and_fix(arguments: Arguments) -> CheckOptions:
 def _scan(arguments: Arguments, display: ProgressDisplay) -> int:
     from wheelguard.commands.scan.command import ScanOptions, scan
 
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     # A scan does no linear algebra, and starts no user code that would inherit this variable.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

@@ -6,13 +6,13 @@ import errno
 import os
 import sys
 from pathlib import Path
-from typing import TextIO
-
-from rich.console import RenderableType
+from typing import TYPE_CHECKING, TextIO
 
 from wheelguard.errors import WheelguardError
 from wheelguard.host import disk
-from wheelguard.reporting.formats import terminal
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 _DESCRIPTOR_PREFIXES = ("/dev/std", "/dev/fd/", "/proc/self/fd/")
 
@@ -32,6 +32,9 @@ class Output:
     def write(self, content: RenderableType) -> None:
         """Write a string unchanged, or lay out and write a rich object."""
         if not isinstance(content, str):
+            # rich is slow to import, and only text for people needs it.
+            from wheelguard.reporting.formats import terminal
+
             content = terminal.to_string(content, like=None if self._path else self._stream)
         if self._path:
             self._parts.append(content)

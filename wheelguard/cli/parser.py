@@ -160,7 +160,9 @@ def parse(argv: Sequence[str]) -> Arguments:
     parser = _ArgumentParser(prog="wheelguard", description=wheelguard.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"%(prog)s {wheelguard.__version__}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for command in COMMANDS:
+    # Defining the options of all commands takes longer than the parsing itself.
+    named = [command for command in COMMANDS if argv and argv[0] == command.name]
+    for command in named or COMMANDS:
         subparser = subparsers.add_parser(
             command.name,
             help=command.help,

@@ -10,7 +10,7 @@ from wheelguard.cli.arguments import Arguments
 from wheelguard.cli.output import Output
 from wheelguard.host import progress
 from wheelguard.model import Report
-from wheelguard.reporting.formats import document, text
+from wheelguard.reporting.formats import document
 
 
 class ReportWriter:
@@ -35,6 +35,8 @@ class ReportWriter:
         """Write the report, and return the exit status."""
         progress.show("Writing the report")
         if self._format == "text":
+            from wheelguard.reporting.formats import text
+
             self._output.write(text.render(report, verbose=self._verbose))
         else:
             self._output.write(document(report, self._format))

@@ -6,16 +6,17 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import field
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from packaging.markers import Marker
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelguard.binary.magic import system_of
 from wheelguard.binary.native_file import System
 from wheelguard.environment.platforms import HOST, Platform, host_architecture, platforms_of
 from wheelguard.host.lazy_dataclass import dataclass
+
+if TYPE_CHECKING:
+    from packaging.markers import Marker
 
 _SHARED_OBJECT = re.compile(r"\.so(\.\d[\w.+-]*)?$")
 _FRAMEWORK_VERSION = re.compile(r"/Versions/[^/]+$")
@@ -71,6 +72,8 @@ def extension_name(base: str, system: System = HOST) -> re.Match[str] | None:
 
 def required_names(requirements: Iterable[str], system: System = HOST) -> frozenset[str]:
     """Return the names in ``Requires-Dist`` lines, without those for extras and other systems."""
+    from packaging.requirements import Requirement  # it is slow, and a cached scan needs none
+
     names = set()
     for line in requirements:
         if _ONLY_FOR_AN_EXTRA.search(line):  # most lines are, and to parse them all is slow

@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from wheelguard.environment.distribution import MARKERS
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.host.lazy_dataclass import dataclass
+
+if TYPE_CHECKING:
+    from packaging.markers import Marker
 
 #: As in ``extra == "gpu"``.
 _EXTRA_COMPARISON = re.compile(r"""\bextra\s*(?P<operator>==|!=)\s*["'](?P<name>[^"']*)["']""")
@@ -104,6 +106,8 @@ def applies(marker: str, interpreter: Interpreter, extras: Collection[str] = ())
     if any(".pypy" in suffix for suffix in interpreter.suffixes):
         variables["implementation_name"] = "pypy"
         variables["platform_python_implementation"] = "PyPy"
+    from packaging.markers import Marker  # it is slow, and a cached scan needs none
+
     try:
         return Marker(decide_parts(marker, extras)).evaluate(variables)
     except (ValueError, KeyError) as error:
