@@ -75,4 +75,4 @@ def _is_extension(module: Module) -> bool:
 
 
 def _opens_a_library(module: Module) -> bool:
-    return bool(module.dist.native_files) and opens_libraries(module.source)
+    return bool(module.dist.native_files) and opens_libraries(module)

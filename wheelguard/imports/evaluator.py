@@ -82,7 +82,7 @@ class Evaluator:
 
     def begin(self, module: Module) -> None:
         """Reset the step limit for a module. Nested calls could otherwise take exponential time."""
-        self._steps_left = limits.STEPS_PER_MODULE + limits.STEPS_PER_BYTE * len(module.source)
+        self._steps_left = limits.STEPS_PER_MODULE + limits.STEPS_PER_BYTE * module.size
 
     def spend(self, steps: int) -> None:
         """Count steps, and raise :class:`StepLimitError` when the limit is passed."""
@@ -241,8 +241,7 @@ def _imported_name(assignments: list[ScopedNode | str]) -> str | None:
 
 def _may_hold_settings(module: Module) -> bool:
     """Tell whether a module is worth parsing for a constant: it is small, or mentions the flags."""
-    source = module.source
-    return len(source) < _SMALL_MODULE_SIZE or b"RTLD_" in source
+    return module.size < _SMALL_MODULE_SIZE or module.mentions([b"RTLD_"])
 
 
 def _apply(function: Callable[..., Any] | None, *arguments: Any) -> Any:

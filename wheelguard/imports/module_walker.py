@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from wheelguard.imports import loading_words
 from wheelguard.imports.calls import bind_parameters, find_argument, initializer_of, parameters_of
 from wheelguard.imports.evaluator import RTLD_GLOBAL, UNKNOWN, Evaluator, as_flags
 from wheelguard.imports.events import AddFolderCall, DlopenCall, ModuleEvent, SetFlagsCall
@@ -45,7 +47,6 @@ _WINDOWS_OPENERS = {
 }
 #: On Windows, a module with one of these words may change which DLLs are found.
 WINDOWS_WORDS = (b"add_dll_directory", b"LoadLibrary")
-_OPENER_WORDS = (b"DLL(", b"dlopen", b"LoadLibrary(", b"load_library(", b"RTLD_")
 #: The fields in which a node of the syntax tree holds blocks of statements.
 _BLOCK_FIELDS = ("body", "handlers", "cases", "orelse", "finalbody")
 #: The expressions of which a part may not be evaluated.
@@ -53,9 +54,9 @@ _CHOICES = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.comprehension)
 _MAX_CALL_DEPTH = 6
 
 
-def opens_libraries(source: bytes) -> bool:
+def opens_libraries(module: Module) -> bool:
     """Tell whether a module may open a library or set the ``dlopen`` flags."""
-    return any(word in source for word in _OPENER_WORDS)
+    return module.mentions(loading_words.OPENERS)
 
 
 @dataclass(frozen=True)
@@ -191,23 +192,18 @@ class ModuleWalker:
 
     def _walk_calls(self, node: ast.AST, scope: NameScope, depth: int) -> Iterator[ModuleEvent]:
         """Yield the events of all calls in an expression or in a simple statement."""
-        parts = list(ast.walk(node))
-        self.evaluator.spend(len(parts))
-        is_windows = _is_for_windows(scope.module)
-        for part in parts:
-            if isinstance(part, ast.comprehension):
-                scope.record(part)
+        parts = _parts_of(node)
+        self.evaluator.spend(parts.size)
+        for binding in parts.bindings:
             # delvewheel's patch names its folder in an assignment expression.
-            if is_windows and isinstance(part, ast.NamedExpr):
-                scope.record(part)
-        has_choice = any(isinstance(part, _CHOICES) for part in parts)
-        for part in reversed(parts):  # arguments before the call that takes them
-            if isinstance(part, ast.Call):
-                events = self._walk_call(part, scope, depth)
-                yield from _conditional(events) if has_choice else events
+            if isinstance(binding, ast.comprehension) or _is_for_windows(scope.module):
+                scope.record(binding)
+        for call in parts.calls:
+            events = self._walk_call(call, scope, depth)
+            yield from _conditional(events) if parts.has_choice else events
 
     def _walk_call(self, call: ast.Call, scope: NameScope, depth: int) -> Iterator[ModuleEvent]:
-        may_open = _may_open_on_windows if _is_for_windows(scope.module) else _may_open
+        may_open = _may_open_on_windows if _is_for_windows(scope.module) else opens_libraries
         definitions = self.evaluator.definitions(
             call.func, scope, follow=lambda module: module.shared(may_open)
         )
@@ -305,6 +301,29 @@ class ModuleWalker:
         return flags
 
 
+class _Parts(NamedTuple):
+    """What the walker needs of the nodes of an expression or of a simple statement."""
+
+    size: int
+    #: The comprehensions and the assignment expressions.
+    bindings: list[ast.AST]
+    #: The calls. Those among the arguments come before the call that takes them.
+    calls: list[ast.Call]
+    has_choice: bool
+
+
+# A function is walked once for each call of it, which is very often if it calls itself.
+@functools.lru_cache(maxsize=1024)
+def _parts_of(node: ast.AST) -> _Parts:
+    parts = list(ast.walk(node))
+    return _Parts(
+        size=len(parts),
+        bindings=[part for part in parts if isinstance(part, (ast.comprehension, ast.NamedExpr))],
+        calls=[part for part in reversed(parts) if isinstance(part, ast.Call)],
+        has_choice=any(isinstance(part, _CHOICES) for part in parts),
+    )
+
+
 def _optional(events: Iterable[ModuleEvent]) -> Iterator[ModuleEvent]:
     """Mark imports and loads as ones that may fail without harm."""
     for event in events:
@@ -340,6 +359,7 @@ def _is_build_flag(test: ast.expr, module: Module) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=1024)
 def _may_return(statement: ast.stmt) -> bool:
     """Tell whether a statement has a ``return`` in any of its blocks."""
     pending: list[ast.AST] = [statement]
@@ -365,12 +385,8 @@ def _is_for_windows(module: Module) -> bool:
     return module.dist.system == "windows"
 
 
-def _may_open(module: Module) -> bool:
-    return opens_libraries(module.source)
-
-
 def _may_open_on_windows(module: Module) -> bool:
-    return _may_open(module) or any(word in module.source for word in WINDOWS_WORDS)
+    return opens_libraries(module) or any(word in module.source for word in WINDOWS_WORDS)
 
 
 def _all_statements(module: Module) -> Iterator[ast.AST]:

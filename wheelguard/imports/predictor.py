@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from wheelguard.environment.distribution import Dist
@@ -12,9 +12,10 @@ from wheelguard.host.memo import cached_method
 from wheelguard.imports.dlopen_targets import files_named, folders_named
 from wheelguard.imports.evaluator import RTLD_DEEPBIND, RTLD_GLOBAL, Evaluator, StepLimitError
 from wheelguard.imports.events import AddFolderCall, DlopenCall, ModuleEvent, SetFlagsCall
+from wheelguard.imports.loading_words import GLOBAL_FLAGS
 from wheelguard.imports.module_walker import WINDOWS_WORDS, ModuleWalker, opens_libraries
 from wheelguard.imports.modules import Module, Modules
-from wheelguard.imports.statements import ImportStatement, module_level_imports
+from wheelguard.imports.statements import ImportStatement
 from wheelguard.loader.bindings import LoadReason, OpenCall
 from wheelguard.model import Location
 
@@ -187,12 +188,8 @@ class ImportPredictor:
     @cached_method
     def _events_of(self, module: Module) -> Sequence[ModuleEvent]:
         """Return the events of importing a module. Most modules only import other modules."""
-        source = module.source
-        imports = []
-        for statement in module_level_imports(source, module.dist.system):
-            full_name = module.absolute(statement.module, statement.level)
-            imports.append(statement._replace(module=full_name, level=0))
-        if not self._needs_walk(module, source, imports) or module.tree is None:
+        imports = module.import_lines(module.dist.system)
+        if not self._needs_walk(module, imports) or module.tree is None:
             return imports
         try:
             events = self._walker.import_events(module)
@@ -219,23 +216,23 @@ class ImportPredictor:
         except (StepLimitError, RecursionError):
             return events
 
-    def _needs_walk(self, module: Module, source: bytes, imports: list[ImportStatement]) -> bool:
+    def _needs_walk(self, module: Module, imports: list[ImportStatement]) -> bool:
         """Tell whether a module may do more to load libraries than its import lines show."""
         # For the standard library, the import lines are enough.
         if self.modules.get(module.name) is not module:
             return False
         # An extension in a try block is still required if the handler raises again.
-        if b"raise" in source and any(self._tries_extension(statement) for statement in imports):
+        if any(map(self._tries_extension, imports)) and b"raise" in module.source:
             return True
         # The module may call a function of its distribution that loads globally.
-        if any(call in source for call in self._global_load_calls(module.dist)):
+        if _has_any(module, self._global_load_calls(module.dist)):
             return True
-        if module.dist.system == "windows" and any(word in source for word in WINDOWS_WORDS):
+        if module.dist.system == "windows" and _has_any(module, WINDOWS_WORDS):
             return True
         # A top-level package may pick its extension at run time.
-        if "." not in module.name and b"import_module(" in source:
+        if "." not in module.name and b"import_module(" in module.source:
             return True
-        return opens_libraries(source)
+        return opens_libraries(module)
 
     def _tries_extension(self, statement: ImportStatement) -> bool:
         """Tell whether an import is in a ``try`` block and names an extension module."""
@@ -253,7 +250,7 @@ class ImportPredictor:
     def _modules_with_flags(self, dist: Dist) -> list[Module]:
         """Return a distribution's modules that mention the ``dlopen`` flags, without its tests."""
         modules = (module for module in self.modules.of(dist) if "/tests/" not in module.file)
-        return [module for module in modules if _mentions_flags(module.source)]
+        return [module for module in modules if module.mentions(GLOBAL_FLAGS)]
 
     @cached_method
     def _global_load_calls(self, dist: Dist) -> set[bytes]:
@@ -286,7 +283,15 @@ def _functions_with_flags(module: Module) -> Iterator[str]:
 
 
 def _mentions_flags(source: bytes) -> bool:
-    return b"RTLD_GLOBAL" in source or b"setdlopenflags" in source
+    return any(word in source for word in GLOBAL_FLAGS)
+
+
+def _has_any(module: Module, words: Collection[bytes]) -> bool:
+    """Tell whether a module's source has one of some words. Without words, it is not read."""
+    if not words:
+        return False
+    source = module.source
+    return any(word in source for word in words)
 
 
 def _first_mention_of_global(module: Module) -> Location | None:

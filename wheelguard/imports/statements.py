@@ -84,13 +84,15 @@ def module_level_imports(source: bytes, system: System = "linux") -> Iterator[Im
     """Yield the imports outside functions, strings, and blocks that the system does not run."""
     source = source.removeprefix(codecs.BOM_UTF8)
     blocks = _BlockStructure(source, system)
+    strings = _TripleQuotes(source)
     for line_start, statement in _find_statements(source):
         context = blocks.context_of(line_start)
-        if context is _LineContext.SKIPPED:
+        # The quotes are counted last, so that an import in a late function needs no count.
+        if context is _LineContext.SKIPPED or strings.is_open_at(line_start):
             continue
         is_optional = context is _LineContext.IN_TRY
         is_conditional = context is _LineContext.CONDITIONAL
-        names = tuple(name.decode() for name in _NAME.findall(statement["names"]) if name)
+        names = tuple([name.decode() for name in _NAME.findall(statement["names"]) if name])
         if statement["module"] is None:
             for name in names:
                 yield ImportStatement(name, is_optional=is_optional, is_conditional=is_conditional)
@@ -105,12 +107,8 @@ def module_level_imports(source: bytes, system: System = "linux") -> Iterator[Im
 
 
 def _find_statements(source: bytes) -> Iterator[tuple[int, re.Match[bytes]]]:
-    """Yield the offset of the line and the match of each import outside triple-quoted strings."""
+    """Yield the offset of the line and the match of each import, even of one in a string."""
     position = 0
-    # The triple quotes are counted up to this offset. An odd number means that a string is open.
-    counted_to = 0
-    double_quotes = 0
-    single_quotes = 0
     while (keyword_start := source.find(_KEYWORD, position)) >= 0:
         position = keyword_start + len(_KEYWORD)
         line_start = _start_of_line(source, keyword_start)
@@ -127,16 +125,28 @@ def _find_statements(source: bytes) -> Iterator[tuple[int, re.Match[bytes]]]:
         if statement is None or statement.end() < position:
             continue
         position = statement.end()
-
-        double_quotes += source.count(b'"""', counted_to, line_start)
-        single_quotes += source.count(b"'''", counted_to, line_start)
-        counted_to = line_start
-        if double_quotes % 2 == 0 and single_quotes % 2 == 0:
-            yield line_start, statement
+        yield line_start, statement
 
 
 def _start_of_line(source: bytes, offset: int) -> int:
     return source.rfind(b"\n", 0, offset) + 1
+
+
+class _TripleQuotes:
+    """Counts the triple quotes of a source from its start. An odd number means an open string."""
+
+    def __init__(self, source: bytes) -> None:
+        self._source = source
+        self._counted_to = 0
+        self._double = 0
+        self._single = 0
+
+    def is_open_at(self, offset: int) -> bool:
+        """Tell whether a string is open at an offset, which is not before the last one."""
+        self._double += self._source.count(b'"""', self._counted_to, offset)
+        self._single += self._source.count(b"'''", self._counted_to, offset)
+        self._counted_to = offset
+        return self._double % 2 == 1 or self._single % 2 == 1
 
 
 class _BlockStructure:
@@ -151,6 +161,8 @@ class _BlockStructure:
     def context_of(self, line_start: int) -> _LineContext:
         """Tell how the line at an offset runs when the module is imported."""
         context = _LineContext.PLAIN
+        if self._source.startswith((b"from ", b"import "), line_start):
+            return context  # a line without indentation is in no block
         for header in self._headers(line_start):
             if self._skipped_header.match(header):
                 return _LineContext.SKIPPED

@@ -42,7 +42,7 @@ def wrapper_module(dist: Dist, predictor: ImportPredictor) -> str | None:
     if not selection.may_load:
         return None
     modules = predictor.modules.of(dist)
-    files = {module.file for module in modules if opens_libraries(module.source)}
+    files = {module.file for module in modules if opens_libraries(module)}
     for name in dist.modules:
         if not is_public(name):
             continue

@@ -11,7 +11,7 @@ from typing import Any
 from wheelguard.imports.dry_run import standard_library
 from wheelguard.imports.dry_run.blocks import BlockWalker
 from wheelguard.imports.dry_run.process import PaperProcess
-from wheelguard.imports.dry_run.selection import ModuleSelection, may_load
+from wheelguard.imports.dry_run.selection import ModuleSelection
 from wheelguard.imports.dry_run.values import (
     Deferred,
     External,
@@ -21,6 +21,7 @@ from wheelguard.imports.dry_run.values import (
     resolved,
 )
 from wheelguard.imports.evaluator import UNKNOWN
+from wheelguard.imports.loading_words import LOADERS
 from wheelguard.imports.modules import Module
 
 _MAX_PACKAGE_DEPTH = 64
@@ -93,7 +94,7 @@ class PaperImporter(BlockWalker):
         return self._can_afford(module) and self._selection.takes_part(module)
 
     def _can_afford(self, module: Module) -> bool:
-        return self._parsed_bytes <= _PARSED_BYTES or may_load(module.source)
+        return self._parsed_bytes <= _PARSED_BYTES or module.mentions(LOADERS)
 
     def _follow_import_lines(self, module: Module) -> bool:
         """Import what a module imports. Return False if only its code can tell how that ends."""
@@ -112,7 +113,7 @@ class PaperImporter(BlockWalker):
 
     def _walk(self, imported: PaperModule) -> None:
         imported.is_walked = True
-        self._parsed_bytes += len(imported.variables.module.source)
+        self._parsed_bytes += imported.variables.module.size
         call_depth, self._call_depth = self._call_depth, 0
         try:
             self.run_block(imported.variables.module.statements, imported.variables)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
 from functools import cached_property
 from posixpath import basename
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.host.memo import cached_method
+from wheelguard.imports.dry_run.module_parts import (
+    ModuleParts,
+    has_loading_word,
+    mentioned_in,
+    uses,
+)
+from wheelguard.imports.loading_words import LOADERS
 from wheelguard.imports.modules import Module, Modules, is_public
-from wheelguard.imports.statements import ImportStatement, module_level_imports
+from wheelguard.imports.statements import ImportStatement
 
-_LOADING_WORDS = (b"find_library", b"CDLL", b"PyDLL", b"dlopen(", b"LoadLibrary", b"load_library(")
-_RENAMED_LOADER = re.compile(rb"(?:find_library|CDLL|PyDLL) +as +(\w+)")
-#: The start of a top-level statement or comment. It captures the name of a function or a class.
-_TOP_LEVEL = re.compile(rb"\n(?:(?:def|class) +(\w+)|[A-Za-z_@])")
-_CALLED_NAME = re.compile(rb"(?:[\w, ]+= *|try:\s+(?:[\w, ]+= *)?)?(\w+)\(")
-_DOCSTRING_OR_COMMENT = re.compile(rb'""".*?"""|\n[ \t]*#[^\n]*', re.DOTALL)
 #: The end of a string that names a library or ends such a name, or a name as cffi takes it.
 _NAME_END = re.compile(rb"""so(?<=[."']so)(?:\.[\d{%"']|["'])""")
 _BARE_NAME = re.compile(rb"""dlopen\(\s*["']""")
@@ -30,11 +30,6 @@ _MODERATE_MODULE_SIZE = 20_000
 _SMALL_DISTRIBUTION = 150
 #: In a distribution with more modules, only the first levels of an import are followed.
 _HUGE_DISTRIBUTION = 600
-
-
-def may_load(source: bytes) -> bool:
-    """Tell whether a module has a word with which code looks for a library or opens one."""
-    return any(word in source for word in _LOADING_WORDS)
 
 
 class ModuleSelection:
@@ -55,7 +50,9 @@ class ModuleSelection:
 
     @cached_method
     def _may_load(self) -> bool:
-        return any(may_load(module.source) for module in self.modules.of(self.dist))
+        # The tests come last, since nothing else reads them.
+        modules = sorted(self.modules.of(self.dist), key=lambda module: "/tests/" in module.file)
+        return any(module.mentions(LOADERS) for module in modules)
 
     @cached_method
     def may_ask_system(self) -> bool:
@@ -64,12 +61,13 @@ class ModuleSelection:
             return False
         own_names = {basename(file).partition(".so")[0] for file in self.dist.native_files}
         known = {f"{name}.".encode() for name in (*own_names, "libc")}
-        for module in self.modules.of(self.dist):
-            if "/tests/" in module.file:
-                continue
+        modules = [module for module in self.modules.of(self.dist) if "/tests/" not in module.file]
+        if any(_asks_by_bare_name(module) for module in modules):
+            return True
+        # A library is most likely named in a module that loads.
+        modules.sort(key=lambda module: not module.mentions(LOADERS))
+        for module in modules:
             source = module.source
-            if b"find_library" in source or _BARE_NAME.search(source):
-                return True
             for end in _NAME_END.finditer(source):
                 before = source[max(0, end.start() - _MAX_NAME_LENGTH) : end.start()]
                 start = _NAME_START.search(before)
@@ -99,8 +97,8 @@ class ModuleSelection:
     def imports_of(self, module: Module) -> list[tuple[ImportStatement, list[Module]]]:
         """List a module's import lines for its own distribution, with the modules of each."""
         found = []
-        for statement in module_level_imports(module.source):
-            origin = module.absolute(statement.module, statement.level)
+        for statement in module.import_lines("linux"):
+            origin = statement.module
             if origin.partition(".")[0] not in self.dist.top_names:
                 continue
             names = [origin, *(f"{origin}.{name}" for name in statement.names)]
@@ -111,86 +109,53 @@ class ModuleSelection:
     @cached_method
     def takes_part(self, module: Module) -> bool:
         """Tell whether importing a module may load more than its import lines show."""
-        source = module.source
-        names = self._imported_loaders(module, self._hops)
-        if not self.is_small and not (may_load(source) or names):
+        if not self.is_small and not self._may_have_loaders(module, self._hops):
             return False
-        definitions, top_level = module.shared(_split)
-        names = {*names, *self._loaders(module, self._hops)}
-        if may_load(top_level) or _uses(top_level, names):
+        parts = module.shared(ModuleParts)
+        top_level = parts.top_level
+        if has_loading_word(top_level) or uses(top_level, self._loaders(module, self._hops)):
+            return True
+        if b"import_module(" in top_level or b"__import__(" in top_level:
             return True
         # The module may call a function of its own that imports one of several back ends.
-        for line in re.finditer(rb"(?m)^(?=\w)", top_level):
-            call = _CALLED_NAME.match(top_level, line.start())
-            if call and b" import " in definitions.get(call[1], b""):
-                return True
-        return b"import_module(" in top_level or b"__import__(" in top_level
+        return parts.calls_importing_function()
 
     @cached_method
     def is_worth_walking(self, module: Module) -> bool:
         """Tell whether to walk a module for the sake of one of its variables."""
-        source = module.source
         limit = _MODERATE_MODULE_SIZE if self.is_small else _SMALL_MODULE_SIZE
-        return len(source) < limit or bool(self._loaders(module, self._hops))
+        return module.size < limit or bool(self._loaders(module, self._hops))
+
+    def _may_have_loaders(self, module: Module, hops: int) -> bool:
+        return module.mentions(LOADERS) or bool(self._imported_loaders(module, hops))
 
     @cached_method
-    def _loaders(self, module: Module, hops: int) -> set[bytes]:
+    def _loaders(self, module: Module, hops: int) -> frozenset[bytes]:
         """Return the names in a module that stand for functions or classes which may load."""
-        source = module.source
-        names = set(self._imported_loaders(module, hops))
-        if not names and not may_load(source):
-            return names
-        names.update(_RENAMED_LOADER.findall(source))
-        definitions, top_level = module.shared(_split)
-        for _ in range(_MAX_HOPS):
-            for name, text in definitions.items():
-                if name not in names and (may_load(text) or _uses(text, names)):
-                    names.add(name)
-        # An object of such a class, or another name for such a function, loads too.
-        for assignment in re.finditer(rb"(?m)^(\w+) *= *([\w.]+)", top_level):
-            if assignment[2].rpartition(b".")[2] in names or may_load(assignment[2]):
-                names.add(assignment[1])
-        return names
+        if not self._may_have_loaders(module, hops):
+            return frozenset()
+        return module.shared(ModuleParts).loaders(self._imported_loaders(module, hops))
 
     @cached_method
-    def _imported_loaders(self, module: Module, hops: int) -> set[bytes]:
-        names: set[bytes] = set()
+    def _imported_loaders(self, module: Module, hops: int) -> frozenset[bytes]:
         if hops == 0:
-            return names
+            return frozenset()
+        names: set[bytes] = set()
         for _statement, named in self.imports_of(module):
             for other in named:
                 names |= self._loaders(other, hops - 1)
         if not names:
-            return names
-        source = module.source
-        names = {name for name in names if name in source and re.search(rb"%s\b" % name, source)}
-        for name in list(names):
-            names.update(re.findall(rb"%s +as +(\w+)" % name, source))
-        return names
+            return frozenset()
+        return self._mentioned(module, frozenset(names))
+
+    @cached_method
+    def _mentioned(self, module: Module, names: frozenset[bytes]) -> frozenset[bytes]:
+        # The names are often the same for each number of hops.
+        return mentioned_in(module.source, names)
 
 
-def _split(module: Module) -> tuple[dict[bytes, bytes], bytes]:
-    """Return the text of each top-level function and class, and the text that an import runs."""
-    definitions: dict[bytes, bytes] = {}
-    top_level = []
-    source = _DOCSTRING_OR_COMMENT.sub(b"", b"\n" + module.source)
-    starts = list(_TOP_LEVEL.finditer(source))
-    ends = [start.start() for start in starts[1:]] + [len(source)]
-    for start, end in zip(starts, ends, strict=False):
-        text = source[start.start() : end]
-        if start[1]:
-            definitions[start[1]] = definitions.get(start[1], b"") + text
-            if text.startswith(b"\nclass"):
-                top_level.append(text.partition(b":")[2].partition(b" def ")[0])
-        elif not text.startswith((b"\nfrom ", b"\nimport ", b"\n__all__")):
-            top_level.append(text)
-    return definitions, b"".join(top_level)
-
-
-def _uses(text: bytes, names: Collection[bytes]) -> bool:
-    """Tell whether a text calls one of some names, passes it on, or reads an attribute of it."""
-    for name in names:
-        use = rb"\b%s[(.]|[(@]%s\b" % (name, name)
-        if name in text and re.search(use, text):
-            return True
-    return False
+def _asks_by_bare_name(module: Module) -> bool:
+    """Tell whether a module may ask for a library by a name such as ``z``, without a suffix."""
+    if module.mentions([b"find_library"]):
+        return True
+    return module.mentions([b"dlopen("]) and _BARE_NAME.search(module.source) is not None
