@@ -31,6 +31,8 @@ def is_plain_module(file: BinaryFile) -> bool:
 def bundled_exports(file: BinaryFile) -> dict[str, set[str]]:
     """Return the strong exports of each library that is linked statically into a file."""
     signatures = _exported_static_libraries(file)
+    if not signatures:  # as in most files, whose exports then need no sorting
+        return {}
     groups = by_library(file.elf.symbols.strong_exports, signatures)
     return {signature.name: groups.get(signature, set()) for signature in signatures}
 

@@ -20,15 +20,10 @@ _SETTINGS = (".pth", ".json", ".toml", ".cfg", ".conf", ".ini")
 #: The call by which cffi takes C declarations.
 CDEF_CALL = b".cdef("
 
-_PYTHON_OPENERS = (
-    b"CDLL",
-    b"PyDLL",
-    b"cdll",
-    b"pydll",
-    b"LoadLibrary",
-    b"dlopen",
-    b"load_library",
-)
+#: CDLL, PyDLL and LoadLibrary, and then cdll, pydll and dlopen. A pattern is quick if it starts
+#: with fixed letters, and two such patterns are quicker than a search for each word.
+_CAPITAL_OPENER = re.compile(rb"L(?:(?<=CDL)L|(?<=PyDL)L|oadLibrary)")
+_LOWER_OPENER = re.compile(rb"dl(?:(?<=cdl)l|(?<=pydl)l|open)")
 _NATIVE_LOOKUP_FUNCTIONS = ("dlopen", "dlmopen", "dlsym", "dlvsym")
 #: The Python functions whose arguments may be the name of a symbol or of a library.
 _PYTHON_LOOKUP_FUNCTION = re.compile(r"^(get|has)attr$|in_dll|addressof|[Ll]oad|[Ll]ibrary")
@@ -114,7 +109,9 @@ def read_lookups(dist: Dist, catalog: Catalog) -> NameLookups:
 
 def opens_libraries(source: bytes) -> bool:
     """Tell whether Python source may open a library with ctypes or cffi."""
-    return any(word in source for word in _PYTHON_OPENERS)
+    if _CAPITAL_OPENER.search(source) or _LOWER_OPENER.search(source):
+        return True
+    return b"load_library" in source
 
 
 def symbols_in(source: bytes) -> set[str]:

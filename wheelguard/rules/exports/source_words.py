@@ -49,6 +49,8 @@ class SourceWords:
     def __init__(self, dist: Dist, site: Site) -> None:
         self._dist = dist
         self._site = site
+        #: The kinds of file that are over the limit, by their suffixes.
+        self._too_large: set[tuple[str, ...]] = set()
 
     @cached_property
     def declared(self) -> set[str]:
@@ -120,12 +122,22 @@ class SourceWords:
         return used & candidates
 
     @cached_property
+    def _whole_sources(self) -> list[bytes]:
+        return self._read((".py",))
+
+    @cached_property
     def _sources(self) -> list[bytes]:
-        return [_without_docstrings(source) for source in self._read((".py",))]
+        return [_without_docstrings(source) for source in self._whole_sources]
 
     @cached_property
     def _sources_that_open(self) -> list[bytes]:
-        return [source for source in self._sources if name_lookups.opens_libraries(source)]
+        sources = []
+        # Removing the docstrings is slow, and it never makes a new word.
+        for whole in filter(name_lookups.opens_libraries, self._whole_sources):
+            source = _without_docstrings(whole)
+            if name_lookups.opens_libraries(source):
+                sources.append(source)
+        return sources
 
     @cached_property
     def _uses_cdef(self) -> bool:
@@ -133,6 +145,8 @@ class SourceWords:
 
     def _read(self, suffixes: tuple[str, ...]) -> list[bytes]:
         """Return the contents of the distribution's files that have one of some suffixes."""
+        if suffixes in self._too_large:
+            raise UnreadSourcesError
         paths = []
         total_size = 0
         for file in self._dist.files:
@@ -142,6 +156,7 @@ class SourceWords:
             size = self._site.size(path)
             total_size += size
             if total_size > _MOST_BYTES:
+                self._too_large.add(suffixes)
                 raise UnreadSourcesError
             # A RECORD may list files that are not there.
             if size:
