@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 
 from wheelguard.environment.interpreter import Interpreter
@@ -20,6 +21,8 @@ class DescribedInterpreter(Interpreter):
         for name in sorted(set(names)):
             if places := self._places_of(name):
                 located[name] = places
+            elif name in sys.stdlib_module_names:  # it may be built into the interpreter
+                located[name] = []
         return located
 
     def _places_of(self, name: str) -> list[str]:

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -66,7 +67,7 @@ def reporting_full_disk(place: str | Path | None = None) -> Iterator[None]:
 @contextlib.contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
     """Yield a temporary path beside ``path``. A file there is removed unless it was renamed."""
-    draft = path.with_name(f".wheelguard-{os.getpid()}.part")
+    draft = path.with_name(f".wheelguard-{threading.get_native_id()}.part")
     try:
         yield draft
     finally:

@@ -23,9 +23,9 @@ REFUSAL = "scan runs no build"
 # line, because a .pth file runs only lines that start with "import".
 _GUARD_PTH = f"import os, sys; sys.flags.isolated or (os.write(2, b'{REFUSAL}'), os._exit(1))\n"
 
-_NO_CODE_OPTIONS = ("--no-build", "--no-build-isolation", "--no-compile-bytecode")
-#: uv rejects one of the options above if one of these variables contradicts it.
-_CONTRADICTING_VARIABLES = ("UV_COMPILE_BYTECODE", "UV_NO_BUILD_ISOLATION")
+_NO_CODE_OPTIONS = ("--no-build", "--no-build-isolation")
+#: uv rejects one of its options here if one of these variables contradicts it.
+_CONTRADICTING_VARIABLES = ("UV_COMPILE_BYTECODE", "UV_NO_BUILD_ISOLATION", "UV_NO_VERIFY_HASHES")
 
 
 class NoBuildInstaller:
@@ -53,24 +53,44 @@ class NoBuildInstaller:
         settings: Mapping[str, object],
     ) -> None:
         """Run ``uv pip install``. The keyword arguments are as for :func:`scratch.uv`."""
+        # The cache of wheels relies on uv's check of the hashes, so no setting may turn it off.
+        options = [f"--prefix={self.environment}", "--no-compile-bytecode", "--verify-hashes"]
+        self._run_uv("install", *options, *arguments, failure=failure, home=home, settings=settings)
+
+    def resolve(
+        self,
+        *arguments: str,
+        output: Path,
+        failure: str,
+        home: Path | None,
+        settings: Mapping[str, object],
+    ) -> None:
+        """Write a ``pylock.toml`` with what :meth:`install` would take for the same arguments."""
+        # Unlike an install, this command takes the files as plain arguments.
+        words = [argument.removeprefix("--requirement=") for argument in arguments]
+        words += ["--format=pylock.toml", f"--output-file={output}", "--no-universal"]
+        self._run_uv("compile", *words, failure=failure, home=home, settings=settings)
+
+    def _run_uv(
+        self,
+        command: str,
+        *arguments: str | Path,
+        failure: str,
+        home: Path | None,
+        settings: Mapping[str, object],
+    ) -> None:
         env = dict(os.environ)
         for name in _CONTRADICTING_VARIABLES:
             env.pop(name, None)
         env.update(self._destination.uv_variables())
 
         options = [
-            "--python",
-            str(self._guarded_environment / layout.PYTHON),
-            "--prefix",
-            str(self.environment),
+            f"--python={self._guarded_environment / layout.PYTHON}",
             *self._destination.uv_options(),
             *_NO_CODE_OPTIONS,
         ]
         scratch.uv(
-            "pip",
-            "install",
-            *options,
-            *arguments,
+            *("pip", command, *options, *arguments),
             failure=failure,
             env=env,
             home=home,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from posixpath import basename
 
@@ -172,10 +172,14 @@ class LinuxSystem:
             paths.append(self._loader.path)
         return paths
 
-    def state(self) -> tuple[object, ...]:
-        """Return plain data that changes whenever the configuration does, for a cache's key."""
+    def state(self, stamp_of: Callable[[str], str] | None = None) -> tuple[object, ...]:
+        """Return plain data that changes whenever the configuration does, for a cache's key.
+
+        ``stamp_of`` takes the place of :meth:`stamp`.
+        """
+        stamp_of = stamp_of or self.stamp
         files = [_CACHE_FILE, _PRELOAD_FILE, *OS_RELEASE_PATHS, *self._configuration_files()]
-        stamps = [self.tree.stamp(path) for path in files]
+        stamps = [stamp_of(self.place(path)) for path in files]
         if not self.is_root:
             return tuple(stamps)
         place = os.path.abspath(self.tree.name)

@@ -21,7 +21,7 @@ _MOST_WHEELS_FOR_A_THREAD = 2
 def scan(options: ScanOptions) -> Report:
     """Scan the targets, or return the cached report. The analysis is imported only if needed."""
     request = ScanRequest.of(options)
-    if options.requirement_files:  # not cached: the index may change
+    if options.requirement_files:  # the index may change, so only the parts are cached
         from wheelguard.commands.scan.requirements import scan_requirements
 
         report, _ = scan_requirements(request)

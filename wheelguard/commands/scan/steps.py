@@ -12,6 +12,8 @@ from wheelguard.analysis.suspect_pairs import TargetClaims
 from wheelguard.commands.scan.inputs import ScanGroup
 from wheelguard.commands.scan.predict import TargetLoads, predict, target_loads
 from wheelguard.environment.distribution import Dist
+from wheelguard.environment.file_access import HOST_FILES
+from wheelguard.environment.site import Site
 from wheelguard.environment.targets import Target
 from wheelguard.execution.records import PredictedRecord
 from wheelguard.host.lazy_dataclass import dataclass
@@ -77,7 +79,7 @@ class GroupSteps:
 
     def __init__(self, group: ScanGroup, host: Host) -> None:
         self.site = group.site
-        self.catalog = Catalog(group.site)
+        self.catalog = _catalog_for(group.site)
         self._interpreter = group.interpreter
         self._models = Models(self.catalog, group.interpreter, host)
 
@@ -241,6 +243,15 @@ class GroupSteps:
                 if file:
                     return file
         return None
+
+
+def _catalog_for(site: Site) -> Catalog:
+    if site.access is HOST_FILES:
+        return Catalog(site)
+    # Only a scan of fetched wheels needs this module.
+    from wheelguard.commands.scan.keeping_catalog import KeepingCatalog
+
+    return KeepingCatalog(site)
 
 
 def _hazards_of(records: Iterable[PredictedRecord]) -> list[FoundHazard]:

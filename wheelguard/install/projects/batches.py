@@ -138,17 +138,30 @@ class InstallBatch:
                 self.lock.write_all(self._lock_copy)
         return [*self._options, *self.copier.uv_arguments()]
 
-    def prepare_wheels_only(self, without: Collection[str]) -> list[str]:
+    def prepare_wheels_only(
+        self, folder: Path, without: Collection[str], pins: Sequence[str] | None = None
+    ) -> list[str]:
         """Write the files for an install of no source code, and return uv's arguments.
 
-        The packages in ``without`` are left out too.
+        The files go into the empty ``folder``. The packages in ``without`` are left out too.
+        With ``pins``, those requirements take the place of all dependencies. A lock needs none.
         """
         if self.lock:
-            self.lock.write_wheels(self._lock_copy, without)
-            return self._options
-        excludes = self._folder / "excludes.txt"
+            copy = folder / "pylock.toml"
+            self.copier.originals[copy] = Path(self.files[0])
+            self.lock.write_wheels(copy, without)
+            return [f"--requirement={copy}"]
+
+        excludes = folder / "excludes.txt"
         excludes.write_text("\n".join([*self.copier.named_sources, *without]), "utf-8")
-        return [*self._options, *self.copier.uv_arguments(), f"--excludes={excludes.as_uri()}"]
+        arguments = [*self._options, *self.copier.uv_arguments(folder)]
+        arguments.append(f"--excludes={excludes.as_uri()}")
+        if pins is not None:
+            (folder / "pins.txt").write_text("\n".join(pins), "utf-8")
+            arguments.append(f"--requirement={folder / 'pins.txt'}")
+            if "--no-deps" not in arguments:
+                arguments.append("--no-deps")
+        return arguments
 
     @contextlib.contextmanager
     def naming_originals(self) -> Iterator[None]:

@@ -1,117 +1,196 @@
-"""Unpack the wheels that a project's files ask for, and list the packages that have none.
+"""Get the wheels that a project's files ask for, and list the packages that have none.
 
-uv stops at the first package that it cannot get as a wheel, so that package is left out and uv runs
-again. Any other failure is an error: nothing is skipped on a guess.
+A wheel that is in the cache is not downloaded.
 """
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Sequence
+import functools
+import hashlib
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from wheelguard.environment.destination import Destination
-from wheelguard.environment.interpreter import Interpreter, find_interpreter
+from wheelguard.environment.fetched_files import WheelContents
+from wheelguard.environment.file_access import HOST_FILES
+from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
-from wheelguard.install.no_build_installer import REFUSAL, NoBuildInstaller
-from wheelguard.install.projects.batches import InstallBatch, batches
-from wheelguard.install.projects.earlier_file import EarlierFile
-from wheelguard.install.projects.install import keeping_versions, require_packages
-from wheelguard.install.projects.markers import ProjectParts, normalized
-from wheelguard.model import Skipped
-from wheelguard.text.prose import listing
-
-_NAME = r"([A-Za-z0-9][\w.-]*)"
-#: A package in a sentence of uv's resolver, as in ``name{marker}`` or ``name[extra]>=1``.
-_REQUIREMENT = rf"(?<!\S){_NAME}(?:\{{[^}}]*\}}|[\[<>=!~]\S*)*"
-#: The ways in which uv says that a package has no wheel. The one group of each is the name.
-_NO_WHEEL_MESSAGES = (
-    # From the resolver.
-    rf"{_REQUIREMENT} ha(?:s|ve) no (?:usable wheels|wheels with a matching)",
-    # From the install of a pylock.toml.
-    rf"Package `{_NAME}` (?:can't be installed because|must include one of)",
-    # From a build that --no-build or the guarded interpreter has stopped.
-    rf"Failed to (?:download and )?build `{_NAME}(?=.*(?:is disabled|{REFUSAL}))",
+from wheelguard.host.cache import stamp
+from wheelguard.install.no_build_installer import NoBuildInstaller
+from wheelguard.install.projects.batch_fetcher import BatchFetcher
+from wheelguard.install.projects.batches import InstallBatch
+from wheelguard.install.projects.install import (
+    installed_versions,
+    keeping_versions,
+    require_packages,
 )
-_HAS_NO_WHEEL = re.compile("|".join(_NO_WHEEL_MESSAGES))
-#: If uv has read a package's dependencies, some release of the package has a wheel.
-_HAS_WHEEL = re.compile(rf"{_REQUIREMENT} depends? on")
+from wheelguard.install.projects.locked_wheels import LockedPackage, WheelChoice
+from wheelguard.install.unpacked_wheel import UnpackedWheel, overwritten, unpacked_wheels
+from wheelguard.install.wheel_cache.folder import WheelCache
+from wheelguard.install.wheel_cache.kept_wheel import KeptWheel
+from wheelguard.model import Skipped
+
+_THREADS = 4
 
 
 @dataclass(frozen=True)
 class FetchedWheels:
-    """An environment that holds the wheels and nothing else."""
+    """The wheels, in the order of their names."""
 
-    interpreter: Interpreter
-    site_packages: Path
-    skipped: tuple[Skipped, ...]
+    wheels: list[WheelContents]
+    #: The path of site-packages inside their environment.
+    site_packages: str
+    skipped: list[Skipped]
     #: The versions that the lock files state, also of the packages that were skipped.
     locked: dict[str, str | None]
 
 
-def fetch(
-    files: Sequence[str],
-    parts: ProjectParts,
-    interpreter: Interpreter,
-    folder: Path,
-    given: Collection[str],
-    destination: Destination,
-    home: Path | None = None,
-    earlier: EarlierFile | None = None,
-) -> FetchedWheels:
-    """Unpack the wheels into ``folder``. Distributions in ``given`` are not reported as skipped."""
-    installer = NoBuildInstaller(folder, interpreter.executable, destination)
-    destination_python = destination.as_interpreter(interpreter)
+class WheelFetcher:
+    """Fetches the wheels for one scan. ``folder`` must stay for as long as they are read."""
 
-    skipped: list[Skipped] = []
-    locked: dict[str, str | None] = {}
-    for batch in batches(files, parts, destination_python, folder, builds=False, earlier=earlier):
-        if not batch.files:
+    def __init__(
+        self,
+        folder: Path,
+        interpreter: Interpreter,
+        destination: Destination,
+        cache: WheelCache | None,
+    ) -> None:
+        self._folder = folder
+        self._interpreter = interpreter
+        self._destination = destination
+        self._cache = cache
+        self._choice = WheelChoice(interpreter, destination)
+        self._installer = self._new_installer()
+        #: The packages whose wheels were known before any download, by name.
+        self._locked: dict[str, LockedPackage] = {}
+        #: The batch of each package that is unpacked or in the cache.
+        self._batches: dict[str, BatchFetcher] = {}
+
+    def fetch(self, batches: Sequence[InstallBatch]) -> FetchedWheels:
+        """Return the wheels of all batches."""
+        environment = self._installer.environment
+        wheels: list[WheelContents] = []
+        skipped: list[Skipped] = []
+        versions: dict[str, str | None] = {}
+        files: list[str] = []
+        for batch in batches:
+            files += batch.files
+            fetcher = BatchFetcher(batch, self._folder)
+            with keeping_versions(environment, batch.files):
+                # uv resolves a batch against the packages of earlier ones, so it needs them all.
+                if self._cache and len(batches) == 1:
+                    wheels += self._unpack_missing(fetcher, self._cache)
+                else:
+                    fetcher.unpack_all(self._installer)
+            for name in installed_versions(environment):
+                self._batches.setdefault(name, fetcher)
+            skipped += _skipped_packages(batch, sorted(fetcher.without_wheels), self._destination)
+            versions.update(batch.locked_versions())
+
+        if not skipped and not wheels:
+            require_packages(environment, files)
+        unpacked = self._unpacked_wheels()
+        wheels += self._keep(unpacked)
+        if self._cache and unpacked:
+            self._cache.trim(in_use={wheel.key for wheel in wheels})
+        return FetchedWheels(
+            wheels=sorted(wheels, key=lambda wheel: wheel.name),
+            site_packages=self._installer.site_packages.relative_to(environment).as_posix(),
+            skipped=skipped,
+            locked=versions,
+        )
+
+    def _new_installer(self) -> NoBuildInstaller:
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        return NoBuildInstaller(folder, self._interpreter.executable, self._destination)
+
+    def _unpack_missing(self, fetcher: BatchFetcher, cache: WheelCache) -> list[KeptWheel]:
+        """Return the batch's wheels that are in the cache, and unpack the others."""
+        locked = fetcher.locked_packages(self._installer, self._choice)
+        if locked is None:
+            fetcher.unpack_all(self._installer)
+            return []
+
+        self._locked = locked
+        kept = {}
+        for name, package in locked.items():
+            if package.identity is None:
+                continue
+            fetch_later = functools.partial(self._unpack_alone, name)
+            wheel = cache.find(name, package.identity, fetch_later)
+            if wheel and _has_sound_local_files(package, wheel):
+                kept[name] = wheel
+                self._batches[name] = fetcher
+
+        pins = [package.pin(name) for name, package in locked.items() if name not in kept]
+        fetcher.unpack_some(self._installer, pins, without=kept.keys())
+        return list(kept.values())
+
+    def _unpacked_wheels(self) -> list[UnpackedWheel]:
+        """Return the unpacked wheels, each with its own files even if another has the same."""
+        wheels = unpacked_wheels(self._installer.environment)
+        spoiled = overwritten(wheels)
+        for index, wheel in enumerate(wheels):
+            if wheel.name in spoiled:
+                wheels[index] = self._unpack_alone(wheel.name, wheel)
+        return wheels
+
+    def _unpack_alone(self, name: str, earlier: UnpackedWheel | None = None) -> UnpackedWheel:
+        """Unpack one wheel into an environment of its own."""
+        package = self._locked.get(name)
+        if package is None:
+            assert earlier is not None, "a wheel is either locked or has been unpacked before"
+            package = LockedPackage(earlier.version, url=earlier.url())
+        installer = self._new_installer()
+        others = {*self._batches, *self._locked} - {name}
+        self._batches[name].unpack_some(installer, [package.pin(name)], without=others)
+        for wheel in unpacked_wheels(installer.environment):
+            if wheel.name == name:
+                return wheel
+        raise WheelguardError(f"could not fetch the wheel of {name} {package.version} again")
+
+    def _keep(self, wheels: Sequence[UnpackedWheel]) -> list[WheelContents]:
+        """Add wheels to the cache, and return them in the form that keeps what is read of them."""
+        if self._cache is None:
+            return list(wheels)
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return list(pool.map(functools.partial(self._keep_one, self._cache), wheels))
+
+    def _keep_one(self, cache: WheelCache, wheel: UnpackedWheel) -> KeptWheel:
+        package = self._locked.get(wheel.name)
+        if package is None or package.identity is None:
+            return cache.add(wheel.content_hash(), wheel)
+        # uv has checked the hash of what it has unpacked.
+        kept = cache.add(package.identity, wheel)
+        if len(package.files) == 1 and (path := package.files[0].local_path):
+            kept.keep_answer(_soundness_of(path), b"")
+        return kept
+
+
+def _has_sound_local_files(package: LockedPackage, wheel: KeptWheel) -> bool:
+    """Tell whether no wheel on this machine contradicts the lock. uv is to refuse one that does."""
+    for file in package.files:
+        path = file.local_path
+        if not path or not HOST_FILES.is_file(path):
             continue
-        batch.home = batch.home or home
-        if batch.lock and destination.python:
-            batch.lock.allow_any_python()
-        with keeping_versions(installer.environment, batch.files), batch.naming_originals():
-            without_wheels = _install_available(batch, installer)
-        skipped += _skipped_packages(batch, without_wheels, destination)
-        locked.update(batch.locked_versions())
-
-    if not skipped:
-        require_packages(installer.environment, files)
-    return FetchedWheels(
-        interpreter=find_interpreter(str(installer.environment), isolated=True, inert=True),
-        site_packages=installer.site_packages,
-        skipped=tuple(package for package in skipped if package.file not in given),
-        locked=locked,
-    )
-
-
-def _install_available(batch: InstallBatch, installer: NoBuildInstaller) -> list[str]:
-    """Retry an install without the packages that have no wheel, and return their names."""
-    failure = f"could not fetch the wheels of {listing(batch.files)}"
-    left_out: set[str] = set()
-    while True:
+        question = _soundness_of(path)
+        if wheel.answer(question) is not None:
+            continue
         try:
-            arguments = batch.prepare_wheels_only(without=sorted(left_out))
-            installer.install(*arguments, failure=failure, home=batch.home, settings=batch.settings)
-        except WheelguardError as error:
-            new_names = _names_without_wheels(str(error)) - left_out
-            if not new_names:
-                raise
-            left_out |= new_names
-        else:
-            return sorted(left_out)
+            if hashlib.sha256(HOST_FILES.map(path)).hexdigest() != file.sha256:
+                return False
+        except OSError:
+            return False
+        wheel.keep_answer(question, b"")
+    return True
 
 
-def _names_without_wheels(message: str) -> set[str]:
-    """Return the packages that have no wheel at all, according to an error message of uv."""
-    # uv wraps its sentences, and draws a line down their left side.
-    message = " ".join(message.replace("│", " ").split())
-    # Only the group of the alternative that has matched is not empty.
-    lacking = normalized("".join(groups) for groups in _HAS_NO_WHEEL.findall(message))
-    having = normalized(_HAS_WHEEL.findall(message))
-    return lacking - having
+def _soundness_of(path: str) -> object:
+    """Return the question that has an answer once a local wheel was seen to have the right hash."""
+    return "sound", path, stamp(path)
 
 
 def _skipped_packages(

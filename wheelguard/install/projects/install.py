@@ -68,9 +68,9 @@ def keeping_versions(
     folder: Path, sources: Sequence[str], replaced: Collection[str] = ()
 ) -> Iterator[None]:
     """Raise if the enclosed install changes a version that an earlier lock file chose."""
-    before = _installed_versions(folder)
+    before = installed_versions(folder)
     yield
-    after = _installed_versions(folder)
+    after = installed_versions(folder)
     for name, version in before.items():
         if after.get(name) != version and name not in replaced:
             raise WheelguardError(
@@ -81,11 +81,11 @@ def keeping_versions(
 
 def require_packages(folder: Path, files: Sequence[str]) -> None:
     """Raise if nothing was installed. An empty file usually comes from a failed export."""
-    if not _installed_versions(folder):
+    if not installed_versions(folder):
         raise WheelguardError(f"there is no requirement for this interpreter in {listing(files)}")
 
 
-def _installed_versions(folder: Path) -> dict[str, str]:
+def installed_versions(folder: Path) -> dict[str, str]:
     """Return the version of each distribution in a scratch environment."""
     versions: dict[str, str] = {}
     for info in sorted(folder.glob(f"{layout.SITE_PACKAGES}/*.dist-info")):

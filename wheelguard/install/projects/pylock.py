@@ -43,7 +43,7 @@ class Pylock:
         groups = [*_default_groups(table, parts), *parts.groups]
         parts.require_known(file, table.texts("extras"), table.texts("dependency-groups"))
 
-        self._home = home or file.absolute().parent
+        self.home = home or file.absolute().parent
         self._data = data
         self._packages: list[dict[str, Any]] = data.get("packages", [])
         for package in self._packages:
@@ -63,10 +63,14 @@ class Pylock:
     def versions(self, interpreter: Interpreter) -> dict[str, str | None]:
         """Return the packages for an interpreter. One from a folder may have no version."""
         versions: dict[str, str | None] = {}
-        for package in self._packages:
-            if applies(package.get("marker", ""), interpreter):
-                versions[canonicalize_name(package["name"])] = package.get("version")
+        for package in self.packages_for(interpreter):
+            versions[canonicalize_name(package["name"])] = package.get("version")
         return versions
+
+    def packages_for(self, interpreter: Interpreter) -> list[dict[str, Any]]:
+        """Return the tables of the packages whose markers hold for an interpreter."""
+        packages = self._packages
+        return [package for package in packages if applies(package.get("marker", ""), interpreter)]
 
     def allow_any_python(self) -> None:
         """Drop ``requires-python``, which uv compares with the real interpreter in any case."""
@@ -89,7 +93,7 @@ class Pylock:
         for package in packages:
             if "directory" in package:
                 directory = package["directory"]
-                tree = private_copy(self._home / directory["path"], copy.parent)
+                tree = private_copy(self.home / directory["path"], copy.parent)
                 package["directory"] = {**directory, "path": str(tree)}
         self._write(copy, packages)
 
@@ -107,7 +111,7 @@ class Pylock:
         table = {}
         for key, item in value.items():
             if key == "path" and isinstance(item, str):
-                table[key] = str(self._home / item)
+                table[key] = str(self.home / item)
             elif key not in _UNUSED_KEYS:
                 table[key] = self._relocate(item)
         return table
@@ -137,9 +141,6 @@ def _is_source(key: str, value: object) -> bool:
 
 def from_uv_lock(file: Path, parts: ProjectParts, folder: Path, home: Path | None = None) -> Pylock:
     """Let uv list what ``uv sync`` takes, without the project itself. uv only reads the files."""
-    # For a file that is not valid TOML, this gives a clearer message than uv does.
-    toml.load(file)
-
     home = home or file.absolute().parent
     project = home
     if file.absolute() != home / "uv.lock":
@@ -153,7 +154,11 @@ def from_uv_lock(file: Path, parts: ProjectParts, folder: Path, home: Path | Non
         options.append("--no-default-groups")
     if parts.member:
         options.append(f"--package={parts.member}")
-    exported = scratch.uv("export", *options, failure=f"could not read {file}", project=project)
+    try:
+        exported = scratch.uv("export", *options, failure=f"could not read {file}", project=project)
+    except WheelguardError:
+        toml.load(file)  # for a file that is not valid TOML, this has a clearer message than uv
+        raise
     # uv has already applied the extras and the groups.
     return Pylock(file, toml.loads(exported), ProjectParts(), home)
 

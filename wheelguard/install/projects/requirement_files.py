@@ -63,6 +63,10 @@ class RequirementsCopier:
         self.named_sources: dict[str, str] = {}
         #: The locations of the source code whose name only a build would tell.
         self.unnamed_sources: list[str] = []
+        #: The values of ``--hash``, by the name of their distribution.
+        self.hashes: dict[str, set[str]] = {}
+        #: Whether a file includes one from a server. Only uv reads such a file.
+        self.has_remote_file = False
 
         self._folder = folder
         self._interpreter = interpreter
@@ -111,9 +115,9 @@ class RequirementsCopier:
         """Whether one of the files has ``--prefer-binary``."""
         return self._global_options.prefers_wheels
 
-    def uv_arguments(self) -> list[str]:
-        """Return uv's arguments for the options in the files that have been copied."""
-        return self._global_options.uv_arguments(self._folder / "options.txt")
+    def uv_arguments(self, folder: Path | None = None) -> list[str]:
+        """Return uv's arguments for the copied files' options. A file may go into ``folder``."""
+        return self._global_options.uv_arguments((folder or self._folder) / "options.txt")
 
     def _replace_line(self, written: str, home: Path, *, is_constraint: bool) -> str:
         """Return what uv is to read in place of a line. Raises ``ValueError`` for a bad line."""
@@ -161,6 +165,8 @@ class RequirementsCopier:
         included = option.value
         if option.is_local_include:
             included = str(self.copy(option.path(home), is_constraint=has_constraints))
+        else:
+            self.has_remote_file = True
         if is_constraint and not has_constraints:
             # pip installs these packages, but uv would take them for further constraints.
             self._global_options.add_argument(f"--requirement={included}")
@@ -191,6 +197,10 @@ class RequirementsCopier:
                 self._record_left_out(source)
                 return ""
             line = self._with_private_copy(source) or line
+
+        hashes = {option.value.lower() for option in options if option.name == "--hash"}
+        if hashes and (name := wheels.requirement_name(text)):
+            self.hashes.setdefault(name, set()).update(hashes)
 
         # pip ignores all other options on the line of a requirement.
         for option in options:
