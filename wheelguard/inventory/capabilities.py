@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.data_files import read_tables
 from wheelguard.inventory.signature import signature_for_file, stem
