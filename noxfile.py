@@ -136,9 +136,10 @@ def fuzz(session: nox.Session) -> None:
 
 @nox.session
 def recipes(session: nox.Session) -> None:
-    """Run the publishers' recipes in the docs, and actionlint if it is on the PATH."""
-    session.install("cibuildwheel~=4.4", "nox")
+    """Run the recipes in the docs, and actionlint if it is on the PATH."""
+    session.install("cibuildwheel~=4.4", "nox", "pre-commit>=4", "pytest", "pyyaml", "uv")
     session.run("python", "tools/check_recipes.py")
+    session.run("python", "tools/check_commit_recipes.py")
 
 
 @nox.session
