@@ -14,13 +14,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 import synthetic
+from uv import find_uv_bin
 
 from wheelguard.commands.matrix.environment import environment
 from wheelguard.commands.matrix.scenario import read
@@ -100,9 +101,9 @@ def one_wheel() -> Iterator[bool]:
     wheel = next(folder.glob("*.whl"))
     scan = [BIN / "wheelguard", "scan", "--no-cache", wheel]
     cost = race(9, scan=scan, unzip=[sys.executable, "-m", "zipfile", "-t", wheel])
-    yield goal("scan / unzip", cost["scan"].seconds / cost["unzip"].seconds, at_most=1.5)
+    yield goal("scan / unzip", cost["scan"].seconds / cost["unzip"].seconds, at_most=1.1)
     cost = race(3, scan=scan, auditwheel=[BIN / "auditwheel", "show", wheel])
-    yield goal("auditwheel / scan", cost["auditwheel"].seconds / cost["scan"].seconds, at_least=12)
+    yield goal("auditwheel / scan", cost["auditwheel"].seconds / cost["scan"].seconds, at_least=14)
 
 
 def scanning(name: str, at_most: float = 1) -> Iterator[bool]:
@@ -138,6 +139,54 @@ def rescanning(name: str) -> Iterator[bool]:
             ratios.append(run(scan).seconds / whole)
             print(f"  {dist.name}: {ratios[-1]:.2f}")
     yield goal("rescan / uncached, the median", statistics.median(ratios), at_most=0.2)
+
+
+def rescanning_a_lock(name: str, *, has_uv_cache: bool) -> Iterator[bool]:
+    """Every tenth distribution with native code goes back to its previous release in turn.
+
+    With uv's cache, as on a developer's machine, no scan waits for a download.
+    """
+    with _environment(name) as folder, tempfile.TemporaryDirectory() as scratch:
+        site = installed(find_interpreter(str(folder)))
+        dists = [dist for _, dist in sorted(site.distributions.items())]
+        releases = {dist.name: f"=={dist.version}" for dist in dists}
+        lock = Path(scratch, "pylock.toml")
+        cache = Path(scratch, "cache")
+        uv_cache = Path(scratch, "uv")
+        variables = [f"WHEELGUARD_CACHE_DIR={cache}"]
+        if not has_uv_cache:
+            variables.append(f"UV_CACHE_DIR={uv_cache}")
+        scan = ["env", *variables, BIN / "wheelguard", "scan", lock, "--python", folder]
+
+        def seconds_to_scan(start: Path | None) -> float:
+            """Time a scan that starts from a copy of a cache, or from none."""
+            if has_uv_cache:
+                run(scan)  # this downloads the wheels
+            for old in (cache, uv_cache):
+                shutil.rmtree(old, ignore_errors=True)
+            if start:
+                shutil.copytree(start, cache)
+            return run(scan).seconds
+
+        print(f"Scanning the lock file of {name}, {'with' if has_uv_cache else 'no'} cache of uv")
+        _write_lock(lock, releases, folder)
+        first = statistics.median(seconds_to_scan(start=None) for _ in range(3))
+        print(f"  the first scan: {first:.2f} s")
+        after_first = Path(shutil.copytree(cache, Path(scratch, "after-first")))
+        ratios = []
+        for dist in [dist for dist in dists if dist.native_files][::10]:
+            _write_lock(lock, {**releases, dist.name: f"<{dist.version}"}, folder)
+            ratios.append(seconds_to_scan(start=after_first) / first)
+            print(f"  {dist.name}: {ratios[-1]:.2f}")
+    yield goal("rescan / first scan, the median", statistics.median(ratios), at_most=0.2)
+
+
+def _write_lock(lock: Path, releases: Mapping[str, str], python: Path) -> None:
+    lock.unlink(missing_ok=True)
+    options = ["--quiet", "--no-deps", "--only-binary=:all:", f"--python={python}"]
+    command = [find_uv_bin(), "pip", "compile", *options, f"--output-file={lock}", "-"]
+    lines = "\n".join(name + specifier for name, specifier in releases.items())
+    subprocess.run(command, input=lines, text=True, check=True)
 
 
 def in_a_root(name: str) -> Iterator[bool]:
@@ -204,7 +253,9 @@ def scale() -> Iterator[bool]:
         yield goal(f"memory, ten times the {name}", memory_growth, at_most=15)
 
 
-def checking(name: str, targets: Sequence[str], *, alone: bool, at_most: float) -> Iterator[bool]:
+def checking(
+    name: str, targets: Sequence[str], *, alone: bool, at_most: float, most_megabytes: int = 1024
+) -> Iterator[bool]:
     """Compare ``check`` with plain imports: of the same orders, or of each target ``alone``."""
     with _environment(name) as folder:
         python = folder / "bin/python"
@@ -228,7 +279,7 @@ def checking(name: str, targets: Sequence[str], *, alone: bool, at_most: float) 
     else:
         ratio = cost["check"].seconds / cost["imports"].seconds
     yield goal("check / imports", ratio, at_most=at_most)
-    yield goal("memory in GB", cost["check"].megabytes / 1024, at_most=1)
+    yield goal("memory in MB", cost["check"].megabytes, at_most=most_megabytes)
 
 
 def watching() -> Iterator[bool]:
@@ -244,7 +295,7 @@ def watching() -> Iterator[bool]:
             watched = ["env", f"TMPDIR={scratch}", BIN / "wheelguard", "run", "--", *job]
             cost = race(3, bare=[*job, str(batches)], watched=[*watched, str(batches)])
             yield goal(
-                "watched / bare", cost["watched"].seconds / cost["bare"].seconds, at_most=1.15
+                "watched / bare", cost["watched"].seconds / cost["bare"].seconds, at_most=1.1
             )
             short = _peak([*watched, str(batches)], Path(scratch))
             long = _peak([*watched, str(3 * batches)], Path(scratch))
@@ -283,17 +334,19 @@ def main(chosen: list[str]) -> int:
         "scan-wheel": one_wheel(),
         "scan-many": scanning("many"),
         "scan-huge": scanning("huge"),
-        "scan-popular": scanning("popular", at_most=0.6),
+        "scan-popular": scanning("popular", at_most=0.5),
         "root-many": in_a_root("many"),
         "root-popular": in_a_root("popular"),
         "rescan": rescanning("popular"),
+        "lock": rescanning_a_lock("popular", has_uv_cache=True),
+        "lock-in-ci": rescanning_a_lock("popular", has_uv_cache=False),
         "scale": scale(),
         "crowd": crowd(),
         "check-decoders": checking(
             "decoders", ["PIL.Image", "cv2", "imagecodecs"], alone=False, at_most=3
         ),
         "check-many": checking("many", [], alone=True, at_most=8),
-        "check-popular": checking("popular", [], alone=True, at_most=8),
+        "check-popular": checking("popular", [], alone=True, at_most=3, most_megabytes=600),
         "run": watching(),
     }
     unknown = set(chosen) - parts.keys()
