@@ -233,7 +233,8 @@ class Dist(Owner):
         if self.import_folders:
             for file in self.files:
                 tops.update(path.partition("/")[0] for path in self.import_paths(file))
-        return frozenset(top.partition(".")[0] for top in tops)
+        # Scripts lie under "..", and hidden files have no stem either. No import leads to those.
+        return frozenset(top.partition(".")[0] for top in tops) - {""}
 
     @cached_property
     def missing_top_names(self) -> frozenset[str]:
@@ -254,11 +255,18 @@ class Dist(Owner):
         """Map each file of code among some files to the top-level module that it is part of."""
         system = self.system
         packages = self._regular_packages(files)
+        # A folder has many files, and all of them are in the same package.
+        outermost_packages: dict[str, str | None] = {}
         modules = {}
         for file in files:
             if not file.endswith(".py") and not is_native(file, system):
                 continue
-            module = _top_module(self._main_import_path(file, packages), packages, system)
+            path = self._main_import_path(file, packages) if self.import_folders else file
+            folder = path.rpartition("/")[0]
+            if folder not in outermost_packages:
+                outermost_packages[folder] = _outermost_package(path, packages)
+            package = outermost_packages[folder]
+            module = _own_module(path, system) if package is None else package
             if module:
                 modules[file] = module
         return modules
@@ -267,6 +275,8 @@ class Dist(Owner):
         """Return the folders that have an ``__init__`` module, as seen from each import folder."""
         packages = set()
         for file in files:
+            if "__init__." not in file:
+                continue
             name = file.rpartition("/")[2]
             if name.startswith("__init__.") and not name.endswith(".pyi"):
                 for path in self.import_paths(file):
@@ -321,13 +331,18 @@ def _public(modules: Iterable[str]) -> list[str]:
     return [module for module in modules if not module.startswith("_")]
 
 
-def _top_module(path: str, packages: set[str], system: System) -> str | None:
-    """Return the outermost regular package above a file, or else the file's own module."""
-    *folders, file_name = path.split("/")
+def _outermost_package(path: str, packages: set[str]) -> str | None:
+    """Name the outermost regular package above a file. The name is empty if it is not valid."""
+    *folders, _file_name = path.split("/")
     for depth in range(1, len(folders) + 1):
         if "/".join(folders[:depth]) in packages:
-            return _module_name(folders[:depth])
+            return _module_name(folders[:depth]) or ""
+    return None
 
+
+def _own_module(path: str, system: System) -> str | None:
+    """Return the module that a file outside all regular packages is, if it is one."""
+    *folders, file_name = path.split("/")
     stem, _, suffix = file_name.partition(".")
     if suffix != "py" and not extension_name(file_name, system):
         return None

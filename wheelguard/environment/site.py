@@ -49,6 +49,7 @@ class Site(Memo):
 
         #: For each path, the file's owner and the name that the file has in the owner's wheel.
         self._files: dict[str, tuple[Dist, str]] = {}
+        self._owned_paths: dict[Dist, list[str]] = {}
         self._owners_by_file_name: dict[str, Dist] = {}
         self._real_folders: dict[str, str] = {}
         self._variable_names: dict[Dist, set[str]] = {}
@@ -78,11 +79,29 @@ class Site(Memo):
                 self._files.setdefault(linked.path(original, file), (dist, file))
 
     def _add_files(self, dist: Dist) -> None:
-        for file in dist.files:
-            path = self.resolve(dist.place(file))
+        owned_paths = self._owned_paths.setdefault(dist, [])
+        for file, path in zip(dist.files, self._paths_of_files(dist), strict=True):
             owner, _ = self._files.setdefault(path, (dist, file))
             if owner is dist:
+                owned_paths.append(path)
                 self._owners_by_file_name.setdefault(file, dist)
+
+    def _paths_of_files(self, dist: Dist) -> list[str]:
+        """Do what :meth:`path` does for each file, but resolve each folder only once."""
+        if dist.places or dist.wheel or os.name == "nt":  # more than the folder may be replaced
+            return [self.path(dist, file) for file in dist.files]
+        real_folders: dict[str, str] = {}
+        found = []
+        for file in dist.files:
+            folder, _, name = file.rpartition("/")
+            if folder not in real_folders:
+                real_folders[folder] = self.path(dist, file).removesuffix(name)
+            found.append(real_folders[folder] + name)
+        return found
+
+    def owned_paths(self, dist: Dist) -> list[str]:
+        """Return the resolved paths of a distribution's files, except those of another owner."""
+        return self._owned_paths[dist]
 
     def distribution(self, name: str) -> Dist | None:
         """Return the distribution with a normalised name."""

@@ -27,6 +27,18 @@ def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
+def with_owners_for_files(inputs: Iterable[str], site: Site) -> set[str]:
+    """Replace each distribution's files among some inputs with the one input that covers them."""
+    names = set()
+    for name in inputs:
+        owner = site.owner(name)
+        if owner and site.distributions.get(owner.name) is owner:
+            names.add(f"dist:{owner.name}")
+        else:
+            names.add(name)
+    return names
+
+
 class SiteState:
     """The state of each input in a site.
 
@@ -71,9 +83,10 @@ class SiteState:
 
     def _of_file(self, path: str) -> str:
         owner = self._site.owner(path)
-        if owner:  # the owner's digest covers the stamps of all its files
-            return self._digests[owner.name]
-        return self._site.stamp(path)
+        if owner is None:
+            return self._site.stamp(path)
+        # The digest is that of the first distribution with this name, which need not be the owner.
+        return self._digests[owner.name] + self._site.stamp(path)
 
 
 def _digest_of_distribution(dist: Dist, site: Site, known_stamps: Mapping[str, str]) -> str:
@@ -82,7 +95,9 @@ def _digest_of_distribution(dist: Dist, site: Site, known_stamps: Mapping[str, s
         path = dist.place(file)
         file_stamps.append(known_stamps.get(path) or site.current_stamp(path))
 
-    # The long lists are joined, because one string is much faster to format than many.
+    # The long lists are hashed as they are, because to format them would take far longer.
+    lists = ["\0".join(texts) for texts in (dist.files, site.owned_paths(dist), file_stamps)]
+    list_hashes = [hashlib.sha256(text.encode(errors="surrogatepass")).digest() for text in lists]
     state = {
         "name": dist.name,
         "version": dist.version,
@@ -95,7 +110,6 @@ def _digest_of_distribution(dist: Dist, site: Site, known_stamps: Mapping[str, s
         "leftovers": dist.leftovers,
         "origin": dist.origin,
         "places": dist.places,
-        "files": "\0".join(dist.files),
-        "stamps": "".join(file_stamps),
+        "files": list_hashes,
     }
     return digest(state)

@@ -136,7 +136,7 @@ def test_a_scan_from_cached_steps_gives_the_same_report(lab, reported, cache, mo
     [steps] = cache.glob("steps/*")
     [report] = cache.glob("scans/*")
     for entry in (steps, report):
-        assert json.loads(entry.read_bytes().partition(b"\n")[2])
+        assert json.loads(entry.read_bytes().split(b"\n")[1])
 
     report.unlink()
     monkeypatch.delattr(StepRunner, "_run_call")
@@ -154,9 +154,10 @@ class MakesFolder:
 
 
 def with_rows(content, change):
-    document = json.loads(content)
+    line, _, blobs = content.partition(b"\n")
+    document = json.loads(line)
     document["rows"] = [change(position, row) for position, row in enumerate(document["rows"])]
-    return json.dumps(document).encode()
+    return json.dumps(document).encode() + b"\n" + blobs
 
 
 def test_other_content_behind_a_right_checksum_is_a_miss(lab, reported, cache, monkeypatch):
@@ -165,8 +166,9 @@ def test_other_content_behind_a_right_checksum_is_a_miss(lab, reported, cache, m
     marker = cache / "code has run"
     replacements = [
         lambda content: pickle.dumps(MakesFolder(marker)),
-        lambda content: b"[" * 100_000,
-        lambda content: b'{"texts": [], "blobs": [], "rows": [], "root": 1}',
+        lambda content: b"[" * 100_000 + b"\n",
+        lambda content: b'{"texts": [], "blobs": [], "rows": [], "root": 1, "first_size": 1}\n',
+        lambda content: content + b"more",
         lambda content: with_rows(content, lambda _, row: row[:-1]),
         lambda content: with_rows(content, lambda _, row: [row[0]] + [{}] * len(row[1:])),
         lambda content: with_rows(content, lambda own, row: [row[0]] + [own] * len(row[1:])),

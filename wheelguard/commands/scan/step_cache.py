@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import typing
 from collections.abc import Callable, Mapping
@@ -14,7 +13,8 @@ from wheelguard.commands.scan.storage.tables import ReadTables, WrittenTables, e
 from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Skipped
 
-_INPUTS = codec_for(dict[str, str])
+_NAMES = codec_for(list[str])
+_STATES = codec_for(dict[str, str])
 _UNREADABLE = codec_for(dict[str, Skipped])
 
 
@@ -30,15 +30,30 @@ class FinishedStep:
 
 
 class CachedSteps:
-    """The steps of the last scan, by the digests of their calls."""
+    """The steps of the last scan, by the digests of their calls.
+
+    Steps share most of their inputs, so the file has the state of each input only once.
+    """
 
     def __init__(self, file: CacheFile | None, state_of: Callable[[str], str]) -> None:
-        self._state_of = state_of
         self._tables: ReadTables | None = None
+        self._steps: dict[str, Any] = {}
+        #: The state of each input that has not changed since the last scan.
+        self._unchanged: dict[str, str] = {}
         content = file.load() if file else None
-        if content:
-            with contextlib.suppress(*READ_ERRORS):
-                self._tables = ReadTables(content)
+        if not content:
+            return
+        try:
+            tables = ReadTables(content)
+            state_data, step_data = tables.root
+            states = _STATES.read(state_data, tables)
+            self._steps = exactly(dict, step_data)
+        except READ_ERRORS:
+            return
+        self._tables = tables
+        for name, state in states.items():
+            if state_of(name) == state:
+                self._unchanged[name] = state
 
     def get(self, key: str, method: Callable[..., Any]) -> FinishedStep | None:
         """Return a step, or None if it is missing, damaged or out of date."""
@@ -46,10 +61,9 @@ class CachedSteps:
         if tables is None:
             return None
         try:
-            input_data, result_data, unreadable_data = exactly(dict, tables.root)[key]
-            inputs = _INPUTS.read(input_data, tables)
-            if any(self._state_of(name) != state for name, state in inputs.items()):
-                return None
+            name_data, result_data, unreadable_data = self._steps[key]
+            # An input that has changed raises KeyError.
+            inputs = {name: self._unchanged[name] for name in _NAMES.read(name_data, tables)}
             return FinishedStep(
                 method=method,
                 result=_result_codec(method).read(result_data, tables),
@@ -59,18 +73,24 @@ class CachedSteps:
         except READ_ERRORS:
             return None
 
+    def updated(self, steps: Mapping[str, FinishedStep]) -> bytes:
+        """Return the content of a file that has just these steps, new ones and cached ones."""
+        states: dict[str, str] = {}
+        for step in steps.values():
+            states.update(step.inputs)
 
-def steps_document(steps: Mapping[str, FinishedStep]) -> bytes:
-    """Return the content of a file that :class:`CachedSteps` can read."""
-    tables = WrittenTables()
-    root = {}
-    for key, step in steps.items():
-        root[key] = (
-            _INPUTS.write(step.inputs, tables),
-            _result_codec(step.method).write(step.result, tables),
-            _UNREADABLE.write(step.unreadable, tables),
-        )
-    return tables.document(root)
+        tables = WrittenTables.extending(self._tables) if self._tables else WrittenTables()
+        step_data = {}
+        for key, step in steps.items():
+            # If a file has changed during the scan, two steps may have seen different states.
+            if not step.inputs.items() <= states.items():
+                continue
+            step_data[key] = (
+                _NAMES.write(list(step.inputs), tables),
+                _result_codec(step.method).write(step.result, tables),
+                _UNREADABLE.write(step.unreadable, tables),
+            )
+        return tables.document((_STATES.write(states, tables), step_data))
 
 
 @functools.cache

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from wheelguard.commands.scan.backlog import WorkerTask
 from wheelguard.commands.scan.cache_file import CacheFile
-from wheelguard.commands.scan.step_cache import CachedSteps, FinishedStep, steps_document
+from wheelguard.commands.scan.step_cache import CachedSteps, FinishedStep
 from wheelguard.commands.scan.steps import GroupSteps
 from wheelguard.commands.scan.workers import Workers, usable_cores
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
-from wheelguard.environment.site_state import SiteState, digest
+from wheelguard.environment.site_state import SiteState, digest, with_owners_for_files
 from wheelguard.environment.wheel_site import WheelSite
 from wheelguard.host import progress
 from wheelguard.host.memo import tracking_inputs
@@ -86,7 +86,7 @@ class StepRunner:
             if self._workers:
                 self._workers.close()
         if self._cache and self._has_news:
-            self._cache.store(lambda: steps_document(self._finished))
+            self._cache.store(lambda: self._cached.updated(self._finished))
 
     def _record_outside_files(self, finished: Sequence[FinishedStep]) -> None:
         """Keep the stamps of the inputs that are in no distribution, such as system libraries."""
@@ -133,7 +133,9 @@ class StepRunner:
             unreadable = {**damaged, **unreadable}
         else:
             unreadable = {path: skipped for path, skipped in unreadable.items() if path in inputs}
-        states = {name: self._state_of(name) for name in inputs}
+        states = {
+            name: self._state_of(name) for name in with_owners_for_files(inputs, catalog.site)
+        }
         return FinishedStep(method=call.method, result=result, inputs=states, unreadable=unreadable)
 
 

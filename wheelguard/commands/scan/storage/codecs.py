@@ -298,12 +298,12 @@ class _Record(Codec):
         self._classes: dict[str, type] = {}
 
     def write(self, value: Any, tables: WrittenTables) -> Any:
+        if id(value) in tables.positions and isinstance(value, self._base):
+            return tables.positions[id(value)]
         record: type = type(value)
         name = _name_of(record)
         if self._class_named(name) is not record:
             raise UnfitDataError(f"{name} is not the class that wheelguard has under this name")
-        if id(value) in tables.positions:
-            return tables.positions[id(value)]
 
         row = [tables.texts[name]]
         for field, codec in _field_codecs(record).items():
