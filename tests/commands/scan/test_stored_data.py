@@ -16,6 +16,7 @@ import wheelguard
 from tests.support.lab import site_packages
 from tests.support.specimens import split_pair
 from wheelguard.commands.scan.cache_file import CacheFile
+from wheelguard.commands.scan.step_cache import CachedSteps, FinishedStep
 from wheelguard.commands.scan.step_runner import StepRunner
 from wheelguard.commands.scan.steps import GroupSteps
 from wheelguard.commands.scan.storage.codecs import (
@@ -122,6 +123,31 @@ def test_a_file_cannot_choose_what_is_built(name):
     changed = document.replace(b"wheelguard.model.report.Skipped", name.encode())
     with pytest.raises(READ_ERRORS):
         restored(Skipped, changed)
+
+
+def test_extended_tables_have_all_records_and_drop_unused_ones_in_time():
+    codec = codec_for(tuple[Skipped, Skipped, bytes])
+    document = stored(tuple[Skipped, Skipped, bytes], (Skipped("a", "b" * 2000),) * 2 + (b"",))
+    sizes = []
+    for number in range(20):
+        old = ReadTables(document)
+        kept, _, _ = codec.read(old.root, old)
+        value = (kept, Skipped(f"file {number}", "a"), bytes([number]) * 100)
+        tables = WrittenTables.extending(old)
+        document = tables.document(codec.write(value, tables))
+        assert restored(tuple[Skipped, Skipped, bytes], document) == value
+        sizes.append(len(document))
+    assert min(sizes) + 200 < max(sizes) < 1.4 * min(sizes)
+
+
+def test_a_step_is_not_kept_with_the_state_that_another_step_has_seen(cache):
+    method = GroupSteps.predict_pair
+    steps = {state: FinishedStep(method, [], {"/file": state}, {}) for state in ("old", "new")}
+    file = CacheFile("steps", "key")
+    file.store(lambda: CachedSteps(None, str).updated(steps))
+
+    cached = CachedSteps(file, lambda name: "new")
+    assert (cached.get("old", method), cached.get("new", method)) == (None, steps["new"])
 
 
 @pytest.fixture

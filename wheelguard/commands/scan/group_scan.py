@@ -21,7 +21,7 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.environment.targets import Target
 from wheelguard.model import Note
 from wheelguard.reporting.builder import ReportBuilder
-from wheelguard.rules.hazard import Scope
+from wheelguard.rules.hazard import Hazard, Scope
 from wheelguard.rules.publisher import unread_dependencies
 
 _MUSL_IS_NOT_MODELLED = (
@@ -59,25 +59,28 @@ class GroupScan:
         wrapper_calls = self._calls_for_wrappers(
             predictions, audit_calls, are_targets=with_wrappers
         )
+        requirement_calls = _calls_for_requirements([*audit_calls, *wrapper_calls])
         # All the rest goes in one batch, so that no worker is idle between its parts.
-        calls = [*pair_calls, *audit_calls.values(), *wrapper_calls]
+        calls = [*pair_calls, *audit_calls.values(), *wrapper_calls.values()]
+        calls += requirement_calls.values()
         results = iter(self._runner.run("Modelling the loader", calls))
         hazards_of_pairs: list[list[FoundHazard]] = [next(results) for _ in pair_calls]
         audits: dict[Dist, DistributionAudit] = {dist: next(results) for dist in audit_calls}
-        wrappers: list[WrapperAudit] = list(results)
+        wrappers: dict[Dist, WrapperAudit] = {dist: next(results) for dist in wrapper_calls}
+        unmet: dict[Dist, list[Hazard]] = {dist: next(results) for dist in requirement_calls}
 
         analysis = Analysis()
         for prediction in predictions:
             analysis.add_predicted(self._covered_by_model(prediction.hazards))
         for hazards in hazards_of_pairs:
             analysis.add_predicted(self._covered_by_model(hazards))
-        for audit in audits.values():
-            analysis.add_from_files(audit.hazards)
+        for dist, audit in audits.items():
+            analysis.add_from_files([*audit.hazards, *unmet.get(dist, ())])
             self._report.add_system_libraries(audit.system_libraries)
             self._report.add_notes(unread_dependencies.untested_notes(audit.hazards))
 
-        for wrapper in wrappers:
-            analysis.add_from_files(wrapper.hazards)
+        for dist, wrapper in wrappers.items():
+            analysis.add_from_files([*wrapper.hazards, *unmet.get(dist, ())])
             self._report.add_system_libraries(wrapper.system_libraries)
 
         self._report_distributions(audits)
@@ -130,18 +133,18 @@ class GroupScan:
         audited: Container[Dist],
         *,
         are_targets: bool,
-    ) -> list[StepCall]:
+    ) -> dict[Dist, StepCall]:
         """Return a call for each other imported distribution, and maybe each pure-Python one."""
         imports: dict[str, set[str]] = defaultdict(set)
         for target, prediction in zip(self._group.targets, predictions, strict=True):
             for name in prediction.imported_distributions:
                 imports[name].update(target.imports)
-        calls = []
+        calls = {}
         for name, dist in sorted(self._group.site.distributions.items()):
             is_target = are_targets and not dist.native_files and dist not in self._target_dists
             if is_target or (name in imports and dist not in audited):
                 arguments = (name, sorted(imports[name]), is_target)
-                calls.append(StepCall(GroupSteps.audit_wrapper, arguments, [dist]))
+                calls[dist] = StepCall(GroupSteps.audit_wrapper, arguments, [dist])
         return calls
 
     def _loaded_files(self, predictions: Sequence[TargetPrediction]) -> dict[Dist | None, set[str]]:
@@ -189,6 +192,14 @@ def _call_for_target(target: Target) -> StepCall:
     dist = target.dist
     arguments = (target.module, dist.name if dist else None, target.whole)
     return StepCall(GroupSteps.predict_alone, arguments, [dist] if dist else [])
+
+
+def _calls_for_requirements(dists: Iterable[Dist]) -> dict[Dist, StepCall]:
+    calls = {}
+    for dist in dists:
+        if dist.requirements:
+            calls[dist] = StepCall(GroupSteps.compare_requirements, (dist.name,))
+    return calls
 
 
 def _is_for_musl(group: ScanGroup) -> bool:

@@ -108,7 +108,8 @@ class StepRunner:
                     sizes[dist] = catalog.size_of(dist)
 
         if self._workers is None:
-            count = _worthwhile_workers(len(calls), sizes)
+            # A call that reads no distribution is too quick to be a reason for workers.
+            count = _worthwhile_workers(len([call for call in calls if call.dists]), sizes)
             if count > 1:
                 self._workers = Workers(self._run_call, count)
                 if not self._workers.start():

@@ -34,6 +34,7 @@ from wheelguard.rules.accounting import newer_tag
 from wheelguard.rules.accounting.ledger import Ledger
 from wheelguard.rules.accounting.system_libraries import SystemLibraries
 from wheelguard.rules.dependencies.misfit import unmet_requirements
+from wheelguard.rules.dependencies.requirements import Requirements
 from wheelguard.rules.hazard import Hazard
 from wheelguard.rules.process_view import ProcessView
 
@@ -142,7 +143,6 @@ class GroupSteps:
             hazards = [_without_undo(hazard) for hazard in audited]
         hazards += self._unloadable(dist, imports, is_target=is_target)
         hazards += list(newer_tag.find(dist, model.search, hazards))
-        hazards += unmet_requirements(dist, self._ledger().requirements)
         return DistributionAudit(
             description=description,
             hazards=hazards,
@@ -186,12 +186,18 @@ class GroupSteps:
         if not is_target:
             entries = [entry for entry in entries if entry.need >= Need.UNSURE]
         return WrapperAudit(
-            hazards=[
-                *unloadable_hazards.find(dist, entries, ledger.search),
-                *unmet_requirements(dist, ledger.requirements),
-            ],
+            hazards=list(unloadable_hazards.find(dist, entries, ledger.search)),
             system_libraries=list(self._requested_libraries(dist, imports)),
         )
+
+    def compare_requirements(self, name: str) -> list[Hazard]:
+        """Find the dependencies of a release that a distribution does not accept.
+
+        This quick step depends on the packages of every extra, so it is no part of an audit.
+        """
+        dist = self.site.distribution(name)
+        assert dist is not None, "the name was taken from this site"
+        return unmet_requirements(dist, Requirements(self.site, self._interpreter))
 
     def _unloadable(self, dist: Dist, imports: Sequence[str], *, is_target: bool) -> list[Hazard]:
         ledger = self._ledger()
