@@ -40,6 +40,7 @@ _TYPE_BITS = {32: 8, 64: 32}
 #: A relocation has an address and an info word. In some tables it also has an addend.
 _WORDS_WITHOUT_ADDEND = 2
 _WORDS_WITH_ADDEND = 3
+_ADDRESS, _INFO, _ADDEND = range(_WORDS_WITH_ADDEND)
 
 
 class _RelocationTable(NamedTuple):
@@ -51,33 +52,56 @@ class _RelocationTable(NamedTuple):
 
 
 class Relocations:
-    """The relocations of one object, as arrays. In a table without addends, each addend is 0."""
+    """The relocations of one object, as arrays."""
 
     def __init__(self, dynamic: Dynamic) -> None:
-        self.address, info, self.addend = _read_tables(dynamic).T
-        type_bits = _TYPE_BITS[dynamic.image.bits]
-        types = info & np.uint64((1 << type_bits) - 1)
-        self.symbol = (info >> np.uint64(type_bits)).astype(np.intp)
+        #: One row for each relocation: the address, the info and, in some tables, the addend.
+        #: A table may have millions of rows, so these are views of the file and not copies.
+        self._tables = _read_tables(dynamic)
+        infos = [table[:, _INFO] for table in self._tables]
+        info = np.concatenate([np.empty(0, np.uint64), *infos])
+        self._type_bits = _TYPE_BITS[dynamic.image.bits]
+        #: The index of the symbol of each relocation that has one.
+        self.symbols = self._symbols_of(info[info >= 1 << self._type_bits])
 
         machine = dynamic.image.machine
+        types = info & np.uint64((1 << self._type_bits) - 1)
         #: The symbols that must lie in static TLS. Symbol 0 stands for the object's own block.
-        self.initial_exec = self._symbols_with(types, _INITIAL_EXEC.get(machine, ()))
+        self.initial_exec = self._symbols_with(info, types, _INITIAL_EXEC.get(machine, ()))
         #: The symbols that are accessed through a TLS descriptor, in the same form.
-        self.tls_descriptors = self._symbols_with(types, _DESCRIPTORS.get(machine, ()))
+        self.tls_descriptors = self._symbols_with(info, types, _DESCRIPTORS.get(machine, ()))
+
+    def _symbols_of(self, info: npt.NDArray[np.uint64]) -> npt.NDArray[np.intp]:
+        return (info >> np.uint64(self._type_bits)).astype(np.intp)
 
     def _symbols_with(
-        self, types: npt.NDArray[np.uint64], wanted_types: tuple[int, ...]
+        self,
+        info: npt.NDArray[np.uint64],
+        types: npt.NDArray[np.uint64],
+        wanted_types: tuple[int, ...],
     ) -> npt.NDArray[np.intp]:
         """Return the symbol of each relocation that has one of the wanted types."""
         if not wanted_types:
             return np.empty(0, np.intp)
-        return np.concatenate([self.symbol[types == wanted] for wanted in wanted_types])
+        return self._symbols_of(np.concatenate([info[types == wanted] for wanted in wanted_types]))
+
+    def addends_in(self, start: int, size: int) -> list[int]:
+        """Return the addends of the relocations without a symbol in a range of addresses."""
+        addends = []
+        for table in self._tables:
+            if table.shape[1] == _WORDS_WITHOUT_ADDEND:
+                continue
+            # The numbers are unsigned, so an address before the range has a huge distance.
+            distances = table[:, _ADDRESS] - np.uint64(start)
+            rows = table[np.flatnonzero(distances < np.uint64(size))]
+            addends += rows[self._symbols_of(rows[:, _INFO]) == 0, _ADDEND].tolist()
+        return addends
 
 
-def _read_tables(dynamic: Dynamic) -> npt.NDArray[np.uint64]:
-    """Return one row for each relocation in all tables: the address, the info and the addend."""
+def _read_tables(dynamic: Dynamic) -> list[npt.NDArray[np.uint64]]:
+    """Return the relocation tables, with one row for each relocation."""
     image = dynamic.image
-    parts = [np.zeros((0, _WORDS_WITH_ADDEND), np.uint64)]
+    tables = []
     total = 0
     for table in _possible_tables(dynamic):
         size = dynamic.tags.get(table.size_tag)
@@ -88,12 +112,8 @@ def _read_tables(dynamic: Dynamic) -> npt.NDArray[np.uint64]:
         words = image.words(offset, count * table.words_per_entry, "a relocation table")
         total += count
         check_count(total, limits.MAX_RELOCATIONS, "relocations")
-
-        rows = words.reshape(count, table.words_per_entry).astype(np.uint64, copy=False)
-        if table.words_per_entry == _WORDS_WITHOUT_ADDEND:
-            rows = np.column_stack([rows, np.zeros(count, np.uint64)])
-        parts.append(rows)
-    return np.concatenate(parts)
+        tables.append(words.reshape(count, table.words_per_entry).astype(np.uint64, copy=False))
+    return tables
 
 
 def _possible_tables(dynamic: Dynamic) -> list[_RelocationTable]:
@@ -130,8 +150,5 @@ def _constructor_addresses(dynamic: Dynamic, relocations: Relocations) -> set[in
         return set()
 
     # A linker may leave the array empty, and give each address as the addend of a relocation.
-    # The numbers are unsigned, so an address before the array has a huge distance.
-    distances = relocations.address - np.uint64(start)
-    is_in_array = distances < np.uint64(count * image.word_size)
-    relocated = relocations.addend[is_in_array & (relocations.symbol == 0)]
-    return {*stored.tolist(), *relocated.tolist()} - {0}
+    relocated = relocations.addends_in(start, count * image.word_size)
+    return {*stored.tolist(), *relocated} - {0}

@@ -90,7 +90,7 @@ class Symbols:
     def __init__(self, dynamic: Dynamic, relocations: Relocations) -> None:
         """Copy the tables into arrays that stay valid after the file is unmapped."""
         image = dynamic.image
-        relocated = relocations.symbol[relocations.symbol != 0]
+        relocated = relocations.symbols
         count = _symbol_count(dynamic, relocated)
         #: The file offset of the symbol table.
         self.offset = dynamic.offset("DT_SYMTAB") if count else 0
