@@ -7,6 +7,7 @@ that several claims share are found with NumPy.
 from __future__ import annotations
 
 import functools
+import itertools
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +26,8 @@ _MOST_PARTNERS = 3
 
 #: A name's hash has the name's length above its CRC-32.
 _CHECKSUM_BITS = np.uint64(32)
+#: So many names fit into the processor's cache.
+_NAMES_IN_A_BATCH = 1024
 _NO_COPY = -1
 
 #: The indices of two targets. The first imposes names that the second uses.
@@ -91,13 +94,16 @@ class TargetClaims:
 @functools.lru_cache(maxsize=8192)
 def _hash_names(names: frozenset[str]) -> bytes:
     """Return a sorted array of hashes. A collision only adds a pair."""
-    if not names:
-        return b""
-    # One call of encode for all the names is much faster than one call for each name.
-    encoded = "\0".join(names).encode("utf-8", "surrogatepass").split(b"\0")
-    checksums = np.fromiter(map(zlib.crc32, encoded), np.uint64)
-    lengths = np.fromiter(map(len, encoded), np.uint64)
-    return np.sort((lengths << _CHECKSUM_BITS) | checksums).tobytes()
+    checksums: list[int] = []
+    lengths: list[int] = []
+    remaining = iter(names)
+    while batch := list(itertools.islice(remaining, _NAMES_IN_A_BATCH)):
+        # One call of encode for many names is much faster than one call for each name.
+        encoded = "\0".join(batch).encode("utf-8", "surrogatepass").split(b"\0")
+        checksums += map(zlib.crc32, encoded)
+        lengths += map(len, encoded)
+    hashes = np.array(lengths, np.uint64) << _CHECKSUM_BITS | np.array(checksums, np.uint64)
+    return np.sort(hashes).tobytes()
 
 
 @dataclass(frozen=True)

@@ -86,9 +86,15 @@ def _split_by_library(
 ) -> list[tuple[str | None, Interposition]]:
     """Group references by library. Cached, because every order with both files repeats this."""
     crossed_by_library = _group_by_library(taken, intended, provider, is_exhaustive=is_exhaustive)
+    _assign_template_code(crossed_by_library, is_exhaustive=is_exhaustive)
+    if not is_exhaustive and not any(map(is_unstable, crossed_by_library.get(TEMPLATES, ()))):
+        # Only unstable template code is reported, whatever has stayed.
+        crossed_by_library.pop(TEMPLATES, None)
     if not crossed_by_library:
         return []
-    _assign_template_code(crossed_by_library, is_exhaustive=is_exhaustive)
+    if not is_exhaustive and TEMPLATES not in crossed_by_library:
+        # Weak symbols would count only as template code, and a C++ library has very many of them.
+        kept &= intended.elf.symbols.strong_exports
     stayed_by_library = _group_by_library(
         kept & user.elf.symbols.references, intended, provider, is_exhaustive=is_exhaustive
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from wheelguard.binary.elf.symbols import STB_GLOBAL
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.rules.claims import NameClaim
 from wheelguard.rules.hazard import Hazard, Risk
@@ -36,8 +37,8 @@ def claims(process: ProcessView) -> Iterator[NameClaim]:
 
 def _risky_exports(file: BinaryFile) -> frozenset[str]:
     symbols = file.elf.symbols
-    weak_exports = symbols.exports - symbols.strong_exports
-    return symbols.strong_exports.union(name for name in weak_exports if is_unstable(name))
+    weak_exports = symbols.names[symbols.exported & (symbols.binding != STB_GLOBAL)].tolist()
+    return symbols.strong_exports.union(filter(is_unstable, weak_exports))
 
 
 def find(process: ProcessView) -> Iterator[Hazard]:
