@@ -19,6 +19,8 @@ _KEY_BITS = np.uint64((1 << (8 * _KEY_SIZE)) - 1)
 #: 2**32 divided by the golden ratio. The high bits of a product depend on all bits of the quad.
 _QUAD_MULTIPLIER = np.uint32(0x9E3779B1)
 _QUAD_SHIFT = np.uint32(32 - SLOT_BITS)
+#: A column with the distances that a key's first whole quad may have from the key's start.
+_SKIPS = np.arange(_QUAD_SIZE, dtype=np.uint8).reshape(-1, 1)
 
 _CHUNK_SIZE = 1 << 18  # small enough for the processor's cache
 #: A key that starts in a chunk may end after it, so this many more bytes are read.
@@ -109,11 +111,9 @@ class TextSearcher:
         indices = flags.astype(np.bool_).nonzero()[0]
         flags = flags.take(indices)
 
-        offsets_by_skip = []
-        for skip in range(_QUAD_SIZE):
-            has_flag = (flags & (1 << skip)) != 0
-            offsets_by_skip.append(_QUAD_SIZE * indices.compress(has_flag) - skip)
-        offsets = np.concatenate(offsets_by_skip)
+        # These two arrays have a row for each skip, and a column for each quad with any flag.
+        has_flag = (flags & (1 << _SKIPS)).astype(np.bool_)
+        offsets = (_QUAD_SIZE * indices - _SKIPS).compress(has_flag.ravel())
         return offsets.compress((offsets >= 0) & (offsets < size))
 
 

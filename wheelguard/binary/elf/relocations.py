@@ -40,7 +40,9 @@ _TYPE_BITS = {32: 8, 64: 32}
 #: A relocation has an address and an info word. In some tables it also has an addend.
 _WORDS_WITHOUT_ADDEND = 2
 _WORDS_WITH_ADDEND = 3
-_ADDRESS, _INFO, _ADDEND = range(_WORDS_WITH_ADDEND)
+#: The columns of a table.
+_ADDRESS = 0
+_INFO = 1
 
 
 class _RelocationTable(NamedTuple):
@@ -93,8 +95,10 @@ class Relocations:
                 continue
             # The numbers are unsigned, so an address before the range has a huge distance.
             distances = table[:, _ADDRESS] - np.uint64(start)
-            rows = table[np.flatnonzero(distances < np.uint64(size))]
-            addends += rows[self._symbols_of(rows[:, _INFO]) == 0, _ADDEND].tolist()
+            [indices] = (distances < np.uint64(size)).nonzero()
+            for _address, info, addend in table[indices].tolist():
+                if info >> self._type_bits == 0:
+                    addends.append(addend)
         return addends
 
 
