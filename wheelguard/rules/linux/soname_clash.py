@@ -218,8 +218,9 @@ def _hazard(process: ProcessView, group: ClashGroup) -> Hazard:
     are_both_shipped = len(_shipped_copies(link)) == 2
 
     renames: list[Experiment] = []
-    for member in group.clashes:
-        renames += _renames(process, member.link)
+    if process.is_observed:  # only a real process can be repeated with an experiment
+        for member in group.clashes:
+            renames += _renames(process, member.link)
 
     return clash_hazard(
         process,
@@ -307,13 +308,12 @@ def _distributions_to_edit(process: ProcessView, link: Link) -> list[Dist]:
         return [later]
 
     owners = [link.loaded.owner]
-    if process.is_observed:
-        # One distribution may ship a library for the files of another.
-        for file in process.files:
-            if link.name not in file.native.needed or file.owner is later:
-                continue
-            if process.search.find(link.name, process.chain(file), as_built=True) is link.loaded:
-                owners.append(file.owner)
+    # One distribution may ship a library for the files of another.
+    for file in process.files:
+        if link.name not in file.native.needed or file.owner is later:
+            continue
+        if process.search.find(link.name, process.chain(file), as_built=True) is link.loaded:
+            owners.append(file.owner)
     return [owner for owner in dict.fromkeys(owners) if owner]
 
 
