@@ -113,3 +113,16 @@ def test_a_copy_in_an_unrelated_package_serves_only_if_that_is_imported(
 
     assert reported("scan", environment).errors == errors
     assert real_import.returncode == len(errors)
+
+
+@pytest.mark.parametrize(("shipper", "is_listed"), [("p", False), ("other", True)])
+def test_a_library_is_not_the_systems_if_the_package_has_a_copy(lab, reported, shipper, is_listed):
+    if ctypes.util.find_library("z") != "libz.so.1":
+        pytest.skip("this system has no libz.so.1")
+    copy = lab.compile("libz.so.1", "int copy;")
+    core = lab.compile("libcore.so", "int own;", copy)
+    files = {"p": {"p/__init__.py": "", "p/libcore.so": core}, "other": {"other/__init__.py": ""}}
+    files[shipper][f"{shipper}/hidden/libz.so.1"] = copy
+    environment = lab.environment(Package("p", files["p"]), Package("other", files["other"]))
+
+    assert ("libz.so.1" in states(reported("scan", environment))) == is_listed

@@ -221,6 +221,24 @@ def test_a_class_divided_between_two_static_copies(lab, check):
     assert "kit::Dice::roll" in finding["message"]
 
 
+@needs_cxx
+def test_a_class_divided_between_two_copies_of_inline_code(lab, reported):
+    def package(name, methods, mode):
+        source = f"namespace kit {{ struct Dice {{ int seed; {methods} }}; }}\n"
+        source += f"auto {name}_init = &kit::Dice::init;\n"
+        if "roll" in methods:
+            source += f"auto {name}_roll = &kit::Dice::roll;\n"
+        return lab.wheel(lab.native(name, source, mode=mode, compiler="c++"))
+
+    old = package("old", "void init() { seed = 1; }", "RTLD_GLOBAL")
+    new = package("new", "void init() { seed = 2; } int roll() { return seed; }", "RTLD_LOCAL")
+    findings = reported("scan", old, new)["findings"]
+
+    [finding] = [finding for finding in findings if finding["rule"] == "split-library"]
+    assert finding["symbols"] == ["_ZN3kit4Dice4initEv"]
+    assert "kit::Dice::roll" in finding["message"]
+
+
 def test_a_finding_keeps_its_id_across_versions(lab, check):
     old, new = split_pair(lab)
     before = check(old, new).findings("error")[0]["id"]
