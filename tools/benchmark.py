@@ -141,7 +141,7 @@ def rescanning(name: str) -> Iterator[bool]:
     yield goal("rescan / uncached, the median", statistics.median(ratios), at_most=0.2)
 
 
-def rescanning_a_lock(name: str, *, has_uv_cache: bool) -> Iterator[bool]:
+def rescanning_a_lock(name: str, file_name: str, *, has_uv_cache: bool) -> Iterator[bool]:
     """Every tenth distribution with native code goes back to its previous release in turn.
 
     With uv's cache, as on a developer's machine, no scan waits for a download.
@@ -150,7 +150,7 @@ def rescanning_a_lock(name: str, *, has_uv_cache: bool) -> Iterator[bool]:
         site = installed(find_interpreter(str(folder)))
         dists = [dist for _, dist in sorted(site.distributions.items())]
         releases = {dist.name: f"=={dist.version}" for dist in dists}
-        lock = Path(scratch, "pylock.toml")
+        lock = Path(scratch, file_name)
         cache = Path(scratch, "cache")
         uv_cache = Path(scratch, "uv")
         variables = [f"WHEELGUARD_CACHE_DIR={cache}"]
@@ -168,7 +168,7 @@ def rescanning_a_lock(name: str, *, has_uv_cache: bool) -> Iterator[bool]:
                 shutil.copytree(start, cache)
             return run(scan).seconds
 
-        print(f"Scanning the lock file of {name}, {'with' if has_uv_cache else 'no'} cache of uv")
+        print(f"Scanning {name} as {file_name}, {'with' if has_uv_cache else 'without'} uv's cache")
         _write_lock(lock, releases, folder)
         first = statistics.median(seconds_to_scan(start=None) for _ in range(3))
         print(f"  the first scan: {first:.2f} s")
@@ -183,10 +183,10 @@ def rescanning_a_lock(name: str, *, has_uv_cache: bool) -> Iterator[bool]:
 
 def _write_lock(lock: Path, releases: Mapping[str, str], python: Path) -> None:
     lock.unlink(missing_ok=True)
-    options = ["--quiet", "--no-deps", "--only-binary=:all:", f"--python={python}"]
+    options = ["--quiet", "--generate-hashes", "--only-binary=:all:", f"--python={python}"]
     command = [find_uv_bin(), "pip", "compile", *options, f"--output-file={lock}", "-"]
     lines = "\n".join(name + specifier for name, specifier in releases.items())
-    subprocess.run(command, input=lines, text=True, check=True)
+    subprocess.run(command, input=lines, text=True, stdout=subprocess.DEVNULL, check=True)
 
 
 def in_a_root(name: str) -> Iterator[bool]:
@@ -338,8 +338,8 @@ def main(chosen: list[str]) -> int:
         "root-many": in_a_root("many"),
         "root-popular": in_a_root("popular"),
         "rescan": rescanning("popular"),
-        "lock": rescanning_a_lock("popular", has_uv_cache=True),
-        "lock-in-ci": rescanning_a_lock("popular", has_uv_cache=False),
+        "lock": rescanning_a_lock("popular", "pylock.toml", has_uv_cache=False),
+        "requirements": rescanning_a_lock("popular", "requirements.txt", has_uv_cache=True),
         "scale": scale(),
         "crowd": crowd(),
         "check-decoders": checking(
