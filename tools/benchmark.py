@@ -175,7 +175,11 @@ def rescanning_a_lock(name: str, file_name: str, *, has_uv_cache: bool) -> Itera
         after_first = Path(shutil.copytree(cache, Path(scratch, "after-first")))
         ratios = []
         for dist in [dist for dist in dists if dist.native_files][::10]:
-            _write_lock(lock, {**releases, dist.name: f"<{dist.version}"}, folder)
+            try:
+                _write_lock(lock, {**releases, dist.name: f"<{dist.version}"}, folder)
+            except subprocess.CalledProcessError:
+                print(f"  {dist.name}: no earlier release fits the others")
+                continue
             ratios.append(seconds_to_scan(start=after_first) / first)
             print(f"  {dist.name}: {ratios[-1]:.2f}")
     yield goal("rescan / first scan, the median", statistics.median(ratios), at_most=0.2)
@@ -186,7 +190,7 @@ def _write_lock(lock: Path, releases: Mapping[str, str], python: Path) -> None:
     options = ["--quiet", "--generate-hashes", "--only-binary=:all:", f"--python={python}"]
     command = [find_uv_bin(), "pip", "compile", *options, f"--output-file={lock}", "-"]
     lines = "\n".join(name + specifier for name, specifier in releases.items())
-    subprocess.run(command, input=lines, text=True, stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(command, input=lines, text=True, capture_output=True, check=True)
 
 
 def in_a_root(name: str) -> Iterator[bool]:

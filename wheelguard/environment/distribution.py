@@ -23,7 +23,7 @@ _FRAMEWORK_VERSION = re.compile(r"/Versions/[^/]+$")
 #: The file name of an extension module: the module's name, and perhaps an ABI tag.
 _SO_NAME = re.compile(r"(\w+)(\.(?:abi3\w*|cpython-[\w-]+|pypy[\w-]+))?\.so")
 _PYD_NAME = re.compile(r"(\w+)(\.(?:abi3|cp\d|pypy)[\w-]*)?\.(?i:pyd)")
-_ONLY_FOR_AN_EXTRA = re.compile(r"""; *extra *== *['"][\w.-]+['"]$""")
+ONLY_FOR_AN_EXTRA = re.compile(r"""; *extra *== *['"][\w.-]+['"]$""")
 #: Words of the environment markers that depend on the machine or on the Python.
 _MACHINE_OR_PYTHON = re.compile("python|machine|implement")
 _REQUIREMENT_NAME = re.compile(r"[\w.-]*")
@@ -76,7 +76,7 @@ def required_names(requirements: Iterable[str], system: System = HOST) -> frozen
 
     names = set()
     for line in requirements:
-        if _ONLY_FOR_AN_EXTRA.search(line):  # most lines are, and to parse them all is slow
+        if ONLY_FOR_AN_EXTRA.search(line):  # most lines are, and to parse them all is slow
             continue
         try:
             requirement = Requirement(line)

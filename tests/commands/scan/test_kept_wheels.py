@@ -219,6 +219,42 @@ def test_a_kept_package_still_brings_its_dependencies(index, reported, lab):
     assert index.take_downloads() == {"old-2.0"}
 
 
+def test_hashed_pins_need_no_index_for_kept_wheels(index, reported):
+    first = reported("scan", "-r", hashed_requirements(index, SECOND))
+    for name in FIRST:
+        shutil.rmtree(index.folder / name)
+    assert reported("scan", "-r", "requirements.txt").report == first.report
+
+
+@pytest.mark.parametrize(
+    ("needs", "extra", "is_new_added"),
+    [
+        ("new", "", True),
+        ("new; extra == 'all'", "[all]", True),
+        ("new; extra == 'all'", "", False),
+        ("new; os_name == 'none'", "", False),
+    ],
+)
+def test_a_dependency_that_hashed_pins_lack_is_added(
+    index, reported, lab, needs, extra, is_new_added
+):
+    index.publish(lab.wheel(Package("kit", {"kit.py": ""}, requires=[needs])))
+    file = Path(hashed_requirements(index, {"old": "2.0", "kit": "1.0"}))
+    file.write_text(file.read_text().replace("kit==", f"kit{extra}=="))
+    first = reported("scan", "-r", file)
+    assert ("split-library" in rules(first)) == is_new_added
+    index.take_downloads()
+    assert reported("scan", "-r", file).report == first.report
+    assert index.take_downloads() == set()
+
+
+def test_hashed_pins_that_contradict_each_other_are_refused(index, cli, lab):
+    index.publish(lab.wheel(Package("kit", {"kit.py": ""}, requires=["old<2"])))
+    assert cli("scan", "-r", hashed_requirements(index, {"old": "1.0", "kit": "1.0"})).status == 0
+    result = cli("scan", "-r", hashed_requirements(index, {"old": "2.0", "kit": "1.0"}))
+    assert (result.status, "old<2" in result.err) == (2, True)
+
+
 def test_a_wheel_keeps_its_own_copy_of_a_file_that_another_overwrites(index, reported, lab):
     files = tally(lab, "old", 1, "RTLD_GLOBAL").files
     index.publish(lab.wheel(Package("fork", files)))

@@ -50,7 +50,9 @@ def scan_requirements(request: ScanRequest) -> tuple[Report, Releases]:
         fetched = _fetch(request, interpreter, destination, scratch.resolve())
         skipped = _skipped(request, fetched)
         files = FetchedFiles(fetched.wheels, interpreter.executable)
-        isolated = find_interpreter(interpreter.executable, isolated=True, inert=True)
+        isolated = interpreter
+        if interpreter.variables.get("PYTHONPATH"):
+            isolated = find_interpreter(interpreter.executable, isolated=True, inert=True)
         python = files.interpreter(isolated, fetched.site_packages)
         site = for_platform(installed(python, request.linux, files), destination.platform)
         result = analyse(

@@ -12,10 +12,12 @@ import tempfile
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
+from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.install.no_build_installer import REFUSAL, NoBuildInstaller
 from wheelguard.install.projects.batches import InstallBatch
-from wheelguard.install.projects.locked_wheels import LockedPackage, WheelChoice
+from wheelguard.install.projects.hashed_pins import HashedPin, hashed_pins
+from wheelguard.install.projects.locked_wheels import LockedWheels, WheelChoice
 from wheelguard.install.projects.markers import ProjectParts, normalized
 from wheelguard.install.projects.pylock import Pylock
 from wheelguard.text import toml
@@ -44,15 +46,22 @@ class BatchFetcher:
     def __init__(self, batch: InstallBatch, folder: Path) -> None:
         #: The packages that have turned out to have no wheel.
         self.without_wheels: set[str] = set()
-        self._batch = batch
+        self.batch = batch
         self._folder = folder
         self._failure = f"could not fetch the wheels of {listing(batch.files)}"
 
+    def hashed_pins(self, interpreter: Interpreter) -> dict[str, HashedPin] | None:
+        """Return the batch's pins if they fix every wheel, though the batch is no lock."""
+        batch = self.batch
+        if batch.lock or batch.settings or batch.copier.has_remote_file:
+            return None
+        return hashed_pins(batch.copier.lines, interpreter)
+
     def locked_packages(
         self, installer: NoBuildInstaller, choice: WheelChoice
-    ) -> dict[str, LockedPackage] | None:
+    ) -> dict[str, LockedWheels] | None:
         """Return all packages with their wheels, or None if only an install can tell them."""
-        batch = self._batch
+        batch = self.batch
         if batch.lock:
             return choice.packages(batch.lock)
         if batch.copier.has_remote_file:  # it may have hashes, which only uv would check
@@ -62,7 +71,7 @@ class BatchFetcher:
         except WheelguardError:
             return None  # if the install fails too, its error is the one to show
 
-        packages = choice.packages(lock, batch.copier.hashes)
+        packages = choice.packages(lock, batch.copier.hashes_by_name())
         for name, package in packages.items():
             # uv has downloaded such a wheel in order to resolve it. The install checks its hash.
             if package.url:
@@ -70,7 +79,7 @@ class BatchFetcher:
         return packages
 
     def _resolve(self, installer: NoBuildInstaller) -> Pylock:
-        batch = self._batch
+        batch = self.batch
         output = self._new_folder() / "pylock.toml"
 
         def resolve() -> None:
@@ -95,13 +104,13 @@ class BatchFetcher:
     ) -> None:
         """Unpack the packages that ``pins`` name. ``without`` has the names of all the others."""
         # uv reads a lock even if it has nothing to unpack, since it may refuse the lock as a whole.
-        if pins or self._batch.lock:
+        if pins or self.batch.lock:
             self._unpack(installer, pins, without)
 
     def _unpack(
         self, installer: NoBuildInstaller, pins: Sequence[str] | None, without: Collection[str]
     ) -> None:
-        batch = self._batch
+        batch = self.batch
 
         def install() -> None:
             left_out = sorted({*self.without_wheels, *without})
@@ -120,7 +129,7 @@ class BatchFetcher:
         """Repeat a run of uv, each time without the packages that it has found no wheel for."""
         while True:
             try:
-                with self._batch.naming_originals():
+                with self.batch.naming_originals():
                     run_uv()
             except WheelguardError as error:
                 new_names = _names_without_wheels(str(error)) - self.without_wheels

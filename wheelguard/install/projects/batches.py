@@ -108,6 +108,11 @@ class InstallBatch:
         self.copier.originals[self._lock_copy] = original
         self._options.append(f"--requirement={self._lock_copy}")
 
+    @property
+    def lists_dependencies(self) -> bool:
+        """Whether uv takes the listed packages as they are, and adds none of their dependencies."""
+        return self.lock is not None or "--no-deps" in self._options
+
     def locked_versions(self) -> dict[str, str | None]:
         """Return the packages of the batch's lock file, with the versions that it states."""
         if self.lock:
@@ -159,7 +164,7 @@ class InstallBatch:
         if pins is not None:
             (folder / "pins.txt").write_text("\n".join(pins), "utf-8")
             arguments.append(f"--requirement={folder / 'pins.txt'}")
-            if "--no-deps" not in arguments:
+            if not self.lists_dependencies:
                 arguments.append("--no-deps")
         return arguments
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,12 +22,13 @@ from wheelguard.host.cache import stamp
 from wheelguard.install.no_build_installer import NoBuildInstaller
 from wheelguard.install.projects.batch_fetcher import BatchFetcher
 from wheelguard.install.projects.batches import InstallBatch
+from wheelguard.install.projects.hashed_pins import have_all_dependencies
 from wheelguard.install.projects.install import (
     installed_versions,
     keeping_versions,
     require_packages,
 )
-from wheelguard.install.projects.locked_wheels import LockedPackage, WheelChoice
+from wheelguard.install.projects.locked_wheels import LockedWheels, WheelChoice
 from wheelguard.install.unpacked_wheel import UnpackedWheel, overwritten, unpacked_wheels
 from wheelguard.install.wheel_cache.folder import WheelCache
 from wheelguard.install.wheel_cache.kept_wheel import KeptWheel
@@ -65,7 +66,7 @@ class WheelFetcher:
         self._choice = WheelChoice(interpreter, destination)
         self._installer = self._new_installer()
         #: The packages whose wheels were known before any download, by name.
-        self._locked: dict[str, LockedPackage] = {}
+        self._locked: dict[str, LockedWheels] = {}
         #: The batch of each package that is unpacked or in the cache.
         self._batches: dict[str, BatchFetcher] = {}
 
@@ -82,7 +83,7 @@ class WheelFetcher:
             with keeping_versions(environment, batch.files):
                 # uv resolves a batch against the packages of earlier ones, so it needs them all.
                 if self._cache and len(batches) == 1:
-                    wheels += self._unpack_missing(fetcher, self._cache)
+                    wheels += self._fetch_missing(fetcher, self._cache)
                 else:
                     fetcher.unpack_all(self._installer)
             for name in installed_versions(environment):
@@ -107,27 +108,48 @@ class WheelFetcher:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         return NoBuildInstaller(folder, self._interpreter.executable, self._destination)
 
-    def _unpack_missing(self, fetcher: BatchFetcher, cache: WheelCache) -> list[KeptWheel]:
+    def _fetch_missing(self, fetcher: BatchFetcher, cache: WheelCache) -> list[KeptWheel]:
         """Return the batch's wheels that are in the cache, and unpack the others."""
+        kept = []
+        pins = fetcher.hashed_pins(self._choice.interpreter)
+        if pins:
+            pinned = {name: self._choice.pinned_package(pin) for name, pin in pins.items()}
+            kept = self._find_or_unpack(pinned, fetcher, cache)
+            if fetcher.batch.lists_dependencies:
+                return kept
+            wheels = [*kept, *unpacked_wheels(self._installer.environment)]
+            left_out = {*fetcher.without_wheels, *fetcher.batch.copier.named_sources}
+            if have_all_dependencies(wheels, pins, self._choice.interpreter, left_out):
+                return kept
+
         locked = fetcher.locked_packages(self._installer, self._choice)
         if locked is None:
             fetcher.unpack_all(self._installer)
             return []
+        others = {name: package for name, package in locked.items() if name not in self._locked}
+        return kept + self._find_or_unpack(others, fetcher, cache)
 
-        self._locked = locked
-        kept = {}
-        for name, package in locked.items():
-            if package.identity is None:
-                continue
-            fetch_later = functools.partial(self._unpack_alone, name)
-            wheel = cache.find(name, package.identity, fetch_later)
+    def _find_or_unpack(
+        self, packages: Mapping[str, LockedWheels], fetcher: BatchFetcher, cache: WheelCache
+    ) -> list[KeptWheel]:
+        """Return the wheels of some packages that are in the cache, and unpack the others."""
+        self._locked.update(packages)
+        kept = []
+        missing = {}
+        for name, package in packages.items():
+            wheel = None
+            if package.identity is not None:
+                fetch_later = functools.partial(self._unpack_alone, name)
+                wheel = cache.find(name, package.identity, fetch_later)
             if wheel and _has_sound_local_files(package, wheel):
-                kept[name] = wheel
+                kept.append(wheel)
                 self._batches[name] = fetcher
+            else:
+                missing[name] = package.pin(name)
 
-        pins = [package.pin(name) for name, package in locked.items() if name not in kept]
-        fetcher.unpack_some(self._installer, pins, without=kept.keys())
-        return list(kept.values())
+        others = self._locked.keys() - missing.keys()
+        fetcher.unpack_some(self._installer, list(missing.values()), without=others)
+        return kept
 
     def _unpacked_wheels(self) -> list[UnpackedWheel]:
         """Return the unpacked wheels, each with its own files even if another has the same."""
@@ -143,7 +165,7 @@ class WheelFetcher:
         package = self._locked.get(name)
         if package is None:
             assert earlier is not None, "a wheel is either locked or has been unpacked before"
-            package = LockedPackage(earlier.version, url=earlier.url())
+            package = LockedWheels(earlier.version, url=earlier.url())
         installer = self._new_installer()
         others = {*self._batches, *self._locked} - {name}
         self._batches[name].unpack_some(installer, [package.pin(name)], without=others)
@@ -161,7 +183,7 @@ class WheelFetcher:
 
     def _keep_one(self, cache: WheelCache, wheel: UnpackedWheel) -> KeptWheel:
         package = self._locked.get(wheel.name)
-        if package is None or package.identity is None:
+        if package is None or package.identity is None or not package.allows(wheel.version):
             return cache.add(wheel.content_hash(), wheel)
         # uv has checked the hash of what it has unpacked.
         kept = cache.add(package.identity, wheel)
@@ -170,7 +192,7 @@ class WheelFetcher:
         return kept
 
 
-def _has_sound_local_files(package: LockedPackage, wheel: KeptWheel) -> bool:
+def _has_sound_local_files(package: LockedWheels, wheel: KeptWheel) -> bool:
     """Tell whether no wheel on this machine contradicts the lock. uv is to refuse one that does."""
     for file in package.files:
         path = file.local_path

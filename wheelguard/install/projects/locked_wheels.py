@@ -11,12 +11,13 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from packaging.tags import parse_tag
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 
 from wheelguard.environment.destination import Destination
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.wheel_selection import supported_tags
 from wheelguard.host import paths
+from wheelguard.install.projects.hashed_pins import HashedPin
 from wheelguard.install.projects.pylock import Pylock
 
 
@@ -36,7 +37,7 @@ class LockedFile:
 
 
 @dataclass(frozen=True)
-class LockedPackage:
+class LockedWheels:
     """One package of a lock, with the wheels from which uv may choose."""
 
     version: str
@@ -45,9 +46,19 @@ class LockedPackage:
     url: str | None = None
     #: Plain data that is equal only if uv installs the same files. None if a hash is missing.
     identity: object | None = None
+    #: Whether a line of the user's files has the version and the hashes already.
+    is_pinned_by_user: bool = False
+
+    def allows(self, version: str) -> bool:
+        """Tell whether a release is this package's. An override in uv's settings gives another."""
+        if not self.version:
+            return True
+        return _public_part(version) == _public_part(self.version)
 
     def pin(self, name: str) -> str:
-        """Return a line of a requirements file that allows only this package's wheels."""
+        """Return a line for a requirements file that allows only these wheels. It may be empty."""
+        if self.is_pinned_by_user:
+            return ""
         words = [f"{name} @ {self.url}" if self.url else f"{name}=={self.version}"]
         if all(file.sha256 for file in self.files):
             words += [f"--hash=sha256:{file.sha256}" for file in self.files]
@@ -58,23 +69,24 @@ class WheelChoice:
     """What decides which of a release's wheels uv takes, and where their files go."""
 
     def __init__(self, interpreter: Interpreter, destination: Destination) -> None:
-        self._markers = destination.as_interpreter(interpreter)
+        #: This answers environment markers as the destination would.
+        self.interpreter = destination.as_interpreter(interpreter)
         # The suffix of extension modules has the implementation, its version and the machine.
         self._context: tuple[str | None, ...] = (interpreter.suffixes[0],)
         self._tags = None
         if destination:
             # uv has its own tags for another system, so all of a release's wheels count then.
-            self._context += (destination.tag, destination.python, self._markers.libc)
+            self._context += (destination.tag, destination.python, self.interpreter.libc)
         else:
             self._tags = frozenset(supported_tags(interpreter))
 
     def packages(
         self, lock: Pylock, allowed_hashes: Mapping[str, Collection[str]] | None = None
-    ) -> dict[str, LockedPackage]:
+    ) -> dict[str, LockedWheels]:
         """Return the packages that apply, by name. ``allowed_hashes`` are those of ``--hash``."""
-        tables = lock.packages_for(self._markers)
+        tables = lock.packages_for(self.interpreter)
         counts = Counter(canonicalize_name(table["name"]) for table in tables)
-        packages: dict[str, LockedPackage] = {}
+        packages: dict[str, LockedWheels] = {}
         for table in tables:
             name = canonicalize_name(table["name"])
             if counts[name] == 1:  # else uv is to refuse the lock
@@ -82,9 +94,15 @@ class WheelChoice:
                 packages[name] = self._package(table, lock.home, allowed)
         return packages
 
+    def pinned_package(self, pin: HashedPin) -> LockedWheels:
+        """Return the package for a pin. Its hashes are those of a release's files for all tags."""
+        url = pin.requirement.url
+        identity = (pin.version, url, sorted(pin.hashes), self._context, self.interpreter.libc)
+        return LockedWheels(pin.version, url=url, identity=identity, is_pinned_by_user=True)
+
     def _package(
         self, table: dict[str, Any], home: Path, allowed_hashes: Collection[str] | None
-    ) -> LockedPackage:
+    ) -> LockedWheels:
         url = None
         try:
             if "archive" in table:
@@ -103,7 +121,7 @@ class WheelChoice:
             hashes = sorted((file.file_name, file.sha256) for file in files)
             # uv writes the URL of a direct requirement into the metadata.
             identity = (hashes, url, self._context)
-        return LockedPackage(str(table.get("version", "")), tuple(files), url, identity)
+        return LockedWheels(str(table.get("version", "")), tuple(files), url, identity)
 
     def _may_take(self, file_name: str) -> bool:
         if not file_name.endswith(".whl"):
@@ -114,6 +132,10 @@ class WheelChoice:
 
 #: A lock has thousands of wheels, but few different tags.
 _parse_tag = functools.cache(parse_tag)
+
+
+def _public_part(version: str) -> str:
+    return canonicalize_version(version.partition("+")[0])
 
 
 def _locked_file(entry: dict[str, Any], home: Path) -> LockedFile:

@@ -49,6 +49,15 @@ _EGG_NAME = re.compile(r"[#&]egg=(?P<name>[\w.-]+)")
 _CREDENTIALS = re.compile(r"(?<=://)[^/]*@")
 
 
+@dataclass(frozen=True)
+class RequirementLine:
+    """A requirement as it is written, and the values of its ``--hash`` options."""
+
+    text: str
+    hashes: frozenset[str]
+    is_constraint: bool
+
+
 class RequirementsCopier:
     """Writes copies of requirements files into a folder.
 
@@ -63,8 +72,8 @@ class RequirementsCopier:
         self.named_sources: dict[str, str] = {}
         #: The locations of the source code whose name only a build would tell.
         self.unnamed_sources: list[str] = []
-        #: The values of ``--hash``, by the name of their distribution.
-        self.hashes: dict[str, set[str]] = {}
+        #: The requirements that are in the copies.
+        self.lines: list[RequirementLine] = []
         #: Whether a file includes one from a server. Only uv reads such a file.
         self.has_remote_file = False
 
@@ -109,6 +118,14 @@ class RequirementsCopier:
         """The files that were included with ``--constraint``."""
         copies = [copy for (_, is_constraint), copy in self._copies.items() if is_constraint]
         return [self.originals[copy] for copy in copies]
+
+    def hashes_by_name(self) -> dict[str, set[str]]:
+        """Return the values of ``--hash`` for each distribution that has some."""
+        hashes: dict[str, set[str]] = {}
+        for line in self.lines:
+            if line.hashes and (name := wheels.requirement_name(line.text)):
+                hashes.setdefault(name, set()).update(line.hashes)
+        return hashes
 
     @property
     def prefers_wheels(self) -> bool:
@@ -199,8 +216,7 @@ class RequirementsCopier:
             line = self._with_private_copy(source) or line
 
         hashes = {option.value.lower() for option in options if option.name == "--hash"}
-        if hashes and (name := wheels.requirement_name(text)):
-            self.hashes.setdefault(name, set()).update(hashes)
+        self.lines.append(RequirementLine(text, frozenset(hashes), is_constraint=is_constraint))
 
         # pip ignores all other options on the line of a requirement.
         for option in options:

@@ -41,7 +41,7 @@ class WheelCache:
         self, name: str, identity: object, fetch: Callable[[], WheelContents]
     ) -> KeptWheel | None:
         """Return a wheel if it is in the cache. ``fetch`` is called if the entry is not enough."""
-        entry = self._entry_for(identity)
+        entry = self._entry_for(name, identity)
         texts = _texts_in(entry)
         if texts is None:
             return None
@@ -53,7 +53,7 @@ class WheelCache:
 
     def add(self, identity: object, wheel: WheelContents) -> KeptWheel:
         """Store a wheel that has been fetched, unless it is in the cache already."""
-        entry = self._entry_for(identity)
+        entry = self._entry_for(wheel.name, identity)
         if _texts_in(entry) is None:
             # A scan must work without its cache, on a full or read-only disk too.
             with contextlib.suppress(OSError):
@@ -83,8 +83,8 @@ class WheelCache:
                 if total > _MOST_BYTES or entry.stat().st_mtime < oldest_kept:
                     shutil.rmtree(entry, ignore_errors=True)
 
-    def _entry_for(self, identity: object) -> Path:
-        text = ascii((identity, self._code_state))
+    def _entry_for(self, name: str, identity: object) -> Path:
+        text = ascii((name, identity, self._code_state))
         return self._folder / hashlib.sha256(text.encode()).hexdigest()
 
 
