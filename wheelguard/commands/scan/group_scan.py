@@ -49,7 +49,8 @@ class GroupScan:
 
         ``with_wrappers`` also looks at the pure-Python packages that open a library.
         """
-        target_calls = [_call_for_target(target) for target in self._group.targets]
+        targets = self._group.targets
+        target_calls = [_call_for_target(target, has_others=len(targets) > 1) for target in targets]
         predictions: list[TargetPrediction] = self._runner.run("Reading the packages", target_calls)
 
         exposures = [prediction.exposure for prediction in predictions]
@@ -188,9 +189,9 @@ class GroupScan:
                 self._report.mark_incomplete()
 
 
-def _call_for_target(target: Target) -> StepCall:
+def _call_for_target(target: Target, *, has_others: bool) -> StepCall:
     dist = target.dist
-    arguments = (target.module, dist.name if dist else None, target.whole)
+    arguments = (target.module, dist.name if dist else None, target.whole, has_others)
     return StepCall(GroupSteps.predict_alone, arguments, [dist] if dist else [])
 
 

@@ -84,8 +84,10 @@ class GroupSteps:
         self._interpreter = group.interpreter
         self._models = Models(self.catalog, group.interpreter, host)
 
-    def predict_alone(self, module: str, dist_name: str | None, is_whole: bool) -> TargetPrediction:
-        """Predict the process of one target."""
+    def predict_alone(
+        self, module: str, dist_name: str | None, is_whole: bool, has_others: bool
+    ) -> TargetPrediction:
+        """Predict the process of one target. ``has_others`` says that there are more targets."""
         dist = self.site.distribution(dist_name) if dist_name else None
         target = Target(module, dist, whole=is_whole)
         loads = target_loads(target, self._import_predictor, self.catalog)
@@ -98,10 +100,14 @@ class GroupSteps:
             for path, loaded in after_import.bindings.objects.items():
                 if not loaded.cause.is_optional:
                     required_paths.append(path)
+        # Claims serve only to choose pairs, and a target is never paired with itself.
+        exposure = TargetClaims(claims=frozenset(), party=None, file_count=0)
+        if has_others:
+            exposure = TargetClaims.of(with_every_file.shared(ProcessView.of))
         return TargetPrediction(
             loads=loads,
             hazards=_hazards_of(records),
-            exposure=TargetClaims.of(with_every_file.shared(ProcessView.of)),
+            exposure=exposure,
             loaded_distributions=[owner.name for owner in after_import.loaded],
             required_paths=required_paths,
             suspect_distributions=self._suspect_distributions(target, loads),
