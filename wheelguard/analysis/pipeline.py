@@ -116,6 +116,10 @@ class Analysis:
                 confirmed = confirm(entries) if confirm else entries
                 self.add_from_files(unloadable_hazards.find(dist, confirmed, ledger.search))
 
+    def prepare_accounting(self, record: ObservedRecord) -> None:
+        """Read now what ``account_for_files`` will need for a process's targets. Add nothing."""
+        list(_beyond_the_imports([record], self._ledger(record)))
+
     def system_libraries(self) -> Iterator[SystemLibrary]:
         """Yield what the real processes take from the system, and what any hazard lacks."""
         for record in self._hazards:

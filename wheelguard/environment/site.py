@@ -46,6 +46,8 @@ class Site(Memo):
         self.own_code: dict[str, Dist] = {}
         #: The stamp of each file that was read or looked for, from just before.
         self.seen: dict[str, str] = {}
+        #: Whether ``seen`` also gets the sources in site-packages, at the cost of a stat for each.
+        self.tracks_all_sources = False
 
         #: For each path, the file's owner and the name that the file has in the owner's wheel.
         self._files: dict[str, tuple[Dist, str]] = {}
@@ -313,7 +315,8 @@ class Site(Memo):
         """Return a source file's contents."""
         if path_in_root(path):
             return bytes(self.read(path))
-        if "/site-packages/" not in path:  # the cache watches all of site-packages anyway
+        # The cache of scans watches all of site-packages anyway.
+        if self.tracks_all_sources or "/site-packages/" not in path:
             self._track(path)
         return self.access.read(path)
 

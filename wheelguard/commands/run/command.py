@@ -50,7 +50,8 @@ def run(options: RunOptions) -> RunResult:
         journal_folder.mkdir()
         require_room(scratch)
 
-        preparation = pool.submit(_prepare_explainer, options, journal_folder, has_ended)
+        preparation = pool.submit(_prepare_explainer, options, scratch, has_ended)
+        reading = pool.submit(lambda: preparation.result().read_ahead(journal_folder, has_ended))
         # No progress is logged here, since it would mix with the command's own output.
         try:
             session = watch(options.command, journal_folder, options.timeout)
@@ -58,20 +59,18 @@ def run(options: RunOptions) -> RunResult:
             has_ended.set()
 
         explainer = preparation.result()
-        report = explainer.explain(session)
+        report = explainer.explain(session, reading)
         return RunResult(
             report, is_interrupted=explainer.is_interrupted, command_status=session.shell_status
         )
 
 
 def _prepare_explainer(
-    options: RunOptions, journal_folder: Path, has_ended: threading.Event
+    options: RunOptions, scratch: Path, has_ended: threading.Event
 ) -> CommandExplainer:
-    """Import the analysis and read the libraries while the command runs."""
+    """Import the analysis while the command runs."""
     has_ended.wait(_HEAD_START_SECONDS)
     # At the top of the file, this slow import would delay the start of the command.
     from wheelguard.commands.run.explain import CommandExplainer
 
-    explainer = CommandExplainer(options, scratch=journal_folder.parent)
-    explainer.read_ahead(journal_folder, has_ended)
-    return explainer
+    return CommandExplainer(options, scratch)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 
 from wheelguard.analysis.budget import Budget
@@ -15,11 +16,13 @@ from wheelguard.analysis.ranking import rank_command
 from wheelguard.analysis.severity import Readers
 from wheelguard.commands.run.capabilities import find_lacking
 from wheelguard.commands.run.options import RunOptions
+from wheelguard.commands.run.read_ahead import ReadAhead
 from wheelguard.commands.run.reproduction import reproduce
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.interpreter import own_host
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.command.executor import CommandExecutor
+from wheelguard.execution.command.process_environments import ProcessEnvironments
 from wheelguard.execution.command.session import Session
 from wheelguard.execution.command.session_reader import SessionReader, unwatched
 from wheelguard.execution.records import CommandRecord, ObservedRecord
@@ -38,8 +41,10 @@ class CommandExplainer:
     def __init__(self, options: RunOptions, scratch: Path) -> None:
         self._options = options
         self._scratch = scratch
-        self._reader = SessionReader()
+        environments = ProcessEnvironments()
+        self._reader = SessionReader(environments)
         self._analysis = Analysis(Diagnosis(Budget(options.budget)))
+        self._read_ahead = ReadAhead(environments, self._analysis)
         self._report = ReportBuilder(hashes=options.hashes)
         self._fix_hint = FixHint()
         #: None unless the command is run again for experiments.
@@ -48,15 +53,17 @@ class CommandExplainer:
         self.is_interrupted = False
 
     def read_ahead(self, journal_folder: Path, has_ended: threading.Event) -> None:
-        """Read the libraries that the command loads, while the command is still running."""
-        self._reader.read_ahead(journal_folder, has_ended)
+        """Read the packages that the command loads, while the command is still running."""
+        self._read_ahead.run(journal_folder, has_ended)
 
-    def explain(self, session: Session) -> Report:
-        """Analyse the command's run, and return the report."""
+    def explain(self, session: Session, reading_ahead: Future[None]) -> Report:
+        """Analyse the command's run once ``read_ahead`` has returned, and return the report."""
         self.is_interrupted = session.stopped == "interrupt"
         # The command may have run for hours, so whatever goes wrong here, there is a report.
         try:
             with reporting_full_disk():
+                progress.show("Reading the traces")
+                reading_ahead.result()
                 self._analyse(session)
         except KeyboardInterrupt:
             self.is_interrupted = True
@@ -70,10 +77,13 @@ class CommandExplainer:
         return self._build_report(session)
 
     def _analyse(self, session: Session) -> None:
-        progress.show("Reading the traces")
         # A journal or a trace that a full disk has cut short would mislead.
         require_room(self._scratch)
-        for record in self._reader.records(session):
+        records = self._reader.records(session)
+        if not self._read_ahead.still_holds(records):
+            self._reader = SessionReader(ProcessEnvironments())
+            records = self._reader.records(session)
+        for record in records:
             self._analysis.add(record)
         self._apply_require()
         self._analysis.account_for_files()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,6 @@ from wheelguard.environment.installed import installed
 from wheelguard.environment.interpreter import Interpreter, find_interpreter, own_variables
 from wheelguard.errors import WheelguardError
 from wheelguard.execution.command.journals import Journal
-from wheelguard.execution.events import read_events
 from wheelguard.host.cache import stamp
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.hosts import search_of
@@ -27,8 +25,6 @@ _PACKAGE_IN_TRACE = re.compile(
 )
 #: The variables that a process has only because it is watched.
 _WATCHER_VARIABLES = ("LD_DEBUG", "LD_DEBUG_OUTPUT", "WHEELGUARD_PADDING")
-_READ_AHEAD_ROUNDS = 30
-_READ_AHEAD_PAUSE_SECONDS = 0.5
 
 
 class _EnvironmentKey(NamedTuple):
@@ -74,47 +70,6 @@ class ProcessEnvironments:
             known = _read_environment(python, variables)
             self._known[key] = known
         return known.environment.with_variables(variables), known.search
-
-    def read_ahead(self, folder: Path, has_ended: threading.Event) -> None:
-        """Read what a command loads as it starts, when it hardly uses a second core."""
-        sizes: dict[Path, int] = {}
-        for _ in range(_READ_AHEAD_ROUNDS):
-            if has_ended.wait(_READ_AHEAD_PAUSE_SECONDS):
-                return
-            # Workers mostly load the same again, and they come when the cores are busy.
-            events_file = _events_of_first_process(folder)
-            if events_file is None:
-                continue
-            try:
-                size = events_file.stat().st_size
-                if size != sizes.get(events_file):
-                    sizes[events_file] = size
-                    self._read_libraries(events_file, has_ended)
-            except (OSError, WheelguardError):
-                # The process may have just ended. The analysis reports any lasting problem.
-                continue
-
-    def _read_libraries(self, events_file: Path, has_ended: threading.Event) -> None:
-        journal = Journal(
-            pid=0,
-            folder=events_file.parent,
-            trace=events_file.with_name("no trace"),
-            events=read_events(events_file),
-        )
-        opened_files = [event["file"] for event in journal.all("open")]
-        if not opened_files:
-            return
-
-        _, search = self.of(journal)
-        for dist in search.catalog.site.owners_with_dependencies(opened_files):
-            if has_ended.is_set():
-                return
-            search.catalog.files(dist)  # the catalog keeps what it reads
-
-
-def _events_of_first_process(folder: Path) -> Path | None:
-    files = folder.glob("[0-9]*/events")
-    return min(files, key=lambda file: int(file.parent.name), default=None)
 
 
 def _python_of(journal: Journal) -> str:

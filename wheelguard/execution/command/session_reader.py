@@ -5,9 +5,7 @@ from __future__ import annotations
 import dataclasses
 import io
 import itertools
-import threading
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from wheelguard.environment.distribution import Dist
@@ -49,18 +47,14 @@ class _OpenedFile(NamedTuple):
 class SessionReader:
     """Reads the runs of one command. Each environment is read once for all the runs."""
 
-    def __init__(self) -> None:
-        self._environments = ProcessEnvironments()
+    def __init__(self, environments: ProcessEnvironments) -> None:
+        self._environments = environments
         self._skipped: list[Skipped] = []
 
     @property
     def skipped(self) -> Sequence[Skipped]:
         """The processes whose interpreter could not be read."""
         return self._skipped
-
-    def read_ahead(self, folder: Path, has_ended: threading.Event) -> None:
-        """Read the libraries that a command loads, while the command is still running."""
-        self._environments.read_ahead(folder, has_ended)
 
     def records(self, session: Session, *, traced: bool = True) -> list[CommandRecord]:
         """Return the records of one run. If the command failed, at least one has a failure."""
