@@ -192,6 +192,22 @@ def test_what_is_kept_does_not_grow_with_the_job(lab, tmp_path, monkeypatch):
     assert len(long.journals[0].events) == len(short.journals[0].events)
 
 
+def test_the_trace_is_trimmed_during_a_load_that_does_not_end(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr("wheelguard.execution.command.waiting._SWEEP_SECONDS", 0.02)
+    monkeypatch.setenv("LD_BIND_NOW", "1")
+    source = """
+        void *dlsym(void *, const char *); int usleep(int); void _exit(int);
+        __attribute__((constructor)) void start(void) {
+            for (int round = 0; round < 50000; round++) dlsym(0, "getpid");
+            usleep(500000);
+            _exit(0);
+        }
+    """
+    script = f"import ctypes; ctypes.CDLL({str(lab.compile('libloop.so', source, '-ldl'))!r})"
+    (journal,) = session(tmp_path, lab.environment() / "bin/python", "-c", script).journals
+    assert journal.whole_trace().count(b"`getpid'") < 25_000
+
+
 def test_the_start_and_the_end_of_the_command_are_logged(tmp_path, caplog):
     with caplog.at_level(logging.DEBUG, logger="wheelguard.execution"):
         watched = session(tmp_path, "sh", "-c", "exit 3")

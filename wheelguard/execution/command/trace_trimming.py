@@ -29,6 +29,8 @@ class TraceTrimmer:
         #: How much of the trace is known to matter.
         self._needed_size = 0
         self._seen_lines: set[bytes] = set()
+        #: The offset of the load that was going on at the last look.
+        self._awaited_load: int | None = None
 
     def trim(self) -> None:
         """Cut the repeated lines that have come since the last line with something new."""
@@ -38,8 +40,14 @@ class TraceTrimmer:
         events_stamp = stamp(str(self._events_file))
         start = self._needed_size
         if events_stamp:
+            offset, is_loading = self._last_event()
+            # A large load writes many megabytes, and the event at its end keeps them all. So they
+            # are not searched, unless the same load still goes on at the next look.
+            if is_loading and offset != self._awaited_load:
+                self._awaited_load = offset
+                return
             # An event knows its offset in the trace, so the trace has to stay up to there.
-            start = max(start, self._offset_of_last_event())
+            start = max(start, offset)
 
         with self._trace.open("r+b", buffering=0) as file:
             file.seek(start)
@@ -55,14 +63,15 @@ class TraceTrimmer:
             if self._seen_lines.issuperset(_INFORMATIVE_LINE.findall(file.readall())):
                 file.truncate(self._needed_size)
 
-    def _offset_of_last_event(self) -> int:
+    def _last_event(self) -> tuple[int, bool]:
+        """Return the last event's offset in the trace, and whether the event begins a load."""
         events = read_events(self._events_file)
         if not events:
-            return 0
+            return 0, False
         # The times of a forked process count from the start of its ancestors' traces.
         begins = [event for event in events if event["event"] == "begin"]
         offset: int = events[-1].get("time", 0) - sum(begins[-1]["inherited"])
-        return offset
+        return offset, events[-1]["event"] == "open"
 
     def _note_new_lines(self, text: bytes) -> int:
         """Remember the lines that were not seen before, and return where the last of them ends."""
