@@ -22,7 +22,7 @@ _UNVERSIONED = 1
 _FIRST_VERSION = 2
 
 #: An object gets indexed after this many failed lookups for each symbol that it has.
-_MISSES_BEFORE_INDEXING = 16
+_MISSES_BEFORE_INDEXING = 8
 
 
 class VersionedSymbols:
@@ -108,9 +108,9 @@ class SymbolResolver:
 
     def __init__(self) -> None:
         #: For each user, the objects that were compared with it.
-        self._compared: dict[BinaryFile, set[BinaryFile]] = defaultdict(set)
-        #: For each user, those of the compared objects that export a name that it refers to.
-        self._related: dict[BinaryFile, set[BinaryFile]] = defaultdict(set)
+        self._compared: dict[BinaryFile, set[BinaryFile]] = {}
+        #: For each user, those of the compared objects that may export a name that it refers to.
+        self._related: dict[BinaryFile, set[BinaryFile]] = {}
         #: How many names were looked up in each object without success.
         self._misses: dict[BinaryFile, int] = {}
         self._indexed: set[BinaryFile] = set()
@@ -119,6 +119,10 @@ class SymbolResolver:
 
     def bind(self, user: BinaryFile, scope: Sequence[BinaryFile]) -> Lookup:
         """Return the symbols bound to each provider. The first definition wins, even if weak."""
+        if user not in self._compared:
+            # Most objects define some of their own references, so that is not tested.
+            self._compared[user] = {user}
+            self._related[user] = {user}
         compared = self._compared[user]
         related = self._related[user]
         if not compared.issuperset(scope):
@@ -157,11 +161,12 @@ class SymbolResolver:
 
         for file in files - indexed:
             exports = file.elf.symbols.exports
-            if names.isdisjoint(exports):
-                # That test looks up each member of the smaller set.
-                self._count_misses(file, min(len(names), len(exports)))
-            else:
+            # Unlike isdisjoint(), this uses the hashes in the sets, and need not visit each name.
+            if names & exports:
                 exporters.add(file)
+            else:
+                # An intersection looks up each member of the smaller set.
+                self._count_misses(file, min(len(names), len(exports)))
         return exporters
 
     def _count_misses(self, file: BinaryFile, count: int) -> None:

@@ -176,7 +176,7 @@ def _of_same_library(
     library: str | None, intended: BinaryFile, crossed: set[str], stayed: set[str]
 ) -> set[str]:
     """Return the symbols among those that stayed that belong to the library that crossed."""
-    if library in signatures() or library == stem(intended.name):
+    if not stayed or library in signatures() or library == stem(intended.name):
         return stayed
 
     # Only the names tell an unknown library from the rest of the file: by their start or their end.
@@ -190,6 +190,8 @@ def _of_same_library(
 
 def _split_interfaces(library: str | None, crossed: set[str], stayed: set[str]) -> frozenset[str]:
     """Return the interfaces that have functions with state on both sides."""
+    if not stayed:
+        return frozenset()
     crossed_interfaces = _interfaces(_with_state(library, crossed))
     related = [name for name in stayed if interface(name) in crossed_interfaces]
     return frozenset(_interfaces(_with_state(library, related)))
