@@ -15,7 +15,7 @@ from wheelguard.environment.file_access import HOST_FILES, FileAccess
 from wheelguard.environment.file_owners import FileOwners
 from wheelguard.environment.install_damage import InstallDamage
 from wheelguard.environment.interpreter import Interpreter
-from wheelguard.environment.metadata import InstalledMetadata, read_metadata
+from wheelguard.environment.metadata import InstalledMetadata, TopEntries, read_metadata
 from wheelguard.environment.site import Site
 from wheelguard.model import Skipped
 from wheelguard.system.linux_system import LinuxSystem
@@ -52,12 +52,14 @@ def _read_all_metadata(
     """Return the metadata in one folder of the import path, and what could not be read."""
     claims = []
     unreadable = []
-    for name in access.names_in(root):
+    names = access.names_in(root)
+    entries = TopEntries(names)
+    for name in names:
         if not name.endswith((".dist-info", ".egg-info")):
             continue
         info = Path(root, name)
         try:
-            claims.append(read_metadata(info, access))
+            claims.append(read_metadata(info, access, entries))
         except (OSError, ValueError, csv.Error) as error:
             unreadable.append(Skipped(str(info), f"unreadable metadata: {error}"))
     return conda_meta.add_conda_files(root, claims, access), unreadable

@@ -73,8 +73,30 @@ class _MetadataFolder:
         return data.decode().replace("\r\n", "\n")
 
 
-def read_metadata(info: Path, access: FileAccess = HOST_FILES) -> InstalledMetadata:
-    """Read a distribution's metadata. Raises ``OSError``, ``ValueError`` or ``csv.Error``."""
+class TopEntries:
+    """The files and folders beside the metadata, for a distribution that lists no files."""
+
+    def __init__(self, entries: Iterable[str]) -> None:
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        for entry in entries:
+            if "-info" not in entry:
+                self._by_stem[entry.partition(".")[0].lower()].append(entry)
+
+    def with_names(self, names: Iterable[str]) -> list[str]:
+        """Return the entries that have one of some names, apart from suffix and case."""
+        entries: set[str] = set()
+        for name in names:
+            entries.update(self._by_stem.get(name.lower(), ()))
+        return sorted(entries)
+
+
+def read_metadata(
+    info: Path, access: FileAccess = HOST_FILES, beside: TopEntries | None = None
+) -> InstalledMetadata:
+    """Read a distribution's metadata. Raises ``OSError``, ``ValueError`` or ``csv.Error``.
+
+    A caller that reads all metadata of a folder passes ``beside``, so that it is listed only once.
+    """
     reader = _MetadataFolder(info, access)
     headers = _read_headers(reader)
     name = canonicalize_name(one_line(headers["name"][0]))
@@ -83,8 +105,8 @@ def read_metadata(info: Path, access: FileAccess = HOST_FILES) -> InstalledMetad
     tops = group_by_top(_read_file_list(reader, info))
     tops.pop(info.name, None)
     if not tops:
-        entries = access.names_in(paths.slashed(info.parent))
-        tops = {top: {} for top in _entries_with_names(entries, top_names)}
+        beside = beside or TopEntries(access.names_in(paths.slashed(info.parent)))
+        tops = {top: {} for top in beside.with_names(top_names)}
 
     is_egg = info.suffix == ".egg-info"
     requirements = _egg_requirements(reader) if is_egg else headers.get("requires-dist")
@@ -167,17 +189,6 @@ def _read_platforms(reader: _MetadataFolder) -> frozenset[str]:
     for tags in _PLATFORM_TAGS.findall(reader.read_text("WHEEL")):
         platforms.update(tags.split("."))
     return frozenset(platforms)
-
-
-def _entries_with_names(all_entries: Iterable[str], names: Iterable[str]) -> list[str]:
-    """Return the files and folders that have one of some names, apart from suffix and case."""
-    wanted = {name.lower() for name in names}
-    entries = []
-    for entry in all_entries:
-        stem = entry.partition(".")[0]
-        if stem.lower() in wanted and "-info" not in entry:
-            entries.append(entry)
-    return entries
 
 
 def group_by_top(rows: Iterable[Sequence[str]]) -> dict[str, ListedFiles]:

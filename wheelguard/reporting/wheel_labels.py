@@ -106,6 +106,8 @@ def with_wheels(
     finding: Finding, found_in: Collection[str | None], dists: Sequence[Distribution]
 ) -> Finding:
     """Add the wheels that a finding was found in, for each party that also has other wheels."""
+    if not found_in:
+        return finding
     headline_labels = []
     files: list[str] = []
     sentences = []

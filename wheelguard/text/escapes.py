@@ -39,7 +39,9 @@ def printable(text: str) -> str:
 
 def without_commands(text: str) -> str:
     """Escape the commands of a CI log. Wrapping the result can create new commands."""
-    return _COMMAND_START.sub(r"\1\\x3a", text).replace("##[", r"##\x5b")
+    if "::" in text:  # this test is much faster than the pattern
+        text = _COMMAND_START.sub(r"\1\\x3a", text)
+    return text.replace("##[", r"##\x5b")
 
 
 def json_without_commands(document: str) -> str:

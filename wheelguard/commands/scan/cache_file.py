@@ -42,9 +42,8 @@ class CacheFile:
 
     def __init__(self, kind: CacheKind, key: object, paths: Iterable[str] = ()) -> None:
         self.stamps = {path: stamp(path) for path in paths}
-        lines = [f"{path} {file_stamp}" for path, file_stamp in self.stamps.items()]
-        lines.append(code_state())
-        self._state = _sha256(os.fsencode("\n".join(lines))).encode()
+        state = "\0".join([code_state(), *self.stamps.keys(), *self.stamps.values()])
+        self._state = _sha256(state.encode(errors="surrogatepass")).encode()
         self._path = cache_folder(kind) / _sha256(ascii(key).encode())
         self._most_entries = _MOST_ENTRIES[kind]
 

@@ -87,8 +87,9 @@ def analyse(
         missing = missing_capability.find_required(require, group.distributions, steps.catalog)
         group_analysis.add_from_files(missing)
         analysis.add_predicted(group_analysis.predicted)
+        system = _system_of(group)
         for found in group_analysis.predicted:
-            systems.setdefault(found.hazard.id, set()).add(_system_of(group))
+            systems.setdefault(found.hazard.id, set()).add(system)
         # Making findings is slow, and with one group every finding is in all of the wheels.
         if len(groups) > 1:
             wheels = {dist.name: dist.wheel for dist in group.distributions}

@@ -50,6 +50,8 @@ class StepRunner:
         #: The steps of this scan, by the digests of their calls.
         self._finished: dict[str, FinishedStep] = {}
         self._has_news = False
+        #: Without a cache, the inputs that a step of this process has named already.
+        self._named_inputs: set[str] = set()
         self._workers: Workers[FinishedStep] | None = None
 
     def run(self, title: str, calls: Sequence[StepCall]) -> list[Any]:
@@ -134,6 +136,10 @@ class StepRunner:
             unreadable = {**damaged, **unreadable}
         else:
             unreadable = {path: skipped for path, skipped in unreadable.items() if path in inputs}
+        if self._cache is None:
+            # Only the union of all inputs matters then, and to send them from a worker takes time.
+            inputs -= self._named_inputs
+            self._named_inputs |= inputs
         states = {
             name: self._state_of(name) for name in with_owners_for_files(inputs, catalog.site)
         }
