@@ -77,14 +77,16 @@ def files_named(texts: set[str], dist: Dist, site: Site) -> list[str]:
     ``dist`` is the distribution that makes the call. Its own files are preferred.
     """
     clues = _NameClues(texts, dist.system)
-    exact_matches = _files_by_name(clues.file_names, site)
-    if dist in exact_matches:
-        return [site.path(dist, file) for file in exact_matches[dist]]
+    # The site is searched only if the caller has no such file, so that the result does not depend
+    # on every other distribution that has one.
+    own_paths = _select(site, [dist], lambda file: basename(file) in clues.file_names)
+    if own_paths and site.distribution(dist.name) is dist:
+        return own_paths
     if paths := _select(site, [dist], clues.matches_pattern):
         return paths
     if paths := _select(site, [dist], clues.matches_stem):
         return paths
-    if paths := _copies_in_other_dists(exact_matches, dist, site):
+    if paths := _copies_in_other_dists(_files_by_name(clues.file_names, site), dist, site):
         return paths
     if paths := _select(site, _direct_dependencies(dist, site), clues.matches_pattern):
         return paths

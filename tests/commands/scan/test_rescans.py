@@ -133,6 +133,21 @@ def test_a_package_with_a_script_provides_no_other_module(lab, reported, steps_r
     assert not steps_run
 
 
+def test_a_library_of_the_same_name_elsewhere_changes_no_import(lab, reported, steps_run):
+    library = lab.compile("libown.so", "int x;")
+    packages = []
+    for name in ("one", "two"):
+        files = {f"{name}/__init__.py": opens("own.so", "RTLD_LOCAL"), f"{name}/own.so": library}
+        packages.append(Package(name, files))
+    environment = lab.environment(*packages)
+    reported("scan", environment)
+
+    steps_run.clear()
+    os.utime(site_packages(environment) / "two/own.so")
+    reported("scan", environment)
+    assert {name for _method, name in steps_run} == {"two"}
+
+
 def test_a_folder_that_has_moved_behind_a_link_is_a_change(lab, reported, cache, tmp_path):
     """Its files keep their stamps, but its run path now leads elsewhere."""
     needy = lab.native("needy", "int g;", lab.compile("libpart.so.1", "int h;"))
