@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 __all__ = ["RunOptions", "RunResult", "run"]
 
 #: The analysis keeps nearly all that it allocates, so frequent collections would free nothing.
-_GC_THRESHOLD = 200_000
+_GC_THRESHOLD = 2_000_000
 #: How long the command has the processor to itself as it starts.
 _HEAD_START_SECONDS = 0.05
 

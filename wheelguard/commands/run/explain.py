@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,9 @@ from wheelguard.model import Host, Note, Report
 from wheelguard.reporting.builder import ReportBuilder
 from wheelguard.reporting.runs import run_of_process, runs_of_orders
 from wheelguard.text.prose import listing
+
+#: Each experiment leaves a large record behind, which only a garbage collection frees.
+_GC_THRESHOLD_IN_EXPERIMENTS = 200_000
 
 
 class CommandExplainer:
@@ -92,6 +96,7 @@ class CommandExplainer:
         if failure is None or self.is_interrupted:
             return
         self._fix_hint = self._fix_hint_for(failure.record)
+        gc.set_threshold(_GC_THRESHOLD_IN_EXPERIMENTS)
         reproduce(self._analysis, failure, self._scratch, self._options.timeout)
         if self._options.rerun and session.failed:
             self._executor = CommandExecutor(
