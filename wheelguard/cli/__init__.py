@@ -16,8 +16,9 @@ from wheelguard.errors import WheelguardError
 FAILED = 2
 #: The exit status after Ctrl-C: 128 + SIGINT, as a shell gives it.
 INTERRUPTED = 130
-#: A scan keeps nearly all that it allocates, so frequent garbage collections would free nothing.
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 2_000_000
+#: These commands keep nearly all that they allocate, so frequent garbage collections would free
+#: nothing. A check drops the records of its experiments, and so must collect sooner than a scan.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = {"scan": 2_000_000, "check": 200_000}
 
 
 def program() -> NoReturn:
@@ -63,8 +64,8 @@ def with_error_handling(job: Callable[[], int]) -> int:
 
 def _run_command(argv: Sequence[str]) -> int:
     # This comes before the imports, which allocate much and free nothing.
-    if argv and argv[0] == "scan":
-        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    if argv and argv[0] in _ALLOCATIONS_BETWEEN_COLLECTIONS:
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS[argv[0]])
 
     # The imports come after the signal handlers, so that an early Ctrl-C gives no traceback.
     from wheelguard.cli.parser import parse
