@@ -61,10 +61,21 @@ def audit(
 class Analysis:
     """Add the records, diagnose the failures if there is an executor, and take the findings."""
 
-    def __init__(self, diagnosis: Diagnosis | None = None, *, is_parallel: bool = False) -> None:
-        """``is_parallel`` says that several import orders run at the same time."""
+    def __init__(
+        self,
+        diagnosis: Diagnosis | None = None,
+        *,
+        is_parallel: bool = False,
+        is_brief: bool = False,
+    ) -> None:
+        """Start an analysis.
+
+        ``is_parallel`` says that several import orders run at the same time. With ``is_brief``,
+        the findings may lack what brief text omits.
+        """
         self._diagnosis = diagnosis
         self._is_parallel = is_parallel
+        self._is_brief = is_brief
         self._hazards: dict[ObservedRecord, tuple[Hazard, ...]] = {}
         self._predicted: list[FoundHazard] = []
         self._audits: dict[Dist, tuple[Hazard, ...]] = {}
@@ -196,7 +207,9 @@ class Analysis:
         hazards += [hazard for hazard in failed if hazard.id not in of_rules]
         for dist in _audited_distributions(record):
             if dist not in self._audits:
-                self._audits[dist] = audit(dist, record.search, record.bindings.objects)
+                self._audits[dist] = audit(
+                    dist, record.search, record.bindings.objects, is_brief=self._is_brief
+                )
             known = {hazard.id for hazard in hazards}  # these say more about the process
             hazards += [hazard for hazard in self._audits[dist] if hazard.id not in known]
         return as_suspects(hazards, record)

@@ -59,6 +59,7 @@ def _check(arguments: Arguments, display: ProgressDisplay) -> int:
         diagnose=not arguments[options.NO_DIAGNOSE],
         with_popular=arguments[options.WITH_POPULAR],
         hashes=writer.shows_hashes,
+        is_brief=writer.is_brief and baseline is None,
         baseline=baseline.file if baseline and baseline.list_kind else None,
     )
     settings = configuration.settings_for(given, has_requirements=bool(given.requirements))

@@ -49,6 +49,9 @@ class CheckOptions(Selection):
     budget: float | None = None
     try_pins: bool = False
     hashes: bool = False
+    #: The report will be shown as brief text, and compared with no baseline. So it needs no advice
+    #: for a leaked library, which is slow to work out.
+    is_brief: bool = False
     #: Variables to add to the environment of the runs.
     env: Mapping[str, str] = field(default_factory=dict)
     #: The folder whose files the user's probes can reach by relative paths.
@@ -162,7 +165,7 @@ class CheckSetup:
             named = {dist.name for dist in modules.values() if dist}
         return OrderRuns(
             executor=executor,
-            analysis=Analysis(self.diagnosis, is_parallel=jobs > 1),
+            analysis=Analysis(self.diagnosis, is_parallel=jobs > 1, is_brief=options.is_brief),
             readers=Readers(named=named, published=workspace.published, fix_hint=self.fix_hint()),
             parallel=jobs,
             repeat=options.repeat,
