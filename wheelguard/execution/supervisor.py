@@ -21,6 +21,7 @@ from wheelguard.execution.tracing.tracer import LoadTracer
 from wheelguard.host import disk
 from wheelguard.host.facilities import FACILITIES
 from wheelguard.host.process_tree import started
+from wheelguard.host.sleeping import sleep_while_alive
 
 #: A child that has printed more bytes than this is killed.
 MOST_OUTPUT = 256 * 1024 * 1024
@@ -29,7 +30,9 @@ MOST_OUTPUT = 256 * 1024 * 1024
 HANG_SIGNAL = STACK_SIGNAL if FACILITIES == "linux" else int(getattr(signal, "SIGVTALRM", 0))
 
 _KEPT_OUTPUT = 16_000
-_POLL_SECONDS = 0.005
+_POLL_SECONDS = 0.04
+#: Where the system cannot tell when a child ends, each run loses up to this much time.
+_LONGEST_DELAY_SECONDS = 0.005
 _DISK_CHECK_SECONDS = 0.25
 _STACK_WAIT_SECONDS = 1.0
 _STACK_POLL_SECONDS = 0.05
@@ -150,8 +153,8 @@ def _wait(
             if process.stdin and not process.stdin.closed and tracer.attach():
                 process.stdin.close()
 
-            is_cancelled = cancel.wait(_POLL_SECONDS)
-            if is_cancelled or time.monotonic() > deadline:
+            sleep_while_alive(process.pid, _POLL_SECONDS, longest_delay=_LONGEST_DELAY_SECONDS)
+            if cancel.is_set() or time.monotonic() > deadline:
                 raise CancelledError
 
             if new_events := _RESTARTS_CLOCK.findall(events.read()):

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import math
 import os
-import select
 import signal
 import time
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from wheelguard.execution.command.relay import STDERR
 from wheelguard.execution.command.stop_requests import StopRequest, StopRequests
 from wheelguard.execution.events import Event
 from wheelguard.host.process_tree.linux import ProcessTree, is_alive
+from wheelguard.host.sleeping import sleep_while_alive
 
 StopReason = Literal["timeout", "interrupt"]
 #: For a program that a signal has killed, a shell's status is this number plus the signal.
@@ -92,7 +92,7 @@ class CommandWaiter:
             # Each time that we wake, a job that fills all cores has to wait for one of its threads.
             # So we poll less often as the job goes on.
             pause = _POLL_SECONDS + _POLL_GROWTH * (time.monotonic() - began)
-            _sleep_while_alive(self.tree.pid, min(pause, _SWEEP_SECONDS / _POLLS_PER_SWEEP))
+            sleep_while_alive(self.tree.pid, min(pause, _SWEEP_SECONDS / _POLLS_PER_SWEEP))
 
     def _stop_at_deadline(self) -> None:
         self._take_stacks()
@@ -216,21 +216,6 @@ class CommandWaiter:
         if change is None or change.si_code in (os.CLD_TRAPPED, os.CLD_STOPPED):
             return None
         return change.si_status if change.si_code == os.CLD_EXITED else -change.si_status
-
-
-def _sleep_while_alive(pid: int, seconds: float) -> None:
-    """Sleep, but wake as soon as a process ends, if the system can tell that."""
-    try:
-        descriptor = os.pidfd_open(pid)
-    except (AttributeError, OSError):  # Linux before 5.3, or a Python that was built on one
-        time.sleep(seconds)
-        return
-    try:
-        poller = select.poll()
-        poller.register(descriptor, select.POLLIN)
-        poller.poll(seconds * 1000)
-    finally:
-        os.close(descriptor)
 
 
 def _is_fatal_error(event: Event) -> bool:
