@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from wheelguard.host.limits import MB
+from wheelguard.host.limits import KB
 from wheelguard.loader.bindings import (
     Bindings,
     GlobalLoad,
@@ -39,10 +39,13 @@ _EVENT = re.compile(
 _LOOKUP_ERROR = re.compile(rb": error: \w+ lookup error: ([^\n]*) \((?:fatal|continued)\)\n")
 _LONGEST_ERROR = 8192
 # A line for a symbol reads: binding file USER [0] to PROVIDER [0]: normal symbol `NAME'
-_BINDING_START = b"\tbinding file "
-_SYMBOL_START = b" symbol `"
-_BINDING_FILES = re.compile(rb"(?P<user>.*?) \[\d+\] to (?P<provider>.*) \[\d+\]: \w+", re.DOTALL)
-_BLOCK_SIZE = 1 * MB
+# A path may have a backtick too. It is much quicker to skip to a backtick than to some words.
+_BINDING = re.compile(rb"\tbinding file ([^`]*(?:`(?<! symbol `)[^`]*)*)`([^']*)")
+_BINDING_FILES = re.compile(
+    rb"(?P<user>.*?) \[\d+\] to (?P<provider>.*) \[\d+\]: \w+ symbol ", re.DOTALL
+)
+#: A larger block is slower, since it no longer fits into the processor's cache.
+_BLOCK_SIZE = 256 * KB
 #: Sets of symbols, by a hash of their text. The processes of one check have most sets in common.
 _SYMBOL_SETS: weakref.WeakValueDictionary[int, frozenset[str]] = weakref.WeakValueDictionary()
 
@@ -231,8 +234,8 @@ class _LoadParser:
 class _SymbolParser:
     """Collects the symbols that each user takes from each provider.
 
-    These lines are too many to match one by one with a regular expression. So they are grouped by
-    the text that names the two files, and that text is parsed once for each group.
+    These lines are too many to parse in full. So they are grouped by the text that names the two
+    files, and that text is parsed once for each group.
     """
 
     def __init__(self, path_of: Callable[[bytes], str]) -> None:
@@ -243,10 +246,8 @@ class _SymbolParser:
     def feed(self, block: bytes) -> None:
         """Read the bindings in a block of the trace."""
         groups = defaultdict(list)
-        # The first piece is the text before the first binding.
-        for line in block.split(_BINDING_START)[1:]:
-            files, _, rest = line.partition(_SYMBOL_START)
-            groups[files].append(rest[: rest.find(b"'")])
+        for files, symbol in _BINDING.findall(block):
+            groups[files].append(symbol)
         # One text needs far less memory than a list of names.
         for files, symbols in groups.items():
             self._texts[files].append(b"\n".join(symbols))
