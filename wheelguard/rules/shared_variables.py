@@ -30,13 +30,18 @@ def hazards(
 
 def _may_read(process: ProcessView, dist: Dist, variable: str) -> bool:
     """Say whether a variable's name is in a distribution's loaded native code or in its sources."""
-    for path in process.bindings.objects:
-        if process.owner(path) is not dist:
-            continue
+    for path in process.shared(_paths_by_owner).get(dist, ()):
         file = process.catalog.get(path)
         if file and process.catalog.contains_text(file, f"{variable}\0"):
             return True
     return variable in process.catalog.site.variable_names(dist)
+
+
+def _paths_by_owner(process: ProcessView) -> dict[Dist | None, list[str]]:
+    paths: dict[Dist | None, list[str]] = {}
+    for path in process.bindings.objects:
+        paths.setdefault(process.owner(path), []).append(path)
+    return paths
 
 
 def _hazard(
