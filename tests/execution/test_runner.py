@@ -1,8 +1,10 @@
 """Every way in which a child can end."""
 
+import compileall
 import gc
 import os
 import subprocess
+import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,8 +13,15 @@ import pytest
 
 from tests.support.lab import Package, module, site_packages
 from tests.support.packages import DAEMON, is_gone
+from wheelguard.environment.environment import Environment
+from wheelguard.environment.installed import installed
+from wheelguard.environment.interpreter import find_interpreter
 from wheelguard.execution import supervisor
 from wheelguard.execution.events import read_events
+from wheelguard.execution.order_executor import OrderExecutor
+from wheelguard.execution.records import Job
+from wheelguard.inventory.catalog import Catalog
+from wheelguard.loader.hosts import search_of
 
 CRASH = "void crash(void) { *(volatile int *)0 = 0; }"
 slow = pytest.mark.slow
@@ -296,3 +305,31 @@ def test_threads_read_their_events_at_the_same_time(tmp_path):
 
     last_events = [events[-1] for events in found]
     assert last_events == [{"event": (n, 19), "stack": stack} for n in range(4)]
+
+
+def test_the_childs_own_bytecode_leaves_no_mark_on_the_imports(lab, reported):
+    source = """
+        import sys
+        from importlib.machinery import SourceFileLoader
+        print(sys.pycache_prefix, "get_code" in vars(SourceFileLoader), sys.argv[1:])
+    """
+    environment = lab.environment(module("curious", textwrap.dedent(source)))
+    # With bytecode of its own, the package needs nothing from wheelguard's cache.
+    compileall.compile_dir(site_packages(environment), quiet=True)
+
+    result = reported("check", "curious", "--python", environment, "--repeat=2")
+
+    assert result.run("curious")["output"] == "None False []\n"
+
+
+def test_a_path_may_have_the_quotes_of_the_loaders_trace(lab):
+    package = lab.native("some", "int getpid(void); int pid(void) { return getpid(); }")
+    interpreter = find_interpreter(str(lab.environment(package, name="a `quoted' name")))
+    site = installed(interpreter)
+    search = search_of(interpreter, Catalog(site))
+    executor = OrderExecutor(Environment(interpreter, site), search, lab.folder)
+
+    [record] = executor.run(Job(("some",)), traced=True)
+
+    library = site.path(site.distributions["some"], "some/libsome.so")
+    assert any("getpid" in names for names in record.bindings.bound[library].values())

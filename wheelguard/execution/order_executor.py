@@ -186,7 +186,8 @@ class OrderExecutor:
         files = ChildFiles(folder, keeps_all_output=any(step.is_test for step in steps))
         tracer_class = tracer_for(self.environment.interpreter) if traced else LoadTracer
         tracer = tracer_class(files["trace"])
-        command = [self.environment.interpreter.executable, "-u", str(_CHILD), str(files["plan"])]
+        command = [self.environment.interpreter.executable, "-u", str(_CHILD)]
+        command += [str(self.scratch / "child-bytecode"), str(files["plan"])]
         changed = overrides.variables(self._variables)
         variables = {**self._variables, **changed, **tracer.variables()}
         settings = {**overrides.plan(), **tracer.plan()}

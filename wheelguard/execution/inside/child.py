@@ -1,8 +1,10 @@
-"""Carry out one order of ``check``, step by step: ``child.py PLAN_FILE``."""
+"""Carry out one order of ``check``, step by step: ``child.py BYTECODE_FOLDER PLAN_FILE``.
+
+The folder is for the bytecode of this program's own modules, which all runs of a check share.
+"""
 
 from __future__ import annotations
 
-import ast
 import atexit
 import faulthandler
 import os
@@ -25,13 +27,21 @@ else:
     bytecode_setting = sys.dont_write_bytecode
     sys.path.insert(0, HERE)
     sys.dont_write_bytecode = True  # wheelguard may be installed in the environment under test
-    import child_systems
     import wheelguard_bytecode as bytecode
+
+    # Compiling these modules can take longer than the import of a small package.
+    own_bytecode = bytecode.BytecodeCache(sys.argv.pop(1))
+    can_move_bytecode = hasattr(sys, "pycache_prefix")  # from 3.8 on
+    if can_move_bytecode:
+        own_bytecode.install()
+    import child_systems
     import wheelguard_events as events
     import wheelguard_hooks as hooks
     import wheelguard_os as system
     import wheelguard_overrides as overrides
 
+    if can_move_bytecode:
+        own_bytecode.uninstall()
     del sys.modules["child_systems"]  # a package may have a module of this name
     sys.dont_write_bytecode = bytecode_setting
     sys.path[:] = [entry for entry in sys.path if os.path.normpath(entry) != HERE]
@@ -388,7 +398,7 @@ def is_needed(step: dict[str, Any], imported: set[str]) -> bool:
 
 def main() -> None:
     with open(sys.argv.pop(), encoding="ascii") as file:
-        plan = ast.literal_eval(file.read())
+        plan = eval(file.read())  # wheelguard has written this literal, and ast is slow to import
     wait_for_supervisor(plan)
     recorder = start_recording(plan)
 

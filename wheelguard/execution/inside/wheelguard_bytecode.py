@@ -28,6 +28,7 @@ class BytecodeCache:
         self.folder = folder
         self.machinery: Any = sys.modules["_frozen_importlib_external"]
         self.real_get_code = self.machinery.SourceFileLoader.get_code
+        self.real_prefix = getattr(sys, "pycache_prefix", None)  # from 3.8 on
 
     def install(self) -> None:
         def get_code(loader: Any, name: str) -> Any:
@@ -43,6 +44,13 @@ class BytecodeCache:
 
         self.machinery.SourceFileLoader.get_code = get_code
         sys.pycache_prefix = self.folder or None
+
+    def uninstall(self) -> None:
+        loader_class = self.machinery.SourceFileLoader
+        del loader_class.get_code  # the class inherits the method, unless a .pth file has set one
+        if loader_class.get_code is not self.real_get_code:
+            loader_class.get_code = self.real_get_code
+        sys.pycache_prefix = self.real_prefix
 
     def header(self, source: bytes) -> bytes:
         magic: bytes = self.machinery.MAGIC_NUMBER
