@@ -14,7 +14,6 @@ from wheelguard.binary.elf.symbols import HIDDEN_VERSION, STV_PROTECTED
 from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
-from wheelguard.loader.bindings import add_symbols
 
 # A symbol's version is an index into the object's versions, and a flag that hides the symbol.
 _VERSION_INDEX_MASK = HIDDEN_VERSION - 1
@@ -30,19 +29,41 @@ class VersionedSymbols:
 
     def __init__(self, file: BinaryFile) -> None:
         self.elf = file.elf
+        self._exports: dict[str | None, frozenset[str]] = {}
 
     @cached_property
-    def references(self) -> dict[str | None, frozenset[str]]:
-        """The references, by the version that they ask for."""
+    def own_references(self) -> frozenset[str]:
+        """The references that the object also defines."""
+        symbols = self.elf.symbols
+        return symbols.select(symbols.referenced & symbols.exported)
+
+    @cached_property
+    def references(self) -> dict[str | None, list[frozenset[str]]]:
+        """The references by the version that they ask for, with the object's own names apart.
+
+        Nearly each of these sets is then found whole in one provider, and need not be copied.
+        """
         symbols = self.elf.symbols
         version_names = {index: name for index, (_, name, _) in self.elf.needed_versions.items()}
         version_names.update(self.elf.defined_versions)
         indices = symbols.version & _VERSION_INDEX_MASK
 
-        references: dict[str | None, frozenset[str]] = {}
+        is_import = symbols.referenced & ~symbols.exported
+        imports: dict[int, list[str]] = defaultdict(list)
+        if is_import.any():
+            import_names = symbols.names[is_import].tolist()
+            for index, name in zip(indices[is_import].tolist(), import_names, strict=True):
+                imports[index].append(name)
+
+        is_own = symbols.referenced & symbols.exported
+        own_indices = set(indices[is_own].tolist())
+        references: dict[str | None, list[frozenset[str]]] = defaultdict(list)
         for index in set(indices[symbols.referenced].tolist()):
-            names = symbols.select(symbols.referenced & (indices == index))
-            add_symbols(references, version_names.get(index), names)
+            groups = references[version_names.get(index)]
+            if index in imports:
+                groups.append(frozenset(imports[index]))
+            if index in own_indices:
+                groups.append(symbols.select(is_own & (indices == index)))
         return references
 
     @cached_property
@@ -51,9 +72,13 @@ class VersionedSymbols:
         symbols = self.elf.symbols
         return symbols.select(symbols.referenced & (symbols.visibility == STV_PROTECTED))
 
-    @cached_method
     def exports(self, version: str | None) -> frozenset[str]:
         """Return the exports that satisfy a reference with this version."""
+        if version not in self._exports:
+            self._exports[version] = self._find_exports(version)
+        return self._exports[version]
+
+    def _find_exports(self, version: str | None) -> frozenset[str]:
         defined = self.elf.defined_versions
         if version is None or not defined:
             return self._default_exports()
@@ -127,7 +152,9 @@ class SymbolResolver:
         related = self._related[user]
         if not compared.issuperset(scope):
             strangers = set(scope) - compared
-            related |= self._exporting_any(user.elf.symbols.references, strangers)
+            related |= self._exporting_any(user.elf.symbols.imports, strangers)
+            own_references = user.shared(VersionedSymbols).own_references
+            related |= self._exporting_any(own_references, strangers - related)
             compared |= strangers
         return self._search(user, tuple(filter(related.__contains__, scope)))
 
@@ -135,17 +162,22 @@ class SymbolResolver:
     def _search(self, user: BinaryFile, providers: tuple[BinaryFile, ...]) -> Lookup:
         parts: dict[BinaryFile, list[frozenset[str]]] = defaultdict(list)
         versioned = [provider.shared(VersionedSymbols) for provider in providers]
-        for version, wanted in user.shared(VersionedSymbols).references.items():
-            unbound = wanted
+        for version, groups in user.shared(VersionedSymbols).references.items():
+            unbound = groups
             for provider, symbols in zip(providers, versioned, strict=True):
                 exports = symbols.exports(version)
-                # Most references with a version are all found in one provider. That needs no copy.
-                if unbound <= exports:
-                    parts[provider].append(unbound)
+                remaining = []
+                for names in unbound:
+                    if names <= exports:
+                        parts[provider].append(names)
+                    elif found := names & exports:
+                        parts[provider].append(found)
+                        remaining.append(names - found)
+                    else:
+                        remaining.append(names)
+                unbound = remaining
+                if not unbound:
                     break
-                if found := unbound & exports:
-                    parts[provider].append(found)
-                    unbound -= found
         return Lookup({provider: _union(sets) for provider, sets in parts.items()})
 
     def _exporting_any(self, names: frozenset[str], files: set[BinaryFile]) -> set[BinaryFile]:
