@@ -428,6 +428,16 @@ def test_a_command_that_has_run_always_gets_a_report(lab, run, monkeypatch):
     assert result["notes"] == ["The analysis stopped early: no luck"]
 
 
+def test_a_command_whose_analysis_is_interrupted_is_not_clean(run, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("wheelguard.commands.run.explain.SessionReader.records", interrupt)
+    result = run("pass")
+
+    assert (result.status, result["verdict"]) == (130, "incomplete")
+
+
 def test_a_command_that_removes_its_environment_gets_a_report(run):
     result = run("import shutil, sys\nshutil.rmtree(sys.prefix)\n1 / 0")
     assert (result.status, result.errors) == (1, ["unexplained-failure"])

@@ -71,6 +71,7 @@ class CommandExplainer:
                 self._analyse(session)
         except KeyboardInterrupt:
             self.is_interrupted = True
+            self._note_early_stop("it was interrupted")
         except (WheelguardError, OSError) as error:
             self._note_early_stop(str(error))
         except Exception as error:
