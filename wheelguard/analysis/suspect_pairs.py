@@ -245,17 +245,32 @@ def _contending_claims(
             groups = imposed_groups if claim.is_imposed else used_groups
             groups[names.tobytes()].append(claim)
 
-    imposed_sets_by_name: dict[int, list[bytes]] = defaultdict(list)
-    for imposed_set in imposed_groups:
-        for name in _as_array(imposed_set).tolist():
-            imposed_sets_by_name[name].append(imposed_set)
-
+    imposed_sets = list(imposed_groups)
+    index = _SetIndex(imposed_sets)
     for used_set, users in used_groups.items():
-        overlapping: list[bytes] = []
-        for name in _as_array(used_set).tolist():
-            overlapping += imposed_sets_by_name[name]
-        for imposed_set in dict.fromkeys(overlapping):
-            yield imposed_groups[imposed_set], users
+        for number in index.overlapping(_as_array(used_set)):
+            yield imposed_groups[imposed_sets[number]], users
+
+
+class _SetIndex:
+    """Finds the sets that have a name. There may be millions of names, so it has only arrays."""
+
+    def __init__(self, sets: Sequence[bytes]) -> None:
+        names = _as_array(b"".join(sets))
+        sizes = np.array([_as_array(hashes).size for hashes in sets], np.intp)
+        order = names.argsort()
+        #: The names of all sets, sorted, and the number of the set that each came from.
+        self._names = names[order]
+        self._set_numbers = np.arange(len(sets)).repeat(sizes)[order]
+
+    def overlapping(self, names: _Hashes) -> list[int]:
+        """Return the numbers of the sets that have any of some names."""
+        starts = self._names.searchsorted(names, side="left")
+        lengths = self._names.searchsorted(names, side="right") - starts
+        # Each name has a run of positions. This lists the positions of all runs, one after another.
+        places_in_list = lengths.cumsum() - lengths
+        positions = (starts - places_in_list).repeat(lengths) + np.arange(lengths.sum())
+        return sorted(set(self._set_numbers[positions].tolist()))
 
 
 def _contended_names(claims: Sequence[_HashedClaim]) -> list[_Hashes]:
