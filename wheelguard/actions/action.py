@@ -84,7 +84,6 @@ class ErrorContext:
     imports: Order
 
 
-# This is the standard decorator, so that an action may use either that or the lazy one.
 @dataclass(frozen=True)
 class FixAction(ABC):
     """One thing to do about a finding.

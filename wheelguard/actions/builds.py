@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from wheelguard.actions.action import Cost, FixAction
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.text.prose import versioned
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from wheelguard.actions.packages import Pin
 from wheelguard.binary.native_file import System
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.wheels import InstallWheels
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Apply
 from wheelguard.text.prose import listing
 

@@ -7,7 +7,7 @@ import sys
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from wheelguard.actions import snippets
@@ -16,7 +16,6 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.execution.records import Order
 from wheelguard.experiments.experiment import NO_CHANGE, Experiment
 from wheelguard.experiments.process import RunFirst, Snippet
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Apply
 from wheelguard.text.prose import listing
 

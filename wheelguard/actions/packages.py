@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from wheelguard.actions import snippets
 from wheelguard.actions.action import Cost, ErrorContext, FixAction, WheelFix
 from wheelguard.binary.native_file import System
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.wheels import InstallWheels
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Apply
 from wheelguard.text import shells
 from wheelguard.text.escapes import shell_word

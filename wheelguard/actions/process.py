@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from wheelguard.actions import snippets
 from wheelguard.actions.action import Cost, ErrorContext, FixAction, Hook, WheelFix
@@ -13,7 +14,6 @@ from wheelguard.binary.native_file import System
 from wheelguard.environment.site import Site
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.process import RunFirst, SetVariable
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Apply
 from wheelguard.text.escapes import shell_word
 from wheelguard.text.prose import listing

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 from wheelguard.actions.action import Cost, FixAction
 from wheelguard.actions.imports import LoadLocally
 from wheelguard.experiments.experiment import Experiment
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import FixKind, Location
 
 

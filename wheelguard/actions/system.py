@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from wheelguard.actions.action import Cost, FixAction
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.system_packages import OfferPackages
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.system import package_names
 from wheelguard.system.os_release import OsRelease
 from wheelguard.system.package_managers import APT, DNF, PackageManager, managers_of

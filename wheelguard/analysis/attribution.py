@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 
 from wheelguard.analysis import failure_gist
 from wheelguard.analysis.cases import Case, Cause
 from wheelguard.analysis.ranking import RankedFailure
 from wheelguard.execution.records import Failure
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.rules.finding_ids import identifier
 from wheelguard.rules.hazard import Hazard
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from wheelguard.analysis import promises
 from wheelguard.analysis.ranking import RankedFailure
 from wheelguard.analysis.series import RunSeries, Trial, failures_in
 from wheelguard.analysis.statistics import Tally, pooled
 from wheelguard.execution.records import Failure, Job, ObservedRecord
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.rules.hazard import Hazard
 
 

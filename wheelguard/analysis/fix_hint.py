@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from wheelguard.actions.action import FixAction
 from wheelguard.actions.packages import Pin, Reinstall
@@ -11,7 +12,6 @@ from wheelguard.actions.process import ChangeStartMethod
 from wheelguard.actions.system import InstallSystemPackage
 from wheelguard.analysis.cases import Case
 from wheelguard.analysis.release_suspects import failing_code
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import CODE_INDENT
 from wheelguard.text.escapes import shell_word
 from wheelguard.text.shells import host_command

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from wheelguard.actions.action import Cost, FixAction
 from wheelguard.actions.imports import ImportFirst
@@ -16,7 +17,6 @@ from wheelguard.analysis.rulings import Ruling
 from wheelguard.binary.native_file import System
 from wheelguard.execution.records import Order
 from wheelguard.host.facilities import FACILITIES
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import BINDING_RULES, Finding, Fix, FixStatus, Severity
 from wheelguard.rules.hazard import Hazard
 from wheelguard.text.prose import listing

@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Container, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from wheelguard.analysis import symptoms
@@ -18,7 +19,6 @@ from wheelguard.execution.records import (
     Order,
     is_subsequence,
 )
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.rules.hazard import CrossingHazard, Hazard, Risk
 
 Hazards = Mapping[ObservedRecord, Sequence[Hazard]]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
+from dataclasses import dataclass
 
 from wheelguard.execution.records import Order
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import FixStatus
 
 

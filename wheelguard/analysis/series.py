@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 from wheelguard.analysis.statistics import Tally
 from wheelguard.execution.executor import CancelledError, Executor
 from wheelguard.execution.records import Failure, Job, ObservedRecord
 from wheelguard.experiments.experiment import NO_CHANGE, Experiment, prepared
 from wheelguard.host import progress
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import ExperimentRun
 
 logger = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from wheelguard.actions.publishers import HideSymbols
 from wheelguard.analysis.cases import Case
@@ -12,7 +12,6 @@ from wheelguard.analysis.fixes import ProposedFix
 from wheelguard.binary.native_file import System
 from wheelguard.environment.platforms import HOST
 from wheelguard.execution.records import Order
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Severity
 from wheelguard.rules.hazard import CrossingHazard, Hazard, Risk
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterable, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
-
-from wheelguard.host.lazy_dataclass import dataclass
 
 #: Chance passes a check's first test once in so many checks. After each test that is not passed
 #: the number doubles, so chance passes any of a check's tests less than once in 500 checks.

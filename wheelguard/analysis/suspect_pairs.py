@@ -11,12 +11,12 @@ import itertools
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.rules.process_view import ProcessView
 from wheelguard.rules.registry import find_claims
 

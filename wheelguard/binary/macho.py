@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from wheelguard.binary.parsed_file import ParsedFile
-from wheelguard.host.lazy_dataclass import dataclass
 
 
 class Dylib(NamedTuple):

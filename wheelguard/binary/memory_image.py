@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from wheelguard.binary.native_file import Buffer, System
-from wheelguard.host.lazy_dataclass import dataclass
 
 
 class Region(NamedTuple):

@@ -5,10 +5,8 @@ from __future__ import annotations
 import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple
-
-from wheelguard.host.lazy_dataclass import dataclass
 
 Buffer = bytes | bytearray | mmap.mmap
 System = Literal["linux", "windows", "macos"]

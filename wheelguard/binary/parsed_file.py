@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from wheelguard.binary.memory_image import Region, Section
 from wheelguard.binary.native_file import NativeFile, Ranges
-from wheelguard.host.lazy_dataclass import dataclass
 
 
 @dataclass(eq=False, kw_only=True)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from wheelguard.binary.parsed_file import ParsedFile
-from wheelguard.host.lazy_dataclass import dataclass
 
 
 @dataclass(eq=False, kw_only=True)

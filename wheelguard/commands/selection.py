@@ -6,7 +6,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -14,7 +14,6 @@ from wheelguard.environment import layout, wheels
 from wheelguard.environment.destination import Destination
 from wheelguard.environment.interpreter import active_environment, find_interpreter, is_environment
 from wheelguard.errors import WheelguardError
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.install.projects.file_kinds import find_ignoring_case, is_well_known, kind_of
 from wheelguard.install.projects.markers import ProjectParts
 from wheelguard.text.prose import listing

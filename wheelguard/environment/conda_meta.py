@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -12,7 +13,6 @@ from packaging.utils import canonicalize_name
 from wheelguard.environment import layout
 from wheelguard.environment.file_access import FileAccess
 from wheelguard.environment.metadata import InstalledMetadata, group_by_top
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.text.escapes import one_line
 
 

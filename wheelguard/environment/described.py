@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from wheelguard.environment.interpreter import Interpreter
-from wheelguard.host.lazy_dataclass import dataclass
 
 #: The machines whose name in the suffix of an extension is not the usual one.
 _SUFFIX_MACHINES = {"i686": "i386", "ppc64le": "powerpc64le", "armv7l": "arm"}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from dataclasses import dataclass
 
 from wheelguard.environment.interpreter import OLDEST_PYTHON, Interpreter
 from wheelguard.environment.platforms import LEGACY_MANYLINUX, Platform, platforms_of
 from wheelguard.environment.wheels import PythonTag, Wheel
 from wheelguard.errors import WheelguardError
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Host
 
 _EXAMPLE_TAGS = (

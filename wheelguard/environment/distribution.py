@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -13,7 +13,6 @@ from packaging.utils import canonicalize_name
 from wheelguard.binary.magic import system_of
 from wheelguard.binary.native_file import System
 from wheelguard.environment.platforms import HOST, Platform, host_architecture, platforms_of
-from wheelguard.host.lazy_dataclass import dataclass
 
 if TYPE_CHECKING:
     from packaging.markers import Marker

@@ -8,7 +8,7 @@ import platform
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,6 @@ from wheelguard.environment.platforms import Platform, platform_of_machine
 from wheelguard.errors import WheelguardError
 from wheelguard.host import disk
 from wheelguard.host.facilities import FACILITIES
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.tools import run_tool
 from wheelguard.model import Host
 

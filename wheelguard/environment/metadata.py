@@ -11,13 +11,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from wheelguard.environment.file_access import HOST_FILES, FileAccess
 from wheelguard.host import paths
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.text.escapes import one_line
 
 #: Maps each listed file to its hash and its size, as a ``RECORD`` spells them. Both may be empty.

@@ -12,10 +12,10 @@ import posixpath
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 
 from wheelguard.environment.file_access import FileAccess
 from wheelguard.host import limits, paths
-from wheelguard.host.lazy_dataclass import dataclass
 
 _CHANGES_PATH = re.compile(r"\bpath(\.(append|insert|extend)\(|\s*\+=|\[[^]\n]*\]\s*=)|addsitedir")
 _IMPORTED = re.compile(r"""\b(?:import|from)[ \t]+([\w., \t]+)|__import__\(['"]([\w.]+)""")

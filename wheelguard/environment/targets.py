@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
@@ -11,7 +12,6 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.site import Site
 from wheelguard.errors import WheelguardError
-from wheelguard.host.lazy_dataclass import dataclass
 
 #: How alike, from 0 to 1, a known name must be to a mistyped name in order to be suggested.
 _MIN_SIMILARITY = 0.7

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,6 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from wheelguard.environment.layout import is_package_folder
 from wheelguard.environment.platforms import Platform, platforms_of
 from wheelguard.errors import WheelguardError
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Skipped
 
 #: The stable ABIs. ``abi3t`` is for the free-threaded build, and ``abi3`` for the normal build.

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from wheelguard.execution.records import Job, ObservedRecord, Order
-from wheelguard.host.lazy_dataclass import dataclass
 
 if TYPE_CHECKING:
     from wheelguard.install.stand_in import StandIn

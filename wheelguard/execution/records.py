@@ -6,11 +6,10 @@ import dataclasses
 import enum
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from wheelguard.host import paths
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import Memo
 from wheelguard.model import Import, Location, Outcome, Process
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.mirror import EditAction, FileEdit
 from wheelguard.experiments.run_setup import RunSetup
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile
 
 _EFFECTS: dict[EditAction, str] = {

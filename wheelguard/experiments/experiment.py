@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 
 from wheelguard.execution.executor import CannotRunError, Executor, RunOverrides
 from wheelguard.experiments.run_setup import RunSetup
 from wheelguard.host import disk
-from wheelguard.host.lazy_dataclass import dataclass
 
 
 class Experiment(ABC):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from wheelguard.experiments.experiment import Experiment, combine
 from wheelguard.experiments.run_setup import RunSetup
-from wheelguard.host.lazy_dataclass import dataclass
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from wheelguard.binary import elf
@@ -12,7 +13,6 @@ from wheelguard.errors import WheelguardError
 from wheelguard.execution.executor import CannotRunError
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.run_setup import RunSetup
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.system.apt import PrivateApt
 from wheelguard.text.prose import listing
 

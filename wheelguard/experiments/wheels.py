@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
 
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.run_setup import RunSetup
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.text.prose import listing
 
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wheelguard.actions.action import FixAction, Hook
 from wheelguard.actions.imports import ImportFirst
 from wheelguard.environment.site import Site
 from wheelguard.guard import RECORD, migration
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Finding
 
 _FORMAT = 1

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.site import Site
 from wheelguard.guard import NAME, PACKAGE
 from wheelguard.guard.record import GuardFix, guarded_modules, with_packages
-from wheelguard.host.lazy_dataclass import dataclass
 
 
 @dataclass(frozen=True)

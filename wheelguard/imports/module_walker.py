@@ -7,9 +7,9 @@ import functools
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.imports import loading_words
 from wheelguard.imports.calls import bind_parameters, find_argument, initializer_of, parameters_of
 from wheelguard.imports.evaluator import RTLD_GLOBAL, UNKNOWN, Evaluator, as_flags

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import enum
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from posixpath import basename
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from wheelguard.environment.file_access import FileAccess
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.site import Site
 from wheelguard.host import limits
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import Memo, cached_method, depend_on
 from wheelguard.imports.loading_words import words_in
 from wheelguard.imports.statements import ImportStatement, module_level_imports

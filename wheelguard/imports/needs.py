@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 import enum
 from collections.abc import Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import cached_method
 from wheelguard.imports.dlopen_targets import missing_files_named
 from wheelguard.imports.evaluator import RTLD_GLOBAL

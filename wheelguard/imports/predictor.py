@@ -5,10 +5,9 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from wheelguard.environment.distribution import Dist
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import cached_method
 from wheelguard.imports.dlopen_targets import files_named, folders_named
 from wheelguard.imports.evaluator import RTLD_DEEPBIND, RTLD_GLOBAL, Evaluator, StepLimitError

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from dataclasses import field
+from dataclasses import dataclass, field
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.imports.modules import Module
 
 #: How many earlier assignments ``name += value`` remembers. Without a limit, a long run of such

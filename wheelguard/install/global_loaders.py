@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.text import toml
 
 

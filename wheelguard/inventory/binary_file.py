@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
@@ -10,7 +11,6 @@ from wheelguard.binary.macho import MachO
 from wheelguard.binary.native_file import NativeFile
 from wheelguard.binary.pe import Pe
 from wheelguard.environment.distribution import Dist, is_native
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import Memo
 from wheelguard.inventory.rust_crates import Crate
 from wheelguard.inventory.signature import Signature, is_grafted

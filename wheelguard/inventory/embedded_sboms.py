@@ -9,6 +9,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,7 +18,6 @@ from packaging.utils import canonicalize_name
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
 from wheelguard.host import limits
-from wheelguard.host.lazy_dataclass import dataclass
 
 _MAX_FILES = 64
 _MAX_COMPONENTS = 10_000

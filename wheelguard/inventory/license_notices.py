@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import re
 import string
+from dataclasses import dataclass
 from pathlib import Path
 
 from wheelguard.environment.distribution import Dist, is_native
 from wheelguard.environment.site import Site
 from wheelguard.host import limits
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.signature import Signature, signatures
 from wheelguard.model import Library
 from wheelguard.text import toml

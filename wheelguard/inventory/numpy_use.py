@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.string_constants import StringConstants
 
 #: The end of the message with which an extension refuses a NumPy that is too old.

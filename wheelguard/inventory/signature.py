@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from wheelguard.environment.distribution import is_framework
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.data_files import read_tables
 
 _FOLDER = Path(__file__).with_name("signatures")

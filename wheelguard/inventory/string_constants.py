@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 
 from wheelguard.binary.native_file import Buffer, Ranges
-from wheelguard.host.lazy_dataclass import dataclass
 
 _EXCERPT_SIZE = 256
 

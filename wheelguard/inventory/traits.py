@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from wheelguard.binary.memory_image import MemoryImage
 from wheelguard.binary.native_file import NativeFile
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.numpy_use import NumpyUse, read_numpy_use
 from wheelguard.inventory.string_constants import StringConstants
 

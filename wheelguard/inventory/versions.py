@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 import string
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from wheelguard.binary.memory_image import MemoryImage
 from wheelguard.binary.native_file import Buffer, Definition, Ranges
 from wheelguard.host import limits
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory import machine_code
 from wheelguard.inventory.signature import Signature, VersionSource
 

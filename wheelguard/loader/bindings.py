@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Location
 
 #: How Python was asked to open a file.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Change, Report
 from wheelguard.reporting.acceptance import accept
 from wheelguard.reporting.policy.findings import with_denied, with_policy_notes

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from wheelguard.analysis import failure_gist
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Run
 
 

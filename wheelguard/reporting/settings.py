@@ -6,12 +6,12 @@ import glob
 import os
 import typing
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from packaging.utils import canonicalize_name
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.signature import NO_OWN_SIGNATURES, OwnSignatures
 from wheelguard.model import Finding
 from wheelguard.reporting.pages import pages

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from wheelguard.actions.action import FixAction
 from wheelguard.actions.packages import KeepOnlyOne
 from wheelguard.environment.distribution import Dist, is_native
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import depend_on
 from wheelguard.rules import fixes
 from wheelguard.rules.hazard import FailureSigns, Hazard, Risk, Scope

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 
 from wheelguard.actions.action import FixAction
 from wheelguard.experiments.experiment import Experiment, combine
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Copy, Location, Outcome, RuleName
 from wheelguard.rules.finding_ids import identifier
 from wheelguard.text.escapes import one_line

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from wheelguard.binary.native_file import System
@@ -18,7 +18,6 @@ from wheelguard.execution.records import (
     ProcessRecord,
     StepResult,
 )
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import Memo
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 from wheelguard.binary.native_file import System
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.rules import (
     binding_registry,
     file_overlap,

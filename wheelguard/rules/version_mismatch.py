@@ -7,9 +7,9 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from wheelguard.environment.distribution import Dist
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import Signature
 from wheelguard.model import Copy

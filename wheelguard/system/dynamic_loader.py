@@ -6,11 +6,11 @@ import os
 import re
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass
 from posixpath import basename
 from typing import NamedTuple
 
 from wheelguard.binary.native_file import Buffer
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.system.file_tree import FileTree
 from wheelguard.system.loader_cache import ByteOrder
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import shlex
-
-from wheelguard.host.lazy_dataclass import dataclass
+from dataclasses import dataclass
 
 #: The first of these files that exists counts.
 OS_RELEASE_PATHS = ("/etc/os-release", "/usr/lib/os-release")

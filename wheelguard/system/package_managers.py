@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.system.os_release import OsRelease
 from wheelguard.system.wanted_library import WantedLibrary
 from wheelguard.text.escapes import shell_word

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import re
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.system import debian_table
 from wheelguard.system.os_release import OsRelease
 from wheelguard.system.wanted_library import WantedLibrary

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelguard.analysis.budget import Budget
@@ -22,7 +22,6 @@ from wheelguard.environment.distribution import Dist
 from wheelguard.execution.order_executor import DEFAULT_TIMEOUT, OrderExecutor
 from wheelguard.execution.samples import make_samples, read_samples
 from wheelguard.host.facilities import processor_count
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.install.projects.release_limits import ProjectFiles
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.loader.hosts import search_of

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from wheelguard.analysis.fix_hint import FixHint
 from wheelguard.analysis.fixes import Conclusion
@@ -20,7 +21,6 @@ from wheelguard.commands.scan.steps import GroupSteps
 from wheelguard.environment.destination import system_and_machine
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.platforms import HOST
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.imports.wrappers import has_wrapper
 from wheelguard.model import Host, Report
 from wheelguard.reporting.builder import ReportBuilder

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from wheelguard.commands.scan import root
 from wheelguard.commands.scan.request import ScanRequest
@@ -21,7 +21,6 @@ from wheelguard.environment.site import Site
 from wheelguard.environment.targets import Target
 from wheelguard.environment.wheel_site import WheelSite
 from wheelguard.environment.wheels import Wheel
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Skipped
 from wheelguard.system.linux_system import path_in_root
 

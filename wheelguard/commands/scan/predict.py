@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.targets import Target
 from wheelguard.execution.records import PredictedRecord
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.imports.modules import Modules
 from wheelguard.imports.predictor import ImportPredictor
 from wheelguard.inventory.catalog import Catalog

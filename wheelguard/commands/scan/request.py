@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from wheelguard.commands.scan import root
 from wheelguard.commands.selection import Selection
@@ -12,7 +13,6 @@ from wheelguard.environment.interpreter import Interpreter, find_interpreter, ow
 from wheelguard.environment.wheels import Wheel, is_path, wheels_at
 from wheelguard.errors import WheelguardError
 from wheelguard.host import progress
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Host, Skipped
 from wheelguard.system.linux_system import LinuxSystem
 from wheelguard.system.trees import open_tree

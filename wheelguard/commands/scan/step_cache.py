@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import typing
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from wheelguard.commands.scan.cache_file import CacheFile
 from wheelguard.commands.scan.storage.codecs import READ_ERRORS, Codec, codec_for
 from wheelguard.commands.scan.storage.tables import ReadTables, WrittenTables, exactly
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Skipped
 
 _NAMES = codec_for(list[str])

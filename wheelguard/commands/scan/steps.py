@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from wheelguard.analysis.pipeline import audit, predicted_hazards
@@ -16,7 +17,6 @@ from wheelguard.environment.file_access import HOST_FILES
 from wheelguard.environment.site import Site
 from wheelguard.environment.targets import Target
 from wheelguard.execution.records import PredictedRecord
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import cached_method
 from wheelguard.imports.modules import Modules, is_public, standard_library
 from wheelguard.imports.needs import Need

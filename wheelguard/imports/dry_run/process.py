@@ -7,12 +7,11 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
 from wheelguard.environment.distribution import Dist
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.imports.dry_run.values import External, OpenedLibrary, PaperError, PaperObject
 from wheelguard.imports.evaluator import UNKNOWN, StepLimitError
 from wheelguard.imports.modules import Modules

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.imports.dry_run.importer import PaperImporter
 from wheelguard.imports.dry_run.process import Assumptions, Loadable, PaperProcess, SystemAnswers
 from wheelguard.imports.dry_run.selection import ModuleSelection

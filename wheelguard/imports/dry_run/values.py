@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.imports.evaluator import UNKNOWN
 from wheelguard.imports.modules import Module
 from wheelguard.model import Location

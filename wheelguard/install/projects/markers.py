@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -12,7 +13,6 @@ from packaging.utils import canonicalize_name
 from wheelguard.environment.distribution import MARKERS
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
-from wheelguard.host.lazy_dataclass import dataclass
 
 if TYPE_CHECKING:
     from packaging.markers import Marker

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from wheelguard.binary.elf.symbols import HIDDEN_VERSION, STV_PROTECTED
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
 

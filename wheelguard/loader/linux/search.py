@@ -6,10 +6,10 @@ import functools
 import os
 import re
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from posixpath import basename, join
 
 from wheelguard.environment.distribution import Dist
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.linux import find_library

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
+from dataclasses import dataclass
 from posixpath import basename
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.bindings import Bindings, LoadedObject, LoadReason, OpenCall, add_symbols
 from wheelguard.loader.macos.search import RPATH, DyldSearch

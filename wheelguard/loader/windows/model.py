@@ -10,9 +10,9 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import dataclass
 from posixpath import dirname
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.bindings import Bindings, LoadedObject, LoadReason, OpenCall
 from wheelguard.loader.windows import system_dlls

@@ -10,11 +10,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from posixpath import basename, commonprefix, dirname
 
 from wheelguard.binary.pe import Pe
 from wheelguard.environment.site import Site
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import cached_method, depend_on
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.bindings import Bindings

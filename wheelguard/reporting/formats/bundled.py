@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.signature import plain_name
 from wheelguard.model import Distribution, Library
 from wheelguard.reporting import wheel_labels

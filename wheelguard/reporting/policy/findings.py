@@ -10,9 +10,9 @@ import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from wheelguard.analysis import promises
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import SEVERITIES, Copy, Distribution, Finding, Note, Report
 from wheelguard.reporting import wheel_labels
 from wheelguard.reporting.policy import denied_library, outdated_library, unlisted_license

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.model import Fix, Library, Severity
 
 

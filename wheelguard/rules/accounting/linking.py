@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from posixpath import basename
 
 from wheelguard.binary.elf.symbols import STB_WEAK
 from wheelguard.environment.distribution import Dist
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import cached_method
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.rules.dependencies.misfit import Misfit
 from wheelguard.system.wanted_library import WantedLibrary
 from wheelguard.text.prose import listing

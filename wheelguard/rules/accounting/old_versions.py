@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.rules.accounting.obstacle import Fault, Obstacle
 

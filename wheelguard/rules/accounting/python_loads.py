@@ -6,8 +6,8 @@ import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import cached_method
 from wheelguard.imports.dry_run.process import Loadable
 from wheelguard.imports.dry_run.remedies import DryRun, ImportTrials, Lack

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
+from dataclasses import dataclass
 from posixpath import basename
 
 from wheelguard.actions.system import InstallSystemPackage, RunLdconfig
 from wheelguard.environment.distribution import Dist
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.loader.bindings import Bindings
 from wheelguard.loader.linux.search import GlibcSearch

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from wheelguard.host.lazy_dataclass import dataclass
+from dataclasses import dataclass
+
 from wheelguard.imports.needs import Need
 from wheelguard.model import Location
 from wheelguard.rules.accounting.obstacle import Obstacle

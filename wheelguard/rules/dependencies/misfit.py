@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from wheelguard.actions.action import FixAction
 from wheelguard.actions.builds import InstallMatchingBuild
 from wheelguard.actions.packages import PinWithinBound
 from wheelguard.environment.distribution import Dist
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.rules import fixes
 from wheelguard.rules.dependencies.requirements import Requirements, is_variant_build
 from wheelguard.rules.hazard import Hazard, Risk, Scope

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -14,7 +15,6 @@ from packaging.version import InvalidVersion, Version
 from wheelguard.environment.distribution import MARKERS, Dist
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.environment.site import Site
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.host.memo import cached_method
 
 _NAME = re.compile(r"[\w.-]*")

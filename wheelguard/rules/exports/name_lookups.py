@@ -6,10 +6,10 @@ import ast
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from wheelguard.environment.distribution import Dist
 from wheelguard.environment.site import Site
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.catalog import Catalog
 from wheelguard.inventory.signature import is_hashed, stem

@@ -5,11 +5,11 @@ from __future__ import annotations
 import bisect
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from os.path import commonprefix
 from typing import NamedTuple
 
 from wheelguard.environment.distribution import STANDARD_LIBRARY, SYSTEM
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile, LibraryCopy
 from wheelguard.inventory.signature import signatures, stem
 from wheelguard.loader.bindings import GlobalLoad

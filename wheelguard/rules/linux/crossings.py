@@ -9,11 +9,10 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from wheelguard.environment.distribution import Dist
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.signature import Signature, signatures
 from wheelguard.rules.linux.interpositions import Interposition, find_interpositions
 from wheelguard.rules.names import RUNTIME, TEMPLATES

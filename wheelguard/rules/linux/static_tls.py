@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from wheelguard.actions.action import FixAction
@@ -12,7 +13,6 @@ from wheelguard.actions.process import PreloadOnceInstalled
 from wheelguard.environment.distribution import Dist
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.process import SetVariable
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.rules import fixes
 from wheelguard.rules.claims import NameClaim

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from wheelguard.actions import snippets
 from wheelguard.environment.distribution import STANDARD_LIBRARY, SYSTEM
 from wheelguard.experiments.experiment import Experiment
 from wheelguard.experiments.process import RunAroundImport
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.rules import fixes
 from wheelguard.rules.claims import NameClaim

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.model import Copy
 from wheelguard.rules.library_copies import library_of

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from wheelguard.actions.action import FixAction
 from wheelguard.environment.distribution import SYSTEM, Dist
 from wheelguard.experiments.experiment import Experiment
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.inventory.binary_file import BinaryFile
 from wheelguard.inventory.signature import stem
 from wheelguard.model import Copy

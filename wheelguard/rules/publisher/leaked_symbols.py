@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
 
 from wheelguard.actions import snippets
 from wheelguard.actions.action import FixAction
 from wheelguard.environment.distribution import Dist
-from wheelguard.host.lazy_dataclass import dataclass
 from wheelguard.install.global_loaders import global_loaders
 from wheelguard.inventory.binary_file import BinaryFile, LibraryCopy
 from wheelguard.inventory.signature import Signature
