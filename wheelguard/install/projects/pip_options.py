@@ -70,13 +70,7 @@ class PipOption:
 
 def parse_options(text: str) -> list[PipOption]:
     """Parse options, which may be abbreviated as in pip. Raises ``ValueError`` for other text."""
-    lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split = True
-    lexer.commenters = ""
-    # A backslash is part of a path on Windows.
-    lexer.escape = ""
-    words = list(lexer)
-
+    words = _words_in(text)
     options = []
     while words:
         name, value = _split_word(words.pop(0))
@@ -92,6 +86,18 @@ def parse_options(text: str) -> list[PipOption]:
             value += f" {words.pop(0)}"
         options.append(PipOption(name, value))
     return options
+
+
+def _words_in(text: str) -> list[str]:
+    if '"' not in text and "'" not in text:
+        # A file may have thousands of hashes, and shlex takes one character at a time.
+        return re.findall(r"[^ \t\r\n]+", text)
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    # A backslash is part of a path on Windows.
+    lexer.escape = ""
+    return list(lexer)
 
 
 def _split_word(word: str) -> tuple[str, str]:
