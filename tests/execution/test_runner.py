@@ -322,6 +322,21 @@ def test_the_childs_own_bytecode_leaves_no_mark_on_the_imports(lab, reported):
     assert result.run("curious")["output"] == "None False []\n"
 
 
+def test_an_import_may_spawn_a_worker(lab, reported):
+    source = """
+        import multiprocessing
+        worker = multiprocessing.get_context("spawn").Process(target=int)
+        worker.start()
+        worker.join()
+        assert worker.exitcode == 0
+    """
+    environment = lab.environment(module("spawner", source))
+
+    result = reported("check", "spawner", "--python", environment)
+
+    assert result.run("spawner")["outcome"] == "ok"
+
+
 def test_a_path_may_have_the_quotes_of_the_loaders_trace(lab):
     package = lab.native("some", "int getpid(void); int pid(void) { return getpid(); }")
     interpreter = find_interpreter(str(lab.environment(package, name="a `quoted' name")))

@@ -30,17 +30,20 @@ else:
     import wheelguard_bytecode as bytecode
 
     # Compiling these modules can take longer than the import of a small package.
-    own_bytecode = bytecode.BytecodeCache(sys.argv.pop(1))
-    can_move_bytecode = hasattr(sys, "pycache_prefix")  # from 3.8 on
-    if can_move_bytecode:
-        own_bytecode.install()
+    own_bytecode = None
+    # A worker that multiprocessing spawns runs this file too: under another name, with no folder.
+    if __name__ == "__main__":
+        bytecode_folder = sys.argv.pop(1)
+        if hasattr(sys, "pycache_prefix"):  # from 3.8 on
+            own_bytecode = bytecode.BytecodeCache(bytecode_folder)
+            own_bytecode.install()
     import child_systems
     import wheelguard_events as events
     import wheelguard_hooks as hooks
     import wheelguard_os as system
     import wheelguard_overrides as overrides
 
-    if can_move_bytecode:
+    if own_bytecode:
         own_bytecode.uninstall()
     del sys.modules["child_systems"]  # a package may have a module of this name
     sys.dont_write_bytecode = bytecode_setting
