@@ -1,32 +1,18 @@
 """The headers of installed metadata are read as the installers' parser reads them."""
 
-import email
-
 import pytest
 
-from wheelguard.environment.metadata import parse_headers
+from wheelguard.environment.metadata import read_metadata
 
 
-@pytest.mark.parametrize(
-    "middle",
-    [
-        "Requires-Dist: b; extra == 'c'  ",
-        "NAME:\tsecond",
-        "License: one\n  Requires-Dist: two\n\t\n three",
-        "License: one\nnot indented: so the headers end",
-        "License: one\nFrom here on\n more",
-        "Summary: one\rVersion: 2",
-        "Summary: one\x0cVersion: 2\u2028Version: 3",
-        ": no name\n more",
-        "Caf\xe9: no ASCII",
-        "Empty:",
-        "",
-    ],
-)
-@pytest.mark.parametrize("start", ["", " indented\n"])
-def test_odd_headers(start, middle):
-    text = f"{start}Name: a\n{middle}\nRequires-Dist: last"
-    expected = {}
-    for name, value in email.message_from_string(text).items():
-        expected.setdefault(name.lower(), []).append(value)
-    assert parse_headers(text) == expected
+# The last kind comes from a build on Windows that translates its line ends twice.
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_every_kind_of_line_end(tmp_path, line_end):
+    lines = ["License: one", " Version: 0", "NAME: a", "Version: 2", "Requires-Dist: b", ""]
+    info = tmp_path / "a-2.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_bytes(line_end.join(lines).encode())
+
+    metadata = read_metadata(info)
+
+    assert (metadata.name, metadata.version, metadata.requirements) == ("a", "2", ("b",))

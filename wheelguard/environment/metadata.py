@@ -6,12 +6,14 @@
 from __future__ import annotations
 
 import csv
+import email
 import json
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from email.message import Message
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -24,9 +26,6 @@ from wheelguard.text.escapes import one_line
 #: These are plain tuples because a site has one for every file, and named ones are slower to make.
 ListedFiles = dict[str, tuple[str, str]]
 
-#: A header with its continuation lines. It takes just the lines that ``email`` takes, so also a
-#: line that starts with "From " or with a space, which has no name.
-_HEADER = re.compile(r"(?:(?P<name>[!-9;-~]*):|From |[ \t])[ \t]*(?P<value>.*(?:\n[ \t].*)*)\n?")
 _PLATFORM_TAGS = re.compile(r"Tag: \S+-(\S+)")
 
 
@@ -67,7 +66,7 @@ class _MetadataFolder:
     def read_text(self, name: str) -> str:
         """Return the text of one of the folder's files. It is empty if there is no such file."""
         try:
-            data = self.access.read(paths.slashed(f"{self.path}/{name}" if name else self.path))
+            data = self.access.read(paths.slashed(self.path / name))
         except (FileNotFoundError, PermissionError):
             return ""
         return data.decode().replace("\r\n", "\n")
@@ -99,7 +98,7 @@ def read_metadata(
     """
     reader = _MetadataFolder(info, access)
     headers = _read_headers(reader)
-    name = canonicalize_name(one_line(headers["name"][0]))
+    name = canonicalize_name(one_line(headers["Name"]))
     top_names = _read_top_names(reader, name)
 
     tops = group_by_top(_read_file_list(reader, info))
@@ -109,13 +108,13 @@ def read_metadata(
         tops = {top: {} for top in beside.with_names(top_names)}
 
     is_egg = info.suffix == ".egg-info"
-    requirements = _egg_requirements(reader) if is_egg else headers.get("requires-dist")
+    requirements = _egg_requirements(reader) if is_egg else headers.get_all("Requires-Dist")
     direct_url = json.loads(reader.read_text("direct_url.json") or "{}")
     is_editable = direct_url.get("dir_info", {}).get("editable", False)
 
     return InstalledMetadata(
         name=name,
-        version=one_line(headers.get("version", ["unknown"])[0]),
+        version=one_line(headers.get("Version", "unknown")),
         tops=tops,
         requirements=tuple(requirements or ()),
         platforms=_read_platforms(reader),
@@ -125,7 +124,7 @@ def read_metadata(
     )
 
 
-def _read_headers(reader: _MetadataFolder) -> dict[str, list[str]]:
+def _read_headers(reader: _MetadataFolder) -> Message:
     # The empty name reads an .egg-info that is a file, as distutils writes it.
     for file in ("METADATA", "PKG-INFO", ""):
         text = reader.read_text(file)
@@ -134,24 +133,10 @@ def _read_headers(reader: _MetadataFolder) -> dict[str, list[str]]:
     else:
         raise ValueError("the distribution has no METADATA file")
 
-    headers = parse_headers(text)
-    if "name" not in headers:
+    header_text, _, _description = text.partition("\n\n")  # a description is slow to parse
+    headers = email.message_from_string(header_text)
+    if "Name" not in headers:
         raise ValueError("the metadata has no name")
-    return headers
-
-
-def parse_headers(text: str) -> dict[str, list[str]]:
-    """Return the values of each header, by its name in lower case.
-
-    ``email`` would give the same, but would take a third of the time for reading all metadata.
-    """
-    text = text.replace("\r", "\n")
-    headers: dict[str, list[str]] = {}
-    position = 0
-    while header := _HEADER.match(text, position):
-        if header["name"]:
-            headers.setdefault(header["name"].lower(), []).append(header["value"])
-        position = header.end()
     return headers
 
 
@@ -175,10 +160,8 @@ def _read_top_names(reader: _MetadataFolder, name: str) -> list[str]:
 def _read_file_list(reader: _MetadataFolder, info: Path) -> list[list[str]]:
     """Return a row for each installed file, in the form of a ``RECORD``."""
     record = reader.read_text("RECORD")
-    if '"' in record:
+    if record:
         return list(csv.reader(record.splitlines()))
-    if record:  # without quotes, csv would do the same more slowly
-        return [line.split(",") for line in record.splitlines() if line]
     # The paths in an egg's list are relative to the .egg-info folder.
     egg_list = reader.read_text("installed-files.txt")
     return [[paths.normal(f"{info.name}/{line}")] for line in egg_list.splitlines()]
