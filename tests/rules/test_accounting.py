@@ -125,6 +125,14 @@ def test_alternatives_and_a_wrong_record_are_no_fault(lab, reported):
     assert reported("scan", environment).findings(rule="broken-install") == []
 
 
+def test_a_library_that_is_gone_from_a_hidden_folder_is_mentioned(lab, reported):
+    own = lab.native("own", "int x;")
+    own.files[".libs/libone.so"] = lab.compile("libone.so", "int y;")
+    own.lies.append(".libs/libgone.so,,9")
+    findings = reported("scan", lab.environment(own)).findings(rule="broken-install")
+    assert [finding["severity"] for finding in findings] == ["note"]
+
+
 @pytest.mark.parametrize(("name", "expected"), [("ns-a", []), ("ns", ["error"])])
 def test_a_namespace_works_without_its_init_file(lab, reported, name, expected):
     files = {

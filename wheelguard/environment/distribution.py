@@ -227,13 +227,15 @@ class Dist(Owner):
 
     @cached_property
     def top_names(self) -> frozenset[str]:
-        """The top-level files and folders in every import folder, without their suffixes."""
+        """The top-level files and folders in every import folder, without their suffixes.
+
+        Scripts, which lie under ``..``, and hidden folders such as ``.libs`` have the empty name.
+        """
         tops = {file.partition("/")[0] for file in self.files}
         if self.import_folders:
             for file in self.files:
                 tops.update(path.partition("/")[0] for path in self.import_paths(file))
-        # Scripts lie under "..", and hidden files have no stem either. No import leads to those.
-        return frozenset(top.partition(".")[0] for top in tops) - {""}
+        return frozenset(top.partition(".")[0] for top in tops)
 
     @cached_property
     def missing_top_names(self) -> frozenset[str]:

@@ -171,6 +171,8 @@ class Modules:
     def providers(self, name: str) -> Sequence[Dist]:
         """Return the distributions that have or list files under a module's top-level name."""
         top_name, _, _ = name.partition(".")
+        if not top_name:  # the name of all scripts and hidden files, to which no import leads
+            return ()
         depend_on(f"module:{top_name}")
         return self._providers.get(top_name, ())
 
