@@ -148,6 +148,13 @@ class Site(Memo):
             return Site.resolve(self, folder)
         return self.access.real(folder).rstrip("/")
 
+    def redirected_folder(self) -> str | None:
+        """Return a folder that :meth:`resolve` has followed, if a link now leads it elsewhere."""
+        for folder, real in self._real_folders.items():
+            if folder != real and self.access.real(folder).rstrip("/") != real:
+                return folder
+        return None
+
     def path(self, dist: Dist, file: str) -> str:
         """Return the resolved path of one of a distribution's files."""
         return self.resolve(dist.place(file))

@@ -69,6 +69,15 @@ def test_a_library_or_a_source_that_the_command_changes_is_read_again(run, host,
     assert (result.status, warnings_of(result)) == (0, [])
 
 
+def test_a_link_that_the_command_turns_to_another_folder_is_followed_again(run, host):
+    os.rename("system", "empty")
+    os.symlink("empty", "system")
+    os.mkdir("full")
+    shutil.copy("libcodec.so", "full")
+    result = run(f"{SCRIPT}    os.unlink('system'); os.symlink('full', 'system')", host)
+    assert (result.status, warnings_of(result)) == (0, [])
+
+
 def test_a_library_that_turns_out_to_be_the_users_own_is_read_again(run, host, caplog):
     shutil.copy("libcodec.so", "system")
     with caplog.at_level(logging.DEBUG, logger="wheelguard.commands.run"):

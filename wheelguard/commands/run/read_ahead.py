@@ -142,6 +142,9 @@ class _EarlyReading:
         # The command may have installed a library, or have built or edited a package's file.
         if self._site.linux.state() != self._system_state:
             return "the loader's configuration has changed"
+        # The stamps are of resolved paths, and so do not show that a link has been replaced.
+        if folder := self._site.redirected_folder():
+            return f"{folder} leads to another folder"
         for path, stamp in self._stamps.items():
             if self._site.current_stamp(path) != stamp:
                 return f"{path} has changed"
