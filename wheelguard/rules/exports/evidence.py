@@ -81,7 +81,8 @@ class ExportEvidence:
     @property
     def has_dependencies(self) -> bool:
         """Whether the site has a distribution that this distribution requires."""
-        return not self.dist.requires.isdisjoint(self.search.catalog.site.distributions)
+        site = self.search.catalog.site
+        return any(site.distribution(name) for name in sorted(self.dist.requires))
 
     def notice_damage(self, files: Sequence[BinaryFile]) -> None:
         """Read the possible users of some files, so that those that are damaged get recorded."""
