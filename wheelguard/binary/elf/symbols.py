@@ -260,13 +260,8 @@ def _check_names(strings: bytes, name_offsets: npt.NDArray[np.uint32]) -> None:
 def _is_writable(image: Image, addresses: npt.NDArray[np.uint64]) -> _Mask:
     """Return a mask of the addresses that can be written to once the object is loaded."""
     writable = np.zeros(len(addresses), np.bool_)
-    has_writable_segment = False
     for segment in image.segments("PT_LOAD"):
-        if segment.p_flags & P_FLAGS.PF_W:
-            writable |= _is_inside(addresses, segment)
-            has_writable_segment = True
-        elif has_writable_segment:  # a later segment replaces an earlier one that it overlaps
-            writable[_is_inside(addresses, segment)] = False
+        writable[_is_inside(addresses, segment)] = bool(segment.p_flags & P_FLAGS.PF_W)
     # The loader makes this part of a writable segment read-only after the relocations.
     for segment in image.segments("PT_GNU_RELRO"):
         writable[_is_inside(addresses, segment)] = False
