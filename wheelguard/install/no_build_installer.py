@@ -43,6 +43,10 @@ class NoBuildInstaller:
         )
         guard = layout.site_packages(self._guarded_environment) / "guard.pth"
         guard.write_text(_GUARD_PTH, "utf-8")
+        # Otherwise uv writes this folder's path into each script. Two wheels with the same script
+        # would then seem to overwrite each other if they were not unpacked together.
+        with (self._guarded_environment / "pyvenv.cfg").open("a", encoding="utf-8") as settings:
+            settings.write("relocatable = true\n")
         self.site_packages = layout.site_packages(self.environment)
 
     def install(

@@ -10,6 +10,7 @@ import hashlib
 import json
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -24,7 +25,9 @@ from wheelguard.environment.file_access import HOST_FILES
 from wheelguard.host import paths
 
 #: The files of the metadata that uv writes, and that differ from one install to the next.
-_CHANGING_METADATA = (".dist-info/RECORD", ".dist-info/uv_cache.json")
+_CHANGING_METADATA = ("RECORD", "uv_cache.json")
+#: In ``direct_url.json``, all of a server's URL that follows the scheme.
+_REMOTE_LOCATION = re.compile(rb'"url":\s*"(?!file:)\w+:(?P<location>(?:[^"\\]|\\.)*)"')
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,31 +45,46 @@ class UnpackedWheel(WheelContents):
     key: str = ""
 
     def read(self, file: str, size: int | None = None) -> bytes:
+        if file == self._url_file:
+            return _with_url_hidden(HOST_FILES.read(f"{self.environment}/{file}"))[:size]
         return HOST_FILES.read(f"{self.environment}/{file}", size)
 
     def map(self, file: str) -> Buffer:
+        if file == self._url_file:
+            return self.read(file)
         return HOST_FILES.map(f"{self.environment}/{file}")
+
+    @property
+    def _url_file(self) -> str:
+        return f"{self.metadata_folder}/direct_url.json"
 
     def url(self) -> str | None:
         """Return the wheel's URL if a requirement has named the file, and not only a release."""
-        file = f"{self.metadata_folder}/direct_url.json"
-        if file not in self.sizes:
+        if self._url_file not in self.sizes:
             return None
-        return str(json.loads(self.read(file))["url"])
+        return str(json.loads(HOST_FILES.read(f"{self.environment}/{self._url_file}"))["url"])
 
     def content_hash(self) -> str:
         """Hash all the files, for a wheel whose own hash is not known."""
-        site_packages = posixpath.dirname(self.metadata_folder)
+        changing = {f"{self.metadata_folder}/{name}" for name in _CHANGING_METADATA}
         digest = hashlib.sha256()
         for file in sorted(self.sizes):
             digest.update(os.fsencode(f"{file}\0"))
-            if file.endswith(_CHANGING_METADATA):
-                continue
-            # The first line of a script has the path of the scratch environment.
-            if not file.startswith(f"{site_packages}/") and self.read(file, 2) == b"#!":
-                continue
-            digest.update(hashlib.sha256(self.map(file)).digest())
+            if file not in changing:
+                digest.update(hashlib.sha256(self.map(file)).digest())
         return digest.hexdigest()
+
+
+def _with_url_hidden(direct_url: bytes) -> bytes:
+    """Cross out a server's URL, whose path or query may hold a token that no cache should get.
+
+    A scan only asks whether there is a URL. The size stays that which the ``RECORD`` has.
+    """
+    match = _REMOTE_LOCATION.search(direct_url)
+    if match is None:
+        return direct_url
+    start, end = match.span("location")
+    return direct_url[:start] + re.sub(rb"[^/]", b"x", match["location"]) + direct_url[end:]
 
 
 def unpacked_wheels(environment: Path) -> list[UnpackedWheel]:

@@ -1,6 +1,7 @@
 """`scan -r` downloads and reads only the wheels that have changed, and its result stays right."""
 
 import dataclasses
+import errno
 import logging
 import os
 import shutil
@@ -14,7 +15,11 @@ from tests.support.lab import Package, module
 from tests.support.served_index import served_index, sha256
 from tests.support.specimens import tally
 from wheelguard.commands.scan import steps
+from wheelguard.install.projects import fetch
+from wheelguard.install.projects.locked_wheels import LockedFile, LockedWheels
 from wheelguard.install.wheel_cache import folder as wheel_cache
+from wheelguard.install.wheel_cache.packed_texts import PackedTexts
+from wheelguard.inventory import catalog
 
 FIRST = {"old": "1.0", "new": "1.0", "pure": "1.0"}
 #: Release 2.0 of `old` opens its library globally, and so harms `new`.
@@ -198,6 +203,77 @@ def test_a_local_wheel_that_contradicts_the_lock_is_refused(index, cli, lab):
     index.publish(lab.wheel(tally(lab, "old", 1, "RTLD_GLOBAL")))
     result = cli("scan", "-r", file)
     assert (result.status, "Hash mismatch" in result.err) == (2, True)
+
+
+def test_a_local_wheel_that_is_gone_is_an_error(index, cli):
+    file = Path(pylock(index, FIRST))
+    file.write_text(file.read_text().replace(index.url, index.folder.as_uri()))
+    assert cli("scan", "-r", file).status == 0
+    index.wheel("old", "1.0").unlink()
+    assert cli("scan", "-r", file).status == 2
+
+
+def test_a_second_line_with_a_wrong_hash_is_refused(index, cli):
+    file = Path(hashed_requirements(index, FIRST))
+    file.write_text(f"{file.read_text()}new==1.0 --hash=sha256:{'0' * 64}\n")
+    assert cli("scan", "-r", file).status == 2
+
+
+def test_a_local_version_is_not_kept_under_the_hash_of_the_public_one():
+    # Some releases of uv install 1.0+cpu for such a pin, and check no hash.
+    assert not LockedWheels("1.0").allows("1.0+cpu")
+    assert LockedWheels("1.0").allows("1.0.0")
+    file = LockedFile("old-1.0+cpu-py3-none-any.whl", sha256="", url="")
+    assert LockedWheels("1.0", (file,)).allows("1.0+cpu")
+
+
+def test_an_override_counts_though_the_pinned_wheels_are_kept(index, reported, monkeypatch):
+    file = hashed_requirements(index, FIRST)
+    assert "split-library" not in rules(reported("scan", "-r", file))
+    Path("overrides.txt").write_text("old==2.0")
+    monkeypatch.setenv("UV_OVERRIDE", os.path.abspath("overrides.txt"))
+    assert "split-library" in rules(reported("scan", "-r", file))
+
+
+def test_a_token_in_a_url_is_not_kept(index, reported, lab):
+    url = f"{index.url}/old/{index.wheel('old', '1.0').name}?token=secret"
+    Path("requirements.txt").write_text(f"old @ {url}")
+    reported("scan", "-r", "requirements.txt")
+    [path] = lab.folder.glob("cache/wheels/*/texts")
+    texts = PackedTexts(path, path.parent.name)
+    assert any(file.endswith("direct_url.json") for file in texts.sizes)
+    assert not any(b"secret" in (texts.read(file) or b"") for file in texts.sizes)
+
+
+def test_equal_scripts_stay_equal_if_their_wheels_are_fetched_apart(index, reported, lab):
+    for name in ("one", "two"):
+        files = {**tally(lab, name, 1).files, f"{name}-1.0.data/scripts/tool": "#!python\npass\n"}
+        index.publish(lab.wheel(Package(name, files)))
+    reported("scan", "-r", pylock(index, {"one": "1.0"}))
+    both = reported("scan", "-r", pylock(index, {"one": "1.0", "two": "1.0"}))
+    assert not any(finding["rule"] == "file-overlap" for finding in both.findings())
+
+
+def test_a_lack_of_memory_is_not_kept(index, reported, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    file = pylock(index, SECOND)
+    with monkeypatch.context() as patch:
+        patch.setattr(catalog, "read_binary", fail)
+        assert reported("scan", "-r", file).report["skipped"]
+    assert reported("scan", "-r", file).report == reported("scan", "-r", file, "--no-cache").report
+
+
+def test_a_full_disk_during_a_late_fetch_is_an_error(index, cli, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    file = pylock(index, SECOND)
+    cli("scan", "-r", file, "old")
+    monkeypatch.setattr(fetch.WheelFetcher, "_unpack_alone", fail)
+    result = cli("scan", "-r", file, "old", "new")
+    assert (result.status, "is full" in result.err) == (2, True)
 
 
 def test_a_kept_lock_still_has_to_fit_the_python(index, cli):

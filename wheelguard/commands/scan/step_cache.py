@@ -15,7 +15,6 @@ from wheelguard.model import Skipped
 
 _NAMES = codec_for(list[str])
 _STATES = codec_for(dict[str, str])
-_UNREADABLE = codec_for(dict[str, Skipped])
 
 
 @dataclass(frozen=True)
@@ -61,14 +60,14 @@ class CachedSteps:
         if tables is None:
             return None
         try:
-            name_data, result_data, unreadable_data = self._steps[key]
+            name_data, result_data = self._steps[key]
             # An input that has changed raises KeyError.
             inputs = {name: self._unchanged[name] for name in _NAMES.read(name_data, tables)}
             return FinishedStep(
                 method=method,
                 result=_result_codec(method).read(result_data, tables),
                 inputs=inputs,
-                unreadable=_UNREADABLE.read(unreadable_data, tables),
+                unreadable={},
             )
         except READ_ERRORS:
             return None
@@ -85,10 +84,12 @@ class CachedSteps:
             # If a file has changed during the scan, two steps may have seen different states.
             if not step.inputs.items() <= states.items():
                 continue
+            # The cause, such as a lack of memory, may be gone next time or on another machine.
+            if step.unreadable:
+                continue
             step_data[key] = (
                 _NAMES.write(list(step.inputs), tables),
                 _result_codec(step.method).write(step.result, tables),
-                _UNREADABLE.write(step.unreadable, tables),
             )
         return tables.document((_STATES.write(states, tables), step_data))
 

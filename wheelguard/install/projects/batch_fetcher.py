@@ -7,6 +7,7 @@ again. Any other failure is an error: nothing is skipped on a guess.
 from __future__ import annotations
 
 import dataclasses
+import os
 import re
 import tempfile
 from collections.abc import Callable, Collection, Sequence
@@ -16,7 +17,7 @@ from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.install.no_build_installer import REFUSAL, NoBuildInstaller
 from wheelguard.install.projects.batches import InstallBatch
-from wheelguard.install.projects.hashed_pins import HashedPin, hashed_pins
+from wheelguard.install.projects.hashed_pins import HashedPin, allowed_hashes, hashed_pins
 from wheelguard.install.projects.locked_wheels import LockedWheels, WheelChoice
 from wheelguard.install.projects.markers import ProjectParts, normalized
 from wheelguard.install.projects.pylock import Pylock
@@ -38,6 +39,8 @@ _NO_WHEEL_MESSAGES = (
 _HAS_NO_WHEEL = re.compile("|".join(_NO_WHEEL_MESSAGES))
 #: If uv has read a package's dependencies, some release of the package has a wheel.
 _HAS_WHEEL = re.compile(rf"{_REQUIREMENT} depends? on")
+#: With one of these, an install takes or refuses other wheels than the user's files say.
+_OVERRULING_VARIABLES = ("UV_CONSTRAINT", "UV_EXCLUDE", "UV_OVERRIDE", "UV_REQUIRE_HASHES")
 
 
 class BatchFetcher:
@@ -53,7 +56,7 @@ class BatchFetcher:
     def hashed_pins(self, interpreter: Interpreter) -> dict[str, HashedPin] | None:
         """Return the batch's pins if they fix every wheel, though the batch is no lock."""
         batch = self.batch
-        if batch.lock or batch.settings or batch.copier.has_remote_file:
+        if batch.lock or batch.settings or self._has_unseen_requirements():
             return None
         return hashed_pins(batch.copier.lines, interpreter)
 
@@ -64,19 +67,26 @@ class BatchFetcher:
         batch = self.batch
         if batch.lock:
             return choice.packages(batch.lock)
-        if batch.copier.has_remote_file:  # it may have hashes, which only uv would check
+        if self._has_unseen_requirements():
             return None
         try:
             lock = self._resolve(installer)
         except WheelguardError:
             return None  # if the install fails too, its error is the one to show
 
-        packages = choice.packages(lock, batch.copier.hashes_by_name())
+        packages = choice.packages(lock, allowed_hashes(batch.copier.lines, choice.interpreter))
         for name, package in packages.items():
-            # uv has downloaded such a wheel in order to resolve it. The install checks its hash.
+            # uv has downloaded such a wheel in order to resolve it. The install checks the hash
+            # that the user has given, and must not get another.
             if package.url:
-                packages[name] = dataclasses.replace(package, identity=None)
+                packages[name] = dataclasses.replace(package, files=(), identity=None)
         return packages
+
+    def _has_unseen_requirements(self) -> bool:
+        """Tell whether uv reads releases or hashes that are not in the copies of the files."""
+        if self.batch.copier.has_remote_file:
+            return True
+        return any(os.environ.get(name) for name in _OVERRULING_VARIABLES)
 
     def _resolve(self, installer: NoBuildInstaller) -> Pylock:
         batch = self.batch

@@ -19,6 +19,7 @@ from wheelguard.environment.file_access import HOST_FILES
 from wheelguard.environment.interpreter import Interpreter
 from wheelguard.errors import WheelguardError
 from wheelguard.host.cache import stamp
+from wheelguard.host.disk import reporting_full_disk
 from wheelguard.install.no_build_installer import NoBuildInstaller
 from wheelguard.install.projects.batch_fetcher import BatchFetcher
 from wheelguard.install.projects.batches import InstallBatch
@@ -139,7 +140,7 @@ class WheelFetcher:
         for name, package in packages.items():
             wheel = None
             if package.identity is not None:
-                fetch_later = functools.partial(self._unpack_alone, name)
+                fetch_later = functools.partial(self._unpack_during_scan, name)
                 wheel = cache.find(name, package.identity, fetch_later)
             if wheel and _has_sound_local_files(package, wheel):
                 kept.append(wheel)
@@ -159,6 +160,15 @@ class WheelFetcher:
             if wheel.name in spoiled:
                 wheels[index] = self._unpack_alone(wheel.name, wheel)
         return wheels
+
+    def _unpack_during_scan(self, name: str) -> UnpackedWheel:
+        """Unpack a wheel of which the cache lacks something that the scan reads."""
+        try:
+            with reporting_full_disk():
+                return self._unpack_alone(name)
+        except OSError as error:
+            # The reader would take this for a fault of its file, and go on without the file.
+            raise WheelguardError(f"could not fetch the wheel of {name}: {error}") from None
 
     def _unpack_alone(self, name: str, earlier: UnpackedWheel | None = None) -> UnpackedWheel:
         """Unpack one wheel into an environment of its own."""
@@ -193,11 +203,13 @@ class WheelFetcher:
 
 
 def _has_sound_local_files(package: LockedWheels, wheel: KeptWheel) -> bool:
-    """Tell whether no wheel on this machine contradicts the lock. uv is to refuse one that does."""
+    """Tell whether each wheel on this machine is there and fits the lock. If not, uv decides."""
     for file in package.files:
         path = file.local_path
-        if not path or not HOST_FILES.is_file(path):
+        if not path:
             continue
+        if not HOST_FILES.is_file(path):
+            return False
         question = _soundness_of(path)
         if wheel.answer(question) is not None:
             continue

@@ -17,6 +17,7 @@ from packaging.version import InvalidVersion
 from wheelguard.environment.distribution import ONLY_FOR_AN_EXTRA
 from wheelguard.environment.fetched_files import WheelContents
 from wheelguard.environment.interpreter import Interpreter
+from wheelguard.environment.wheels import requirement_name
 from wheelguard.errors import WheelguardError
 from wheelguard.install.projects.markers import applies
 from wheelguard.install.projects.requirement_files import RequirementLine
@@ -57,6 +58,26 @@ def hashed_pins(
             return None
         pins[name] = HashedPin(requirement, exact["version"] if exact else "", line.hashes)
     return pins
+
+
+def allowed_hashes(
+    lines: Sequence[RequirementLine], interpreter: Interpreter
+) -> dict[str, frozenset[str]]:
+    """Return, by name, the values of ``--hash`` that all lines with hashes agree on."""
+    allowed: dict[str, frozenset[str]] = {}
+    for line in lines:
+        name = requirement_name(line.text) if line.hashes else None
+        if name and _may_apply(line, interpreter):
+            allowed[name] = allowed.get(name, line.hashes) & line.hashes
+    return allowed
+
+
+def _may_apply(line: RequirementLine, interpreter: Interpreter) -> bool:
+    try:
+        marker = Requirement(line.text).marker
+        return marker is None or applies(str(marker), interpreter)
+    except (InvalidRequirement, WheelguardError):
+        return True
 
 
 def have_all_dependencies(

@@ -31,6 +31,12 @@ class LockedFile:
     url: str
 
     @property
+    def version(self) -> str:
+        """The version in the file's name."""
+        _name, _, rest = self.file_name.partition("-")
+        return rest.partition("-")[0]
+
+    @property
     def local_path(self) -> str | None:
         """The wheel's path, if the wheel is on this machine."""
         return paths.of_url(self.url) if self.url.startswith("file:") else None
@@ -50,10 +56,16 @@ class LockedWheels:
     is_pinned_by_user: bool = False
 
     def allows(self, version: str) -> bool:
-        """Tell whether a release is this package's. An override in uv's settings gives another."""
+        """Tell whether a release is the one that the hashes are for.
+
+        An override in uv's settings gives another. And ``==1.0`` also takes ``1.0+cpu``, whose hash
+        some releases of uv do not check then.
+        """
         if not self.version:
             return True
-        return _public_part(version) == _public_part(self.version)
+        # A lock may say 1.0 for a file of 1.0+cpu.
+        versions = [self.version, *(file.version for file in self.files)]
+        return canonicalize_version(version) in map(canonicalize_version, versions)
 
     def pin(self, name: str) -> str:
         """Return a line for a requirements file that allows only these wheels. It may be empty."""
@@ -113,7 +125,7 @@ class WheelChoice:
             files = [file for file in files if self._may_take(file.file_name)]
         except (TypeError, ValueError, KeyError, AttributeError):
             files = []  # uv will say what is wrong with the package
-        if allowed_hashes:
+        if allowed_hashes is not None:
             files = [file for file in files if f"sha256:{file.sha256}" in allowed_hashes]
 
         identity = None
@@ -132,10 +144,6 @@ class WheelChoice:
 
 #: A lock has thousands of wheels, but few different tags.
 _parse_tag = functools.cache(parse_tag)
-
-
-def _public_part(version: str) -> str:
-    return canonicalize_version(version.partition("+")[0])
 
 
 def _locked_file(entry: dict[str, Any], home: Path) -> LockedFile:

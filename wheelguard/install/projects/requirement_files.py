@@ -119,14 +119,6 @@ class RequirementsCopier:
         copies = [copy for (_, is_constraint), copy in self._copies.items() if is_constraint]
         return [self.originals[copy] for copy in copies]
 
-    def hashes_by_name(self) -> dict[str, set[str]]:
-        """Return the values of ``--hash`` for each distribution that has some."""
-        hashes: dict[str, set[str]] = {}
-        for line in self.lines:
-            if line.hashes and (name := wheels.requirement_name(line.text)):
-                hashes.setdefault(name, set()).update(line.hashes)
-        return hashes
-
     @property
     def prefers_wheels(self) -> bool:
         """Whether one of the files has ``--prefer-binary``."""
