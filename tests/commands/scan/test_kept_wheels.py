@@ -227,11 +227,17 @@ def test_a_local_version_is_not_kept_under_the_hash_of_the_public_one():
     assert LockedWheels("1.0", (file,)).allows("1.0+cpu")
 
 
-def test_an_override_counts_though_the_pinned_wheels_are_kept(index, reported, monkeypatch):
+@pytest.mark.parametrize(
+    ("variable", "text"),
+    [("UV_OVERRIDE", "old==2.0"), ("UV_CONFIG_FILE", "override-dependencies = ['old==2.0']")],
+)
+def test_an_override_counts_though_the_wheels_are_kept(
+    index, reported, monkeypatch, variable, text
+):
     file = hashed_requirements(index, FIRST)
     assert "split-library" not in rules(reported("scan", "-r", file))
-    Path("overrides.txt").write_text("old==2.0")
-    monkeypatch.setenv("UV_OVERRIDE", os.path.abspath("overrides.txt"))
+    Path("overrides").write_text(text)
+    monkeypatch.setenv(variable, os.path.abspath("overrides"))
     assert "split-library" in rules(reported("scan", "-r", file))
 
 

@@ -7,7 +7,6 @@ again. Any other failure is an error: nothing is skipped on a guess.
 from __future__ import annotations
 
 import dataclasses
-import os
 import re
 import tempfile
 from collections.abc import Callable, Collection, Sequence
@@ -21,6 +20,7 @@ from wheelguard.install.projects.hashed_pins import HashedPin, allowed_hashes, h
 from wheelguard.install.projects.locked_wheels import LockedWheels, WheelChoice
 from wheelguard.install.projects.markers import ProjectParts, normalized
 from wheelguard.install.projects.pylock import Pylock
+from wheelguard.install.uv_overrides import user_overrules_requirements
 from wheelguard.text import toml
 from wheelguard.text.prose import listing
 
@@ -39,8 +39,6 @@ _NO_WHEEL_MESSAGES = (
 _HAS_NO_WHEEL = re.compile("|".join(_NO_WHEEL_MESSAGES))
 #: If uv has read a package's dependencies, some release of the package has a wheel.
 _HAS_WHEEL = re.compile(rf"{_REQUIREMENT} depends? on")
-#: With one of these, an install takes or refuses other wheels than the user's files say.
-_OVERRULING_VARIABLES = ("UV_CONSTRAINT", "UV_EXCLUDE", "UV_OVERRIDE", "UV_REQUIRE_HASHES")
 
 
 class BatchFetcher:
@@ -84,9 +82,7 @@ class BatchFetcher:
 
     def _has_unseen_requirements(self) -> bool:
         """Tell whether uv reads releases or hashes that are not in the copies of the files."""
-        if self.batch.copier.has_remote_file:
-            return True
-        return any(os.environ.get(name) for name in _OVERRULING_VARIABLES)
+        return self.batch.copier.has_remote_file or user_overrules_requirements()
 
     def _resolve(self, installer: NoBuildInstaller) -> Pylock:
         batch = self.batch
