@@ -10,7 +10,6 @@ import hashlib
 import itertools
 import posixpath
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from wheelguard.binary.native_file import Buffer
@@ -57,7 +56,7 @@ class FetchedFiles(FileAccess):
         self._wheels: dict[str, WheelContents] = {}
         for wheel in wheels:
             self._wheels.update(dict.fromkeys(wheel.sizes, wheel))
-        self._folders = _names_by_folder(self._wheels)
+        self._folders = paths.names_by_folder(self._wheels)
 
     def wheel_with(self, path: str) -> tuple[WheelContents, str] | None:
         """Return the wheel that has a file, and the file's path inside the environment."""
@@ -182,17 +181,3 @@ class FetchedFiles(FileAccess):
             access=self,
         )
         return DescribedInterpreter(**vars(in_environment))
-
-
-def _names_by_folder(files: Mapping[str, object]) -> dict[str, set[str]]:
-    """Map each folder above some files to the names in that folder."""
-    names: dict[str, set[str]] = defaultdict(set)
-    for file in files:
-        path = file
-        while path:
-            folder, _, name = path.rpartition("/")
-            if name in names[folder]:
-                break  # the folders above have been added with an earlier file
-            names[folder].add(name)
-            path = folder
-    return dict(names)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import posixpath
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +17,7 @@ from wheelguard.environment.path_files import PathFiles
 from wheelguard.environment.platforms import HOST, Platform
 from wheelguard.environment.site import Site
 from wheelguard.host.limits import MB
+from wheelguard.host.paths import names_by_folder
 
 if TYPE_CHECKING:
     from wheelguard.binary.native_file import Buffer
@@ -196,7 +196,7 @@ def _import_folders(archives: Sequence[Archive], beside: Site) -> tuple[str, ...
     # Most sites have no .pth file that adds a folder, so the tree is built on first use.
     @functools.cache
     def tree() -> Mapping[str, set[str]]:
-        return _folder_tree(archive_of)
+        return names_by_folder(archive_of)
 
     def entries(folder: str) -> Collection[str]:
         return tree().get(folder, ())
@@ -205,20 +205,6 @@ def _import_folders(archives: Sequence[Archive], beside: Site) -> tuple[str, ...
     for dist in installed:
         files.extend(dist.files)
     return tuple(PathFiles(read, entries).folders(files))
-
-
-def _folder_tree(files: Iterable[str]) -> dict[str, set[str]]:
-    """Map each folder above some files to the names in that folder."""
-    entries: dict[str, set[str]] = defaultdict(set)
-    for file in files:
-        path = file
-        while path:
-            folder, _, name = path.rpartition("/")
-            if name in entries[folder]:
-                break  # the folders above have been added with an earlier file
-            entries[folder].add(name)
-            path = folder
-    return entries
 
 
 def _find_overlaps(archives: Sequence[Archive], platform: Platform) -> dict[Archive, _Overlaps]:

@@ -14,12 +14,8 @@ import zipfile
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from wheelguard.host.deflate import fast_zlib
 from wheelguard.host.limits import GB, MB
-
-try:
-    from isal import isal_zlib
-except ImportError:  # isal has no wheels for some machines
-    import zlib as isal_zlib  # type: ignore[no-redef]
 
 #: Of the header before each member: the magic, the length of the name and of the extra field.
 LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -49,7 +45,7 @@ def read(file: BinaryIO, entry: zipfile.ZipInfo, limit: int | None = None) -> by
     with _as_os_error():
         # One byte more than declared is enough to notice a member that is too large.
         data = _unpack(entry.compress_type, packed, entry.file_size + 1)
-    _check_contents(entry, len(data), isal_zlib.crc32(data))
+    _check_contents(entry, len(data), fast_zlib.crc32(data))
     return data
 
 
@@ -70,7 +66,7 @@ def verify(file: BinaryIO, entry: zipfile.ZipInfo) -> None:
         return
 
     _seek_to_data(file, entry)
-    stream = isal_zlib.decompressobj(_RAW_DEFLATE)
+    stream = fast_zlib.decompressobj(_RAW_DEFLATE)
     size = 0
     checksum = 0
     for remaining in range(entry.compress_size, 0, -_CHUNK_SIZE):
@@ -78,7 +74,7 @@ def verify(file: BinaryIO, entry: zipfile.ZipInfo) -> None:
         with _as_os_error():
             data = stream.decompress(packed)
         size += len(data)
-        checksum = isal_zlib.crc32(data, checksum)
+        checksum = fast_zlib.crc32(data, checksum)
         if size > entry.file_size or stream.eof:
             break
     _check_contents(entry, size, checksum)
@@ -108,7 +104,7 @@ def _unpack(method: int, packed: bytes, limit: int) -> bytes:
     if method == zipfile.ZIP_STORED:
         return packed[:limit]
     if method == zipfile.ZIP_DEFLATED:
-        return isal_zlib.decompressobj(_RAW_DEFLATE).decompress(packed, limit)
+        return fast_zlib.decompressobj(_RAW_DEFLATE).decompress(packed, limit)
     if method == zipfile.ZIP_BZIP2:
         import bz2
 

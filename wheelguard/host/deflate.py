@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    import zlib
+    import zlib as fast_zlib
 else:
     try:
-        from isal import isal_zlib as zlib
+        from isal import isal_zlib as fast_zlib
     except ImportError:  # isal has no wheels for some machines
-        import zlib
+        import zlib as fast_zlib
 
-__all__ = ["zlib"]
+__all__ = ["fast_zlib"]

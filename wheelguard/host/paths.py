@@ -6,6 +6,8 @@ Windows accepts that spelling. Convert a path as soon as it comes from the syste
 from __future__ import annotations
 
 import os
+from collections import defaultdict
+from collections.abc import Iterable
 from urllib.parse import unquote, urlsplit
 
 _IS_WINDOWS = os.name == "nt"
@@ -53,3 +55,17 @@ def is_absolute(path: str) -> bool:
     if path.startswith("/"):
         return True
     return _IS_WINDOWS and path[1:3] == ":/"
+
+
+def names_by_folder(files: Iterable[str]) -> dict[str, set[str]]:
+    """Map each folder above some relative paths to the names in that folder."""
+    names: dict[str, set[str]] = defaultdict(set)
+    for file in files:
+        path = file
+        while path:
+            folder, _, name = path.rpartition("/")
+            if name in names[folder]:
+                break  # the folders above have been added with an earlier file
+            names[folder].add(name)
+            path = folder
+    return dict(names)

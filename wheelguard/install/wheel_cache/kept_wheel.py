@@ -11,7 +11,7 @@ from pathlib import Path
 
 from wheelguard.binary.native_file import Buffer
 from wheelguard.environment.fetched_files import WheelContents
-from wheelguard.host.deflate import zlib
+from wheelguard.host.deflate import fast_zlib
 from wheelguard.host.disk import draft_of
 from wheelguard.install.wheel_cache.packed_texts import DamagedEntryError, PackedTexts
 
@@ -73,8 +73,8 @@ class KeptWheel(WheelContents):
         try:
             if not path.is_file():  # opening a pipe would wait for ever
                 return None
-            content = zlib.decompress(path.read_bytes())
-        except (OSError, zlib.error):
+            content = fast_zlib.decompress(path.read_bytes())
+        except (OSError, fast_zlib.error):
             return None
         label = self._label_for(path)
         return content.removeprefix(label) if content.startswith(label) else None
@@ -82,7 +82,7 @@ class KeptWheel(WheelContents):
     def keep_answer(self, question: object, answer: bytes) -> None:
         """Store the answer to a question, which is plain data, if the disk allows that."""
         path = self._path_for(question)
-        packed = zlib.compress(self._label_for(path) + answer, _FASTEST)
+        packed = fast_zlib.compress(self._label_for(path) + answer, _FASTEST)
         with contextlib.suppress(OSError), draft_of(path) as draft:
             # A link with the draft's name must not lead the write to another file.
             with draft.open("xb") as file:

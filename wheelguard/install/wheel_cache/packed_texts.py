@@ -14,7 +14,7 @@ from typing import BinaryIO, NamedTuple
 from wheelguard.binary.magic import MAGIC_SIZE
 from wheelguard.environment.fetched_files import WheelContents
 from wheelguard.host import limits
-from wheelguard.host.deflate import zlib
+from wheelguard.host.deflate import fast_zlib
 
 #: The offset of the list, at the start of the file.
 _HEADER = struct.Struct("<Q")
@@ -32,7 +32,7 @@ _READ_ERRORS = (
     OverflowError,
     RecursionError,
     struct.error,
-    zlib.error,
+    fast_zlib.error,
 )
 
 
@@ -58,13 +58,13 @@ def write(output: BinaryIO, wheel: WheelContents, key: str) -> None:
             content = content if len(content) == size else wheel.read(file)
         else:
             content = content[:MAGIC_SIZE]
-        packed = zlib.compress(content, _FASTEST)
-        members.append((output.tell(), len(packed), len(content), zlib.crc32(content)))
+        packed = fast_zlib.compress(content, _FASTEST)
+        members.append((output.tell(), len(packed), len(content), fast_zlib.crc32(content)))
         output.write(packed)
 
     offset = output.tell()
     listing = {"key": key, "sizes": dict(wheel.sizes), "members": members}
-    output.write(zlib.compress(json.dumps(listing).encode(), _FASTEST))
+    output.write(fast_zlib.compress(json.dumps(listing).encode(), _FASTEST))
     output.seek(0)
     output.write(_HEADER.pack(offset))
 
@@ -86,7 +86,7 @@ class PackedTexts:
             with path.open("rb") as file:
                 [offset] = _HEADER.unpack(file.read(_HEADER.size))
                 file.seek(offset)
-                listing = json.loads(zlib.decompress(file.read()))
+                listing = json.loads(fast_zlib.decompress(file.read()))
             self.sizes: dict[str, int] = listing["sizes"]
             self._members: dict[str, list[int]] = dict(
                 zip(self.sizes, listing["members"], strict=True)
@@ -106,10 +106,10 @@ class PackedTexts:
                 return None
             with self._path.open("rb", buffering=0) as stream:
                 stream.seek(member.offset)
-                content = zlib.decompress(stream.read(member.packed_size))
+                content = fast_zlib.decompress(stream.read(member.packed_size))
         except _READ_ERRORS as error:
             raise DamagedEntryError from error
         # Another scan may have written the file again, with its members at other offsets.
-        if zlib.crc32(content) != member.checksum:
+        if fast_zlib.crc32(content) != member.checksum:
             raise DamagedEntryError
         return content[:wanted]

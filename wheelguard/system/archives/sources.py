@@ -12,12 +12,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from wheelguard.binary.native_file import Buffer
+from wheelguard.host.deflate import fast_zlib
 from wheelguard.host.limits import KB, MAX_DECODER_MEMORY, MB
-
-try:
-    from isal import isal_zlib
-except ImportError:  # isal has no wheels for some machines
-    import zlib as isal_zlib  # type: ignore[no-redef]
 
 _INPUT_SIZE = 64 * KB
 _BLOCK_SIZE = 1 * MB
@@ -243,7 +239,7 @@ def decompressed(packed: Source, *, will_seek: bool) -> Source:
 def _compression_of(start: bytes, *, will_seek: bool) -> _Compression | None:
     if start.startswith(b"\x1f\x8b"):
         # isal is twice as fast as zlib, but its state cannot be copied.
-        library: Any = zlib if will_seek else isal_zlib
+        library: Any = zlib if will_seek else fast_zlib
         return _Compression(
             "gzip",
             lambda: _GzipDecoder(library.decompressobj(_GZIP_FORMAT)),
