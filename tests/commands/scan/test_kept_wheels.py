@@ -12,6 +12,7 @@ import pytest
 from uv import find_uv_bin
 
 from tests.support.lab import Package, module
+from tests.support.sampling import EXHAUSTIVE, sampled
 from tests.support.served_index import served_index, sha256
 from tests.support.specimens import tally
 from wheelguard.commands.scan import steps
@@ -102,7 +103,7 @@ def audited(monkeypatch):
     [
         pylock,
         hashed_requirements,
-        pytest.param(requirements, marks=pytest.mark.slow),
+        pytest.param(requirements, marks=EXHAUSTIVE),
         pytest.param(uv_lock, marks=pytest.mark.slow),
     ],
 )
@@ -142,6 +143,8 @@ def test_all_steps_can_run_on_what_was_kept(index, reported, lab):
     assert index.take_downloads() == set()
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_wheels_are_fetched_again_for_a_format_that_shows_more(index, cli, reported):
     file = pylock(index, SECOND)
     text = cli("scan", "-r", file).out
@@ -153,7 +156,7 @@ def test_the_wheels_are_fetched_again_for_a_format_that_shows_more(index, cli, r
     assert with_hashes.report == reported("scan", "-r", file, "--no-cache").report
 
 
-@pytest.mark.parametrize("write", [pylock, hashed_requirements])
+@pytest.mark.parametrize("write", sampled([pylock, hashed_requirements], 2))
 def test_a_wheel_is_fetched_during_the_scan_if_it_was_never_read(index, reported, write):
     file = write(index, SECOND)
     reported("scan", "-r", file, "old")
@@ -185,7 +188,7 @@ def test_other_files_under_the_same_release_are_read(index, reported, lab, audit
     assert "split-library" in rules(reported("scan", "-r", file))
 
 
-@pytest.mark.parametrize("write", [pylock, hashed_requirements])
+@pytest.mark.parametrize("write", sampled([pylock, hashed_requirements], 2))
 def test_a_wrong_hash_is_refused_though_the_release_is_kept(index, cli, monkeypatch, write):
     file = Path(write(index, FIRST))
     assert cli("scan", "-r", file).status == 0
@@ -205,6 +208,8 @@ def test_a_local_wheel_that_contradicts_the_lock_is_refused(index, cli, lab):
     assert (result.status, "Hash mismatch" in result.err) == (2, True)
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_local_wheel_that_is_gone_is_an_error(index, cli):
     file = Path(pylock(index, FIRST))
     file.write_text(file.read_text().replace(index.url, index.folder.as_uri()))
@@ -213,6 +218,8 @@ def test_a_local_wheel_that_is_gone_is_an_error(index, cli):
     assert cli("scan", "-r", file).status == 2
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_second_line_with_a_wrong_hash_is_refused(index, cli):
     file = Path(hashed_requirements(index, FIRST))
     file.write_text(f"{file.read_text()}new==1.0 --hash=sha256:{'0' * 64}\n")
@@ -251,6 +258,8 @@ def test_a_token_in_a_url_is_not_kept(index, reported, lab):
     assert not any(b"secret" in (texts.read(file) or b"") for file in texts.sizes)
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_equal_scripts_stay_equal_if_their_wheels_are_fetched_apart(index, reported, lab):
     for name in ("one", "two"):
         files = {**tally(lab, name, 1).files, f"{name}-1.0.data/scripts/tool": "#!python\npass\n"}
@@ -260,6 +269,8 @@ def test_equal_scripts_stay_equal_if_their_wheels_are_fetched_apart(index, repor
     assert not any(finding["rule"] == "file-overlap" for finding in both.findings())
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_lack_of_memory_is_not_kept(index, reported, monkeypatch):
     def fail(*_):
         raise MemoryError
@@ -271,6 +282,8 @@ def test_a_lack_of_memory_is_not_kept(index, reported, monkeypatch):
     assert reported("scan", "-r", file).report == reported("scan", "-r", file, "--no-cache").report
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_full_disk_during_a_late_fetch_is_an_error(index, cli, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -289,6 +302,8 @@ def test_a_kept_lock_still_has_to_fit_the_python(index, cli):
     assert cli("scan", "-r", file).status == 2
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_kept_package_still_brings_its_dependencies(index, reported, lab):
     index.publish(lab.wheel(Package("kit", {"kit.py": ""}, requires=["old", "new"])))
     shutil.move(index.wheel("old", "2.0"), lab.folder)
@@ -375,7 +390,7 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", [*DAMAGE, "swapped"])
+@pytest.mark.parametrize("damage", sampled(["changed", "emptied", "cut", "swapped"], 4))
 def test_a_damaged_cache_gives_the_same_report(index, reported, lab, damage):
     file = pylock(index, SECOND)
     first = reported("scan", "-r", file)
@@ -390,6 +405,8 @@ def test_a_damaged_cache_gives_the_same_report(index, reported, lab, damage):
     assert reported("scan", "-r", file).report == first.report
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_wheels_that_were_unused_for_longest_are_removed(index, reported, lab, monkeypatch):
     reported("scan", "-r", pylock(index, FIRST))
     monkeypatch.setattr(wheel_cache, "_MOST_BYTES", 1)
