@@ -11,6 +11,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from wheelguard.errors import WheelguardError
 from wheelguard.host.limits import KB
@@ -72,6 +73,16 @@ def draft_of(path: Path) -> Iterator[Path]:
         yield draft
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a new file that takes the place of ``path`` only if it is written completely."""
+    with draft_of(path) as draft:
+        # A link with the draft's name must not lead the write to another file.
+        with draft.open("xb") as file:
+            yield file
+        draft.replace(path)
 
 
 def require_room(scratch: Path) -> None:

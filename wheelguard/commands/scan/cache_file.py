@@ -20,7 +20,7 @@ from typing import Literal
 from wheelguard.commands.scan.code_state import code_state
 from wheelguard.commands.scan.storage.tables import UnfitDataError
 from wheelguard.host.cache import cache_folder, stamp
-from wheelguard.host.disk import draft_of
+from wheelguard.host.disk import replacing
 
 CacheKind = Literal["scans", "steps"]
 
@@ -77,12 +77,9 @@ class CacheFile:
         # A scan must work without its cache, on a full or read-only disk too.
         with contextlib.suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with draft_of(self._path) as draft:
-                # A link with the draft's name must not lead the write to another file.
-                with draft.open("xb") as file:
-                    file.write(self._header_for(content))
-                    file.write(content)
-                draft.replace(self._path)
+            with replacing(self._path) as file:
+                file.write(self._header_for(content))
+                file.write(content)
             # The folder may be a link to one that has other files too.
             entries = [path for path in self._path.parent.iterdir() if _OWN_NAME.match(path.name)]
             entries.sort(key=os.path.getmtime)

@@ -13,7 +13,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from wheelguard.environment.fetched_files import WheelContents
-from wheelguard.host.disk import draft_of
+from wheelguard.host.disk import replacing
 from wheelguard.host.limits import GB
 from wheelguard.install.wheel_cache import packed_texts
 from wheelguard.install.wheel_cache.kept_wheel import TEXTS_FILE, KeptWheel
@@ -58,10 +58,8 @@ class WheelCache:
             # A scan must work without its cache, on a full or read-only disk too.
             with contextlib.suppress(OSError):
                 entry.mkdir(parents=True, exist_ok=True)
-                with draft_of(entry / TEXTS_FILE) as draft:
-                    with draft.open("xb") as file:
-                        packed_texts.write(file, wheel, entry.name)
-                    draft.replace(entry / TEXTS_FILE)
+                with replacing(entry / TEXTS_FILE) as file:
+                    packed_texts.write(file, wheel, entry.name)
         kept = KeptWheel(wheel.name, entry, wheel, lambda: wheel)
         for detail in self._details:
             kept.keep_answer(detail, b"")

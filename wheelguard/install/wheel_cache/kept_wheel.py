@@ -12,7 +12,7 @@ from pathlib import Path
 from wheelguard.binary.native_file import Buffer
 from wheelguard.environment.fetched_files import WheelContents
 from wheelguard.host.deflate import fast_zlib
-from wheelguard.host.disk import draft_of
+from wheelguard.host.disk import replacing
 from wheelguard.install.wheel_cache.packed_texts import DamagedEntryError, PackedTexts
 
 TEXTS_FILE = "texts"
@@ -83,11 +83,8 @@ class KeptWheel(WheelContents):
         """Store the answer to a question, which is plain data, if the disk allows that."""
         path = self._path_for(question)
         packed = fast_zlib.compress(self._label_for(path) + answer, _FASTEST)
-        with contextlib.suppress(OSError), draft_of(path) as draft:
-            # A link with the draft's name must not lead the write to another file.
-            with draft.open("xb") as file:
-                file.write(packed)
-            draft.replace(path)
+        with contextlib.suppress(OSError), replacing(path) as file:
+            file.write(packed)
 
     def _path_for(self, question: object) -> Path:
         return self._folder / hashlib.sha256(ascii(question).encode()).hexdigest()
